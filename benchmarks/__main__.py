@@ -1,6 +1,7 @@
 """python -m benchmarks [CASE ...] [--data FILE]. Each case runs in a process of its own, for its peak memory."""
 
 import argparse
+import gc
 import importlib
 import importlib.util
 import os
@@ -11,11 +12,13 @@ import sys
 CASES = {
     **{name: ("beside_peers", "word_model", name) for name in ("dam", "esim")},
     **{name: ("beside_peers", name) for name in ("search", "minilm")},
-    **{name: ("alone", name) for name in ("sets", "arithmetic", "step", "audit", "align")},
+    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "precision", "step", "audit", "align")},
 }
+_OF_A_STORED_MODEL = ("minilm", "precision")
 _NEEDS = {
     **dict.fromkeys(("dam", "esim", "search"), ("torch",)),
     "minilm": ("sentence_transformers", "onnx", "onnxruntime"),
+    "precision": ("safetensors", "tokenizers", "huggingface_hub", "orbax"),
     "step": ("ml_collections",),
     "align": ("nltk", "rapidfuzz"),
 }
@@ -25,29 +28,32 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--data", default="synthetic:train", help="pairs with trees, such as SNLI's dev set")
+    parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768", help="for minilm and precision")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
     if len(arguments.cases) == 1:
-        _run(arguments.cases[0], arguments.data, arguments.repeats)
+        _run(arguments.cases[0], arguments.data, arguments.model, arguments.repeats)
         return 0
-    flags = ["--data", arguments.data, "--repeats", str(arguments.repeats)]
+    flags = ["--data", arguments.data, "--model", arguments.model, "--repeats", str(arguments.repeats)]
     return max(subprocess.call([sys.executable, "-m", "benchmarks", case, *flags]) for case in arguments.cases or CASES)
 
 
-def _run(case: str, data: str, repeats: int) -> None:
+def _run(case: str, data: str, model: str, repeats: int) -> None:
     if missing := [name for name in _NEEDS.get(case, ()) if not importlib.util.find_spec(name)]:
         print(f"{case}: not run, as it needs {', '.join(missing)}")
         return
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a peer shares the GPU
-    os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
     import jax
 
     from nli_jax import read_pairs
+    from nli_jax.cli.main import GC_THRESHOLD
 
+    gc.set_threshold(GC_THRESHOLD)
     print(f"{case}, on {data}, {jax.local_device_count()} × {jax.devices()[0].device_kind}, {os.cpu_count()} cores:")
     module, function, *given = CASES[case]
+    given += [model] if case in _OF_A_STORED_MODEL else []
     getattr(importlib.import_module(f"benchmarks.{module}"), function)(*given, read_pairs(data), repeats)
     print(f"  peak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 

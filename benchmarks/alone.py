@@ -1,5 +1,9 @@
 """Cases that need no other library."""
 
+import shutil
+import statistics
+import subprocess
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -17,10 +21,6 @@ from nli_jax.scoring.scorer import ModelScorer
 from nli_jax.scoring.sets import score_sets
 from nli_jax.text.encoding import PAD
 from nli_jax.text.labels import LABELS
-from nli_jax.training.batches import Batches
-from nli_jax.training.config import configure
-from nli_jax.training.step import Step
-from nli_jax.training.tasks import ClassifierTask
 
 
 def sets(pairs: Sequence[Pair], repeats: int) -> None:
@@ -40,12 +40,46 @@ def sets(pairs: Sequence[Pair], repeats: int) -> None:
     print("  {:,.0f} draws a second on one core, which are {:,.0f} distinct candidates".format(*rates))
 
 
+def loop(pairs: Sequence[Pair], repeats: int) -> None:
+    """Algorithm 2 over and over, and the share of that time in which an NVIDIA GPU is running a kernel."""
+    search = workload.our_search(pairs, workload.networks(pairs))
+    race({"search": search}, repeats)
+    if jax.default_backend() == "gpu" and shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--id=0", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "-lms", "200"]
+        with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as watcher:
+            end = time.monotonic() + 5
+            while time.monotonic() < end:
+                search()
+            watcher.terminate()
+            busy = [int(sample) for sample in watcher.communicate()[0].split()[5:]]
+        print(f"  the device is busy {statistics.median(busy):.0f}% of the time ({min(busy)} to {max(busy)})")
+
+
+def precision(name: str, pairs: Sequence[Pair], repeats: int) -> None:
+    """What each value of JAX_DEFAULT_MATMUL_PRECISION gains and loses."""
+    scorer, texts = ModelScorer(nli_jax.load(name)), [pair.texts for pair in pairs]
+
+    def score(setting: str) -> np.ndarray:
+        with jax.default_matmul_precision(setting):
+            return scorer(texts if jax.default_backend() != "cpu" else texts[:200])
+
+    timings = race({each: partial(score, each) for each in ("highest", "tensorfloat32", "BF16_BF16_F32")}, repeats)
+    full = timings.pop("highest")
+    for setting, timing in timings.items():
+        changed = (timing.answer.argmax(axis=1) != full.answer.argmax(axis=1)).sum()
+        print(
+            f"  {setting}: {full.median / timing.median:.2f}× the speed; probabilities differ by at most "
+            f"{np.abs(timing.answer - full.answer).max():.0e}, and {changed} of {len(full.answer):,} labels"
+        )
+
+
 def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
     """The multiply-adds that the unpadded tokens need, by the fastest method that is implemented."""
-    square = jax.random.normal(jax.random.key(0), (2048, 2048))
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    square = jax.random.normal(jax.random.key(0), (side, side))
     multiply = jax.jit(partial(jax.numpy.matmul, precision="highest"))
     rivals: Rivals = {"matrix product": lambda: [multiply(square, square).block_until_ready() for _ in range(4)]}
-    useful = {"matrix product": 4.0 * 2048**3}
+    useful = {"matrix product": 4.0 * side**3}
     for name, count in (("dam", 10_000), ("esim", 1000)):
         model, size = workload.networks(pairs, name).model(), workload.SIZES[name]
         texts = list(dict.fromkeys(pair.texts for pair in pairs[:count]))
@@ -66,6 +100,11 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
 
 def step(pairs: Sequence[Pair], repeats: int) -> None:
     """Twenty DAM steps on 64 pairs, without and with a search over 32 seeds × 8 edits."""
+    from nli_jax.training.batches import Batches
+    from nli_jax.training.config import configure
+    from nli_jax.training.step import Step
+    from nli_jax.training.tasks import ClassifierTask
+
     model = workload.networks(pairs).model()
 
     def steps(weight: float) -> Callable[[], None]:

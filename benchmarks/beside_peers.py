@@ -15,27 +15,19 @@ from benchmarks import peers, workload
 from benchmarks.timing import Rivals, Timing, race
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.scorer import ModelScorer
-from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Bound, Candidate
-from nli_jax.search.reranking import LM_ROUND, rerank
+from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Candidate
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
 
-MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
+torch.backends.cudnn.allow_tf32 = False  # its LSTMs would round, which ours do not
 
 
 def search(pairs: Sequence[Pair], repeats: int) -> None:
     """Algorithm 2: draw edits, bound their perplexity, score R1 to R5, and keep each seed's worst."""
     networks, rules = workload.networks(pairs), load_rules()
-    model, (editor, seeds) = networks.model(), workload.editor_and_seeds(pairs, networks)
-    assert model.lm
-    scorer, bound, plan = ModelScorer(model), Bound(Fluency(model.lm, 2 * LM_ROUND)), compile_rules(rules, LABELS)
+    editor, seeds = workload.editor_and_seeds(pairs, networks)
     classify, perplexities = peers.classifier(networks), peers.language_model(networks)
-
-    def ours() -> list[float]:
-        return [loss for loss, _ in rerank(scorer, plan, bound, workload.candidates(editor, seeds), len(seeds))]
 
     def theirs() -> list[float]:
         drawn = workload.candidates(editor, seeds)
@@ -56,7 +48,7 @@ def search(pairs: Sequence[Pair], repeats: int) -> None:
         worst = {kept[row].seed: losses[row] for row in np.argsort(losses)}
         return sorted(worst.values(), reverse=True)
 
-    _compare(race({"nli-jax": ours, "PyTorch": theirs}, repeats))
+    _compare(race({"nli-jax": workload.our_search(pairs, networks), "PyTorch": theirs}, repeats))
 
 
 def word_model(architecture: str, pairs: Sequence[Pair], repeats: int) -> None:
@@ -66,18 +58,19 @@ def word_model(architecture: str, pairs: Sequence[Pair], repeats: int) -> None:
     _compare(race({"nli-jax": ours, "PyTorch": theirs}, repeats), len(texts))
 
 
-def minilm(pairs: Sequence[Pair], repeats: int) -> None:
+def minilm(name: str, pairs: Sequence[Pair], repeats: int) -> None:
     from sentence_transformers import CrossEncoder
 
-    texts, encoder = [pair.texts for pair in pairs[:2000]], CrossEncoder(MINILM)
+    texts, encoder = [pair.texts for pair in pairs[:2000]], CrossEncoder(name)
     order = [list(encoder.model.config.id2label.values()).index(label) for label in LABELS]
-    with TemporaryDirectory() as folder:
-        onnx = _onnx(encoder, Path(folder))
     rivals: Rivals = {
-        "nli-jax": partial(ModelScorer(nli_jax.load(MINILM)), texts),
+        "nli-jax": partial(ModelScorer(nli_jax.load(name)), texts),
         "sentence-transformers": lambda: encoder.predict(texts, apply_softmax=True)[:, order],
-        "ONNX Runtime": lambda: onnx(texts)[:, order],
     }
+    if peers.DEVICE == "cpu":  # the usual build of ONNX Runtime has no other
+        with TemporaryDirectory() as folder:
+            onnx = _onnx(encoder, Path(folder))
+        rivals["ONNX Runtime"] = lambda: onnx(texts)[:, order]
     _compare(race(rivals, repeats), len(texts))
 
 

@@ -1,6 +1,6 @@
 """The pairs and networks that are timed. Weights are random: they change no speed, and the peers get the same."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
 import jax
@@ -9,10 +9,17 @@ import numpy as np
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.lm.lstm import WordLanguageModel, frequent_vocabulary
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.plan import compile_rules
 from nli_jax.models.word_models import UNKNOWN_IDS, WordClassifier, embedding_table
-from nli_jax.search.candidates import Candidate, make_seed, propose
+from nli_jax.scoring.buckets import scaled_chunk
+from nli_jax.scoring.fluency import Fluency
+from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.search.candidates import Bound, Candidate, make_seed, propose
 from nli_jax.search.editor import Editor, Seed, make_editor
+from nli_jax.search.reranking import LM_ROUND, rerank
 from nli_jax.text.edits import KINDS
+from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary, count_tokens
 
 SIZES = {"dam": 200, "esim": 300}
@@ -37,6 +44,14 @@ def editor_and_seeds(pairs: Sequence[Pair], built: Networks) -> tuple[Editor, li
 
 def candidates(editor: Editor, seeds: Sequence[Seed]) -> list[Candidate]:
     return [new for number, seed in enumerate(seeds) for new in propose(editor, seed, DRAWS, Random(number), set())]
+
+
+def our_search(pairs: Sequence[Pair], built: Networks) -> Callable[[], list[float]]:
+    """Algorithm 2, as training runs it. It returns the loss of each seed's worst candidate."""
+    model, (editor, seeds), plan = built.model(), editor_and_seeds(pairs, built), compile_rules(load_rules(), LABELS)
+    assert model.lm
+    scorer, bound = ModelScorer(model), Bound(Fluency(model.lm, scaled_chunk(2 * LM_ROUND)))
+    return lambda: [loss for loss, _ in rerank(scorer, plan, bound, candidates(editor, seeds), len(seeds))]
 
 
 def distinct_pairs(pairs: Sequence[Pair], count: int) -> list[Pair]:

@@ -6,6 +6,8 @@ import jax
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nli_jax
 from benchmarks.peers import classifier, lstm_weights
@@ -14,9 +16,9 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.models.architectures import ARCHITECTURES
 from nli_jax.models.layers import BiLSTM
 from nli_jax.models.word_models import WordClassifier
-from nli_jax.scoring import buckets
+from nli_jax.scoring import buckets, devices
 from nli_jax.scoring.scorer import ModelScorer
-from nli_jax.text.vocabulary import MAX_TOKENS, Vocabulary
+from nli_jax.text.vocabulary import MAX_TOKENS, Vocabulary, tokenise
 from tests.support import TINY_CONFIG, random_model
 
 DATA = nli_jax.read_pairs("synthetic:dev", limit=30)
@@ -89,6 +91,24 @@ def test_long_text_is_cut_and_counted(model, caplog):
     assert "1 sentences were longer" in caplog.text
 
 
+@given(st.lists(st.text(" \t\nab'nt.é", max_size=20), max_size=5))
+def test_ids_are_those_of_the_whole_texts_tokens(texts):
+    vocabulary = Vocabulary(["a", "n't", "."], 1)
+    table, cut = vocabulary.table(texts)
+    expected = [[0, *({"a": 2, "n't": 3, ".": 4}.get(token, 1) for token in tokenise(text))] for text in texts]
+    assert [row[row >= 0].tolist() for row in table] == expected
+    assert not cut
+
+
+def test_products_are_in_full_float32_unless_the_user_says_otherwise():
+    def lowered():
+        return jax.jit(devices.precise(jax.numpy.matmul)).lower(np.eye(2), np.eye(2)).as_text()
+
+    assert "HIGHEST" in lowered()
+    with jax.default_matmul_precision("bfloat16"):
+        assert "HIGHEST" not in lowered()
+
+
 def test_compilations_are_bounded_by_buckets_not_lengths():
     model, traced = random_model(["a dog"]), []
 
@@ -99,7 +119,7 @@ def test_compilations_are_bounded_by_buckets_not_lengths():
     counting = dataclasses.replace(model, apply=apply, apply_both=None)
     for length in range(1, 23):
         ModelScorer(counting)([("dog " * length, "dog " * count) for count in range(1, 2 + length % 5)])
-    assert len(traced) == len(set(traced)) == 3
+    assert len(traced) == len(set(traced)) == (3 if jax.default_backend() == "cpu" else 1)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import math
 from random import Random
@@ -22,6 +23,8 @@ from nli_jax.search.editor import make_editor
 from nli_jax.search.hunt import Hunt
 from nli_jax.search.reranking import rerank
 from nli_jax.text.labels import LABELS
+from nli_jax.training.adversary import Adversary
+from nli_jax.training.config import configure
 from tests.support import (
     FunctionScorer,
     arbitrary,
@@ -170,6 +173,18 @@ def test_the_beam_reaches_what_no_single_edit_does(lm):
     options = {"lm": lm, "rules": "R2", "corpus": PAIRS, "max_ratio": math.inf, "edits": ["word"], "budget": 400}
     assert nli_jax.attack(FunctionScorer(sturdy), [seed], strategy="beam", **options).seeds_broken == 1
     assert nli_jax.attack(FunctionScorer(sturdy), [seed], strategy="random", **options).seeds_broken == 0
+
+
+def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
+    model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
+    config = configure({"search.strategy": "beam", "search.parser": "none", "search.edits_per_seed": 16}).search
+    sets = Adversary(model, plan, PAIRS, config, "godel").search(model.params, PAIRS, np.random.default_rng(0))
+    scorer = ModelScorer(model)
+    answer = functools.cache(lambda *pair: scorer([pair])[0])
+    assert 1 < len(sets) <= config.sets
+    assert all(any(plain_verdict(rule, sentences, answer)[1] for rule in RULES.values()) for sentences in sets)
+    losses = [sum(plain_loss(rule, sentences, answer) for rule in RULES.values()) for sentences in sets]
+    assert losses == pytest.approx(sorted(losses, reverse=True), abs=1e-5)
 
 
 def test_ctrl_c_keeps_the_finds_so_far(tiny_run, tmp_path, cli, monkeypatch):

@@ -1,5 +1,6 @@
 import csv
 import pkgutil
+from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, stdev
 
 import pytest
@@ -10,6 +11,7 @@ import nli_jax
 from nli_jax.studies import runner, workspace
 from nli_jax.studies.spec import Accuracy, Row, Selected, Study
 from nli_jax.training.config import configure
+from tests.support import read_json_lines
 
 NAMES = [module.name for module in pkgutil.iter_modules(studies.__path__) if module.name != "presets"]
 SMALL = {"data.limit": 320, "model.size": 16, "lm.epochs": 0, "train.epochs": 2, "search.weight": 0}
@@ -71,6 +73,14 @@ def test_accuracy_on_a_selected_set_beside_the_majority_label(tmp_path):
     assert model["figures"]["hardest"] == nli_jax.audit(nli_jax.load(selected.parent), pairs).accuracy
     commonest = max(sum(pair.label == other.label for pair in pairs) for other in pairs)
     assert majority["figures"] == {"all": 107 / 320, "hardest": commonest / 20}
+
+
+def test_studies_side_by_side_wait_for_the_run_that_they_share(tmp_path):
+    run = PRESETS["synthetic"].trained("dam")
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: workspace.Workspace(tmp_path, SMALL).finished(run, 0), range(2))
+    assert first == second
+    assert [row["step"] for row in read_json_lines(first / "metrics.jsonl")] == [10]
 
 
 def test_a_missing_file_is_noticed_before_any_training(cli, tmp_path):

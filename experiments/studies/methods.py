@@ -16,9 +16,11 @@ def get_study(preset: Preset) -> Study:
         "swapped pairs": {"swap": 0.25},
         "in-batch": in_batch,
         "search": search,
-        "both": search | in_batch,
+        "search by beam": search | {"search.strategy": "beam"},
+        "in-batch and search": search | in_batch,
+        "in-batch and beam": search | in_batch | {"search.strategy": "beam"},
     }
-    measures = (Violations(preset.test), preset.attack())
+    measures = (Violations(preset.test), preset.attack("random"), preset.attack("beam"))
     rows = [
         Row({"method": name}, preset.tuned("dam", NO_RULES | changes), measures) for name, changes in variants.items()
     ]

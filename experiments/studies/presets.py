@@ -44,8 +44,8 @@ class Preset:
     def test(self) -> str:
         return self.tests[self.corpus]
 
-    def attack(self, examples: int = 0) -> FreshAttack:
-        return FreshAttack(self.test, self.attack_seeds, 100 * self.attack_seeds, examples)
+    def attack(self, strategy: str = "beam", examples: int = 0) -> FreshAttack:
+        return FreshAttack(self.test, self.attack_seeds, 40 * self.attack_seeds, examples, strategy)
 
     def trained(self, model: str, corpus: str | None = None) -> Run:
         """A model trained without rules. DAM's run trains the corpus's language model, and the others borrow it."""
@@ -132,7 +132,7 @@ _CPU = Preset(
         **_tuning("snli_dam_regularised"),
         "regularise.epochs": 0.5,
         "regularise.learning_rate": 4e-4,
-        "search.parser": TrainedParser(_DAM["data.dev"], _SNLI_TEST, _DAM["data.vectors"], size=128, epochs=3),
+        "search.parser": TrainedParser(_DAM["data.dev"], _SNLI_TEST, _DAM["data.vectors"], size=128, epochs=2),
     },
     weight_key="in_batch.weight",
     weights=(0.0, 0.03, 0.1, 0.5, 3.0),

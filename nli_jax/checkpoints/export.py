@@ -57,4 +57,5 @@ def _stablehlo(model: Model) -> bytes:
 
     batch, *widths = jax.export.symbolic_shape("batch, m, n")
     inputs = [jax.ShapeDtypeStruct((batch, width), np.int32) for width in widths]
-    return bytes(jax.export.export(jax.jit(probabilities), platforms=("cpu", "cuda", "tpu"))(*inputs).serialize())
+    with jax.default_matmul_precision("highest"):
+        return bytes(jax.export.export(jax.jit(probabilities), platforms=("cpu", "cuda", "tpu"))(*inputs).serialize())

@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns faults into one line and an exit status."""
 
+import gc
 import importlib
 import io
 import logging
@@ -13,6 +14,8 @@ from nli_jax.errors import NliJaxError
 BAD_INPUT = 2
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+GC_THRESHOLD = 100_000
+"""A search makes many small tuples. At Python's own threshold, collecting takes longer than building them."""
 
 
 class _Formatter(logging.Formatter):
@@ -29,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # orbax also raises the errors that it logs
+    gc.set_threshold(GC_THRESHOLD)
     try:
         importlib.import_module("nli_jax.scoring.devices").keep_compilations()
         status = importlib.import_module(f"nli_jax.cli.{arguments.command.replace('-', '_')}").main(arguments)

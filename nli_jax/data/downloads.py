@@ -4,8 +4,6 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-import platformdirs
-
 from nli_jax.errors import InputError
 
 TIMEOUT_SECONDS = 5
@@ -13,6 +11,7 @@ TIMEOUT_SECONDS = 5
 
 def fetch_zip(url: str, sha256: str, advice: str, members: list[str] | None = None) -> Path:
     """The folder that the archive's `members` (or all of it) are unpacked in. `advice` ends an error's message."""
+    import platformdirs
     import pooch
 
     cache = platformdirs.user_cache_path("nli-jax") / "downloads" / sha256[:16]

@@ -13,10 +13,10 @@ from tokenizers import Tokenizer
 
 from nli_jax.lm.language_model import Example, LanguageModel, Params
 from nli_jax.lm.pretrained import ACTIVATIONS, SHAPES, Embedding, LayerNorm, Named, attend, from_config, head_products
-from nli_jax.text.encoding import PAD, Encoded, Shapes, pad
+from nli_jax.text.encoding import PAD, Encoded, pad
 from nli_jax.text.subwords import subword_ids
 
-_SHAPES = Shapes((8, *SHAPES.widths), chunk_tokens=512)
+_SHAPES = SHAPES._replace(widths=(8, *SHAPES.widths), chunk_tokens=512)
 _SUPPORTED = {
     "activation_function": ACTIVATIONS,
     "scale_attn_weights": [True],
@@ -48,7 +48,7 @@ class Projection(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens features"]:
         weight = self.param("weight", nn.initializers.zeros, (x.shape[-1], self.features))
-        return jnp.dot(x, weight, precision="highest") + self.param("bias", nn.initializers.zeros, (self.features,))
+        return jnp.dot(x, weight) + self.param("bias", nn.initializers.zeros, (self.features,))
 
 
 class Decoder(nn.Module):
@@ -67,7 +67,7 @@ class Decoder(nn.Module):
             inner = Projection(config.n_inner or 4 * size, name=f"{layer}.mlp.c_fc")
             activated = ACTIVATIONS[config.activation_function](inner(LayerNorm(epsilon, name=f"{layer}.ln_2")(x)))
             x += Projection(size, name=f"{layer}.mlp.c_proj")(activated)
-        return jnp.einsum("td,vd->tv", LayerNorm(epsilon, name="ln_f")(x), words.weight, precision="highest")
+        return jnp.einsum("td,vd->tv", LayerNorm(epsilon, name="ln_f")(x), words.weight)
 
 
 class Gpt2:

@@ -15,8 +15,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.lm.language_model import Example, LanguageModel, Params
 from nli_jax.lm.recurrence import State, lstm
-from nli_jax.text.encoding import PAD, Encoded, pad
-from nli_jax.text.vocabulary import BOUNDARY, MAX_TOKENS, Vocabulary, detokenise
+from nli_jax.text.encoding import PAD, Encoded
+from nli_jax.text.vocabulary import BOUNDARY, Vocabulary, detokenise
 
 UNKNOWN = 1
 MAX_SAMPLE_TOKENS = 40
@@ -72,9 +72,8 @@ class WordLanguageModel:
         return LanguageModel(params, self.encode, self.apply, self.sample, self.vocabulary.words)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
-        ids = [self.vocabulary.ids(text) for text in texts]
-        truncated = frozenset(text for text, row in zip(texts, ids, strict=True) if len(row) > MAX_TOKENS)
-        return Encoded({"ids": pad([row[:MAX_TOKENS] for row in ids])}, truncated)
+        ids, truncated = self.vocabulary.table(texts)
+        return Encoded({"ids": ids}, truncated)
 
     def apply(
         self, params: Params, example: Example, key: PRNGKeyArray | None = None

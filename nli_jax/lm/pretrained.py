@@ -16,7 +16,9 @@ from nli_jax.text.encoding import Shapes
 
 T = TypeVar("T")
 
-SHAPES = Shapes(widths=(12, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512), chunk_tokens=1024)
+SHAPES = Shapes(
+    widths=(12, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512), chunk_tokens=1024, accelerator_width=0
+)
 """Padding is dear for a transformer, and its rows have one length, not two, so its buckets can be many."""
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -36,7 +38,7 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
         weight = self.param("weight", nn.initializers.zeros, (self.features, x.shape[-1]))
-        y = jnp.einsum("...i,oi->...o", x, weight, precision="highest")
+        y = jnp.einsum("...i,oi->...o", x, weight)
         return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else y
 
 
@@ -64,14 +66,14 @@ class Embedding(nn.Module):
 def head_products(
     queries: Float[Array, "m heads size"], keys: Float[Array, "n heads size"]
 ) -> Float[Array, "heads m n"]:
-    return jnp.einsum("mhd,nhd->hmn", queries, keys, precision="highest")
+    return jnp.einsum("mhd,nhd->hmn", queries, keys)
 
 
 def attend(
     scores: Float[Array, "heads m n"], values: Float[Array, "n heads size"], visible: Bool[Array, "*m n"]
 ) -> Float[Array, "m features"]:
     weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
-    return jnp.einsum("hmn,nhd->mhd", weights, values, precision="highest").reshape(scores.shape[1], -1)
+    return jnp.einsum("hmn,nhd->mhd", weights, values).reshape(scores.shape[1], -1)
 
 
 class Named:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 
 import flax.linen as nn
 import jax
@@ -14,9 +13,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from nli_jax.lm.language_model import Example, Params
 from nli_jax.models.architectures import ARCHITECTURES
 from nli_jax.models.model import NUDGE, Model, Shortcut
-from nli_jax.text.encoding import PAD, Encoded, TextPair, pad
+from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered
 from nli_jax.text.labels import LABELS
-from nli_jax.text.vocabulary import MAX_TOKENS, Vocabulary
+from nli_jax.text.vocabulary import Vocabulary
 
 UNKNOWN_IDS = 100
 """Unknown words hash to this many random vectors, so that one still matches itself (Parikh et al. 2016)."""
@@ -63,11 +62,9 @@ class WordClassifier:
         return self.network.from_words(params["params"], *(table[i] for i in ids), *(i != PAD for i in ids))
 
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
-        rows = {text: row for row, text in enumerate(dict.fromkeys(chain.from_iterable(pairs)))}
-        ids = [self.vocabulary.ids(text) for text in rows]
-        table = pad([sentence[:MAX_TOKENS] for sentence in ids])
-        batch = {name: table[[rows[pair[side]] for pair in pairs]] for side, name in enumerate(_SIDES)}
-        return Encoded(batch, frozenset(text for text, row in rows.items() if len(ids[row]) > MAX_TOKENS))
+        texts, numbers = numbered(pairs)
+        table, truncated = self.vocabulary.table(texts)
+        return Encoded({name: table[numbers[:, side]] for side, name in enumerate(_SIDES)}, truncated)
 
     def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:
         logits = self._logits(params, example, key)

@@ -21,7 +21,11 @@ _CHUNKS_AHEAD = 4
 
 def default_chunk_size() -> int:
     """Rows a device takes in one call."""
-    return _CPU_CHUNK if jax.default_backend() == "cpu" else 8 * _CPU_CHUNK
+    return scaled_chunk(_CPU_CHUNK)
+
+
+def scaled_chunk(on_cpu: int) -> int:
+    return on_cpu if jax.default_backend() == "cpu" else 8 * on_cpu
 
 
 def encoded_blocks(encode: Callable[[Sequence[Any]], Encoded], rows: Sequence[Any]) -> Iterator[Encoded]:
@@ -48,7 +52,8 @@ def by_width(row_widths: Int[np.ndarray, "rows arrays"]) -> Int[np.ndarray, " ro
 def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None), same_width: bool = False) -> Batch:
     """Those rows, each array padded to the bucket of its longest row, or with `same_width` all to the widest."""
     taken = {name: ids[rows] for name, ids in encoded.batch.items()}
-    needed = {name: _widths(ids, encoded).max() for name, ids in taken.items()}
+    least = 0 if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
+    needed = {name: max(_widths(ids, encoded).max(), least) for name, ids in taken.items()}
     padded = {}
     for name, ids in taken.items():
         width = max(needed.values()) if same_width else needed[name]

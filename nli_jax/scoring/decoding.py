@@ -13,7 +13,7 @@ from nli_jax.models.model import Model
 from nli_jax.scoring.answers import score
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.scorer import ModelScorer, Probabilities, Scorer, without_reverses
-from nli_jax.text.encoding import TextPair
+from nli_jax.text.encoding import TextPair, numbered
 
 _SMALLEST = 1e-30
 _TIE_BREAK = 1 + 1e-6
@@ -56,7 +56,7 @@ class ConsistentScorer(Scorer):
         return self._scorer.truncated
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        rows, row, direction = without_reverses(pairs)
+        rows, row, direction = without_reverses(*numbered(pairs))
         both = self._scorer([pair[::way] for pair in rows for way in (1, -1)])  # type: ignore[misc]
         forward, backward = both.astype(float).clip(min=_SMALLEST).reshape(len(rows), 2, -1).swapaxes(0, 1)
         joint = forward[:, :, None] * backward[:, None, :] * self._allowed

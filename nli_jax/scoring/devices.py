@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import platformdirs
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
@@ -33,19 +32,31 @@ def round_up(rows: int) -> int:
     return rows + -rows % jax.device_count()
 
 
+def precise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Multiplies in full float32, unless the user has set JAX's matmul precision. Accelerators round by default."""
+
+    def traced(*arguments: Any) -> Any:
+        with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+            return function(*arguments)
+
+    return traced
+
+
 @cache
 def map_rows(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Compiles `function(shared, row)` to run on every row of a `split` batch, in this process alone."""
-    return jax.pmap(jax.vmap(function, in_axes=(None, 0)), AXIS, in_axes=(None, 0), devices=jax.local_devices())
+    return jax.pmap(precise(jax.vmap(function, (None, 0))), AXIS, in_axes=(None, 0), devices=jax.local_devices())
 
 
 def reduce_shards(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Compiles `function(shared, shard)`, which uses collectives over `AXIS` to return the same on every device."""
-    return jax.pmap(function, AXIS, in_axes=(None, 0), out_axes=None)
+    return jax.pmap(precise(function), AXIS, in_axes=(None, 0), out_axes=None)
 
 
 def keep_compilations() -> None:
     """Turns on JAX's persistent compilation cache, unless the user has already chosen a folder for it."""
+    import platformdirs
+
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("nli-jax") / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

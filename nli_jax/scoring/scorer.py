@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from nli_jax.data.files import FileName
 from nli_jax.data.predictions import read_predictions
@@ -17,7 +17,7 @@ from nli_jax.models.model import Model
 from nli_jax.progress import progress_bar
 from nli_jax.scoring import buckets, devices
 from nli_jax.scoring.word_table import tabulate
-from nli_jax.text.encoding import TextPair
+from nli_jax.text.encoding import TextPair, numbered
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,10 @@ class Scorer(ABC):
         rows: dict[TextPair, int] = {}
         inverse = [rows.setdefault(pair, len(rows)) for pair in pairs]
         return self.score_distinct(list(rows))[inverse] if rows else np.zeros((0, len(self.labels)), np.float32)
+
+    def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
+        """The same, for pairs of places in a list of distinct texts."""
+        return self(_named(texts, *pairs.T))
 
     @abstractmethod
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities: ...
@@ -58,9 +62,12 @@ class ModelScorer(Scorer):
         return len(self._truncated)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        if self.model.apply_both is None:
-            return self._run(self.model.apply, pairs)
-        rows, row, direction = without_reverses(pairs)
+        return self.among(*numbered(pairs)) if self.model.apply_both else self._run(self.model.apply, pairs)
+
+    def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
+        if self.model.apply_both is None or not len(pairs):
+            return super().among(texts, pairs)
+        rows, row, direction = without_reverses(texts, pairs)
         return self._run(self.model.apply_both, rows)[row, direction]
 
     def _run(self, apply: Callable[..., Any], pairs: list[TextPair]) -> np.ndarray:
@@ -77,12 +84,22 @@ class ModelScorer(Scorer):
         return np.concatenate(blocks)
 
 
-def without_reverses(pairs: Sequence[TextPair]) -> tuple[list[TextPair], list[int], list[int]]:
+def without_reverses(
+    texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]
+) -> tuple[list[TextPair], Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
     """The distinct unordered pairs, longer text first; then for each of `pairs` its row, and 1 if reversed there."""
-    rows: dict[TextPair, int] = {}
-    direction = [int((len(premise), premise) < (len(hypothesis), hypothesis)) for premise, hypothesis in pairs]
-    row = [rows.setdefault((p[turn], p[1 - turn]), len(rows)) for p, turn in zip(pairs, direction, strict=True)]
-    return list(rows), row, direction
+    (first, second), lengths = pairs.T, np.fromiter(map(len, texts), int, len(texts))
+    turned = lengths[first] < lengths[second]
+    ties = np.flatnonzero((lengths[first] == lengths[second]) & (first != second))
+    turned[ties] = [a < b for a, b in _named(texts, first[ties], second[ties])]
+    keys = np.where(turned, second * len(texts) + first, first * len(texts) + second)
+    distinct, row = np.unique(keys, return_inverse=True)
+    return _named(texts, *np.divmod(distinct, len(texts))), row, turned.astype(int)
+
+
+def _named(texts: Sequence[str], *sides: Int[np.ndarray, " pairs"]) -> list[TextPair]:
+    first, second = (map(texts.__getitem__, side.tolist()) for side in sides)
+    return list(zip(first, second, strict=True))
 
 
 @cache

@@ -14,6 +14,7 @@ from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan
 from nli_jax.logic.rules import Rule
 from nli_jax.scoring.scorer import Scorer
+from nli_jax.text.encoding import numbered
 
 _LOSS_CHUNK = 1024
 _SMALLEST = np.finfo(np.float32).tiny
@@ -33,7 +34,8 @@ class SetScores:
 
 def score_sets(scorer: Scorer, plan: Plan, sets: Sequence[Sequence[str]], tnorm: str = "godel") -> SetScores:
     """Scores each distinct pair once, across rules and sets."""
-    probabilities = scorer([pair for sentences in sets for pair in plan.ground(sentences)])
+    texts, numbers = numbered(sets)
+    probabilities = scorer.among(texts, numbers[:, plan.pairs].reshape(-1, 2)) if sets else scorer([])
     return judge(plan, probabilities.reshape(len(sets), len(plan.pairs), len(scorer.labels)), tnorm)
 
 

@@ -1,9 +1,13 @@
 """Work that depends on one word alone, done once for each distinct word of a block instead of for each token."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
 
 from nli_jax.models.model import Shortcut
 from nli_jax.scoring import devices
@@ -28,9 +32,16 @@ def tabulate(shortcut: Shortcut, params: Any, encoded: Encoded) -> tuple[Any, En
     if len(words) > ROWS:
         return None
     place[words], place[PAD] = np.arange(len(words)), PAD
-    chunks = np.pad(words, (0, -len(words) % (step := _CHUNK * jax.local_device_count()))).reshape(-1, step)
-    rows = [devices.map_rows(shortcut.per_word)(params, devices.split(chunk)) for chunk in chunks]
-    table = np.zeros((ROWS, rows[0].shape[-1]), np.float32)
-    table[: len(words)] = np.concatenate(jax.device_get(rows)).reshape(-1, table.shape[1])[: len(words)]
-    renumbered = {name: place[ids] for name, ids in encoded.batch.items()}
-    return (params, devices.replicate(table)), encoded._replace(batch=renumbered)
+    table = _table(shortcut.per_word, params, np.pad(words, (0, ROWS - len(words))), -(-len(words) // _CHUNK))
+    return (params, table), encoded._replace(batch={name: place[ids] for name, ids in encoded.batch.items()})
+
+
+@partial(jax.jit, static_argnums=0)
+def _table(
+    per_word: Callable[..., Array], params: Any, words: Int[Array, " ROWS"], chunks: int
+) -> Float[Array, "ROWS features"]:
+    """Only the first `chunks` are filled in. The table is made where `params` are, and never visits the host."""
+    rows, by_chunk = devices.precise(jax.vmap(per_word, (None, 0))), words.reshape(-1, _CHUNK)
+    empty = jnp.zeros((*by_chunk.shape, jax.eval_shape(per_word, params, words[0]).size))
+    filled = jax.lax.fori_loop(0, chunks, lambda i, table: table.at[i].set(rows(params, by_chunk[i])), empty)
+    return filled.reshape(ROWS, -1)

@@ -16,13 +16,13 @@ from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import Plan, applicable, compile_rules
 from nli_jax.models.model import Model
 from nli_jax.progress import progress_bar
-from nli_jax.scoring.buckets import default_chunk_size
+from nli_jax.scoring.buckets import scaled_chunk
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.fluency import RememberingFluency
 from nli_jax.scoring.gradients import Gradients
 from nli_jax.scoring.scorer import ModelScorer, Scorer, warn_of_truncation
 from nli_jax.scoring.sets import score_sets
-from nli_jax.search.beam import beam_search
+from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Bound, Candidate, Texts, make_seed
 from nli_jax.search.editor import make_editor
@@ -77,7 +77,7 @@ def attack(
     plan = compile_rules(applicable(load_rules(rules), scorer.labels), scorer.labels)
     if lm is None and (min(max_ratio, max_perplexity) < math.inf or (isinstance(model, Model) and model.lm)):
         lm = language_model_for(model)
-    bound = Bound(RememberingFluency(lm, default_chunk_size() // 2) if lm else None, max_ratio, max_perplexity)
+    bound = Bound(RememberingFluency(lm, scaled_chunk(LM_ROWS)) if lm else None, max_ratio, max_perplexity)
     distinct = list(dict.fromkeys(_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
     max_seeds = len(distinct) if max_seeds is None else max_seeds
     budget = QUERIES_PER_SEED * min(max_seeds, len(distinct)) if budget is None else budget

@@ -21,12 +21,14 @@ from nli_jax.search.hunt import Hunt, Offer, Target
 GRADIENT_QUERIES = 3
 """What the gradient of one pair costs: a forward pass, and a backward one at twice that."""
 MAX_MOVES = 4
+LM_ROWS = 32
+"""The fewest candidates that the language model gets at a time. Its chunks should be no smaller."""
 _WIDTH = 3
 _CHILDREN = 2
 """Of one parent, in one round; more when few lines are left."""
 _DRAWS, _GUIDED_DRAWS = 32, 384
-_LM_TURN, _LM_ROWS, _LM_DEPTH = 4, 32, 36
-"""The fewest candidates that the language model gets at a time, from a queue and in all; and how far down it looks."""
+_LM_TURN, _LM_DEPTH = 4, 36
+"""The fewest candidates that the language model gets from a queue at a time, and how far down it looks."""
 _LINES_PER_ROUND = 16
 _TIRING = 0.15
 """The margin that a line or a parent must gain in a round to keep its place."""
@@ -150,7 +152,7 @@ def _first_fluent(hunt: Hunt, queues: dict[_Line, list[Candidate]]) -> dict[_Lin
     while waiting := [
         line for line in queues if len(chosen[line]) < wanted and end < min(len(queues[line]), _LM_DEPTH)
     ]:
-        start, end = end, end + max(_LM_TURN, _LM_ROWS // len(waiting))
+        start, end = end, end + max(_LM_TURN, LM_ROWS // len(waiting))
         asked = [(line, candidate) for line in waiting for candidate in queues[line][start:end]]
         passed, perplexities = hunt.bound.check([candidate for _, candidate in asked])
         for line, candidate in compress(asked, ~passed):

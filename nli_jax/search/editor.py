@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from random import Random
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
@@ -29,8 +29,15 @@ T = TypeVar("T")
 Seed = tuple[Sentence, ...]
 Move = tuple[tuple[int, Edit], ...]
 """Edits that are made together, each with the position of its sentence in the seed."""
-Site = Callable[[Random], Edit | None]
-"""Draws an edit at one place in a sentence."""
+
+
+class Site(NamedTuple):
+    """A place in a sentence. `make` takes a phrase from one of the `pools`, or nothing if there are none."""
+
+    make: Callable[..., Edit]
+    pools: Sequence[Sequence[str]] = ()
+    present: frozenset[str] = frozenset()
+    """A phrase may not start or end with these, the sentence's words: a small model likes "in a park in a pool"."""
 
 
 class Editor:
@@ -55,14 +62,25 @@ class Editor:
         self._aligned_sites = lru_cache(maxsize=8192)(self._find_aligned_sites)
 
     def moves(self, seed: Seed, draws: int, rng: Random) -> Iterator[Move]:
-        """Those of that many draws that succeed."""
-        sites = [self._sites(sentence) for sentence in seed]
+        """Those of that many draws that succeed. This is the host's inner loop, so `_pick` is written out."""
+        sites, random, drawn = [self._sites(sentence) for sentence in seed], rng.random, set()
         for _ in range(draws):
-            if self._aligned_share and rng.random() < self._aligned_share:
+            if self._aligned_share and random() < self._aligned_share:
                 if move := self._draw_aligned(seed, rng):
                     yield move
-            elif sites[position := _index(rng, seed)] and (edit := _pick(rng, _pick(rng, sites[position]))(rng)):
-                yield ((position, edit),)
+            elif kinds := sites[position := int(random() * len(seed))]:
+                of_kind = kinds[int(random() * len(kinds))]
+                make, pools, present = of_kind[int(random() * len(of_kind))]
+                if not pools:
+                    if (position, make, "") not in drawn:
+                        drawn.add((position, make, ""))
+                        yield ((position, make()),)
+                    continue
+                pool = pools[int(random() * len(pools))]
+                if (key := (position, make, phrase := pool[int(random() * len(pool))])) not in drawn:
+                    drawn.add(key)
+                    if phrase.partition(" ")[0] not in present and phrase.rpartition(" ")[2] not in present:
+                        yield ((position, make(phrase)),)
 
     def _draw_aligned(self, seed: Seed, rng: Random) -> Move:
         """A seed's further sentences are copies of its second, and change with it."""
@@ -100,7 +118,7 @@ class Editor:
     def _word_sites(self, sentence: Sentence) -> Iterable[Site]:
         present = _words(sentence)
         for position, choices in self._alternatives(sentence):
-            yield partial(_draw, partial(edits.replace, sentence.text, *sentence.spans[position]), [choices], present)
+            yield Site(partial(edits.replace, sentence.text, *sentence.spans[position]), [choices], present)
 
     def _alternatives(self, sentence: Sentence) -> Iterator[tuple[int, Sequence[str]]]:
         text = sentence.text
@@ -124,7 +142,7 @@ class Editor:
             first -= comma_before and (comma_after or not tokens[last].isalnum())
             start, end = sentence.spans[first][0], sentence.spans[last - 1][1]
             if not _ENCLOSING.search(text, start, end) and not text.startswith(("'", "’", "-"), end):
-                yield partial(_fixed, edits.remove(text, start, end))
+                yield Site(partial(edits.remove, text, start, end))
 
     def _insertion_sites(self, sentence: Sentence) -> Iterable[Site]:
         text, present = sentence.text, _words(sentence)
@@ -138,7 +156,7 @@ class Editor:
                 end = sentence.spans[position - 1][1]
                 insert, free = partial(edits.insert_after, end), _is_boundary(text, end)
             if pools and free:
-                yield partial(_draw, insert, pools, present)
+                yield Site(insert, pools, present)
 
 
 def check_kinds(kinds: Sequence[str]) -> None:
@@ -158,25 +176,9 @@ def make_editor(lm: LanguageModel | None, corpus: Mapping[str, Sentence], kinds:
     return Editor(words, corpus.values(), kinds)
 
 
-def _index(rng: Random, items: Sized) -> int:
-    """Three times as fast as `randrange`."""
-    return int(rng.random() * len(items))
-
-
 def _pick(rng: Random, items: Sequence[T]) -> T:
+    """Three times as fast as `choice`."""
     return items[int(rng.random() * len(items))]
-
-
-def _fixed(edit: Edit, rng: Random) -> Edit:
-    return edit
-
-
-def _draw(
-    make: Callable[[str], Edit], pools: Sequence[Sequence[str]], present: frozenset[str], rng: Random
-) -> Edit | None:
-    """Refuses a phrase whose first or last word the sentence has: a small model likes "in a park in a pool"."""
-    phrase = _pick(rng, _pick(rng, pools))
-    return None if phrase.partition(" ")[0] in present or phrase.rpartition(" ")[2] in present else make(phrase)
 
 
 def _words(sentence: Sentence) -> frozenset[str]:

@@ -61,9 +61,12 @@ def _measure(measure: Measure, model: Model, pairs: list[Pair], seed: int) -> Re
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: audit(model, pairs, rules=RuleSet(())).accuracy}}
     if isinstance(measure, FreshAttack):
-        found = attack(model, pairs, max_seeds=measure.seeds, budget=measure.budget, seed=seed)
+        found = attack(
+            model, pairs, max_seeds=measure.seeds, budget=measure.budget, strategy=measure.strategy, seed=seed
+        )
         finds = [find.to_dict() for find in found.finds] if measure.examples else []
-        return {"figures": {"seeds attacked": found.seeds_attacked, "broken": found.success_rate}, "finds": finds}
+        rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
+        return {"figures": rates, "finds": finds}
     counted = audit(model, pairs, rules=measure.rules)
     figures: dict[str, Any] = {"accuracy": counted.accuracy}
     figures |= {f"says {label[:3]}": count / counted.pairs for label, count in counted.predicted.items()}

@@ -59,6 +59,7 @@ class FreshAttack:
     seeds: int
     budget: int
     examples: int = 0
+    strategy: str = "beam"
 
 
 Measure = Accuracy | Violations | FreshAttack

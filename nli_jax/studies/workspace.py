@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 
 from nli_jax.auditing.selection import DEFAULT_RULES, select
@@ -54,7 +55,8 @@ class Workspace:
                 key: self._resolve(value, seed) for key, value in wanted.settings.items() if key not in self.overrides
             }
             log.info("%s, seed %d", wanted.name, seed)
-            run(configure({**settings, **self.overrides, "seed": seed}), RunFolder(folder))
+            with _turn_at(folder):
+                run(configure({**settings, **self.overrides, "seed": seed}), RunFolder(folder))
             jax.clear_caches()
             self._checked.add(folder)
         return folder
@@ -65,12 +67,17 @@ class Workspace:
         if not isinstance(value, TrainedParser):
             return value
         folder = self.path / "parser"
-        if not (folder / PARSER_RESULTS).exists():
-            vectors = value.vectors and str(locate(value.vectors, self._data.root))
-            run_parser(
-                self.pairs(value.train, seed), self.pairs(value.test, seed), vectors, folder, value.size, value.epochs
-            )
+        with _turn_at(folder):
+            if not (folder / PARSER_RESULTS).exists():
+                vectors = value.vectors and str(locate(value.vectors, self._data.root))
+                train, test = (self.pairs(data, seed) for data in (value.train, value.test))
+                run_parser(train, test, vectors, folder, value.size, value.epochs)
         return folder
+
+
+def _turn_at(folder: Path) -> filelock.BaseFileLock:
+    """Studies may run side by side: one that needs what another is making waits for it."""
+    return filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
 
 
 def digest(value: object) -> str:

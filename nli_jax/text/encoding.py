@@ -1,7 +1,7 @@
 """Texts as arrays of ids: the form in which every model takes its input."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ class Shapes(NamedTuple):
     widths: tuple[int, ...] = (12, 16, 24, 32, 64, 128, 256, 512)
     chunk_tokens: int = 1 << 20
     """The most tokens in one call on a CPU."""
+    accelerator_width: int = 32
+    """The narrowest on a GPU or TPU, where padding costs a small network less than compiling for every bucket."""
 
 
 class Encoded(NamedTuple):
@@ -29,6 +31,19 @@ class Encoded(NamedTuple):
     truncated: frozenset[str] = frozenset()
     """The texts that were too long to be read whole."""
     shapes: Shapes = Shapes()
+
+
+def numbered(rows: Sequence[Sequence[str]]) -> tuple[list[str], Int[np.ndarray, "rows columns"]]:
+    """The distinct texts of rows of equal length, and each text's place among them.
+
+    >>> texts, numbers = numbered([("a", "b"), ("b", "c")])
+    >>> texts, numbers.tolist()
+    (['a', 'b', 'c'], [[0, 1], [1, 2]])
+    """
+    flat = list(chain.from_iterable(rows))
+    places = dict(zip(dict.fromkeys(flat), count()))
+    numbers = np.fromiter(map(places.__getitem__, flat), np.int64, len(flat))
+    return list(places), numbers.reshape(len(rows), len(rows[0]) if rows else 2)
 
 
 def pad(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "rows tokens"]:

@@ -11,8 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from nli_jax.errors import InputError
 from nli_jax.progress import progress_bar
 from nli_jax.text.sentence import Sentence
@@ -28,6 +26,8 @@ class Parser:
     """
 
     def __init__(self, folder: Path) -> None:
+        import platformdirs
+
         self._folder = folder
         files = sorted([*folder.glob("en/constituency/*.pt"), *folder.glob("en/pos/*.pt")])
         stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

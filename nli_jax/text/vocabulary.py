@@ -4,15 +4,22 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
+
+import numpy as np
+from jaxtyping import Int
+
+from nli_jax.text.encoding import PAD
 
 MAX_TOKENS = 256
 """The most tokens that a word-level model reads of one sentence, the boundary token included."""
 
 BOUNDARY = 0
 """The id that starts a sentence (and ends one, for the language model)."""
+
+_ID_BYTES = 4
 
 TOKEN = re.compile(r"\w+(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\w+|[^\w\s]")
 
@@ -58,11 +65,23 @@ class Vocabulary:
 
     def ids(self, text: str) -> list[int]:
         """The boundary, then an id for each token, however many."""
-        return [BOUNDARY, *chain.from_iterable(map(self._piece_ids, text.split()))]
+        return [BOUNDARY, *np.frombuffer(b"".join(map(self._piece_ids, text.split())), np.int32).tolist()]
 
-    def _find_piece_ids(self, piece: str) -> list[int]:
-        """No token spans a space, so what lies between two is tokenised once."""
-        return [self._ids.get(token) or self._unknown_id(token) for token in tokenise(piece)]
+    def table(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts tokens"], frozenset[str]]:
+        """The `ids` of each text, padded, and cut at `MAX_TOKENS`; and the texts that were cut."""
+        piece_ids, boundary, padding = self._piece_ids, np.int32(BOUNDARY).tobytes(), np.int8(PAD).tobytes()
+        rows = [boundary + b"".join(map(piece_ids, text.split())) for text in texts]
+        longest = max(map(len, rows), default=_ID_BYTES)
+        width, cut = min(longest, MAX_TOKENS * _ID_BYTES), frozenset[str]()
+        if longest > width:
+            cut = frozenset(text for text, row in zip(texts, rows, strict=True) if len(row) > width)
+        ids = np.frombuffer(b"".join([row[:width].ljust(width, padding) for row in rows]), np.int32)
+        return ids.reshape(len(rows), width // _ID_BYTES), cut
+
+    def _find_piece_ids(self, piece: str) -> bytes:
+        """No token spans a space, so what lies between two is tokenised once. Bytes join faster than lists."""
+        ids = [self._ids.get(token) or self._unknown_id(token) for token in tokenise(piece)]
+        return np.array(ids, np.int32).tobytes()
 
     def _unknown_id(self, token: str) -> int:
         return 1 + zlib.crc32(token.encode(errors="replace")) % self.unknown_ids

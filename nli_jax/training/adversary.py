@@ -1,6 +1,7 @@
 """Line 6 of Algorithm 1: substitution sets searched afresh against the current parameters."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from itertools import chain
 from random import Random
@@ -13,10 +14,14 @@ from nli_jax.lm.language_model import Params
 from nli_jax.logic.plan import Plan
 from nli_jax.models.model import Model
 from nli_jax.scoring import hosts
+from nli_jax.scoring.buckets import scaled_chunk
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.scoring.scorer import ModelScorer
-from nli_jax.search.candidates import Bound, make_seed, propose, sample_pairs
+from nli_jax.scoring.scorer import ModelScorer, Scorer
+from nli_jax.search.beam import LM_ROWS, beam_search
+from nli_jax.search.budget import BudgetedScorer
+from nli_jax.search.candidates import Bound, Candidate, make_seed, propose, sample_pairs
 from nli_jax.search.editor import make_editor
+from nli_jax.search.hunt import Hunt, Target
 from nli_jax.search.reranking import LM_ROUND, rerank
 from nli_jax.search.trees import with_trees
 from nli_jax.text.parser import find_parser
@@ -27,7 +32,8 @@ class Adversary:
 
     def __init__(self, model: Model, plan: Plan, pairs: Sequence[Pair], config: ConfigDict, tnorm: str) -> None:
         self._model, self._plan, self._config, self._tnorm = model, plan, config, tnorm
-        fluency = Fluency(model.lm, chunk_size=2 * LM_ROUND) if model.lm else None
+        lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
+        fluency = Fluency(model.lm, scaled_chunk(lm_rows)) if model.lm else None
         self._bound = Bound(fluency, config.max_ratio, config.max_perplexity)
         self._sampler = fluency if config.seeds_from == "lm" else None
         self._parser = find_parser(config.parser) if self._sampler else None
@@ -35,7 +41,7 @@ class Adversary:
         self._editor = make_editor(model.lm, self._sentences, config.edits.split(","))
 
     def search(self, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[tuple[str, ...]]:
-        """Up to n_a sets, worst first. The processes share out the seeds, which changes no seed's edits."""
+        """Up to n_a sets, worst first. The processes share out the seeds, which changes no seed's random edits."""
         config, number = self._config, int(rng.integers(2**31))
         if self._sampler:
             pairs = sample_pairs(self._sampler, config.seeds, number)
@@ -45,11 +51,28 @@ class Adversary:
         sentences = self._sentences
         if self._parser:
             sentences = {parsed.text: parsed for parsed in self._parser.parse(list(chain.from_iterable(pairs)))}
-        candidates = []
-        for pair in pairs:
-            seed = make_seed(pair, sentences, self._plan.rules.arity)
-            candidates += propose(self._editor, seed, config.edits_per_seed, Random(f"{number} {pair}"), set())
+        targets = [
+            Target(row, make_seed(pair, sentences, self._plan.rules.arity), Random(f"{number} {pair}"))
+            for row, pair in enumerate(pairs)
+        ]
         scorer = ModelScorer(dataclasses.replace(self._model, params=params))
-        winners = rerank(scorer, self._plan, self._bound, candidates, config.sets, self._tnorm)
+        winners = (self._by_beam if config.strategy == "beam" else self._by_random_edits)(scorer, targets)
         everywhere = hosts.gather([[-loss, winner.sentences] for loss, winner in winners])
         return [tuple(sentences) for _, sentences in sorted(everywhere)[: config.sets]]
+
+    def _by_random_edits(self, scorer: Scorer, targets: list[Target]) -> list[tuple[float, Candidate]]:
+        draws = self._config.edits_per_seed
+        candidates = [new for target in targets for new in propose(self._editor, target.seed, draws, target.rng, set())]
+        return rerank(scorer, self._plan, self._bound, candidates, self._config.sets, self._tnorm)
+
+    def _by_beam(self, scorer: Scorer, targets: list[Target]) -> list[tuple[float, Candidate]]:
+        """Each seed's worst violation, in as many queries as scoring its edits in full could take."""
+        budgeted, arity = BudgetedScorer(scorer), self._plan.rules.arity
+        budget = len(targets) * self._config.edits_per_seed * len(self._plan.pairs)
+        beam_search(Hunt(budgeted, self._plan, self._editor, self._bound, budget, lambda queries: None), targets, None)
+        found = [
+            Candidate(Candidate.unedited(t.seed).seed, (), (*find.sentences, *find.sentences[-1:] * arity)[:arity])
+            for t in targets
+            for find in t.finds
+        ]
+        return rerank(budgeted, self._plan, Bound(None, math.inf), found, self._config.sets, self._tnorm)

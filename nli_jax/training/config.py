@@ -70,6 +70,7 @@ def default_config() -> ConfigDict:
                 "seeds": 16,  # a step
                 "seeds_from": "data",  # the batch's own pairs; or "lm"
                 "edits_per_seed": 8,
+                "strategy": "random",  # single edits; or "beam", which spends as many queries on up to four edits
                 "edits": ",".join(KINDS),
                 "max_ratio": DEFAULT_MAX_RATIO,
                 "max_perplexity": math.inf,
@@ -94,6 +95,7 @@ _CHOICES = {
     "search.aggregate": AGGREGATES,
     "in_batch.aggregate": ("mean", "sum"),
     "seeds_from": ("data", "lm"),
+    "search.strategy": ("random", "beam"),
 }
 _MAY_BE_ZERO = (
     "seed",

@@ -93,7 +93,8 @@ class Trainer:
                     )
                     bar.set_postfix(loss=f"{averages['loss']:.3f}", refresh=False)
                 if self.log and checkpoint:
-                    moments = {"opt_state": leaves} if (leaves := jax.tree.leaves(state.opt_state)) else {}
+                    leaves = jax.tree.leaves(state.opt_state)
+                    moments = {"opt_state": leaves} if leaves and step < total else {}
                     store.save(step, {"params": state.params, "finished": int(step == total), **moments})
         return params | {"params": jax.device_get(state.params)}
 

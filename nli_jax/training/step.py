@@ -65,8 +65,9 @@ class Step:
     ) -> tuple[TrainState, Metrics]:
         results = [term.gradient(self.variables(state), devices.shard(rows)) for term, rows in terms]
         state, norm = self._update(state, [grads for grads, _ in results], learning_rate)
+        norm, parts = jax.device_get((norm, [part for _, part in results]))
         metrics: Metrics = {"gradient_norm": float(norm)}
-        for _, part in results:
+        for part in parts:
             metrics |= {name: metrics.get(name, 0.0) + float(value) for name, value in part.items()}
         return state, metrics
 

@@ -105,9 +105,7 @@ class Convolution(nn.Module):
     def __call__(self, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
         size, width, groups = self.config.hidden_size, self.config.conv_kernel_size, self.config.conv_groups
         weight = self.param("weight", nn.initializers.zeros, (size, size // groups, width))
-        convolved = jax.lax.conv_general_dilated(
-            x.T[None], weight, (1,), "SAME", feature_group_count=groups, precision="highest"
-        )
+        convolved = jax.lax.conv_general_dilated(x.T[None], weight, (1,), "SAME", feature_group_count=groups)
         return ACTIVATIONS[self.config.conv_act](convolved[0].T + self.param("bias", nn.initializers.zeros, (size,)))
 
 
