@@ -116,9 +116,9 @@ def test_past_the_floor_it_backs_off_towards_the_original(tmp_path):
     choice = CheckpointChoice(RunFolder(tmp_path), model, ModelScorer(model), dev, load_rules("R2"), 0.05, "best")
     last = {"params": {"way": np.ones(())}}
     choice.consider(40, last)
-    assert choice.settle(last)["params"]["way"] == 0.7
+    assert choice.settle(last)["params"]["way"] == 0.75
     tried = [(c["share"], c["accuracy"]) for c in choice.to_dict()["candidates"]]
-    assert tried == [(1, 1), (1, 0.9), (0.85, 0.9), (0.7, 1)]
+    assert tried == [(1, 1), (1, 0.9), (0.5, 1), (0.75, 1), (0.875, 0.9), (0.8125, 0.9)]
 
 
 def test_a_word_level_model_is_repaired_into_an_export(tiny_run, tmp_path, cli):

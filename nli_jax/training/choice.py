@@ -21,14 +21,14 @@ from nli_jax.training.step import Metrics
 
 log = logging.getLogger(__name__)
 
-_SHARES = (0.85, 0.7, 0.5, 0.25)
+_BISECTIONS = 4
 
 
 class CheckpointChoice:
     """Keeps the checkpoint with the fewest violations, of those whose accuracy is within `max_drop` of the original's.
 
     The original, as step 0, is a candidate too. Where no dev pair has a label, its answers stand in for labels.
-    If the last checkpoint is below the floor, models part of the way to it are tried (Wortsman et al. 2022).
+    If the last checkpoint is below the floor, the way to it is bisected for a model above (Wortsman et al. 2022).
     With `keep` "last" there is no choice: a control must get as many steps as what it is compared with.
     """
 
@@ -61,14 +61,15 @@ class CheckpointChoice:
 
     def settle(self, last: Params) -> Params:
         """The parameters to keep, given those that training ended with."""
-        candidate = self._candidates[max(self._candidates)]
-        for share in _SHARES:
-            if self._keep == "last" or candidate["violations"] >= self._chosen()["violations"]:
+        near, too_far = 0.0, self._candidates[max(self._candidates)]
+        for _ in range(_BISECTIONS):
+            if self._keep == "last" or too_far["violations"] >= self._chosen()["violations"]:
                 break
-            blend = jax.tree.map(lambda a, b, s=share: a + s * (b - a), self._model.params["params"], last["params"])
-            candidate = self._add(candidate["step"], share, last | {"params": blend})
-            if self._chosen() is candidate:
-                return last | {"params": blend}
+            share = (near + too_far["share"]) / 2
+            candidate = self._add(too_far["step"], share, self._blend(last, share))
+            near, too_far = (share, too_far) if self._is_accurate(candidate) else (near, candidate)
+        if (share := self._chosen()["share"]) < 1:
+            return self._blend(last, share)
         if self._chosen()["step"]:
             return self._model.params | {"params": self._store.restore()}
         log.warning(
@@ -82,6 +83,13 @@ class CheckpointChoice:
     def to_dict(self) -> dict[str, Any]:
         chosen = {key: self._chosen()[key] for key in ("step", "share")}
         return {"measure": self._measure, "floor": self._floor, **chosen, "candidates": [*self._candidates.values()]}
+
+    def _blend(self, last: Params, share: float) -> Params:
+        start = self._model.params["params"]
+        return last | {"params": jax.tree.map(lambda a, b: a + share * (b - a), start, last["params"])}
+
+    def _is_accurate(self, candidate: Mapping[str, Any]) -> bool:
+        return candidate["accuracy"] >= self._floor - 1e-9
 
     def _add(self, step: int, share: float, params: Params) -> dict[str, Any]:
         self._candidates[step, share] = self._judge(step, share, dataclasses.replace(self._model, params=params))
@@ -98,7 +106,7 @@ class CheckpointChoice:
     def _chosen(self) -> dict[str, Any]:
         if self._keep == "last":
             return self._candidates[max(self._candidates)]
-        accurate = [c for c in self._candidates.values() if c["accuracy"] >= self._floor - 1e-9]
+        accurate = filter(self._is_accurate, self._candidates.values())
         return min(accurate, key=lambda candidate: (candidate["violations"], -candidate["accuracy"]))
 
 
