@@ -124,8 +124,8 @@ _CPU = Preset(
     tests={"snli": _SNLI_TEST, "multinli": "multinli/multinli_1.0_dev_matched.jsonl.gz"},
     models={
         "dam": {},
-        "esim": {"model.size": 100, "train.epochs": 3, "train.learning_rate": 2e-3},
-        "cbilstm": {"model.size": 128, "train.epochs": 4, "train.learning_rate": 2e-3},
+        "esim": {"model.size": 100, "train.epochs": 2, "train.learning_rate": 2e-3},
+        "cbilstm": {"model.size": 100, "train.epochs": 3, "train.learning_rate": 2e-3},
     },
     training=_DAM,
     tuning={
