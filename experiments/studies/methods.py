@@ -18,7 +18,6 @@ def get_study(preset: Preset) -> Study:
         "search": search,
         "search by beam": search | {"search.strategy": "beam"},
         "in-batch and search": search | in_batch,
-        "in-batch and beam": search | in_batch | {"search.strategy": "beam"},
     }
     measures = (Violations(preset.test), preset.attack("random"), preset.attack("beam"))
     rows = [
