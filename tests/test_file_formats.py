@@ -172,7 +172,7 @@ def test_a_command_that_needs_no_labels_reads_none(tmp_path, cli):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"premise": "a" * 100_001}, "the limit is 100,000"),
+        ({"premise": "a" * 131_073}, "the limit is 131,072"),
         ({"premise_parse": "(S " * 1001 + "(N P)" + ")" * 1001}, "the limit is 1,000 levels"),
     ],
 )

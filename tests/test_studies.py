@@ -29,6 +29,15 @@ def test_every_study_expands_to_valid_configs_and_a_name_means_one_run(preset):
             assert named.setdefault(run.name, run) == run
 
 
+def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
+    rows = [row for name in NAMES for row in runner.load_study(name, "cpu").rows if row.run]
+    names = {measure.data for row in rows for measure in row.measures if isinstance(measure.data, str)}
+    names |= {row.run.settings["data.train"] for row in rows}
+    sizes = {name: len(nli_jax.read_pairs(real_data / name)) for name in names}
+    assert sizes["multinli/multinli_1.0_train.jsonl.gz"] == 45_174
+    assert sizes["published/snli_genadv_dam_1000_test.jsonl.gz"] == 2000
+
+
 def test_the_paper_preset_has_the_papers_sizes_and_the_authors_variant_no_search():
     esim, authors = (configure(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
     assert (esim.model.size, esim.lm.size, esim.regularise.epochs, esim.regularise.learning_rate) == (

@@ -14,8 +14,8 @@ from nli_jax.data.delimited import SEPARATORS, read_cells
 from nli_jax.data.files import FileName, read_lines
 from nli_jax.errors import InputError
 
-MAX_CHARACTERS = 100_000
-"""In a sentence."""
+MAX_CHARACTERS = 131_072
+"""In a sentence. It is the csv module's limit on a cell, so that every format takes the same sentences."""
 _HEADER_WITHIN_LINES = 50
 
 IsHeader = Callable[[Collection[str]], bool]
