@@ -16,7 +16,6 @@ def get_study(preset: Preset) -> Study:
         "swapped pairs": {"swap": 0.25},
         "in-batch": in_batch,
         "search": search,
-        "search by beam": search | {"search.strategy": "beam"},
         "in-batch and search": search | in_batch,
     }
     measures = (Violations(preset.test), preset.attack("random"), preset.attack("beam"))

@@ -1,7 +1,7 @@
 """The data, sizes and training settings that every study can be run with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ class Preset:
     weights_model: str = "dam"
     further_corpus_models: Sequence[str] = ("dam",)
     """The models that are trained on the other corpora too."""
+    model_tuning: Mapping[str, Settings] = field(default_factory=dict)
+    """Where a model's fine-tuning differs from `tuning`."""
 
     @property
     def search_weight(self) -> float:
@@ -57,7 +59,8 @@ class Preset:
     def tuned(self, model: str, changes: Settings | None = None, corpus: str | None = None) -> Run:
         """That model, fine-tuned with rules. Its name lists the `changes` that differ from this preset's settings."""
         start = self.trained(model, corpus)
-        usual = {**start.settings, **self.tuning, **self.corpora[corpus or self.corpus]}
+        usual = {**start.settings, **self.tuning, **self.model_tuning.get(model, {})}
+        usual |= self.corpora[corpus or self.corpus]
         usual |= {"init_from": start, "lm_from": "", "lm.epochs": 0, "train.epochs": 0}
         changed = {key: value for key, value in sorted((changes or {}).items()) if usual.get(key) != value}
         name = "+".join([f"{start.name}-tuned", *(f"{key}={value}" for key, value in changed.items())])
@@ -136,6 +139,13 @@ _CPU = Preset(
     },
     weight_key="in_batch.weight",
     weights=(0.0, 0.03, 0.1, 0.5, 3.0),
+    model_tuning={
+        # Nothing in its shape favours symmetry, so it needs many more steps, which are affordable only without search.
+        "cbilstm": {
+            **{"regularise.epochs": 2, "regularise.learning_rate": 3e-3},
+            **{"in_batch.weight": 1.0, "search.weight": 0.0},
+        }
+    },
 )
 
 _SYNTHETIC = Preset(
