@@ -80,18 +80,18 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
     multiply = jax.jit(partial(jax.numpy.matmul, precision="highest"))
     rivals: Rivals = {"matrix product": lambda: [multiply(square, square).block_until_ready() for _ in range(4)]}
     useful = {"matrix product": 4.0 * side**3}
-    for name, count in (("dam", 10_000), ("esim", 1000)):
-        model, size = workload.networks(pairs, name).model(), workload.SIZES[name]
-        texts = list(dict.fromkeys(pair.texts for pair in pairs[:count]))
+    texts = list(dict.fromkeys(pair.texts for pair in pairs[:10_000]))
+    for name, size in workload.SIZES.items():
+        model = workload.networks(pairs, name).model()
         batch = model.encode(texts).batch
         m, n = ((ids != PAD).sum(axis=1) for ids in batch.values())
+        words = len(set(chain.from_iterable(ids[ids != PAD].tolist() for ids in batch.values())))
         if name == "dam":
-            words = len(set(chain.from_iterable(ids[ids != PAD].tolist() for ids in batch.values())))
             each = (m + n) * size**2 + 3 * m * n * size + 3 * size**2
             useful[name] = each.sum() + words * (300 * size + 4 * size**2)
         else:
-            each = (m + n) * (8 * size * (300 + size) + 24 * size**2) + 6 * m * n * size + 8 * size**2
-            useful[name] = each.sum()
+            each = (m + n) * 30 * size**2 + 6 * m * n * size + 8 * size**2
+            useful[name] = each.sum() + words * 8 * 300 * size
         rivals[name] = partial(ModelScorer(model), texts)
     rates = {name: 2 * useful[name] / timing.median / 1e9 for name, timing in race(rivals, repeats).items()}
     for name, rate in rates.items():

@@ -53,7 +53,7 @@ def search(pairs: Sequence[Pair], repeats: int) -> None:
 
 def word_model(architecture: str, pairs: Sequence[Pair], repeats: int) -> None:
     networks = workload.networks(pairs, architecture)
-    texts = [pair.texts for pair in pairs[: 10_000 if architecture == "dam" else 1000]]
+    texts = [pair.texts for pair in pairs[:10_000]]
     ours, theirs = partial(ModelScorer(networks.model()), texts), partial(peers.classifier(networks), texts)
     _compare(race({"nli-jax": ours, "PyTorch": theirs}, repeats), len(texts))
 

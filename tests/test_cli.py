@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,20 @@ DATA = ("--data", "synthetic:test", "--limit", 30)
 def test_help_loads_no_heavy_library():
     check = "from nli_jax.cli.main import main; import sys; print({'jax', 'numpy', 'torch'} & set(sys.modules))"
     assert python("-c", check) == "set()\n"
+
+
+def test_a_second_run_reuses_the_compiled_network(tmp_path):
+    """JAX itself reports each use of its cache. Tiny programs, which are not kept, are compiled again."""
+    script = """if True:
+        import sys, jax
+        from nli_jax.cli.main import main
+        jax.monitoring.register_event_listener(lambda event, **_: print(event))
+        main(sys.argv[1:])
+    """
+    command = ("score", "--model", Path(__file__).with_name("stored") / "export-v1", *DATA)
+    first, second = (python("-c", script, *command, XDG_CACHE_HOME=str(tmp_path)) for _ in range(2))
+    assert "cache_hits" not in first
+    assert second.count("cache_hits") == first.count("cache_misses") > 0
 
 
 def test_score_keeps_the_input_order_and_repeats(cli, tiny_run, tmp_path):

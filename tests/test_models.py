@@ -16,7 +16,7 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.models.architectures import ARCHITECTURES
 from nli_jax.models.layers import BiLSTM
 from nli_jax.models.word_models import WordClassifier
-from nli_jax.scoring import buckets, devices
+from nli_jax.scoring import buckets
 from nli_jax.scoring.scorer import ModelScorer
 from nli_jax.text.vocabulary import MAX_TOKENS, Vocabulary, tokenise
 from tests.support import TINY_CONFIG, random_model
@@ -55,6 +55,14 @@ def test_the_shortcut_for_reverse_pairs_changes_no_score(model):
     plain = ModelScorer(dataclasses.replace(model, apply_both=None))(both_ways)
     np.testing.assert_allclose(ModelScorer(model)(both_ways), plain, atol=1e-6)
     assert not np.allclose(plain[0], plain[len(PAIRS)], atol=1e-4)
+
+
+def test_the_table_of_words_changes_no_score(model, monkeypatch):
+    awkward = [*PAIRS, ("", "A dog."), ("", "")]
+    both_ways = awkward + [pair[::-1] for pair in awkward]
+    plain = ModelScorer(model)(both_ways)
+    monkeypatch.setattr("nli_jax.scoring.word_table.MIN_PAIRS", 1)
+    np.testing.assert_allclose(ModelScorer(model)(both_ways), plain, atol=1e-6)
 
 
 def test_dropout_is_on_only_with_a_key(model):
@@ -101,12 +109,17 @@ def test_ids_are_those_of_the_whole_texts_tokens(texts):
 
 
 def test_products_are_in_full_float32_unless_the_user_says_otherwise():
-    def lowered():
-        return jax.jit(devices.precise(jax.numpy.matmul)).lower(np.eye(2), np.eye(2)).as_text()
+    seen = []
 
-    assert "HIGHEST" in lowered()
+    def apply(params, example, key):
+        seen.append(jax.default_matmul_precision.value)
+        return jax.numpy.zeros(3)
+
+    scorer = ModelScorer(dataclasses.replace(random_model(["a dog"]), apply=apply, apply_both=None))
+    scorer(PAIRS[:1])
     with jax.default_matmul_precision("bfloat16"):
-        assert "HIGHEST" not in lowered()
+        scorer(PAIRS[:1])
+    assert seen == ["highest", "bfloat16"]
 
 
 def test_compilations_are_bounded_by_buckets_not_lengths():
@@ -117,8 +130,8 @@ def test_compilations_are_bounded_by_buckets_not_lengths():
         return model.apply(params, example, key)
 
     counting = dataclasses.replace(model, apply=apply, apply_both=None)
-    for length in range(1, 23):
-        ModelScorer(counting)([("dog " * length, "dog " * count) for count in range(1, 2 + length % 5)])
+    for length in range(1, 23):  # in several chunks at once
+        ModelScorer(counting, 1)([("dog " * length, "dog " * count) for count in range(1, 4 + length % 5)])
     assert len(traced) == len(set(traced)) == (3 if jax.default_backend() == "cpu" else 1)
 
 
@@ -167,9 +180,10 @@ def test_the_padded_bilstm_equals_pytorchs_without_padding():
     np.testing.assert_allclose(np.array(states), torch.stack([cells, last], dim=1), atol=1e-6)
 
 
-@pytest.mark.parametrize(("architecture", "count"), [("dam", 20), ("dam", 600), ("esim", 20)])
+@pytest.mark.parametrize("count", [20, 600])
+@pytest.mark.parametrize("architecture", ["dam", "esim"])
 def test_scores_equal_those_of_the_same_network_in_pytorch(architecture, count):
-    """Many pairs take DAM's shortcut through a table of words, and few do not."""
+    """Many pairs take the shortcut through a table of words, and few do not."""
     pairs = nli_jax.read_pairs("synthetic:train", limit=count)
     built, texts = networks(pairs[:10], architecture), [pair.texts for pair in pairs]
     np.testing.assert_allclose(ModelScorer(built.model())(texts), classifier(built)(texts), atol=1e-5)

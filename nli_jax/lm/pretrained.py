@@ -16,9 +16,7 @@ from nli_jax.text.encoding import Shapes
 
 T = TypeVar("T")
 
-SHAPES = Shapes(
-    widths=(12, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512), chunk_tokens=1024, accelerator_width=0
-)
+SHAPES = Shapes(widths=(*range(12, 49, 4), 64, 96, 128, 192, 256, 384, 512), chunk_tokens=1024, accelerator_width=0)
 """Padding is dear for a transformer, and its rows have one length, not two, so its buckets can be many."""
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -8,6 +8,12 @@ State = tuple[Float[Array, " size"], Float[Array, " size"]]
 """The cell and the output."""
 
 
+def advance(cell: Float[Array, " size"], gates: Float[Array, " gates"]) -> State:
+    write, forget, read, candidate = jnp.split(gates, 4)
+    cell = jax.nn.sigmoid(forget + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+    return cell, jax.nn.sigmoid(read) * jnp.tanh(cell)
+
+
 def lstm(
     inputs: Float[Array, "tokens gates"],
     recurrent: Float[Array, "size gates"],
@@ -22,9 +28,7 @@ def lstm(
 
     def step(old: State, token: tuple[Array, Array | None]) -> tuple[State, Float[Array, " size"]]:
         (cell, output), (gates, real) = old, token
-        write, forget, read, candidate = jnp.split(gates + output @ recurrent, 4)
-        cell = jax.nn.sigmoid(forget + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
-        output = jax.nn.sigmoid(read) * jnp.tanh(cell)
+        cell, output = advance(cell, gates + output @ recurrent)
         return (cell, output) if real is None else (
             jnp.where(real, cell, old[0]),
             jnp.where(real, output, old[1]),

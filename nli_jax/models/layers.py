@@ -26,6 +26,15 @@ def soft_align(
     return jnp.concatenate([for_premise, nn.softmax(scores.T, where=premise_mask) @ premise])
 
 
+def across(keys: Float[Array, "tokens size"], sides: Bool[Array, "2 tokens"]) -> Float[Array, "tokens tokens"]:
+    """Each token's attention to the other sentence of its row. `sides` marks the premise and the hypothesis."""
+    return nn.softmax(keys @ keys.T, where=jnp.where(sides[0][:, None], sides[1], sides[0]))
+
+
+def dense(params: dict[str, Array], x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows size"]:
+    return x @ params["kernel"] + params["bias"]
+
+
 def both_orders(first: Float[Array, " size"], second: Float[Array, " size"]) -> Float[Array, "2 2*size"]:
     return jnp.stack([jnp.hstack([first, second]), jnp.hstack([second, first])])
 

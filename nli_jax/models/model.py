@@ -12,13 +12,17 @@ from nli_jax.text.encoding import Encoded, TextPair
 NUDGE = " nudge"
 """Under an array's name with this after it, an example may hold vectors to add to those of that array's words."""
 
+Tables = tuple[Float[Array, "words _features"], ...]
+
 
 class Shortcut(NamedTuple):
     """`Model.apply_both` without dropout, in two stages."""
 
-    per_word: Callable[[Params, Int[Array, ""]], Float[Array, " features"]]
-    apply_both: Callable[[tuple[Params, Float[Array, "words features"]], Example, None], Float[Array, "2 labels"]]
-    """Takes a table of the first stage's results, and ids that count its rows."""
+    per_word: Callable[[Params, Int[Array, ""]], tuple[Float[Array, " _features"], ...]]
+    apply_both: Callable[[tuple[Params, Tables], Example, None], Float[Array, "2 labels"]]
+    """Takes a table of each of the first stage's results, and under "words" their rows for the premise and then the
+    hypothesis. Row 0 starts each sentence. One array needs less padding than two, and fewer compilations.
+    """
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.lm.language_model import Example, Params
 from nli_jax.models.architectures import ARCHITECTURES
-from nli_jax.models.model import NUDGE, Model, Shortcut
+from nli_jax.models.model import NUDGE, Model, Shortcut, Tables
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary
@@ -54,12 +54,13 @@ class WordClassifier:
         shortcut = Shortcut(self._per_word, self._from_table) if hasattr(self.network, "per_word") else None
         return Model(LABELS, params, self.encode, self.apply, both, word_vectors=_word_vectors, shortcut=shortcut)
 
-    def _per_word(self, params: Params, word: Int[Array, ""]) -> Float[Array, " features"]:
+    def _per_word(self, params: Params, word: Int[Array, ""]) -> tuple[Float[Array, " _features"], ...]:
         return self.network.per_word(params["params"], params["frozen"]["embeddings"][word])
 
-    def _from_table(self, shared: tuple[Params, Array], example: Example, key: None) -> Float[Array, "2 labels"]:
-        (params, table), ids = shared, [example[side] for side in _SIDES]
-        return self.network.from_words(params["params"], *(table[i] for i in ids), *(i != PAD for i in ids))
+    def _from_table(self, shared: tuple[Params, Tables], example: Example, key: None) -> Float[Array, "2 labels"]:
+        (params, tables), words = shared, example["words"]
+        sides = (jnp.cumsum(words == 0) == jnp.array([[1], [2]])) & (words != PAD)
+        return self.network.from_words(params["params"], tables, words, sides)
 
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
         texts, numbers = numbered(pairs)

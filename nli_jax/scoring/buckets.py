@@ -1,6 +1,5 @@
 """Fixed chunks and a few widths, so that the number of compilations is bounded whatever the input."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,8 +14,8 @@ from nli_jax.text.encoding import PAD, Batch, Encoded
 BLOCK_ROWS = 8192
 """How many texts or pairs are encoded at once. It bounds the host's memory, as the chunk size bounds the devices'."""
 _CPU_CHUNK = 64
-_CHUNKS_AHEAD = 4
-"""Enough to keep a device busy while the host cuts the next, and few enough that progress and Ctrl-C are prompt."""
+_CHUNKS_AHEAD = 3
+"""In flight at once. The host cuts one while another runs, and on a CPU they fill each other's idle moments."""
 
 
 def default_chunk_size() -> int:
@@ -73,19 +72,24 @@ def map_chunks(
     widths = row_widths(encoded)
     order = by_width(widths)[::-1]
     tokens = encoded.shapes.chunk_tokens * max(chunk_size // _CPU_CHUNK, 1)
-    mapped, start = devices.map_rows(function), 0
-    pending: deque[tuple[Any, int]] = deque()
-    outputs = []
+    mapped, precision = devices.map_rows(function), jax.default_matmul_precision.value
+    chunks, start = [], 0
     while start < len(order):
         step = min(chunk_size, max(tokens // widths[order[start], 0], 1)) * jax.local_device_count()
-        rows = order[start : start + step]
-        batch = take(encoded, np.pad(rows, (0, step - len(rows)), "edge"))
-        pending.append((mapped(params, devices.split(batch)), len(rows)))
+        chunks.append((order[start : start + step], step))
         start += step
-        while len(pending) > (_CHUNKS_AHEAD if start < len(order) else 0):
-            chunk, count = pending.popleft()
-            outputs.append(np.asarray(chunk).reshape(-1, *chunk.shape[2:])[:count])
-            advance(count)
+
+    def run(rows: Int[np.ndarray, " rows"], step: int) -> np.ndarray:
+        batch = devices.split(take(encoded, np.pad(rows, (0, step - len(rows)), "edge")))
+        with jax.default_matmul_precision(precision):  # a new thread does not inherit it
+            output = np.asarray(mapped(params, batch))
+        return output.reshape(-1, *output.shape[2:])[: len(rows)]
+
+    outputs = []
+    with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:
+        for output in threads.map(run, *zip(*chunks, strict=True)):
+            outputs.append(output)
+            advance(len(output))
     return np.concatenate(outputs)[np.argsort(order)]
 
 

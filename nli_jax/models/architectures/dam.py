@@ -4,9 +4,10 @@ from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.models.layers import both_orders, drop, soft_align
+from nli_jax.models.layers import across, both_orders, dense, drop, soft_align
+from nli_jax.models.model import Tables
 
 
 class FeedForward(nn.Module):
@@ -53,7 +54,7 @@ class Network(nn.Module):
         return nn.Dense(self.labels, name="classify")(aggregated)
 
     @staticmethod
-    def per_word(params: dict[str, Any], vector: Float[Array, " dimensions"]) -> Float[Array, " 3*size"]:
+    def per_word(params: dict[str, Any], vector: Float[Array, " dimensions"]) -> tuple[Float[Array, " size"], ...]:
         """Five sixths of a token's arithmetic: its key, and what it adds to comparisons as itself and as a partner.
 
         Attention is a weighted mean, so the first layer of `compare` can be applied before it.
@@ -61,27 +62,19 @@ class Network(nn.Module):
         word = vector @ params["project"]["kernel"]
         own, partner = jnp.split(params["compare"]["Dense_0"]["kernel"], 2)
         key = _layer(params["attend"]["Dense_1"], _layer(params["attend"]["Dense_0"], word))
-        return jnp.concatenate([key, word @ own + params["compare"]["Dense_0"]["bias"], word @ partner])
+        return key, word @ own + params["compare"]["Dense_0"]["bias"], word @ partner
 
     @staticmethod
     def from_words(
-        params: dict[str, Any],
-        premise: Float[Array, "m 3*size"],
-        hypothesis: Float[Array, "n 3*size"],
-        premise_mask: Bool[Array, " m"],
-        hypothesis_mask: Bool[Array, " n"],
+        params: dict[str, Any], tables: Tables, words: Int[Array, " tokens"], sides: Bool[Array, "2 tokens"]
     ) -> Float[Array, "2 labels"]:
-        """The rest of the network, from `per_word` of each token."""
-        (p_keys, p_own, p_partner), (h_keys, h_own, h_partner) = (jnp.split(x, 3, 1) for x in (premise, hypothesis))
-        scores = p_keys @ h_keys.T
-        sides = (
-            (p_own + nn.softmax(scores, where=hypothesis_mask) @ h_partner, premise_mask),
-            (h_own + nn.softmax(scores.T, where=premise_mask) @ p_partner, hypothesis_mask),
-        )
-        x = both_orders(*(mask.astype(x.dtype) @ _layer(params["compare"]["Dense_1"], nn.relu(x)) for x, mask in sides))
+        """The rest of the network, from the `tables` of `per_word`, on both sentences in one row."""
+        keys, own, partner = (table[words] for table in tables)
+        compared = _layer(params["compare"]["Dense_1"], nn.relu(own + across(keys, sides) @ partner))
+        x = both_orders(*(sides.astype(compared.dtype) @ compared))
         x = _layer(params["aggregate"]["Dense_1"], _layer(params["aggregate"]["Dense_0"], x))
-        return x @ params["classify"]["kernel"] + params["classify"]["bias"]
+        return dense(params["classify"], x)
 
 
-def _layer(dense: dict[str, Array], x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows size"]:
-    return nn.relu(x @ dense["kernel"] + dense["bias"])
+def _layer(params: dict[str, Array], x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows size"]:
+    return nn.relu(dense(params, x))

@@ -37,6 +37,17 @@ class BertConfig:
         return self.max_position_embeddings - self.first_position
 
 
+class _Weights(nn.Module):
+    """Those of a square `Linear`."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self) -> tuple[Float[Array, "size size"], Float[Array, " size"]]:
+        zeros = nn.initializers.zeros
+        return self.param("weight", zeros, (self.size, self.size)), self.param("bias", zeros, (self.size,))
+
+
 class Layer(nn.Module):
     """With `first_only` it computes the first position alone: all that a classifier reads of the last layer."""
 
@@ -45,9 +56,23 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "tokens hidden"], real: Bool[Array, " tokens"]) -> Float[Array, "_kept hidden"]:
-        kept = x[:1] if self.first_only else x
-        queries, keys, values = self.heads("query", kept), self.heads("key", x), self.heads("value", x)
-        return self.mix(kept, attend(head_products(queries, keys) / keys.shape[-1] ** 0.5, values, real))
+        if self.first_only:
+            return self.mix(x[:1], self._attend_from_first(x, real))
+        queries, keys, values = (self.heads(name, x) for name in ("query", "key", "value"))
+        return self.mix(x, attend(head_products(queries, keys) / keys.shape[-1] ** 0.5, values, real))
+
+    def _attend_from_first(
+        self, x: Float[Array, "tokens hidden"], real: Bool[Array, " tokens"]
+    ) -> Float[Array, "1 hidden"]:
+        """No token needs a key or a value: the query goes back through one matrix, and the mean through the other.
+
+        The keys' bias adds the same to every score, and so changes nothing.
+        """
+        query = self.heads("query", x[:1])[0]
+        (keys, _), (values, bias) = (_Weights(x.shape[1], name=f"attention.self.{name}")() for name in ("key", "value"))
+        scores = jnp.einsum("hd,hdi->hi", query, keys.reshape(*query.shape, -1)) @ x.T / query.shape[1] ** 0.5
+        means = nn.softmax(scores, where=real) @ x
+        return jnp.einsum("hi,hdi->hd", means, values.reshape(*query.shape, -1)).reshape(1, -1) + bias
 
     def heads(self, name: str, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens heads size"]:
         projected = Linear(self.config.hidden_size, name=f"attention.self.{name}")(x)
