@@ -175,6 +175,18 @@ def test_the_beam_reaches_what_no_single_edit_does(lm):
     assert nli_jax.attack(FunctionScorer(sturdy), [seed], strategy="random", **options).seeds_broken == 0
 
 
+def test_the_beam_does_not_spend_its_budget_on_a_rule_that_is_always_near_but_never_breaks():
+    def teasing(premise, hypothesis):
+        if premise == hypothesis:
+            return np.array([0.5, 0.49, 0.01])
+        return certain("contradiction") if arbitrary(premise, hypothesis)[0] < 0.1 else np.array([0.1, 0.8, 0.1])
+
+    scorer = FunctionScorer(teasing)
+    result = nli_jax.attack(scorer, PAIRS, rules="R1,R2", max_seeds=40, budget=600, max_ratio=math.inf)
+    assert sum(premise == hypothesis for premise, hypothesis in scorer.asked) < 200
+    assert result.seeds_broken > 20
+
+
 def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
     model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
     config = configure({"search.strategy": "beam", "search.parser": "none", "search.edits_per_seed": 16}).search

@@ -4,6 +4,7 @@ The inconsistency loss is flat wherever a rule is comfortably kept, so the guide
 of search for each group of rules that share pairs, and the lines that are nearest get the queries.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress, groupby, islice
@@ -33,6 +34,21 @@ _LINES_PER_ROUND = 16
 _TIRING = 0.15
 """The margin that a line or a parent must gain in a round to keep its place."""
 _PATIENCE = 6
+_TRUST, _BENEFIT_OF_DOUBT = 2.0, 20
+"""The weight of a group's record beside a line's margin, and the queries for which it is credited with one find."""
+
+
+@dataclass(eq=False)
+class _Group:
+    """Rules that share pairs. Margins do not compare across groups: edits barely move some, so their record counts."""
+
+    plan: Plan
+    queries: int = 0
+    finds: int = 0
+
+    @property
+    def record(self) -> float:
+        return math.log((self.finds + 1) / (self.queries + _BENEFIT_OF_DOUBT))
 
 
 @dataclass(eq=False)
@@ -48,15 +64,19 @@ class _Node:
 @dataclass(eq=False)
 class _Line:
     target: Target
-    plan: Plan
+    group: _Group
     beam: list[_Node]
     tried: set[Texts]
     rounds: int = 0
     idle: int = 0
 
     @property
+    def plan(self) -> Plan:
+        return self.group.plan
+
+    @property
     def promise(self) -> float:
-        return self.beam[0].margin - _TIRING * self.rounds
+        return self.beam[0].margin - _TIRING * self.rounds + _TRUST * self.group.record
 
 
 def beam_search(hunt: Hunt, targets: Sequence[Target], gradients: Gradients | None) -> None:
@@ -64,7 +84,8 @@ def beam_search(hunt: Hunt, targets: Sequence[Target], gradients: Gradients | No
     for plan in _groups(hunt.plan, hunt.scorer.labels):
         seeds = [Candidate.unedited(target.seed[: plan.rules.arity]) for target in targets]
         nodes = _nodes(plan, seeds, score_sets(hunt.scorer, plan, [seed.sentences for seed in seeds]).probabilities)
-        lines += [_Line(t, plan, [node], {node.candidate.sentences}) for t, node in zip(targets, nodes, strict=True)]
+        group = _Group(plan)
+        lines += [_Line(t, group, [node], {node.candidate.sentences}) for t, node in zip(targets, nodes, strict=True)]
 
     while lines := [line for line in lines if not line.target.finds and line.idle < _PATIENCE]:
         nearest = {line.target: line for line in sorted(lines, key=lambda line: line.promise)}
@@ -92,14 +113,16 @@ def _advance(hunt: Hunt, lines: list[_Line], gradients: Gradients | None) -> boo
     if gradients:
         _differentiate(hunt, parents, gradients)
     chosen = _first_fluent(hunt, {line: _children(hunt, line, parents[line], gradients) for line in lines})
-    for plan, grouped in groupby(lines, lambda line: line.plan):
-        group = list(grouped)
-        offers = [offer for line in group for offer in chosen[line]]
+    for group, grouped in groupby(lines, lambda line: line.group):
+        plan, members, before = group.plan, list(grouped), hunt.scorer.queries
+        offers = [offer for line in members for offer in chosen[line]]
         scores = hunt.put(plan, offers)
         if len(scores.total) < len(offers):
             return False
         nodes = iter(_nodes(plan, [offer.candidate for offer in offers], scores.probabilities))
-        for line in group:
+        group.queries += hunt.scorer.queries - before
+        for line in members:
+            group.finds += bool(line.target.finds)
             line.beam = sorted([*line.beam, *islice(nodes, len(chosen[line]))], key=lambda node: -node.margin)[:_WIDTH]
             line.idle = 0 if chosen[line] else line.idle + 1
             line.rounds += 1
