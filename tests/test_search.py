@@ -76,14 +76,17 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
 @pytest.mark.parametrize("strategy", ["random", "beam"])
 def test_every_find_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
     kinds = ["word", "remove", "insert"] + ["aligned"] * (strategy == "beam")
-    result = nli_jax.attack(
-        FunctionScorer(mostly_sound), PAIRS, lm=lm, max_ratio=1.1, max_perplexity=3.2, strategy=strategy, edits=kinds
-    )
-    assert {find.rule for find in result.finds} == set(RULES)
-    assert {find.edits[0].kind for find in result.finds} == set(kinds)
-    assert (max(len(find.edits) for find in result.finds) > 1) == (strategy == "beam")
+    options = {"lm": lm, "max_ratio": 1.1, "max_perplexity": 3.2, "strategy": strategy, "edits": kinds}
+    finds = [
+        find
+        for rules in ("default", "R5")  # among all five, the beam breaks each seed by an easier rule first
+        for find in nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, rules=rules, **options).finds
+    ]
+    assert {find.rule for find in finds} == set(RULES)
+    assert {find.edits[0].kind for find in finds} == set(kinds)
+    assert (max(len(find.edits) for find in finds) > 1) == (strategy == "beam")
     edited = []
-    for find in result.finds:
+    for find in finds:
         rule = RULES[find.rule]
         assert plain_verdict(rule, find.sentences, mostly_sound)[1]
         assert not plain_verdict(rule, find.seed_sentences, mostly_sound)[1]
@@ -97,7 +100,7 @@ def test_every_find_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
         assert tuple(rebuilt) == find.sentences
         edited += [pair for pair in zip(find.seed_sentences, rebuilt, strict=True) if pair[0] != pair[1]]
     before, after = (Fluency(lm).perplexities(texts) for texts in zip(*edited, strict=True))
-    assert all(np.isclose(after, find.perplexity, rtol=1e-5).any() for find in result.finds)
+    assert all(np.isclose(after, find.perplexity, rtol=1e-5).any() for find in finds)
     assert (after <= np.minimum(1.1 * before, 3.2) + 1e-5).all()
 
 
