@@ -17,7 +17,8 @@ from benchmarks.timing import Rivals, race
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.callables import as_scorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.sets import score_sets
 from nli_jax.text.encoding import PAD
 from nli_jax.text.labels import LABELS
@@ -57,7 +58,7 @@ def loop(pairs: Sequence[Pair], repeats: int) -> None:
 
 def precision(name: str, pairs: Sequence[Pair], repeats: int) -> None:
     """What each value of JAX_DEFAULT_MATMUL_PRECISION gains and loses."""
-    scorer, texts = ModelScorer(nli_jax.load(name)), [pair.texts for pair in pairs]
+    scorer, texts = as_scorer(nli_jax.load(name)), [pair.texts for pair in pairs]
 
     def score(setting: str) -> np.ndarray:
         with jax.default_matmul_precision(setting):

@@ -15,7 +15,8 @@ from benchmarks import peers, workload
 from benchmarks.timing import Rivals, Timing, race
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.callables import as_scorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Candidate
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
@@ -64,7 +65,7 @@ def minilm(name: str, pairs: Sequence[Pair], repeats: int) -> None:
     texts, encoder = [pair.texts for pair in pairs[:2000]], CrossEncoder(name)
     order = [list(encoder.model.config.id2label.values()).index(label) for label in LABELS]
     rivals: Rivals = {
-        "nli-jax": partial(ModelScorer(nli_jax.load(name)), texts),
+        "nli-jax": partial(as_scorer(nli_jax.load(name)), texts),
         "sentence-transformers": lambda: encoder.predict(texts, apply_softmax=True)[:, order],
     }
     if peers.DEVICE == "cpu":  # the usual build of ONNX Runtime has no other

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, linear, relu
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nli_jax.checkpoints.networks import Networks
-from nli_jax.lm.lstm import UNKNOWN
+from nli_jax.models.lm.lstm import UNKNOWN
 from nli_jax.text.encoding import PAD, TextPair, pad
 from nli_jax.text.vocabulary import BOUNDARY
 

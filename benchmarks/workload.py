@@ -8,13 +8,13 @@ import numpy as np
 
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.data.pairs import Pair, sentences_of
-from nli_jax.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.models.word_models import UNKNOWN_IDS, WordClassifier, embedding_table
-from nli_jax.scoring.buckets import scaled_chunk
+from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
+from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
+from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.candidates import Bound, Candidate, make_seed, propose
 from nli_jax.search.editor import Editor, Seed, make_editor
 from nli_jax.search.reranking import LM_ROUND, rerank

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nli_jax.auditing.counting import audit
-    from nli_jax.checkpoints.loading import load, load_lm
     from nli_jax.data.pairs import Pair
     from nli_jax.data.sources import read_pairs
     from nli_jax.errors import InputError
     from nli_jax.scoring.answers import score
     from nli_jax.scoring.decoding import consistent
+    from nli_jax.scoring.loading import load, load_lm
     from nli_jax.search.attacking import attack
 
 __version__ = "0.1.0"
@@ -25,8 +25,8 @@ _MODULES = {
     "attack": "search.attacking",
     "audit": "auditing.counting",
     "consistent": "scoring.decoding",
-    "load": "checkpoints.loading",
-    "load_lm": "checkpoints.loading",
+    "load": "scoring.loading",
+    "load_lm": "scoring.loading",
     "read_pairs": "data.sources",
     "score": "scoring.answers",
 }

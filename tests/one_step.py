@@ -10,7 +10,7 @@ import nli_jax
 from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.training.objective import AGGREGATES, DataTerm, SearchedTerm
 from nli_jax.training.step import Step
 from tests.support import random_model

@@ -13,7 +13,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from nli_jax.logic.rules import Atom, Rule, RuleSet
-from nli_jax.models.word_models import WordClassifier, embedding_table
+from nli_jax.models.word.classifier import WordClassifier, embedding_table
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary, count_tokens

@@ -8,7 +8,7 @@ import torch
 
 import nli_jax
 from benchmarks.peers import lstm_weights
-from nli_jax.lm.lstm import WordLanguageModel, frequent_vocabulary
+from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.scoring.fluency import Fluency
 
 

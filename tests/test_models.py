@@ -13,11 +13,11 @@ import nli_jax
 from benchmarks.peers import classifier, lstm_weights
 from benchmarks.workload import networks
 from nli_jax.data.pairs import sentences_of
-from nli_jax.models.architectures import ARCHITECTURES
-from nli_jax.models.layers import BiLSTM
-from nli_jax.models.word_models import WordClassifier
-from nli_jax.scoring import buckets
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.models.word.architectures import ARCHITECTURES
+from nli_jax.models.word.classifier import WordClassifier
+from nli_jax.models.word.layers import BiLSTM
+from nli_jax.runtime import buckets
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.text.vocabulary import MAX_TOKENS, Vocabulary, tokenise
 from tests.support import TINY_CONFIG, random_model
 

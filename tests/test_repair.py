@@ -12,7 +12,7 @@ import nli_jax
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.main import main
 from nli_jax.logic.library import load_rules
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.training.choice import CheckpointChoice
 from tests.pretrained import our_probabilities, their_probabilities
 from tests.support import random_model, write_json_lines

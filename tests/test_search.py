@@ -17,7 +17,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.gradients import Gradients
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.candidates import Bound, make_seed, propose
 from nli_jax.search.editor import make_editor
 from nli_jax.search.hunt import Hunt
@@ -238,7 +238,7 @@ def test_without_trees_it_says_once_that_only_word_edits_apply(lm, caplog):
 
 
 def test_without_a_bound_no_language_model_is_loaded(monkeypatch):
-    monkeypatch.delattr("nli_jax.checkpoints.loading.load_lm")
+    monkeypatch.delattr("nli_jax.scoring.loading.load_lm")
     assert nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, max_ratio=math.inf).finds[0].perplexity is None
 
 

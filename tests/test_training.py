@@ -6,7 +6,7 @@ from jax.flatten_util import ravel_pytree
 from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.training.batches import Batches
 from nli_jax.training.objective import DataTerm, SearchedTerm
 from nli_jax.training.step import Step

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,40 +11,47 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int
 
 from nli_jax.checkpoints.manifest import read_manifest
-from nli_jax.checkpoints.networks import Networks
 from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
+from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
 from nli_jax.text import vocabulary
 from nli_jax.text.encoding import PAD
 
 FORMAT_VERSION = 1
 FILES = MANIFEST, NETWORKS, WEIGHTS, STABLEHLO = "export.json", "networks.json", "model.safetensors", "model.jaxexport"
+FORMATS = {"safetensors": WEIGHTS, "stablehlo": STABLEHLO}
 
 
-def write_export(networks: Networks, folder: Path, formats: Sequence[str]) -> None:
+def file_names(formats: Sequence[str]) -> tuple[str, ...]:
+    if unknown := set(formats) - set(FORMATS):
+        raise InputError(f"a word-level model is written as {' or '.join(FORMATS)}; {min(unknown)} is for transformers")
+    return MANIFEST, NETWORKS, *map(FORMATS.__getitem__, formats)
+
+
+def write_export(
+    model: Model, trees: dict[str, Params], described: dict[str, Any], folder: Path, formats: Sequence[str]
+) -> None:
     """The manifest is removed first and written last, so a folder that has one is whole."""
     for name in FILES:
         (folder / name).unlink(missing_ok=True)
-    model = networks.model()
     if "safetensors" in formats:
-        arrays = {name: np.ascontiguousarray(array) for name, array in flatten_dict(networks.arrays(), sep="/").items()}
+        arrays = {name: np.ascontiguousarray(array) for name, array in flatten_dict(trees, sep="/").items()}
         write_bytes(folder / WEIGHTS, safetensors.numpy.save(arrays))
     if "stablehlo" in formats:
         write_bytes(folder / STABLEHLO, _stablehlo(model))
-    write_json(folder / NETWORKS, networks.describe())
+    write_json(folder / NETWORKS, described)
     tokens = {"pattern": vocabulary.TOKEN.pattern, "boundary_id": vocabulary.BOUNDARY, "pad_id": PAD}
     manifest = {"format": "nli-jax export", "version": FORMAT_VERSION, "labels": model.labels}
     write_json(folder / MANIFEST, manifest | {"tokens": tokens | {"max_tokens": vocabulary.MAX_TOKENS}})
 
 
-def read_export(folder: Path) -> Networks:
+def read_arrays(folder: Path) -> dict[str, Params]:
     read_manifest(folder / MANIFEST, FORMAT_VERSION)
     try:
-        arrays = unflatten_dict(safetensors.numpy.load_file(folder / WEIGHTS), sep="/")
+        return unflatten_dict(safetensors.numpy.load_file(folder / WEIGHTS), sep="/")
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS}: the file is missing or damaged ({error})") from error
-    return Networks.rebuild(folder / NETWORKS, arrays)
 
 
 def _stablehlo(model: Model) -> bytes:

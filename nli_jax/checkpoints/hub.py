@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from tokenizers import Tokenizer
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
-from nli_jax.lm.gpt2 import Gpt2
-from nli_jax.lm.language_model import LanguageModel
-from nli_jax.models.encoders.classifier import NETWORKS, CrossEncoder
+from nli_jax.models.hub.classifier import NETWORKS, CrossEncoder
+from nli_jax.models.lm.gpt2 import Gpt2
+from nli_jax.models.lm.language_model import LanguageModel, Params
+from nli_jax.models.model import Model
 from nli_jax.text.labels import model_labels
 
 CONFIG, WEIGHTS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
@@ -40,10 +42,23 @@ class Pretrained:
     encoder: CrossEncoder
     weights: Mapping[str, Any]
 
-    def save(self, changed: Mapping[str, Any], folder: Path) -> None:
+    learning_rate = 5e-5
+    formats = ("safetensors",)
+
+    @property
+    def layers(self) -> int:
+        return self.encoder.layers
+
+    def model(self, frozen_layers: int = 0) -> Model:
+        return self.encoder.with_weights(self.weights, frozen_layers)
+
+    def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
+        return CONFIG, WEIGHTS, *(name for name in _TOKENIZER_FILES if (self.folder / name).is_file())
+
+    def save(self, params: Params, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
         """Writes it in float32, with the weights that have `changed`. The config comes last, and marks it as whole."""
         (folder / CONFIG).unlink(missing_ok=True)
-        arrays = {name: np.ascontiguousarray(array) for name, array in {**self.weights, **changed}.items()}
+        arrays = {name: np.ascontiguousarray(array) for name, array in {**self.weights, **params["params"]}.items()}
         write_bytes(folder / WEIGHTS, safetensors.numpy.save(arrays, {"format": "pt"}))
         for name in _TOKENIZER_FILES:
             if (self.folder / name).is_file():
@@ -106,11 +121,12 @@ def _folder(name: str | Path, *files: str) -> Path:
 
     repository, _, revision = str(name).partition("@")
     try:
-        return Path(
-            huggingface_hub.snapshot_download(
-                repository, revision=revision or None, allow_patterns=list(files), tqdm_class=LateBar
-            )
-        )
+        fetch = partial(huggingface_hub.hf_hub_download, repository, revision=revision or None, tqdm_class=LateBar)
+        folder = Path(fetch(CONFIG)).parent
+        for file in files:
+            with suppress(huggingface_hub.errors.RemoteEntryNotFoundError):
+                fetch(file)
+        return folder
     except Exception as error:  # the client raises its HTTP library's errors as well as its own
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404):

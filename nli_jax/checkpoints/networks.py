@@ -1,30 +1,51 @@
 """A word-level classifier and its language model, and how both are described in JSON."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nli_jax.checkpoints import export
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import Params
-from nli_jax.lm.lstm import WordLanguageModel
-from nli_jax.models.architectures import ARCHITECTURES
+from nli_jax.models.lm.language_model import Params
+from nli_jax.models.lm.lstm import WordLanguageModel
 from nli_jax.models.model import Model
-from nli_jax.models.word_models import WordClassifier
+from nli_jax.models.word.architectures import ARCHITECTURES
+from nli_jax.models.word.classifier import WordClassifier
 from nli_jax.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class Networks:
+    """A `Stored` model, which is saved as an export."""
+
     classifier: WordClassifier
     params: Params
     lm: WordLanguageModel | None
     lm_params: Params
 
-    def model(self) -> Model:
+    layers = 0
+    learning_rate = 3e-4
+    formats = tuple(export.FORMATS)
+
+    def model(self, frozen_layers: int = 0) -> Model:
+        if frozen_layers:
+            raise InputError("--freeze is for transformers; of a word-level model, only the vectors are frozen")
         lm = self.lm.with_params(self.lm_params) if self.lm else None
         return dataclasses.replace(self.classifier.with_params(self.params), lm=lm)
+
+    def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
+        return export.file_names(formats)
+
+    def save(self, params: Params, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
+        trained = dataclasses.replace(self, params=params)
+        export.write_export(trained.model(), trained.arrays(), self.describe(), folder, formats)
+
+    @classmethod
+    def from_export(cls, folder: Path) -> "Networks":
+        return cls.rebuild(folder / export.NETWORKS, export.read_arrays(folder))
 
     def arrays(self) -> dict[str, Params]:
         return {"classifier": self.params} | ({"lm": self.lm_params} if self.lm else {})

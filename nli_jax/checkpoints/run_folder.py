@@ -11,7 +11,7 @@ from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import Params
+from nli_jax.models.lm.language_model import Params
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from nli_jax.cli.flags import add_reading, add_shared, count
+from nli_jax.cli.flags import add_shared, count
+from nli_jax.cli.reading_flags import add_reading
 
 PRESETS = ("default", "plain", "vectors", "manli", "stanford")
 HEURISTICS = (

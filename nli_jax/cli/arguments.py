@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from nli_jax.cli import align_arguments
-from nli_jax.cli.flags import DEFAULT_DATA, FLAGS, add_reading, add_shared, amount, count, names, whole
+from nli_jax.cli.flags import DEFAULT_DATA, FLAGS, add_shared, amount, count, names, whole
+from nli_jax.cli.model_flags import add_model_options, add_stored_options
+from nli_jax.cli.reading_flags import add_reading
 
 _OVERRIDE = "--config."
 
@@ -65,7 +67,8 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add_shared(
         parser, "--rules", help="score whole substitution sets against these rules: names such as R2,R5, or a file"
     )
-    add_shared(parser, "--tnorm", "--consistent", "--model-labels")
+    add_shared(parser, "--tnorm", "--consistent")
+    add_model_options(parser)
     add_reading(parser)
     add_shared(parser, "--json", help="changes nothing: the output is always JSON Lines")
 
@@ -83,7 +86,8 @@ def _audit(parser: argparse.ArgumentParser) -> None:
         metavar="RULE=RATE",
         help="exit with status 1 if a rule's rate is above this fraction; repeat it, or use commas",
     )
-    add_shared(parser, "--rules", "--consistent", "--model-labels", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--consistent", "--overwrite", "--json")
+    add_model_options(parser)
     add_reading(parser, labels=True)
 
 
@@ -109,7 +113,8 @@ def _attack(parser: argparse.ArgumentParser) -> None:
     add("--strategy", choices=("beam", "gradient", "random"), default="beam", help="(default: %(default)s)")
     add("--corpus", metavar="FILE", help="pairs whose trees give the subtrees to insert (default: the data)")
     add("--parser", default="auto", help="for seeds without trees: auto, stanza, none, or a folder of stanza's models")
-    add_shared(parser, "--rules", "--consistent", "--model-labels", "--seed", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--consistent", "--seed", "--overwrite", "--json")
+    add_model_options(parser, precision="auto")
     add_reading(parser)
 
 
@@ -130,7 +135,8 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     add("--max-accuracy-drop", type=amount, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")
     add("--dev-pairs", type=count, default=2000, metavar="N", help="the most dev pairs to use (default: %(default)s)")
     add("--keep", choices=("best", "last"), default="best", help="which checkpoint; last is for controls")
-    add_shared(parser, "--tnorm", "--lm", "--model-labels", "--seed", "--overwrite", "--json")
+    add_shared(parser, "--tnorm", "--lm", "--seed", "--overwrite", "--json")
+    add_stored_options(parser, precision="auto")
     add_reading(parser, labels=True)
 
 
@@ -140,7 +146,8 @@ def _select(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE", required=True, help="a .jsonl file")
     parser.add_argument("--labels", metavar="FILE", help="a pair file with corrected labels for reversed pairs")
     add_shared(parser, "--rules", help="rules of one or two variables: names, or a file (default: R1 to R4)")
-    add_shared(parser, "--model-labels", "--overwrite", "--json")
+    add_shared(parser, "--overwrite", "--json")
+    add_model_options(parser)
     add_reading(parser, labels=True)
 
 
@@ -150,10 +157,15 @@ def _rules(parser: argparse.ArgumentParser) -> None:
 
 
 def _export(parser: argparse.ArgumentParser) -> None:
-    add_shared(parser, "--model", required=True, help="a run folder or an export")
+    add_shared(parser, "--model", required=True, help="a run folder, an export or a transformer")
     parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="the folder to write")
-    parser.add_argument("--format", choices=("safetensors", "stablehlo"), help="write only this one (default: both)")
+    parser.add_argument(
+        "--format",
+        choices=("safetensors", "stablehlo", "onnx"),
+        help="write only this one; stablehlo is for word-level models, and onnx for transformers",
+    )
     add_shared(parser, "--overwrite")
+    add_stored_options(parser)
 
 
 _COMMANDS = {
@@ -214,7 +226,7 @@ _COMMANDS = {
     ),
     "export": (
         _export,
-        "Write a model as safetensors, which load as --model, and as StableHLO, which runs without nli-jax.",
+        "Write a model as safetensors, which load as --model, and as StableHLO or ONNX, which run without nli-jax.",
         "--model runs/quickstart --out runs/exported",
     ),
 }

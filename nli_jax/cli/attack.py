@@ -4,7 +4,6 @@ import json
 import math
 from argparse import Namespace
 
-from nli_jax.checkpoints.loading import language_model_for
 from nli_jax.cli.named_model import decoded, model_name, named_model
 from nli_jax.cli.named_pairs import layout
 from nli_jax.cli.output import check_out
@@ -12,12 +11,13 @@ from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import read_source
 from nli_jax.data.writing import write_json, write_json_lines
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import LanguageModel
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.rules import RuleSet
+from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.report import page
 from nli_jax.report.finds import describe, examples
 from nli_jax.scoring.fluency import Fluency
+from nli_jax.scoring.loading import language_model_for
 from nli_jax.search.attacking import attack
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO, sample_pairs
 from nli_jax.search.editor import CORPUS_SENTENCES
@@ -28,7 +28,7 @@ _FILES = _FINDS, _ALREADY_BROKEN, _SUMMARY = "violations.jsonl", "already_broken
 
 
 def main(arguments: Namespace) -> None:
-    rules, model = load_rules(arguments.rules), named_model(arguments)
+    rules, model = load_rules(arguments.rules), named_model(arguments, searching=True)
     max_ratio = DEFAULT_MAX_RATIO if arguments.max_ratio is None else arguments.max_ratio
     bounded = min(max_ratio, arguments.max_perplexity) < math.inf
     lm = language_model_for(model, arguments.lm) if bounded or arguments.lm else model.lm

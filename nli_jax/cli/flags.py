@@ -1,6 +1,7 @@
 """Flags that several commands share, and the types of their values."""
 
 import argparse
+import contextlib
 import math
 from typing import Any
 
@@ -26,11 +27,18 @@ def amount(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number of zero or more, not {text!r}")
 
 
+def positive(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number above zero, not {text!r}")
+
+
 def names(text: str) -> list[str]:
     return text.lower().replace(",", " ").split()
 
 
-def _label_map(text: str) -> dict[str, str]:
+def label_map(text: str) -> dict[str, str]:
     entries = [entry.rpartition("=") for entry in text.split(",") if entry.strip()]
     if not all(equals for _, equals, _ in entries):
         raise argparse.ArgumentTypeError(f"expected SPELLING=LABEL, between commas, not {text!r}")
@@ -38,12 +46,7 @@ def _label_map(text: str) -> dict[str, str]:
 
 
 FLAGS: dict[str, dict[str, Any]] = {
-    "--model": {"help": "a name on the Hugging Face hub, a transformers folder, a run folder or an export"},
-    "--model-labels": {
-        "type": names,
-        "metavar": "A,B,C",
-        "help": "what a transformer's outputs mean, in order, if it calls them LABEL_0, LABEL_1 and so on",
-    },
+    "--model": {"help": "a name on the Hugging Face hub, a transformers folder, a run folder, an export or a URL"},
     "--consistent": {"action": "store_true", "help": "label each pair together with its reverse, within the rules"},
     "--lm": {"help": "the judge of fluency: a GPT-2 model or a run folder (default: the model's own, or distilgpt2)"},
     "--tnorm": {"choices": ("godel", "product", "lukasiewicz"), "default": "godel", "help": "for the losses"},
@@ -67,16 +70,3 @@ DEFAULT_DATA = {
 def add_shared(parser: Any, *flags: str, **options: Any) -> None:
     for flag in flags:
         parser.add_argument(flag, **FLAGS[flag] | options)
-
-
-def add_reading(parser: argparse.ArgumentParser, labels: bool = False) -> None:
-    """For every command that reads pairs."""
-    add = parser.add_argument_group("reading files of pairs").add_argument
-    add("--limit", type=count, metavar="N", help="read only the first N pairs")
-    for role in ("premise", "hypothesis", *["label"] * labels):
-        add(f"--{role}-column", metavar="NAME", help=f"if the {role}'s column has no usual name")
-    add("--sheet", metavar="NAME", help="if a workbook has pairs on several")
-    if labels:
-        usual = "entailment,neutral,contradiction"
-        add("--label-order", type=names, metavar="A,B,C", help=f"what the labels 0, 1 and 2 mean (default: {usual})")
-        add("--label-map", type=_label_map, metavar="A=B,...", help="other spellings, as in agree=entailment,skip=-")

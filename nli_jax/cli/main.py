@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # orbax also raises the errors that it logs
     gc.set_threshold(GC_THRESHOLD)
     try:
-        importlib.import_module("nli_jax.scoring.devices").keep_compilations()
+        importlib.import_module("nli_jax.runtime.devices").keep_compilations()
         status = importlib.import_module(f"nli_jax.cli.{arguments.command.replace('-', '_')}").main(arguments)
         sys.stdout.flush()
         return status or 0

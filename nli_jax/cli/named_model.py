@@ -2,15 +2,32 @@
 
 from argparse import Namespace
 
-from nli_jax.checkpoints.loading import load
+from nli_jax.checkpoints.names import load_stored
+from nli_jax.checkpoints.stored import Stored
+from nli_jax.data.files import read_lines
 from nli_jax.logic.rules import RuleSet
-from nli_jax.models.model import Model
+from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.decoding import ConsistentScorer
-from nli_jax.scoring.scorer import ModelScorer, Scorer
+from nli_jax.scoring.loading import load
+from nli_jax.scoring.scorer import Scorer
+from nli_jax.text.prompts import Judge
+
+_PASSED_ON = ("precision", "backend", "answers", "api", "api_model", "cache", "concurrency", "timeout")
 
 
-def named_model(arguments: Namespace) -> Model:
-    return load(arguments.model, labels=arguments.model_labels)
+def named_model(arguments: Namespace, name: str | None = None, searching: bool = False) -> Scorer:
+    """The model of `--model`, or that of `name` under the same flags."""
+    options = {flag: getattr(arguments, flag) for flag in _PASSED_ON}
+    model = load(name or arguments.model, labels=arguments.model_labels, prompt=named_prompt(arguments), **options)
+    return as_scorer(model, searching=searching)
+
+
+def named_stored(arguments: Namespace) -> Stored:
+    return load_stored(arguments.model, arguments.model_labels, Judge(named_prompt(arguments), arguments.answers))
+
+
+def named_prompt(arguments: Namespace) -> str | None:
+    return "".join(read_lines(arguments.prompt)).removesuffix("\n") if arguments.prompt else None
 
 
 def model_name(arguments: Namespace) -> str:
@@ -18,6 +35,5 @@ def model_name(arguments: Namespace) -> str:
     return f"{name}, with consistent decoding" if arguments.consistent else name
 
 
-def decoded(arguments: Namespace, model: Model | Scorer, rules: RuleSet) -> Scorer:
-    scorer = ModelScorer(model) if isinstance(model, Model) else model
+def decoded(arguments: Namespace, scorer: Scorer, rules: RuleSet) -> Scorer:
     return ConsistentScorer(scorer, rules) if arguments.consistent else scorer

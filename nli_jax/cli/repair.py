@@ -7,6 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 from random import Random
 
+from nli_jax.cli.named_model import named_stored
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import check_out
 from nli_jax.errors import InputError
@@ -33,7 +34,9 @@ def main(arguments: Namespace) -> None:
     check_out(arguments.out, [*RESULT_FILES, page.FILE], arguments.overwrite)
 
     settings = Settings(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)})
-    summary, audits = repair(settings, Data(train, dev, test), arguments.out, restart=arguments.overwrite)
+    summary, audits = repair(
+        named_stored(arguments), settings, Data(train, dev, test), arguments.out, restart=arguments.overwrite
+    )
     name = arguments.test or f"{arguments.dev} (which chose the checkpoint; --test gives an unbiased figure)"
     report = page.Page(
         "Repair",

@@ -11,7 +11,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.report import page
 from nli_jax.report.comparison import compare
 from nli_jax.report.finds import describe, examples
-from nli_jax.scoring import hosts
+from nli_jax.runtime import hosts
 from nli_jax.training.config import load_config
 from nli_jax.training.run import run
 

@@ -12,7 +12,6 @@ from nli_jax.data.sources import read_source
 from nli_jax.data.writing import write_json_lines
 from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
-from nli_jax.scoring.scorer import ModelScorer
 
 
 def main(arguments: Namespace) -> None:
@@ -21,7 +20,7 @@ def main(arguments: Namespace) -> None:
     rules = load_rules(arguments.rules or DEFAULT_RULES)
     pairs = named_pairs(arguments, arguments.data)
     provided = read_source(arguments.labels, None, layout(arguments)) if arguments.labels else []
-    scorer = ModelScorer(named_model(arguments))
+    scorer = named_model(arguments)
     check_out(arguments.out.parent, [arguments.out.name], arguments.overwrite)
     rows = select(scorer, pairs, arguments.k, rules, provided)
     write_json_lines(arguments.out, rows)

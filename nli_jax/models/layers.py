@@ -1,59 +1,97 @@
-"""Layers that several architectures share."""
+"""What networks with weights from the hub share: PyTorch's layers under PyTorch's names, and configs."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.lm.recurrence import State, lstm
+from nli_jax.errors import InputError
+from nli_jax.text.encoding import Shapes
 
+T = TypeVar("T")
 
-def drop(x: Float[Array, "rows size"], rate: float, train: bool) -> Float[Array, "rows size"]:
-    """Dropout with one mask for all of an example's tokens, so that the mask does not depend on padding."""
-    return nn.Dropout(rate, broadcast_dims=(0,), deterministic=not train)(x)
+SHAPES = Shapes(widths=(*range(12, 49, 4), 64, 96, 128, 192, 256, 384, 512), chunk_tokens=1024, accelerator_width=0)
+"""Padding is dear for a transformer, and its rows have one length, not two, so its buckets can be many."""
 
-
-def soft_align(
-    scores: Float[Array, "m n"],
-    premise: Float[Array, "m size"],
-    hypothesis: Float[Array, "n size"],
-    premise_mask: Bool[Array, " m"],
-    hypothesis_mask: Bool[Array, " n"],
-) -> Float[Array, "m+n size"]:
-    """For each token of the premise and then of the hypothesis, the other sentence weighted by attention."""
-    for_premise = nn.softmax(scores, where=hypothesis_mask) @ hypothesis
-    return jnp.concatenate([for_premise, nn.softmax(scores.T, where=premise_mask) @ premise])
-
-
-def across(keys: Float[Array, "tokens size"], sides: Bool[Array, "2 tokens"]) -> Float[Array, "tokens tokens"]:
-    """Each token's attention to the other sentence of its row. `sides` marks the premise and the hypothesis."""
-    return nn.softmax(keys @ keys.T, where=jnp.where(sides[0][:, None], sides[1], sides[0]))
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": lambda x: x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2,
+    "gelu_new": partial(jax.nn.gelu, approximate=True),
+    "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
 
 
-def dense(params: dict[str, Array], x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows size"]:
-    return x @ params["kernel"] + params["bias"]
-
-
-def both_orders(first: Float[Array, " size"], second: Float[Array, " size"]) -> Float[Array, "2 2*size"]:
-    return jnp.stack([jnp.hstack([first, second]), jnp.hstack([second, first])])
-
-
-class BiLSTM(nn.Module):
-    size: int
+class Linear(nn.Module):
+    features: int
+    use_bias: bool = True
 
     @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "tokens inputs"],
-        mask: Bool[Array, " tokens"],
-        start: Sequence[State | None] = (None, None),
-    ) -> tuple[list[State], Float[Array, "tokens 2*size"]]:
-        """The last state of each direction, and both directions' outputs side by side."""
-        states, outputs = [], []
-        for name, state in zip(("forward", "backward"), start, strict=True):
-            recurrent = self.param(f"{name}_recurrent", nn.initializers.lecun_normal(), (self.size, 4 * self.size))
-            last, output = lstm(nn.Dense(4 * self.size, name=name)(x), recurrent, state, mask, name == "backward")
-            states.append(last)
-            outputs.append(output)
-        return states, jnp.hstack(outputs)
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
+        weight = self.param("weight", nn.initializers.zeros, (self.features, x.shape[-1]))
+        y = jnp.einsum("...i,oi->...o", x, weight)
+        return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else y
+
+
+class LayerNorm(nn.Module):
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
+        weight, bias = (self.param(name, nn.initializers.zeros, x.shape[-1:]) for name in ("weight", "bias"))
+        centred = x - x.mean(axis=-1, keepdims=True)
+        return centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + self.epsilon) * weight + bias
+
+
+class Embedding(nn.Module):
+    rows: int
+    features: int
+
+    def setup(self) -> None:
+        self.weight = self.param("weight", nn.initializers.zeros, (self.rows, self.features))
+
+    def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch features"]:
+        return jnp.asarray(self.weight)[ids]
+
+
+def head_products(
+    queries: Float[Array, "m heads size"], keys: Float[Array, "n heads size"]
+) -> Float[Array, "heads m n"]:
+    return jnp.einsum("mhd,nhd->hmn", queries, keys)
+
+
+def attend(
+    scores: Float[Array, "heads m n"], values: Float[Array, "n heads size"], visible: Bool[Array, "*m n"]
+) -> Float[Array, "m features"]:
+    weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
+    return jnp.einsum("hmn,nhd->mhd", weights, values).reshape(scores.shape[1], -1)
+
+
+class Named:
+    """A Linen `network` whose parameters are one flat dict by dotted name. `inputs` are examples of its arguments."""
+
+    def __init__(self, network: nn.Module, *inputs: Any) -> None:
+        self._network = network
+        tree = flatten_dict(jax.eval_shape(network.init, jax.random.key(0), *inputs)["params"])
+        self._paths = {".".join(path): path for path in tree}
+        self.shapes: dict[str, tuple[int, ...]] = {name: tree[path].shape for name, path in self._paths.items()}
+
+    def __call__(self, weights: Mapping[str, Any], *inputs: Any) -> Any:
+        tree = unflatten_dict({path: weights[name] for name, path in self._paths.items()})
+        return self._network.apply({"params": tree}, *inputs)
+
+
+def from_config(kind: type[T], config: Mapping[str, Any], supported: Mapping[str, Any]) -> T:
+    """The dataclass `kind`, filled from config.json. A key of `supported` must be absent, or have one of its values."""
+    for key, values in supported.items():
+        if config.get(key) is not None and config[key] not in values:
+            raise InputError(f"{key} is {config[key]!r}, and only {', '.join(map(repr, values))} can be run")
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: config[name] for name in names if config.get(name) is not None})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.lm.language_model import Example, LanguageModel, Params
+from nli_jax.models.lm.language_model import Example, LanguageModel, Params
 from nli_jax.text.encoding import Encoded, TextPair
 
 NUDGE = " nudge"
@@ -45,3 +45,7 @@ class Model:
     word_vectors: Callable[[Params], dict[str, Float[Array, "ids dimensions"]]] | None = None
     """The table that each array of word ids is looked up in, for a model that takes a `NUDGE`."""
     shortcut: Shortcut | None = None
+    precision: str | None = None
+    """As the user asked for it. None leaves it to the task: float32 to measure, and auto to search."""
+    gains: bool = False
+    """Whether its matrices are large enough for reduced precision to pay."""

@@ -12,7 +12,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.scoring.answers import score
 from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import ModelScorer, Probabilities, Scorer, without_reverses
+from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper, without_reverses
 from nli_jax.text.encoding import TextPair, numbered
 
 _SMALLEST = 1e-30
@@ -26,7 +26,7 @@ def consistent(model: AnyModel, *, rules: Rules = None) -> AnyModel:
     """
     rule_set = load_rules(rules)
     if isinstance(model, Model | Scorer):
-        return ConsistentScorer(ModelScorer(model) if isinstance(model, Model) else model, rule_set)
+        return ConsistentScorer(as_scorer(model), rule_set)
     return lambda pairs: score(ConsistentScorer(as_scorer(model, pairs[0]), rule_set), [Pair(*pair) for pair in pairs])
 
 
@@ -36,11 +36,12 @@ def decodable(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
     return RuleSet(tuple(between_two)).within(labels)
 
 
-class ConsistentScorer(Scorer):
+class ConsistentScorer(Wrapper):
     """A label's score is that of the best allowed joint labelling that has it, normalised. The argmax is the best."""
 
-    def __init__(self, scorer: Scorer, rules: RuleSet) -> None:
-        self.labels, self._scorer = scorer.labels, scorer
+    def __init__(self, inner: Scorer, rules: RuleSet) -> None:
+        super().__init__(inner)
+        self._rules = rules
         if not (obeyed := decodable(rules, self.labels)):
             raise InputError("consistent decoding needs a rule between a pair and its reverse that fits this model")
         plan, count = compile_rules(obeyed, self.labels), len(self.labels)
@@ -51,13 +52,12 @@ class ConsistentScorer(Scorer):
         if not self._allowed.diagonal().any():
             raise InputError("no model can satisfy these rules; `nli-jax rules` explains them")
 
-    @property
-    def truncated(self) -> int:
-        return self._scorer.truncated
+    def around(self, inner: Scorer) -> Scorer:
+        return ConsistentScorer(inner, self._rules)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         rows, row, direction = without_reverses(*numbered(pairs))
-        both = self._scorer([pair[::way] for pair in rows for way in (1, -1)])  # type: ignore[misc]
+        both = self.inner([pair[::way] for pair in rows for way in (1, -1)])  # type: ignore[misc]
         forward, backward = both.astype(float).clip(min=_SMALLEST).reshape(len(rows), 2, -1).swapaxes(0, 1)
         joint = forward[:, :, None] * backward[:, None, :] * self._allowed
         same = np.array([premise == hypothesis for premise, hypothesis in rows])

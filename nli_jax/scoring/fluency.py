@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import LanguageModel
-from nli_jax.scoring import buckets, devices
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.runtime import buckets, devices
 
 
 class Fluency:

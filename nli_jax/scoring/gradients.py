@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from nli_jax.models.model import NUDGE, Model
-from nli_jax.scoring import buckets, devices
+from nli_jax.runtime import buckets, devices
 from nli_jax.text.encoding import PAD, TextPair
 
 _CHUNK = 8

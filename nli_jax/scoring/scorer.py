@@ -2,22 +2,17 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
-import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from nli_jax.data.files import FileName
 from nli_jax.data.predictions import read_predictions
 from nli_jax.errors import InputError
-from nli_jax.models.model import Model
-from nli_jax.progress import progress_bar
-from nli_jax.scoring import buckets, devices
-from nli_jax.scoring.word_table import tabulate
-from nli_jax.text.encoding import TextPair, numbered
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.scoring.gradients import Gradients
+from nli_jax.text.encoding import TextPair
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +21,11 @@ Probabilities = Float[np.ndarray, "pairs labels"]
 
 class Scorer(ABC):
     labels: tuple[str, ...]
-    """The meaning of each column of probabilities."""
+    """The meaning of each column of probabilities. A pair that the model gave no answer to has a row of zeros."""
+    lm: LanguageModel | None = None
+    """The judge of fluency that a search uses, unless it is given another."""
+    precision: str | None = None
+    """That of the model's matrix products; None if it runs elsewhere."""
 
     def __call__(self, pairs: Sequence[TextPair]) -> Probabilities:
         """A row for each pair, in order. A pair that repeats is scored once."""
@@ -46,42 +45,40 @@ class Scorer(ABC):
         """How many distinct texts have been cut short so far."""
         return 0
 
+    def exact(self) -> "Scorer":
+        """The same model in float32, for confirming what this one found. Itself, if it is no less exact."""
+        return self
 
-class ModelScorer(Scorer):
-    """Runs a `Model` with dropout off. `chunk_size` is the number of rows that a device takes in one call."""
+    def gradients(self) -> Gradients | None:
+        """Of the model behind it, if that has any, as a guide for search."""
+        return None
 
-    def __init__(self, model: Model, chunk_size: int | None = None) -> None:
-        self.labels = model.labels
-        self.model = model
-        self._params = devices.replicate(model.params)
-        self._chunk_size = chunk_size or buckets.default_chunk_size()
-        self._truncated: set[str] = set()
+
+class Wrapper(Scorer):
+    """A scorer that answers by asking another, and passes on all else about it. Wrappers nest in any order."""
+
+    def __init__(self, inner: Scorer) -> None:
+        self.inner, self.labels, self.lm, self.precision = inner, inner.labels, inner.lm, inner.precision
+
+    @abstractmethod
+    def around(self, inner: Scorer) -> Scorer:
+        """This wrapper's answers, from another scorer."""
 
     @property
     def truncated(self) -> int:
-        return len(self._truncated)
+        return self.inner.truncated
 
-    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        return self.among(*numbered(pairs)) if self.model.apply_both else self._run(self.model.apply, pairs)
+    def exact(self) -> Scorer:
+        inner = self.inner.exact()
+        return self if inner is self.inner else self.around(inner)
 
-    def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
-        if self.model.apply_both is None or not len(pairs):
-            return super().among(texts, pairs)
-        rows, row, direction = without_reverses(texts, pairs)
-        return self._run(self.model.apply_both, rows)[row, direction]
+    def gradients(self) -> Gradients | None:
+        return self.inner.gradients()
 
-    def _run(self, apply: Callable[..., Any], pairs: list[TextPair]) -> np.ndarray:
-        blocks = []
-        with progress_bar("scoring", len(pairs), " pairs") as bar:
-            for encoded in buckets.encoded_blocks(self.model.encode, pairs):
-                self._truncated |= encoded.truncated
-                function, params, shortcut = apply, self._params, self.model.shortcut
-                if shortcut and (tabulated := tabulate(shortcut, params, encoded)):
-                    function, (params, encoded) = shortcut.apply_both, tabulated
-                blocks.append(
-                    buckets.map_chunks(_with_softmax(function), params, encoded, self._chunk_size, bar.update)
-                )
-        return np.concatenate(blocks)
+
+def answered(probabilities: Float[np.ndarray, "*pairs labels"]) -> Bool[np.ndarray, "*pairs"]:
+    """False where a served model's reply could not be parsed. Such a pair is counted, and never given a label."""
+    return np.asarray(probabilities.any(axis=-1))
 
 
 def without_reverses(
@@ -102,26 +99,19 @@ def _named(texts: Sequence[str], *sides: Int[np.ndarray, " pairs"]) -> list[Text
     return list(zip(first, second, strict=True))
 
 
-@cache
-def _with_softmax(apply: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """Cached, so that new parameters for the same model reuse its compilations."""
-    return lambda params, example: jax.nn.softmax(apply(params, example, None))
+class RememberingScorer(Wrapper):
+    """Puts no pair to `inner` twice."""
 
-
-class RememberingScorer(Scorer):
-    """Puts no pair to `scorer` twice."""
-
-    def __init__(self, scorer: Scorer) -> None:
-        self.labels, self._scorer = scorer.labels, scorer
+    def __init__(self, inner: Scorer) -> None:
+        super().__init__(inner)
         self._answers: dict[TextPair, np.ndarray] = {}
 
-    @property
-    def truncated(self) -> int:
-        return self._scorer.truncated
+    def around(self, inner: Scorer) -> Scorer:
+        return RememberingScorer(inner)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         new = [pair for pair in pairs if pair not in self._answers]
-        self._answers.update(zip(new, self._scorer(new), strict=True))
+        self._answers.update(zip(new, self.inner(new), strict=True))
         return np.array([self._answers[pair] for pair in pairs])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from nli_jax.models.model import Shortcut, Tables
-from nli_jax.scoring import devices
+from nli_jax.runtime import devices
 from nli_jax.text.encoding import PAD, Encoded, Shapes
 
 ROWS = 8192

@@ -8,19 +8,17 @@ from random import Random
 
 import numpy as np
 
-from nli_jax.checkpoints.loading import language_model_for
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import LanguageModel
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import Plan, applicable, compile_rules
-from nli_jax.models.model import Model
+from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.progress import progress_bar
-from nli_jax.scoring.buckets import scaled_chunk
+from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.fluency import RememberingFluency
-from nli_jax.scoring.gradients import Gradients
-from nli_jax.scoring.scorer import ModelScorer, Scorer, warn_of_truncation
+from nli_jax.scoring.loading import language_model_for
+from nli_jax.scoring.scorer import warn_of_truncation
 from nli_jax.scoring.sets import score_sets
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.budget import BudgetedScorer
@@ -73,10 +71,10 @@ def attack(
         raise InputError(f"the strategies are {', '.join(STRATEGIES)}, not {strategy!r}")
     if not pairs:
         raise InputError("there are no pairs to attack")
-    scorer = as_scorer(model, pairs[0].texts)
+    scorer = as_scorer(model, pairs[0].texts, searching=True)
     plan = compile_rules(applicable(load_rules(rules), scorer.labels), scorer.labels)
-    if lm is None and (min(max_ratio, max_perplexity) < math.inf or (isinstance(model, Model) and model.lm)):
-        lm = language_model_for(model)
+    if lm is None and (min(max_ratio, max_perplexity) < math.inf or scorer.lm):
+        lm = language_model_for(scorer)
     bound = Bound(RememberingFluency(lm, scaled_chunk(LM_ROWS)) if lm else None, max_ratio, max_perplexity)
     distinct = list(dict.fromkeys(_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
     max_seeds = len(distinct) if max_seeds is None else max_seeds
@@ -120,15 +118,11 @@ def attack(
             if strategy == "random":
                 random_edits(hunt, targets)
             else:
-                beam_search(hunt, targets, _gradients(scorer) if strategy == "gradient" else None)
+                beam_search(hunt, targets, scorer.gradients() if strategy == "gradient" else None)
     except KeyboardInterrupt:
         raise InterruptedAttack(result(interrupted=True)) from None
     warn_of_truncation(scorer)
     return result(interrupted=False)
-
-
-def _gradients(scorer: Scorer) -> Gradients | None:
-    return Gradients(scorer.model) if isinstance(scorer, ModelScorer) and scorer.model.word_vectors else None
 
 
 def _texts(pair: TextPair, plan: Plan) -> Texts:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import LanguageModel
+from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.text import edits, grammar
 from nli_jax.text.edits import ALIGNED, KINDS, Edit
 from nli_jax.text.lexicon import Lexicon

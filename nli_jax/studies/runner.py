@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from nli_jax.auditing.counting import audit
-from nli_jax.checkpoints.loading import load
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.data.pairs import Pair
 from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
+from nli_jax.scoring.loading import load
+from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.attacking import attack
 from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Row, Study
 from nli_jax.studies.workspace import Workspace, digest
@@ -57,7 +58,7 @@ def _result(row: Row, workspace: Workspace, seed: int) -> Result:
     return result
 
 
-def _measure(measure: Measure, model: Model, pairs: list[Pair], seed: int) -> Result:
+def _measure(measure: Measure, model: Model | Scorer, pairs: list[Pair], seed: int) -> Result:
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: audit(model, pairs, rules=RuleSet(())).accuracy}}
     if isinstance(measure, FreshAttack):

@@ -11,13 +11,13 @@ import filelock
 import jax
 
 from nli_jax.auditing.selection import DEFAULT_RULES, select
-from nli_jax.checkpoints.loading import load
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import locate, read_pairs
 from nli_jax.data.writing import write_json_lines
 from nli_jax.logic.library import load_rules
-from nli_jax.scoring.scorer import ModelScorer
+from nli_jax.scoring.callables import as_scorer
+from nli_jax.scoring.loading import load
 from nli_jax.studies.spec import Run, Selected, TrainedParser
 from nli_jax.training.config import configure
 from nli_jax.training.parser_run import PARSER_RESULTS, run_parser
@@ -43,7 +43,7 @@ class Workspace:
         folder = self.finished(data.run, seed)
         file = folder / f"selected-{data.k}-{digest(data.data)}.jsonl"
         if not file.exists():
-            scorer, pairs = ModelScorer(load(folder)), self.pairs(data.data, seed)
+            scorer, pairs = as_scorer(load(folder)), self.pairs(data.data, seed)
             write_json_lines(file, select(scorer, pairs, data.k, load_rules(DEFAULT_RULES)))
         return read_pairs(file)
 

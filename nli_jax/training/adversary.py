@@ -10,13 +10,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from nli_jax.data.pairs import Pair, sentences_of
-from nli_jax.lm.language_model import Params
 from nli_jax.logic.plan import Plan
+from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
-from nli_jax.scoring import hosts
-from nli_jax.scoring.buckets import scaled_chunk
+from nli_jax.runtime import hosts
+from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.scoring.scorer import ModelScorer, Scorer
+from nli_jax.scoring.local import ModelScorer
+from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Bound, Candidate, make_seed, propose, sample_pairs

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from nli_jax.scoring import buckets
+from nli_jax.runtime import buckets
 from nli_jax.text.encoding import Encoded
 
 log = logging.getLogger(__name__)

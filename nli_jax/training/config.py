@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from nli_jax.errors import InputError
 from nli_jax.logic.losses import TNORMS
-from nli_jax.models.architectures import ARCHITECTURES
+from nli_jax.models.word.architectures import ARCHITECTURES
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO
 from nli_jax.text.edits import KINDS
 from nli_jax.training.objective import AGGREGATES

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.lm.language_model import Params
+from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
-from nli_jax.scoring import buckets
+from nli_jax.runtime import buckets
 from nli_jax.text.encoding import Batch
 
 Positions = tuple[int, int]

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nli_jax.data.pairs import Pair
-from nli_jax.lm.language_model import LanguageModel, Params
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan
+from nli_jax.models.lm.language_model import LanguageModel, Params
 from nli_jax.models.model import Model
-from nli_jax.scoring import buckets, devices
+from nli_jax.runtime import buckets, devices
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.text.labels import agree
 from nli_jax.training.layout import SetLayout

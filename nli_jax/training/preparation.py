@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from nli_jax.checkpoints.loading import load_networks
 from nli_jax.checkpoints.manifest import read_json
+from nli_jax.checkpoints.names import load_networks
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.glove import vector_file
@@ -19,8 +19,8 @@ from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.sources import locate, read_pairs
 from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
-from nli_jax.lm.lstm import WordLanguageModel, frequent_vocabulary
-from nli_jax.models.word_models import UNKNOWN_IDS, WordClassifier, embedding_table
+from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
+from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
 from nli_jax.text.vocabulary import Vocabulary, count_tokens
 from nli_jax.training.config import default_config, flatten
 

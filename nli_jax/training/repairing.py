@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,20 +14,22 @@ from ml_collections import ConfigDict
 from nli_jax.auditing.counting import audit
 from nli_jax.auditing.result import Audit
 from nli_jax.checkpoints import export, hub
-from nli_jax.checkpoints.loading import language_model_for, load_stored
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.metrics import MetricsLog
-from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
+from nli_jax.checkpoints.stored import Stored
 from nli_jax.data.writing import locked, write_json
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import Params
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable
 from nli_jax.logic.rules import RuleSet
+from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
+from nli_jax.runtime.precision import AUTO, for_training
 from nli_jax.scoring.decoding import ConsistentScorer, decodable
-from nli_jax.scoring.scorer import ModelScorer, RememberingScorer
+from nli_jax.scoring.loading import language_model_for
+from nli_jax.scoring.local import ModelScorer
+from nli_jax.scoring.scorer import RememberingScorer
 from nli_jax.training.choice import CheckpointChoice
 from nli_jax.training.config import configure
 from nli_jax.training.loop import Trainer
@@ -62,22 +64,27 @@ class Settings:
     max_accuracy_drop: float
     keep: str
     seed: int
+    precision: str | None
+    prompt: str | None
+    answers: Mapping[str, str] | None
 
 
-def repair(settings: Settings, data: Data, out: Path, restart: bool = False) -> tuple[dict[str, Any], dict[str, Audit]]:
+def repair(
+    stored: Stored, settings: Settings, data: Data, out: Path, restart: bool = False
+) -> tuple[dict[str, Any], dict[str, Audit]]:
     """Writes the repaired model to `out`, resuming work left there. Returns the summary, and the audits behind it."""
-    stored = load_stored(settings.model, settings.model_labels)
     model = _trainable(stored, settings)
     names = settings.rules or ("R2,R3,R4" if "contradiction" in model.labels else "R1")
     rules = applicable(load_rules(names), model.labels)
-    config = _config(settings, names, rules, len(data.train), isinstance(stored, Networks))
+    config = _config(settings, names, rules, len(data.train), stored.learning_rate)
+    fast = dataclasses.replace(model, precision=for_training(settings.precision or AUTO, model.gains))
     scratch = RunFolder(out / _SCRATCH)
     with locked(out):
         _claim(scratch, dataclasses.asdict(settings) | {"rule_text": str(rules), "data": data.digest(True)}, restart)
         original = RememberingScorer(ModelScorer(model))
         choice = CheckpointChoice(scratch, model, original, data.dev, rules, settings.max_accuracy_drop, settings.keep)
         with closing(MetricsLog(scratch)) as metrics:
-            last = Trainer(config, scratch, metrics).fit(_PHASE, model.params, _task(model, data, config, choice))
+            last = Trainer(config, scratch, metrics).fit(_PHASE, model.params, _task(fast, data, config, choice))
         repaired = dataclasses.replace(model, params=choice.settle(last))
 
         pairs = data.test or data.dev
@@ -87,26 +94,21 @@ def repair(settings: Settings, data: Data, out: Path, restart: bool = False) -> 
         summary = {
             **{"format": "nli-jax repair", "version": FORMAT_VERSION, "settings": dataclasses.asdict(settings)},
             **{"rules": str(rules), "learning_rate": config[_PHASE].learning_rate, **choice.to_dict()},
+            "precision": fast.precision,
             "audit": {when: result.to_dict() for when, result in audits.items()},
         }
-        _save(stored, repaired.params, out)
+        stored.save(repaired.params, out)
         write_json(out / SUMMARY, summary)
         shutil.rmtree(scratch.path)
     return summary, audits
 
 
-def _trainable(stored: Networks | hub.Pretrained, settings: Settings) -> Model:
-    if isinstance(stored, hub.Pretrained):
-        frozen = stored.encoder.layers // 2 if settings.freeze is None else settings.freeze
-        model = stored.encoder.with_weights(stored.weights, frozen)
-    elif settings.freeze:
-        raise InputError("--freeze is for transformers; of a word-level model, only the vectors are frozen")
-    else:
-        model = stored.model()
+def _trainable(stored: Stored, settings: Settings) -> Model:
+    model = stored.model(stored.layers // 2 if settings.freeze is None else settings.freeze)
     return dataclasses.replace(model, lm=language_model_for(model, settings.lm)) if settings.search_weight else model
 
 
-def _config(settings: Settings, names: str, rules: RuleSet, pairs: int, word_level: bool) -> ConfigDict:
+def _config(settings: Settings, names: str, rules: RuleSet, pairs: int, usual_rate: float) -> ConfigDict:
     if not settings.search_weight and (unreached := [rule.name for rule in rules if rule.arity > 2]):
         log.warning("%s will be audited but not trained: a third sentence needs --search-weight", ", ".join(unreached))
     per_epoch = -(-pairs // settings.batch_size)
@@ -117,7 +119,7 @@ def _config(settings: Settings, names: str, rules: RuleSet, pairs: int, word_lev
             **{"checkpoint_every": -(-steps // _CANDIDATES), "log_every": 50},
             f"{_PHASE}.epochs": (steps - 0.5) / per_epoch,  # rounds up to `steps` whatever the floats do
             f"{_PHASE}.batch_size": settings.batch_size,
-            f"{_PHASE}.learning_rate": settings.learning_rate or (3e-4 if word_level else 5e-5),
+            f"{_PHASE}.learning_rate": settings.learning_rate or usual_rate,
             f"{_PHASE}.clip_norm": 1.0,
             "in_batch.weight": settings.weight if rules.with_arity([1, 2]) else 0.0,
             **{"search.weight": settings.search_weight, "search.aggregate": "mean"},
@@ -148,10 +150,3 @@ def _task(model: Model, data: Data, config: ConfigDict, choice: CheckpointChoice
 
     anchor = ModelScorer(model, config[_PHASE].batch_size)
     return lambda: RepairTask(model, data.train, data.dev, config, _PHASE, anchor)
-
-
-def _save(stored: Networks | hub.Pretrained, params: Params, out: Path) -> None:
-    if isinstance(stored, hub.Pretrained):
-        stored.save(params["params"], out)
-    else:
-        export.write_export(dataclasses.replace(stored, params=params), out, ["safetensors"])

@@ -22,7 +22,7 @@ from nli_jax.data.writing import locked, write_json, write_json_lines
 from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
 from nli_jax.models.model import Model
-from nli_jax.scoring import hosts
+from nli_jax.runtime import hosts
 from nli_jax.search.attacking import attack
 from nli_jax.search.editor import check_kinds
 from nli_jax.text.parser import find_parser

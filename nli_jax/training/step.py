@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from nli_jax.lm.language_model import Params
-from nli_jax.scoring import devices
+from nli_jax.models.lm.language_model import Params
+from nli_jax.runtime import devices
 
 OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {
     "adam": optax.scale_by_adam,

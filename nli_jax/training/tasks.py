@@ -11,10 +11,10 @@ from ml_collections import ConfigDict
 from nli_jax.auditing.counting import audit
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import LanguageModel, Params
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
+from nli_jax.models.lm.language_model import LanguageModel, Params
 from nli_jax.models.model import Model
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.scorer import Scorer

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.models.layers import across, both_orders, dense, drop, soft_align
 from nli_jax.models.model import Tables
+from nli_jax.models.word.layers import across, both_orders, dense, drop, soft_align
 
 
 class FeedForward(nn.Module):

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from nli_jax.models.layers import BiLSTM, drop
+from nli_jax.models.word.layers import BiLSTM, drop
 
 
 class Network(nn.Module):

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from nli_jax.scoring import devices
+from nli_jax.errors import InputError
+from nli_jax.runtime import devices
 from nli_jax.text.encoding import PAD, Batch, Encoded
 
 BLOCK_ROWS = 8192
@@ -88,6 +89,8 @@ def map_chunks(
     outputs = []
     with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:
         for output in threads.map(run, *zip(*chunks, strict=True)):
+            if not np.isfinite(output).all():
+                raise InputError("the model's outputs are not finite: a weight is NaN, infinite or far too large")
             outputs.append(output)
             advance(len(output))
     return np.concatenate(outputs)[np.argsort(order)]

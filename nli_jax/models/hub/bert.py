@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.lm.pretrained import ACTIVATIONS, Embedding, LayerNorm, Linear, attend, from_config, head_products
+from nli_jax.models.layers import ACTIVATIONS, Embedding, LayerNorm, Linear, attend, from_config, head_products
 from nli_jax.text.encoding import PAD
 
 

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.lm.language_model import Example, Params
-from nli_jax.models.architectures import ARCHITECTURES
+from nli_jax.models.lm.language_model import Example, Params
 from nli_jax.models.model import NUDGE, Model, Shortcut, Tables
+from nli_jax.models.word.architectures import ARCHITECTURES
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.lm.pretrained import ACTIVATIONS, Embedding, LayerNorm, Linear, attend, from_config, head_products
-from nli_jax.models.encoders.bert import BertConfig, Layer
+from nli_jax.models.hub.bert import BertConfig, Layer
+from nli_jax.models.layers import ACTIVATIONS, Embedding, LayerNorm, Linear, attend, from_config, head_products
 from nli_jax.text.encoding import PAD
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.lm.language_model import Example, LanguageModel, Params
-from nli_jax.lm.recurrence import State, lstm
+from nli_jax.models.lm.language_model import Example, LanguageModel, Params
+from nli_jax.models.recurrence import State, lstm
 from nli_jax.text.encoding import PAD, Encoded
 from nli_jax.text.vocabulary import BOUNDARY, Vocabulary, detokenise
 

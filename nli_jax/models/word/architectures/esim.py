@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.lm.recurrence import State, advance
-from nli_jax.models.layers import BiLSTM, across, both_orders, dense, drop, soft_align
 from nli_jax.models.model import Tables
+from nli_jax.models.recurrence import State, advance
+from nli_jax.models.word.layers import BiLSTM, across, both_orders, dense, drop, soft_align
 
 _WAYS = ("forward", "backward")
 

@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from tokenizers import Tokenizer
 
 from nli_jax.errors import InputError
-from nli_jax.lm.language_model import Example, Params
-from nli_jax.lm.pretrained import SHAPES, Named
-from nli_jax.models.encoders.bert import Bert
-from nli_jax.models.encoders.deberta import Deberta
+from nli_jax.models.hub.bert import Bert
+from nli_jax.models.hub.deberta import Deberta
+from nli_jax.models.layers import SHAPES, Named
+from nli_jax.models.lm.language_model import Example, Params
 from nli_jax.models.model import NUDGE, Model
 from nli_jax.text.encoding import Encoded, TextPair, pad
 from nli_jax.text.labels import in_usual_order

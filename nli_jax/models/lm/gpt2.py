@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from tokenizers import Tokenizer
 
-from nli_jax.lm.language_model import Example, LanguageModel, Params
-from nli_jax.lm.pretrained import ACTIVATIONS, SHAPES, Embedding, LayerNorm, Named, attend, from_config, head_products
+from nli_jax.models.layers import ACTIVATIONS, SHAPES, Embedding, LayerNorm, Named, attend, from_config, head_products
+from nli_jax.models.lm.language_model import Example, LanguageModel, Params
 from nli_jax.text.encoding import PAD, Encoded, pad
 from nli_jax.text.subwords import subword_ids
 

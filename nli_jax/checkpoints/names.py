@@ -1,0 +1,38 @@
+"""Finding what a name stands for: a run folder, an export, a `transformers` folder or a model on the hub."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from nli_jax.checkpoints import export, hub
+from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.run_folder import RunFolder
+from nli_jax.checkpoints.stored import Stored
+from nli_jax.errors import InputError
+from nli_jax.text.prompts import Judge
+
+Name = str | PathLike[str]
+
+
+def load_stored(model: Name, labels: Sequence[str] | None = None, judge: Judge | None = None) -> Stored:
+    """The model in a form that can be trained and written out again."""
+    if is_transformer(model):
+        return hub.read_classifier(as_given(model), labels)
+    if labels or judge:
+        raise InputError(f"{'--model-labels' if labels else 'a prompt'} is for transformers; {model} needs none")
+    return load_networks(model)
+
+
+def load_networks(model: Name) -> Networks:
+    path = Path(model)
+    if is_transformer(model):
+        raise InputError(f"{model}: this takes a run folder or an export, not a transformer")
+    return Networks.from_export(path) if (path / export.MANIFEST).is_file() else RunFolder(path).load_latest()
+
+
+def is_transformer(name: Name) -> bool:
+    return hub.is_hub_name(name) or ((Path(name) / hub.CONFIG).is_file() and not RunFolder(name).manifest.exists())
+
+
+def as_given(name: Name) -> str | Path:
+    return name if isinstance(name, str) else Path(name)

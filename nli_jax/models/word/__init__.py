@@ -1,0 +1,1 @@
+"""Word-level models: networks over frozen word vectors, trained here."""

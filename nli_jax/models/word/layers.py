@@ -1,0 +1,59 @@
+"""Layers that several architectures share."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from nli_jax.models.recurrence import State, lstm
+
+
+def drop(x: Float[Array, "rows size"], rate: float, train: bool) -> Float[Array, "rows size"]:
+    """Dropout with one mask for all of an example's tokens, so that the mask does not depend on padding."""
+    return nn.Dropout(rate, broadcast_dims=(0,), deterministic=not train)(x)
+
+
+def soft_align(
+    scores: Float[Array, "m n"],
+    premise: Float[Array, "m size"],
+    hypothesis: Float[Array, "n size"],
+    premise_mask: Bool[Array, " m"],
+    hypothesis_mask: Bool[Array, " n"],
+) -> Float[Array, "m+n size"]:
+    """For each token of the premise and then of the hypothesis, the other sentence weighted by attention."""
+    for_premise = nn.softmax(scores, where=hypothesis_mask) @ hypothesis
+    return jnp.concatenate([for_premise, nn.softmax(scores.T, where=premise_mask) @ premise])
+
+
+def across(keys: Float[Array, "tokens size"], sides: Bool[Array, "2 tokens"]) -> Float[Array, "tokens tokens"]:
+    """Each token's attention to the other sentence of its row. `sides` marks the premise and the hypothesis."""
+    return nn.softmax(keys @ keys.T, where=jnp.where(sides[0][:, None], sides[1], sides[0]))
+
+
+def dense(params: dict[str, Array], x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows size"]:
+    return x @ params["kernel"] + params["bias"]
+
+
+def both_orders(first: Float[Array, " size"], second: Float[Array, " size"]) -> Float[Array, "2 2*size"]:
+    return jnp.stack([jnp.hstack([first, second]), jnp.hstack([second, first])])
+
+
+class BiLSTM(nn.Module):
+    size: int
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "tokens inputs"],
+        mask: Bool[Array, " tokens"],
+        start: Sequence[State | None] = (None, None),
+    ) -> tuple[list[State], Float[Array, "tokens 2*size"]]:
+        """The last state of each direction, and both directions' outputs side by side."""
+        states, outputs = [], []
+        for name, state in zip(("forward", "backward"), start, strict=True):
+            recurrent = self.param(f"{name}_recurrent", nn.initializers.lecun_normal(), (self.size, 4 * self.size))
+            last, output = lstm(nn.Dense(4 * self.size, name=name)(x), recurrent, state, mask, name == "backward")
+            states.append(last)
+            outputs.append(output)
+        return states, jnp.hstack(outputs)

@@ -1,0 +1,1 @@
+"""Where and how arrays are computed: devices, hosts, batch shapes and precision."""

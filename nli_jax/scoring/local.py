@@ -1,0 +1,63 @@
+"""Running a `Model` on this process's devices."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from nli_jax.models.model import Model
+from nli_jax.progress import progress_bar
+from nli_jax.runtime import buckets, devices
+from nli_jax.scoring.gradients import Gradients
+from nli_jax.scoring.scorer import Probabilities, Scorer, without_reverses
+from nli_jax.scoring.word_table import tabulate
+from nli_jax.text.encoding import TextPair, numbered
+
+
+class ModelScorer(Scorer):
+    """Runs a `Model` with dropout off. `chunk_size` is the number of rows that a device takes in one call."""
+
+    def __init__(self, model: Model, chunk_size: int | None = None) -> None:
+        self.labels = model.labels
+        self.model, self.lm, self.precision = model, model.lm, "float32"
+        self._params = devices.replicate(model.params)
+        self._chunk_size = chunk_size or buckets.default_chunk_size()
+        self._truncated: set[str] = set()
+
+    @property
+    def truncated(self) -> int:
+        return len(self._truncated)
+
+    def gradients(self) -> Gradients | None:
+        return Gradients(self.model) if self.model.word_vectors else None
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        return self.among(*numbered(pairs)) if self.model.apply_both else self._run(self.model.apply, pairs)
+
+    def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
+        if self.model.apply_both is None or not len(pairs):
+            return super().among(texts, pairs)
+        rows, row, direction = without_reverses(texts, pairs)
+        return self._run(self.model.apply_both, rows)[row, direction]
+
+    def _run(self, apply: Callable[..., Any], pairs: list[TextPair]) -> np.ndarray:
+        blocks = []
+        with progress_bar("scoring", len(pairs), " pairs") as bar:
+            for encoded in buckets.encoded_blocks(self.model.encode, pairs):
+                self._truncated |= encoded.truncated
+                function, params, shortcut = apply, self._params, self.model.shortcut
+                if shortcut and (tabulated := tabulate(shortcut, params, encoded)):
+                    function, (params, encoded) = shortcut.apply_both, tabulated
+                blocks.append(
+                    buckets.map_chunks(_with_softmax(function), params, encoded, self._chunk_size, bar.update)
+                )
+        return np.concatenate(blocks)
+
+
+@cache
+def _with_softmax(apply: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """Cached, so that new parameters for the same model reuse its compilations."""
+    return lambda params, example: jax.nn.softmax(apply(params, example, None))
