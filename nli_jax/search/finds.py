@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nli_jax.scoring.intervals import clustered_wilson
+from nli_jax.text.figures import html_table
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Attack:
     queries: int
     budget: int
     interrupted: bool = False
+    precision: str | None = None
+    """That of the model's matrix products during the search; None if it runs elsewhere."""
 
     @property
     def success_rate(self) -> float | None:
@@ -80,21 +83,32 @@ class Attack:
             "queries": self.queries,
             "budget": self.budget,
             "interrupted": self.interrupted,
+            "precision": self.precision,
             "rules": {name: {"finds": made[name], "already_broken": given[name]} for name in self.rules},
             "edits": dict(Counter(change.kind for find in self.finds for change in find.edits).most_common()),
         }
 
-    def __str__(self) -> str:
-        summary = self.to_dict()
+    def _outcome(self) -> list[str]:
         rate = "" if self.success_rate is None else f" ({self.success_rate:.1%})"
-        lines = [
+        return [
             f"The search broke {self.seeds_broken:,} of {self.seeds_attacked:,} seeds that broke no rule{rate}, "
             f"with {self.queries:,} of {self.budget:,} queries.",
             f"{self.seeds_already_broken:,} other seeds already broke a rule; {self.seeds_untried:,} were not tried.",
+        ]
+
+    def __str__(self) -> str:
+        summary = self.to_dict()
+        lines = [
+            *self._outcome(),
             "Finds by rule: " + ", ".join(f"{name} {row['finds']:,}" for name, row in summary["rules"].items()),
             "Finds by edit: " + (", ".join(f"{kind} {count:,}" for kind, count in summary["edits"].items()) or "none"),
         ]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        rules = self.to_dict()["rules"]
+        rows = [[name, f"{row['finds']:,}", f"{row['already_broken']:,}"] for name, row in rules.items()]
+        return html_table([["rule", "finds", "already broken"], *rows], caption=" ".join(self._outcome()))
 
 
 class InterruptedAttack(KeyboardInterrupt):

@@ -1,6 +1,7 @@
-"""Figures as plain text."""
+"""Figures as plain text, and as HTML for notebooks."""
 
 from collections.abc import Sequence
+from html import escape
 
 
 def percent(fraction: float | None) -> str:
@@ -13,3 +14,14 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
     )
+
+
+def html_table(rows: Sequence[Sequence[str]], caption: str = "") -> str:
+    """The first row is the header. Every text stays text: the classes keep MathJax off a notebook's dollar signs."""
+
+    def row(cells: Sequence[str], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    title = f"<caption>{escape(caption)}</caption>" if caption else ""
+    head, body = row(rows[0], "th"), "".join(row(cells, "td") for cells in rows[1:])
+    return f'<table class="tex2jax_ignore mathjax_ignore">{title}<thead>{head}</thead><tbody>{body}</tbody></table>'
