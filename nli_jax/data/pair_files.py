@@ -1,7 +1,7 @@
 """What the columns and labels of a file of pairs mean."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -72,22 +72,26 @@ class Layout:
 
 
 def read_pair_file(path: FileName, limit: int | None, layout: Layout) -> list[Pair]:
+    rows = islice(read_rows(path, layout.has_pair, layout.header, layout.sheet), limit)
+    if not (pairs := pairs_of(counted(rows, "reading", " pairs"), layout, path)):
+        raise InputError(f"{path}: the file has no pairs")
+    return pairs
+
+
+def pairs_of(rows: Iterable[Row], layout: Layout, source: FileName) -> list[Pair]:
+    """A pair for each row. `source` names them all in warnings."""
     order = model_labels(layout.label_order or LABELS, "the label order")
     spellings = {"": None, **dict.fromkeys(_NO_LABEL), **{k: order[n] for k, n in _NUMBERS.items() if n < len(order)}}
     spellings |= (mapped := _mapped(layout.label_map))
     pairs: list[Pair] = []
     written = []
-    for row in counted(
-        islice(read_rows(path, layout.has_pair, layout.header, layout.sheet), limit), "reading", " pairs"
-    ):
+    for row in rows:
         written.append(_written_label(row, layout, first=not pairs) if layout.labelled else "")
         label = spellings[written[-1]] if written[-1] in spellings else _named_label(row, written[-1], order)
         pairs.append(Pair(*layout.texts(row), label, _parse(row, layout, 1), _parse(row, layout, 2)))
-    if not pairs:
-        raise InputError(f"{path}: the file has no pairs")
     if layout.label_order is None and (set(written) - set(mapped)) & set(_NUMBERS):
         meaning = ", ".join(f"{number} {label}" for number, label in enumerate(order))
-        log.warning("%s: reading the labels as %s; --label-order changes that", path, meaning)
+        log.warning("%s: reading the labels as %s; --label-order changes that", source, meaning)
     if "unknown" in written:  # in the three-way RTE challenges, NO is a contradiction
         denied = {"no", "false"} - set(mapped)
         return [replace(p, label="contradiction") if w in denied else p for p, w in zip(pairs, written, strict=True)]

@@ -1,0 +1,79 @@
+"""Pairs as a Python program holds them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeAlias
+
+from nli_jax.data.files import FileName
+from nli_jax.data.pair_files import Layout, pairs_of
+from nli_jax.data.pairs import Pair
+from nli_jax.data.sources import read_pairs
+from nli_jax.data.tables import Row, normalise
+from nli_jax.errors import InputError
+
+Pairs: TypeAlias = Iterable[Pair | Sequence[Any] | Mapping[str, Any]] | FileName
+"""`Pair`s; tuples of a premise, a hypothesis and perhaps a label; dicts; a DataFrame; or what `read_pairs` takes."""
+
+_ROLES = ("premise", "hypothesis", "label")
+_SOURCE = "the pairs"
+
+
+class _GivenRow(Row):
+    def error(self, message: str) -> InputError:
+        return _error(self.line, message)
+
+
+def as_pairs(given: Pairs) -> list[Pair]:
+    """Dicts and DataFrames take the column names of files. They, and tuples, take the files' spellings of labels.
+
+    >>> as_pairs([("It rains.", "It is wet."), {"evidence": "It rains.", "claim": "It is dry.", "label": "REFUTES"}])[1]
+    Pair(premise='It rains.', hypothesis='It is dry.', label='contradiction')
+    """
+    if isinstance(given, str | PathLike):
+        return read_pairs(given)
+    items = _items(given)
+    rows = [_row(number, item) for number, item in enumerate(items) if not _is_whole(item)]
+    for row, pair in zip(rows, pairs_of(rows, Layout(), _SOURCE), strict=True):
+        items[row.line] = pair
+    return items
+
+
+def _items(given: Any) -> list[Any]:
+    if hasattr(given, "to_dicts"):  # polars
+        return given.to_dicts()
+    if hasattr(given, "to_pylist"):  # pyarrow
+        return given.to_pylist()
+    if hasattr(given, "itertuples"):  # pandas
+        return given.to_dict("records")
+    if isinstance(given, Mapping) or not isinstance(given, Iterable):
+        raise InputError(f"expected a list of pairs, a DataFrame or a path, not a {type(given).__name__}")
+    return list(given)
+
+
+def _is_whole(item: object) -> bool:
+    """Whether it is a `Pair` with text on both sides, which is then taken as it is."""
+    return isinstance(item, Pair) and all(isinstance(text, str) and text.strip() for text in item.texts)
+
+
+def _row(number: int, item: Any) -> Row:
+    if isinstance(item, Pair):
+        item = item.texts
+    elif hasattr(item, "_asdict") and Layout().has_pair([normalise(name) for name in item._fields]):
+        item = item._asdict()
+    if not isinstance(item, Mapping):
+        values = list(item) if isinstance(item, Iterable) and not isinstance(item, str | bytes | set) else []
+        if len(values) not in (2, 3):
+            raise _error(number, f"expected (premise, hypothesis), with or without a label, not {repr(item)[:60]}")
+        item = dict(zip(_ROLES, values, strict=False))
+    return _GivenRow(_SOURCE, number, {normalise(str(name)): _plain(value) for name, value in item.items()})
+
+
+def _plain(value: Any) -> Any:
+    """Python's own types for NumPy's, and None for the ways in which a DataFrame marks a missing value."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    missing = (isinstance(value, float) and value != value) or type(value).__name__ in ("NAType", "NaTType")
+    return None if missing else value
+
+
+def _error(number: int, message: str) -> InputError:
+    return InputError(f"row {number} of the pairs (counting from 0): {message}")
