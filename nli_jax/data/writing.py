@@ -1,37 +1,141 @@
-"""Writing results so that a kill leaves the old file or the new one, never a part."""
+"""Writing results so that a failure or a kill leaves the old ones or the new ones, never a mixture."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from nli_jax.errors import InputError, StorageError
+from nli_jax.errors import InputError, NliJaxError, StorageError
+
+SWAP = ".nli-jax-swap"
+_NEW, _OLD, _JOURNAL = "new", "old", "journal.json"
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder, and keeps other runs out of it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"another run is using {folder}") from None
-    with lock:
+def locked(folder: Path, only: str = "") -> Iterator[None]:
+    """Makes the folder, checks that it can be written, and keeps other commands out of it, or off `only` that file.
+
+    If it made the folder and nothing was put there, it removes it again.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    lock = folder / (f".{only}.lock" if only else ".lock")
+    with ExitStack() as stack:
+        if not folder.exists():
+            stack.callback(_quietly_remove, folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            stack.enter_context(filelock.FileLock(lock).acquire(blocking=False))
+        except filelock.Timeout:
+            raise InputError(f"another run is using {folder / only}") from None
+        except OSError as error:
+            raise StorageError(f"{folder} cannot be written to: {error.strerror or error}") from error
+        stack.callback(_quietly_remove, lock)
         yield
 
 
+@contextmanager
+def staged(
+    folder: Path, names: Sequence[str], overwrite: bool, scratch: Sequence[str] = (), only: str = ""
+) -> Iterator[Path]:
+    """Gives an empty folder to write `names` in. If the block ends well, they replace those in `folder` together.
+
+    Hold `locked(folder, only)` around it. A name that the block leaves unwritten is removed from `folder`, as is
+    `scratch`, and nothing else there is touched. The first name leaves first and arrives last, so it marks a whole
+    result.
+    """
+    swap = folder / f"{SWAP}{only}"
+    undo_swap(folder, only)
+    for name in names:
+        _check_replaceable(folder / name, overwrite)
+    try:
+        (swap / _NEW).mkdir(parents=True)
+        yield swap / _NEW
+        _swap(folder, swap, [*dict.fromkeys(names), *scratch])
+    except StorageError as error:
+        raise StorageError(str(error).replace(str(swap / _NEW), str(folder))) from error
+    finally:
+        undo_swap(folder, only)
+
+
+def undo_swap(folder: Path, only: str = "") -> None:
+    """Puts back what an unfinished swap replaced, so that the command which was cut short can be run as it was."""
+    swap = folder / f"{SWAP}{only}"
+    if (swap / _JOURNAL).exists():
+        journal = json.loads((swap / _JOURNAL).read_text(encoding="utf-8"))
+        for name in journal["arriving"]:
+            if not (swap / _NEW / name).exists():
+                _move(name, folder, swap / _NEW)
+        for name in reversed(journal["leaving"]):
+            _move(name, swap / _OLD, folder)
+        (swap / _JOURNAL).unlink()
+    shutil.rmtree(swap, ignore_errors=True)
+
+
+def _check_replaceable(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, where a file must go; choose another --out")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists; choose another --out, or pass --overwrite")
+    holder = next(parent for parent in path.parents if parent.exists())
+    if not (holder.is_dir() and os.access(holder, os.W_OK)):
+        raise StorageError(f"{holder} is not a folder that can be written to")
+
+
+def _swap(folder: Path, swap: Path, names: Sequence[str]) -> None:
+    written = {file.relative_to(swap / _NEW).as_posix() for file in (swap / _NEW).rglob("*") if file.is_file()}
+    if unchecked := written - set(names):
+        raise ValueError(f"{min(unchecked)} was written, but is not among the results that were announced")
+    arriving = [name for name in names if name in written]
+    leaving = [] if len(names) == len(arriving) == 1 else names  # one file replaces another in a single step
+    if leaving:
+        write_json(swap / _JOURNAL, {"leaving": leaving, "arriving": arriving})
+    for name in leaving:
+        _move(name, folder, swap / _OLD)
+    for name in reversed(arriving):
+        _move(name, swap / _NEW, folder)
+    (swap / _JOURNAL).unlink(missing_ok=True)
+
+
+def _move(name: str, source: Path, target: Path) -> None:
+    if os.path.lexists(source / name):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).replace(target / name)
+
+
+def _quietly_remove(path: Path) -> None:
+    with suppress(OSError):
+        path.rmdir() if path.is_dir() else path.unlink()
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON, which has no NaN or infinity.
+
+    >>> to_json({"rate": 0.5, "auc": None})
+    '{"rate": 0.5, "auc": null}'
+    """
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False)
+    except ValueError as error:
+        raise NliJaxError(f"a result holds a number that is not finite: {json.dumps(value)[:200]}") from error
+
+
 def write_bytes(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.write_bytes(data)
         partial.replace(path)
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise StorageError(f"{path} could not be written: {error.strerror or error}") from error
+    finally:
+        _quietly_remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -39,8 +143,8 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
+    write_text(path, to_json(value, indent=2) + "\n")
 
 
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
-    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+    write_text(path, "".join(to_json(row) + "\n" for row in rows))

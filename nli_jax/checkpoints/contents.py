@@ -1,0 +1,42 @@
+"""Which files of a folder belong to the run or the model in it. Any others are the user's."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from nli_jax.checkpoints.manifest import read_json
+from nli_jax.errors import InputError
+
+RUN_MANIFEST = "run.json"
+RUN_FILES = (
+    *(RUN_MANIFEST, "config.json", "versions.json", "networks.json", "metrics.jsonl"),
+    *("results.json", "violations.jsonl", "worst.jsonl", "report.html"),
+)
+_CONFIG = "config.json"
+_MODEL_FILES = {
+    "export.json": ("networks.json", "model.safetensors", "model.jaxexport"),
+    _CONFIG: (
+        *("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors"),
+        *("model.onnx*", "onnx/model.onnx*", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+        *("added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "spm.model", "sentencepiece.bpe.model"),
+    ),
+    "repair.json": ("report.html",),
+}
+"""By the file that marks each kind of result, patterns for those that come with it."""
+
+
+def displaced(folder: Path, arriving: Sequence[str]) -> list[str]:
+    """The files of the model in `folder`. Left beside another, they would be loaded for it, or would misdescribe it."""
+    marks = [mark for mark in _MODEL_FILES if _is_mark(folder / mark)]
+    if (folder / _CONFIG).exists() and _CONFIG not in (*marks, *arriving):
+        raise InputError(f"{folder / _CONFIG} would make the folder load as a transformer; choose another --out")
+    patterns = [*marks, *(pattern for mark in marks for pattern in _MODEL_FILES[mark])]
+    return [file.relative_to(folder).as_posix() for pattern in patterns for file in sorted(folder.glob(pattern))]
+
+
+def _is_mark(path: Path) -> bool:
+    """The names are common ones, so the contents decide."""
+    with suppress(InputError):
+        stored = read_json(path)
+        return "model_type" in stored if path.name == _CONFIG else str(stored.get("format")).startswith("nli-jax")
+    return False
