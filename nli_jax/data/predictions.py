@@ -13,12 +13,14 @@ _LAYOUT = Layout()
 
 
 def prediction_row(pair: tuple[str, str], labels: Sequence[str], probabilities: Iterable[float]) -> dict[str, object]:
+    """An unanswered pair, whose probabilities are all zero, gets null for each."""
     by_label = {label: float(probability) for label, probability in zip(labels, probabilities, strict=True)}
-    return {"premise": pair[0], "hypothesis": pair[1], **by_label}
+    written = by_label if any(by_label.values()) else dict.fromkeys(labels)
+    return {"premise": pair[0], "hypothesis": pair[1], **written}
 
 
 def read_predictions(path: FileName) -> tuple[tuple[str, ...], dict[tuple[str, str], tuple[float, ...]]]:
-    """The labels, three or two as in the first row, and each ordered pair's probabilities of them."""
+    """The labels, three or two as in the first row, and each ordered pair's probabilities of them: zeros for nulls."""
     labels: tuple[str, ...] = ()
     predictions: dict[tuple[str, str], tuple[float, ...]] = {}
     lines: dict[tuple[str, str], int] = {}
@@ -28,8 +30,9 @@ def read_predictions(path: FileName) -> tuple[tuple[str, ...], dict[tuple[str, s
         labels = labels or (TWO_LABELS if NOT_ENTAILMENT in cells else LABELS)
         if absent := [label for label in labels if label not in cells]:
             raise row.error(f"no probability of {absent[0]}; a prediction has {', '.join(labels)}")
-        probabilities = tuple(_probability(row, label, cells[label]) for label in labels)
-        if abs(sum(probabilities) - 1) > SUM_TOLERANCE:
+        unanswered = all(cells[label] in (None, "") for label in labels)
+        probabilities = tuple(0.0 if unanswered else _probability(row, label, cells[label]) for label in labels)
+        if not unanswered and abs(sum(probabilities) - 1) > SUM_TOLERANCE:
             raise row.error(f"the probabilities sum to {sum(probabilities):.3g}, not 1")
         earlier = predictions.setdefault(pair, probabilities)
         line = lines.setdefault(pair, row.line)

@@ -12,7 +12,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.scoring.answers import score
 from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper, without_reverses
+from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper, answered, without_reverses
 from nli_jax.text.encoding import TextPair, numbered
 
 _SMALLEST = 1e-30
@@ -37,7 +37,10 @@ def decodable(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
 
 
 class ConsistentScorer(Wrapper):
-    """A label's score is that of the best allowed joint labelling that has it, normalised. The argmax is the best."""
+    """A label's score is that of the best allowed joint labelling that has it, normalised. The argmax is the best.
+
+    A pair is unanswered if either direction is.
+    """
 
     def __init__(self, inner: Scorer, rules: RuleSet) -> None:
         super().__init__(inner)
@@ -65,4 +68,5 @@ class ConsistentScorer(Wrapper):
         flat = joint.reshape(len(rows), -1)
         flat[np.arange(len(rows)), flat.argmax(axis=1)] *= _TIE_BREAK  # so that both directions pick the same one
         best = np.stack([joint.max(axis=2), joint.max(axis=1)], axis=1)
-        return (best / best.sum(axis=2, keepdims=True))[row, direction]
+        known = answered(both).reshape(len(rows), 2).all(axis=1)
+        return (known[:, None, None] * best / best.sum(axis=2, keepdims=True))[row, direction]

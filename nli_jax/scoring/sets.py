@@ -13,7 +13,7 @@ from nli_jax.data.predictions import prediction_row
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan
 from nli_jax.logic.rules import Rule
-from nli_jax.scoring.scorer import Scorer
+from nli_jax.scoring.scorer import Scorer, answered
 from nli_jax.text.encoding import numbered
 
 _LOSS_CHUNK = 1024
@@ -40,12 +40,18 @@ def score_sets(scorer: Scorer, plan: Plan, sets: Sequence[Sequence[str]], tnorm:
 
 
 def judge(plan: Plan, probabilities: Float[np.ndarray, "sets pairs labels"], tnorm: str = "godel") -> SetScores:
-    """The losses and verdicts that follow from the probabilities of each set's pairs."""
+    """The losses and verdicts that follow from the probabilities of each set's pairs.
+
+    A rule that names an unanswered pair is not judged: its body does not hold, and its loss is zero.
+    """
     count = len(probabilities)
     padded = np.zeros((count // _LOSS_CHUNK + 1, _LOSS_CHUNK, *probabilities.shape[1:]), np.float32)
     padded.reshape(-1, *probabilities.shape[1:])[:count] = np.log(probabilities.clip(min=_SMALLEST), dtype=np.float32)
     losses = np.concatenate([_compiled_losses(plan, tnorm)(chunk) for chunk in padded])[:count]
-    return SetScores(probabilities, losses, losses @ plan.weights, *plan.verdicts(probabilities.argmax(axis=-1)))
+    body, violated = plan.verdicts(probabilities.argmax(axis=-1))
+    judged = (answered(probabilities)[:, plan.pair] | plan.absent).all(axis=-1)
+    losses = np.where(judged, losses, 0)
+    return SetScores(probabilities, losses, losses @ plan.weights, body & judged, violated & judged)
 
 
 def evidence(
