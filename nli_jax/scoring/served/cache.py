@@ -1,0 +1,60 @@
+"""A server's replies on disk, each under a digest of all that it depends on."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nli_jax.errors import InputError, StorageError
+
+VERSION = 1
+FILE = "replies.sqlite"
+
+T = TypeVar("T")
+
+
+class ReplyCache:
+    """Threads and processes may share one. A `question` is any JSON, and so is its reply."""
+
+    def __init__(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"--cache {folder} is a file, not a folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        self.path = folder.absolute() / FILE
+        with self._opened() as database:
+            database.execute("BEGIN IMMEDIATE")
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise InputError(f"{self.path} is of format {version}, and this nli-jax reads {VERSION}; upgrade it")
+            database.execute("CREATE TABLE IF NOT EXISTS replies (digest TEXT PRIMARY KEY, reply TEXT) WITHOUT ROWID")
+            database.execute(f"PRAGMA user_version = {VERSION}")  # so a cache that cannot be written fails now
+
+    def read(self, questions: Mapping[T, object]) -> dict[T, Any]:
+        """The replies that it has, under the names of their questions."""
+        with self._opened() as database:
+            return {
+                name: json.loads(reply)
+                for name, question in questions.items()
+                for (reply,) in database.execute("SELECT reply FROM replies WHERE digest = ?", (_digest(question),))
+            }
+
+    def write(self, replies: list[tuple[object, Any]]) -> None:
+        """Commits these questions' replies."""
+        rows = [(_digest(question), json.dumps(reply, separators=(",", ":"))) for question, reply in replies]
+        with self._opened() as database:
+            database.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?)", rows)
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path, timeout=60)) as database, database:
+                yield database
+        except sqlite3.Error as error:
+            raise StorageError(f"cannot use the cache {self.path}: {error}") from None
+
+
+def _digest(question: object) -> str:
+    return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
