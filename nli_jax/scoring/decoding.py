@@ -68,5 +68,5 @@ class ConsistentScorer(Wrapper):
         flat = joint.reshape(len(rows), -1)
         flat[np.arange(len(rows)), flat.argmax(axis=1)] *= _TIE_BREAK  # so that both directions pick the same one
         best = np.stack([joint.max(axis=2), joint.max(axis=1)], axis=1)
-        known = answered(both).reshape(len(rows), 2).all(axis=1)
+        known = answered(both[0::2]) & answered(both[1::2])
         return (known[:, None, None] * best / best.sum(axis=2, keepdims=True))[row, direction]
