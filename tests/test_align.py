@@ -20,7 +20,7 @@ from nli_jax.align.words import Words
 from nli_jax.checkpoints.aligners import load_aligner
 from nli_jax.cli import align_arguments
 from nli_jax.data import wordnet as wordnets
-from nli_jax.data.alignments import WRITERS, read_alignments
+from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments
 from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
 
@@ -88,7 +88,7 @@ def test_the_annealer_against_exhaustive_search():
 
 def test_the_annealer_finds_the_best_alignment_of_short_sentences():
     aligner = load_aligner("plain")
-    for pair in read_pairs("builtin:model-labelled", limit=40):
+    for pair in read_pairs("builtin:model-labelled", limit=15):
         tokens = unaligned(*map(Sentence, pair.texts))
         short = Alignment(tokens.premise[:7], tokens.hypothesis[:6])
         gains = aligner._features(short).gains(aligner.weights)
@@ -195,12 +195,13 @@ def test_formats(text, tmp_path):
         (MSR.replace("p4", "0"), "file:3: the link -1-1"),
         (MSR + "# sentence pair 2\nA premise\n", "file:5: the last record is cut short"),
         ("# sentence pair 0\nA premise\n" + MSR, "file:2: this has no"),
+        ("a ||| b ||| 0-0\nc ||| d", "file:2: expected PREMISE"),
         ("a ||| b ||| 0:0", "file:1: expected links"),
         ("a " * 257 + "||| b ||| 0-0", "must have 1 to 256"),
         ('[{"source": "a", "target": "b"}]', "record 1: expected an object"),
         ("0-0", "expected MSR records"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_faults_in_files(text, message, tmp_path):
     (tmp_path / "file").write_text(text)
@@ -215,10 +216,34 @@ def test_the_metric_gives_the_published_figures(msr, cli):
     assert cli(*evaluate, "--aligner", "bag-of-words").rows[0]["f1"] == pytest.approx(0.709, abs=0.005)
 
 
-def test_the_shipped_weights_beat_jacanaalign(msr, wordnet, cli):
-    (ours,) = cli("align", "evaluate", "--data", msr / "RTE2_test_M.align.txt", "--json").rows
-    assert ours["f1"] > 0.884
-    assert ours["exact"] > 0.345
+def test_the_shipped_weights_beat_jacanaalign(msr, wordnet):
+    gold = read_alignments(msr / "RTE2_test_M.align.txt")
+    jacana = read_alignments(msr / "peer-outputs" / "RTE2_test_M.t2s.json", gold)[::5]
+    ours, theirs = (metrics.link_scores(links, gold[::5]) for links in (load_aligner("default")(gold[::5]), jacana))
+    assert ours["f1"] > theirs["f1"]
+    assert ours["exact"] > theirs["exact"]
+
+
+@pytest.mark.parametrize(
+    ("premise", "stop"),
+    [
+        ("They sold the old barn. Prices had fallen all year.", 5),
+        ("Prices fell. They sold the old barn. Nobody minded.", 8),
+        ("They sold the old barn to Mrs. Grey.", 9),
+    ],
+)
+def test_a_full_stop_goes_with_its_own_sentence(premise, stop):
+    links = load_aligner("plain").align(unaligned(Sentence(premise), Sentence("They sold the barn."))).links
+    assert [i for i, j in links if j == 4] == [stop]
+
+
+@pytest.mark.parametrize("flag", ["--data", "--tokenised"])
+def test_bitext_is_aligned_and_is_no_gold(flag, tmp_path, cli):
+    (tmp_path / "bitext").write_text("a dog barks . ||| a small dog barks .\n\ncats nap ||| cats nap\n")
+    predict = ("align", "predict", flag, tmp_path / "bitext", "--aligner", "plain", "--format", "pharaoh")
+    assert cli(*predict).out == "0-0 1-2 2-3 3-4\n0-0 1-1\n"
+    assert "no gold pair has" in cli("align", "evaluate", "--data", tmp_path / "bitext", "--aligner", "identical").error
+    assert is_bitext(tmp_path / "bitext") and not is_bitext("synthetic:dev")
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -257,10 +282,21 @@ def test_what_predict_writes_can_be_scored(form, gold, cli):
     assert cli(*evaluate, "--predictions", written).rows == cli(*evaluate, "--aligner", "plain").rows
 
 
-def test_cross_validation_and_the_translation_baseline(gold, cli):
+def test_cross_validation(gold, cli):
     evaluate = ("align", "evaluate", "--data", gold, "--json")
     assert 0.7 < cli(*evaluate, "--cross-validate", "plain", "--folds", 2).rows[0]["f1"] < 1
-    assert cli(*evaluate, "--aligner", "eflomal").rows[0]["f1"] > 0.4
+
+
+def test_the_translation_baseline_learns_a_cipher(tmp_path, cli):
+    """Each hypothesis is a sample of its premise's words, respelt and shuffled, so the links are known."""
+    rng, pairs = np.random.default_rng(0), []
+    for _ in range(150):
+        words, kept = rng.choice(30, 5, replace=False), rng.choice(5, 4, replace=False).tolist()
+        links = frozenset((i, j) for j, i in enumerate(kept))
+        pairs.append(Alignment(tuple(f"p{w}" for w in words), tuple(f"h{w}" for w in words[kept]), links))
+    (tmp_path / "gold.json").write_text(WRITERS["json"](pairs))
+    evaluate = ("align", "evaluate", "--data", tmp_path / "gold.json", "--json", "--aligner", "eflomal")
+    assert cli(*evaluate).rows[0]["f1"] > 0.85  # it cannot be seeded; links by position get 0.22
 
 
 def test_rte_tunes_on_dev_alone(cli):

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import http.server
 import socket
+import sys
 import threading
 import zipfile
 from types import SimpleNamespace
@@ -36,7 +37,7 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
+        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
 
         def publish(name, files):
             with zipfile.ZipFile(tmp_path / name, "w") as archive:
@@ -53,6 +54,8 @@ def point_builder_at(monkeypatch, dataset, url, checksum):
 
 
 def test_snli_through_its_builder_and_then_from_the_cache(server, monkeypatch, cli):
+    for module in ("array_record", "array_record.python"):  # it installs only on Linux
+        monkeypatch.setitem(sys.modules, module, None)
     files = {f"snli_1.0/snli_1.0_{split}.txt": table(split) for split in ("train", "dev", "test")}
     point_builder_at(monkeypatch, "snli", f"{server.url}/snli.zip", server.publish("snli.zip", files))
     assert len(cli("pairs", "--data", "tfds:snli/test", "--rules", "R2").rows) == 24
@@ -60,9 +63,22 @@ def test_snli_through_its_builder_and_then_from_the_cache(server, monkeypatch, c
     (server.folder / "snli.zip").unlink()
     assert set(read_pairs("tfds:snli/validation")) == set(pairs_of("dev"))
     assert read_pairs("tfds:snli/train[:5]") == read_pairs("tfds:snli/train", limit=5)
+    assert read_pairs("tfds:snli/train[3:7]") == read_pairs("tfds:snli/train")[3:7]
     for name, message in (("snli/dev", "is not one of tfds:snli/train"), ("snli/train[x]", "the slice")):
         with pytest.raises(InputError, match=message):
             read_pairs(f"tfds:{name}")
+
+
+def test_data_that_was_prepared_as_array_records_still_opens(server, monkeypatch):
+    files = {f"snli_1.0/snli_1.0_{split}.txt": table(split) for split in ("train", "dev", "test")}
+    point_builder_at(monkeypatch, "snli", f"{server.url}/snli.zip", server.publish("snli.zip", files))
+    as_parquet = read_pairs("tfds:snli/train[3:7]")
+    monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", str(server.folder / "earlier"))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("nli_jax.data.tfds._FORMAT", "array_record")
+        read_pairs("tfds:snli/test")
+    assert read_pairs("tfds:snli/train[3:7]") == as_parquet
+    assert not list((server.folder / "earlier").rglob("*.parquet*"))
 
 
 def test_multinli_is_split_as_in_the_paper(server, monkeypatch):

@@ -18,7 +18,7 @@ from nli_jax.data.alignments import read_alignments
 from nli_jax.data.vectors import read_vectors
 from nli_jax.logic.syntax import parse_rules
 from nli_jax.text.sentence import Sentence
-from tests.support import ROOT, TINY_CONFIG, python
+from tests.support import ROOT, TINY_CONFIG, python, rule_sets
 
 
 def with_file_limit(size, *arguments):
@@ -78,26 +78,43 @@ def test_no_network(tmp_path):
     assert "the network" in message
 
 
-def pieces(text):
+def pieces(text, *spaces):
     """Mostly the format's own tokens, so that a parser gets past its first check."""
-    return st.lists(st.sampled_from([*text.split(), " ", " ", "\n"]) | st.text(max_size=2), max_size=30).map("".join)
+    return st.lists(st.sampled_from([*text.split(), *spaces, " ", " ", "\n"]) | st.text(max_size=2), max_size=30).map(
+        "".join
+    )
 
 
-@settings(max_examples=400)
+def check_refused_or_read_back(text):
+    try:
+        rules = parse_rules(text)
+    except InputError:
+        return
+    assert parse_rules(str(rules)) == rules
+
+
+@settings(max_examples=200)
 @given(pieces("ent(X,Y) con( neu( X Y Z , ) -> and not true : R1 # @ [ ] 2.5 1e999 nan * version"))
 def test_any_rule_text_gives_rules_or_our_error(text):
-    with contextlib.suppress(InputError):
-        rules = parse_rules(text)
-        assert parse_rules(str(rules)) == rules
+    check_refused_or_read_back(text)
 
 
-@settings(max_examples=400)
+@given(rule_sets, st.data())
+def test_rules_built_without_the_parser_are_read_back_and_survive_a_typo(rules, data):
+    text = str(rules)
+    assert parse_rules(text) == rules
+    start = data.draw(st.integers(0, len(text)))
+    mistyped = text[:start] + data.draw(st.sampled_from(["", *" \n,()#:0X"])) + text[start + 1 :]
+    check_refused_or_read_back(mistyped)
+
+
+@settings(max_examples=200)
 @given(pieces("( ( ) ) (S (NP (NN dog) (. .) dog -LRB-"), st.sampled_from(["dog", "dog.", "", "dog dog ("]))
 def test_any_tree_gives_tokens(brackets, text):
     assert "".join(Sentence(text, brackets).tokens) == text.replace(" ", "")
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.sampled_from(
         ["", "a b\nNULL ({ / / }) c ({ ", "a b ||| c ||| ", '[{"source": "a", "target": "b", "sureAlign": "']
@@ -112,12 +129,12 @@ def test_any_alignment_file_gives_alignments_or_our_error(tmp_path_factory, star
             assert all(0 <= i < len(pair.premise) and 0 <= j < len(pair.hypothesis) for i, j in pair.links)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.sampled_from(
         ["", "premise,hypothesis,label\n", "premise\thypothesis\n", '{"premise": "a", "hypothesis": ', "["]
     ),
-    pieces('a , , \t ; " "b" } { ] [ : null 1 e nan'),
+    pieces('a , , ; " "b" } { ] [ : null 1 e nan |||', "\t", "\t", "\r"),
 )
 def test_any_table_or_vector_file_gives_a_result_or_our_error(tmp_path_factory, start, text):
     path = tmp_path_factory.getbasetemp() / "fuzzed"

@@ -3,6 +3,8 @@
 import datetime
 import gzip
 import json
+import re
+import zipfile
 
 import openpyxl
 import pyarrow
@@ -70,6 +72,82 @@ def test_parquet_from_the_hub_names_its_own_labels(tmp_path, caplog):
     assert not caplog.text
 
 
+def test_parquet_columns_that_are_not_used_cannot_break_it(tmp_path, caplog):
+    others = {
+        "seen": pyarrow.array([1, 2, 3], pyarrow.timestamp("ns")),
+        "due": pyarrow.array([2**30] * 3, pyarrow.date32()),
+        "meta": pyarrow.array([{"names": "a", "due": 2**30}] * 3, pyarrow.struct({"names": "str", "due": "date32"})),
+        "raw": pyarrow.array([b"\xff"] * 3).view(pyarrow.string()),
+        "id": [1, 2, 3],
+        "_id": [4, 5, 6],
+    }
+    features = {"meta": {"names": {"dtype": "string", "_type": "Value"}}, "id": [{"dtype": "int64"}]}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pyarrow.table(pyarrow.Table.from_pylist(ROWS).to_pydict() | others, metadata=metadata)
+    pyarrow.parquet.write_table(table, tmp_path / "pairs.parquet")
+    assert read_pairs(tmp_path / "pairs.parquet") == PAIRS
+    assert read_pairs(tmp_path / "pairs.parquet", columns={"premise": "meta.names"})[0].premise == "a"
+    with pytest.raises(InputError, match="cannot be read as Parquet"):
+        read_pairs(tmp_path / "pairs.parquet", columns={"premise": "due"})
+
+
+def test_parquet_names_the_columns_that_it_did_not_read(tmp_path, caplog):
+    rows = [{"source": "P", "summary": "H", "verdict": "neutral"}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "pairs.parquet")
+    with pytest.raises(InputError, match="no premise among the fields source, summary, verdict"):
+        read_pairs(tmp_path / "pairs.parquet")
+    read_pairs(tmp_path / "pairs.parquet", columns={"premise": "source", "hypothesis": "summary"})
+    assert "in the column verdict" in caplog.text
+
+
+def edited_workbook(path, rows, merged=()):
+    """Here, text that starts with = is a formula, which openpyxl saves without a result."""
+    book = openpyxl.Workbook()
+    for row in (["premise", "hypothesis", "label", "note"], *rows):
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("row", "merged", "message"),
+    [
+        (["#REF!"] * 3, [], "the label is the error #REF!"),
+        (["#REF!", "d"], [], "the premise is the error #REF!"),
+        (["c", "d", "#N/A"], [], "the label is the error #N/A"),
+        (["c", "d", "=C2"], [], "the label is a formula with no saved result"),
+        (["=A2", "=B2"], [], "the premise is a formula with no saved result"),
+        (["c", "d"], ["B3:C3"], "the label is merged with the cell to its left"),
+    ],
+)
+def test_a_cell_that_only_looks_empty(tmp_path, row, merged, message):
+    with pytest.raises(InputError, match=f":3: {message}"):
+        read_pairs(edited_workbook(tmp_path / "a.xlsx", [["a", "b", "e", "#DIV/0!"], row], merged))
+
+
+def test_cells_merged_downwards_share_their_value(tmp_path):
+    rows = [["a", "b", "neutral"], [None, "c"], [], ["d", "e"]]
+    path = edited_workbook(tmp_path / "a.xlsx", rows, ["A2:A4", "C2:C3"])
+    assert read_pairs(path) == [Pair("a", "b", "neutral"), Pair("a", "c", "neutral"), Pair("d", "e")]
+
+
+def test_a_formula_gives_its_saved_result_even_an_empty_one(tmp_path):
+    unsaved = edited_workbook(tmp_path / "unsaved.xlsx", [["a", "b", "=E1"], ["c", "d", "=E2"]])
+    with zipfile.ZipFile(unsaved) as source, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as saved:
+        for name in source.namelist():
+            data = re.sub(rb"><f>E1</f>.*?</c>", b' t="str"><f>E1</f><v>neutral</v></c>', source.read(name))
+            saved.writestr(name, re.sub(rb"><f>E2</f>.*?</c>", b' t="str"><f>E2</f><v></v></c>', data))
+    assert read_pairs(tmp_path / "saved.xlsx") == [Pair("a", "b", "neutral"), Pair("c", "d")]
+
+
+def test_a_format_that_hides_its_errors_says_so(tmp_path, caplog):
+    path = edited_workbook(tmp_path / "a.xls", [["a", "b", "#N/A"]])  # openpyxl goes by the name, calamine by the bytes
+    assert read_pairs(path) == [Pair("a", "b")]
+    assert "errors such as #N/A read as empty cells" in caplog.text
+
+
 def test_a_workbook_with_a_title_a_margin_and_other_sheets(tmp_path):
     rows = [
         ["Pairs, March"],
@@ -129,6 +207,9 @@ def test_xml_entities_are_not_expanded(tmp_path):
         {"evidence": "P", "claim": "H", "label": "REFUTES"},
         {"text1": "P", "text2": "H", "label": "Contradicts"},
         {"text": "P", "text_pair": "H", "gold": "contradiction"},
+        {"passage": "P", "claim": "H", "label": "c", "gold": "Contradiction", "labels": ["e", "c"]},
+        {"document": ["", " P "], "claim": "H", "gold_label": "c", "label": 0},
+        {"doc": "P", "claim": "H", "label": "refuted", "supported": False},
         {"context": "Other", "premise": "P", "hypothesis": "H", "label": 2},
     ],
 )

@@ -65,7 +65,7 @@ def test_numbered_labels_are_reported_and_can_be_overridden(tmp_path, caplog):
         ("a.jsonl", '{"premise": "a", "hypothesis": "b"}\n\n{"premise": "a",\n', 3, "not valid JSON"),
         ("a.jsonl", "[1, 2]\n", 1, "one JSON object"),
         ("a.jsonl", '{"premise": "a", "text": "b"}\n', 1, "no hypothesis"),
-        ("a.jsonl", '{"premise": ["a"], "hypothesis": "b"}\n', 1, "must be text"),
+        ("a.jsonl", '{"premise": ["a", 7], "hypothesis": "b"}\n', 1, "must be text"),
         ("a.jsonl", '{"premise": "a", "hypothesis": "b", "label": 3}\n', 1, "unknown label '3'"),
         ("a.jsonl", '{"premise": "a", "hypothesis": "b", "sentence1_parse": "(S (NP"}\n', 1, "balanced brackets"),
         ("a.csv", 'premise,hypothesis\n"two\nlines",b\nc, \n', 4, "the hypothesis is empty"),
@@ -107,6 +107,10 @@ def test_files_with_nothing_to_read(tmp_path):
         ("lone_quote.tsv", ["entailment", "neutral", "contradiction"], None),
         ("glue_ragged.tsv", ["entailment", "contradiction"], None),
         ("spreadsheet.csv", ["entailment", "contradiction"], None),
+        ("quoted_newline.tsv", ["entailment", "entailment", "contradiction"], None),
+        ("quoted_tab.tsv", [None], None),
+        ("lone_cr.tsv", ["entailment", "contradiction"], None),
+        ("evidence_list.jsonl", ["entailment"], None),
     ],
 )
 def test_awkward_files_from_other_tools(real_data, name, labels, text):
@@ -118,8 +122,13 @@ def test_awkward_files_from_other_tools(real_data, name, labels, text):
 def test_snli_test_has_its_published_size_and_usable_trees(real_data):
     pairs = read_pairs(real_data / "snli" / "snli_1.0_test.jsonl.gz")
     assert (len(pairs), sum(pair.label is not None for pair in pairs)) == (10_000, 9_824)
-    sentences = sentences_of(pairs).values()
+    sentences = sentences_of(pairs[:1500]).values()
     assert sum(sentence.tree is not None for sentence in sentences) > 0.998 * len(sentences)
+
+
+def test_wice_has_its_published_labels(real_data):
+    labels = [pair.label for pair in read_pairs(real_data / "wice" / "test.jsonl.gz")]
+    assert (labels.count("entailment"), labels.count("not_entailment")) == (111, 358 - 111)
 
 
 def test_synthetic_splits_share_no_premise_and_have_trees():

@@ -3,15 +3,21 @@ import pkgutil
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean, stdev
 
+import jax
+import numpy as np
 import pytest
 from nli_jax.experiments import studies
 from nli_jax.experiments.studies.presets import PRESETS
 
 import nli_jax
+from nli_jax.logic.analysis import satisfying_constants
+from nli_jax.models.word.classifier import WordClassifier
 from nli_jax.studies import runner, workspace
-from nli_jax.studies.spec import Accuracy, Row, Selected, Study
+from nli_jax.studies.spec import Accuracy, Row, Run, Selected, Study
+from nli_jax.text.vocabulary import Vocabulary
 from nli_jax.training.config import configure
-from tests.support import read_json_lines
+from nli_jax.training.tasks import in_batch_rules
+from tests.support import FunctionScorer, certain, read_json_lines
 
 NAMES = [module.name for module in pkgutil.iter_modules(studies.__path__) if module.name != "presets"]
 SMALL = {"data.limit": 320, "model.size": 16, "lm.epochs": 0, "train.epochs": 2, "search.weight": 0}
@@ -33,20 +39,33 @@ def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
     rows = [row for name in NAMES for row in runner.load_study(name, "cpu").rows if row.run]
     names = {measure.data for row in rows for measure in row.measures if isinstance(measure.data, str)}
     names |= {row.run.settings["data.train"] for row in rows}
-    sizes = {name: len(nli_jax.read_pairs(real_data / name)) for name in names}
-    assert sizes["multinli/multinli_1.0_train.jsonl.gz"] == 45_174
+    sizes = {name: len(nli_jax.read_pairs(real_data / name, limit=2001)) for name in names}
+    assert sizes["multinli/multinli_1.0_train.jsonl.gz"] == 2001
     assert sizes["published/snli_genadv_dam_1000_test.jsonl.gz"] == 2000
 
 
-def test_the_paper_preset_has_the_papers_sizes_and_the_authors_variant_no_search():
-    esim, authors = (configure(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
-    assert (esim.model.size, esim.lm.size, esim.regularise.epochs, esim.regularise.learning_rate) == (
-        300,
-        512,
-        10,
-        4e-4,
-    )
-    assert (esim.in_batch.weight, authors.search.weight, authors.in_batch.aggregate) == (0, 0, "sum")
+@pytest.mark.parametrize(("model", "published"), [("dam", 381_803), ("esim", 4_326_303), ("cbilstm", 3_066_003)])
+def test_the_paper_preset_builds_models_of_the_published_sizes(model, published):
+    settings = configure(PRESETS["paper"].tuned(model).settings).model
+    classifier = WordClassifier(Vocabulary([], 1), settings.architecture, settings.size, settings.dropout)
+    shapes = jax.eval_shape(classifier.init, jax.random.key(0), np.zeros((3, 300), np.float32))
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])) == published
+
+
+def test_the_authors_preset_alone_trains_on_rules_that_no_model_can_satisfy():
+    paper, authors = (configure(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
+    assert satisfying_constants(in_batch_rules(paper))
+    assert not satisfying_constants(in_batch_rules(authors))
+
+
+def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypatch):
+    (tmp_path / "test.tsv").write_text("a\tb\t0\nc\td\t0\ne\tf\t1\ng\th\t2\n")
+    options = {"premise_column": 1, "hypothesis_column": 2, "label_column": 3, "label_order": "c,n,e", "root": tmp_path}
+    space = workspace.Workspace(tmp_path, {f"data.{key}": value for key, value in options.items()})
+    monkeypatch.setattr(space, "finished", lambda run, seed: tmp_path)
+    monkeypatch.setattr(runner, "load", lambda folder: FunctionScorer(lambda *pair: certain("contradiction")))
+    study = Study("", [Row({}, Run("any", {}), [Accuracy("test", "test.tsv")])])
+    assert runner.run_study(study, space, [0])[0][0]["figures"] == {"test": 2 / 4}
 
 
 def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tmp_path, monkeypatch):

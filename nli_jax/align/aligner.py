@@ -9,7 +9,7 @@ from nli_jax.align import learning
 from nli_jax.align.annealing import anneal
 from nli_jax.align.features import Features, FeatureSet, Weights
 from nli_jax.align.manli import manli, stanford
-from nli_jax.align.phrases import nearest_matches, to_links
+from nli_jax.align.phrases import nearest_matches, to_links, with_own_stop
 from nli_jax.align.rich import rich
 from nli_jax.align.similarity import Resources
 from nli_jax.align.words import Words
@@ -69,7 +69,8 @@ class Aligner:
         gains = features.gains(self.weights)
         matches = anneal(gains, np.random.default_rng(self.seed))
         score = float(gains[tuple(matches.T)].sum()) / len(pair.hypothesis)
-        return Alignment(pair.premise, pair.hypothesis, to_links(matches.tolist()), score=score)
+        aligned = Alignment(pair.premise, pair.hypothesis, to_links(matches.tolist()), score=score)
+        return with_own_stop(aligned) if self.features == "rich" else aligned  # the others follow their papers
 
 
 def train(preset: Preset, resources: Resources, gold: Sequence[Alignment], seed: int) -> Aligner:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
+from nli_jax.errors import InputError
 from nli_jax.text.alignment import Alignment
 
 
@@ -13,6 +14,8 @@ def link_scores(predicted: Sequence[Alignment], gold: Sequence[Alignment]) -> di
 
     A pair with no links to judge has a precision (or recall) of 1 only if the other side has none either.
     """
+    if not any(pair.links for pair in gold):
+        raise InputError("there is nothing to score against: no gold pair has a sure link")
     rows = []
     for ours, theirs in zip(predicted, gold, strict=True):
         right, exact = len(ours.links & theirs.links), ours.links == theirs.links

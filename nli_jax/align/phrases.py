@@ -1,7 +1,7 @@
 """Alignments as EQ, SUB, DEL and INS edits of phrases, to and from token links."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -11,6 +11,7 @@ from nli_jax.align.annealing import Gains, Matches, anneal
 from nli_jax.text.alignment import Alignment, Link
 
 MAX_PHRASE = 6
+_STOPS = (".", "!", "?")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,24 @@ def to_edits(alignment: Alignment, max_phrase: int = MAX_PHRASE) -> list[PhraseE
 
 def to_links(matches: Iterable[Iterable[int]]) -> frozenset[Link]:
     return frozenset(link for m, n, i, j in matches for link in product(range(i, i + m + 1), range(j, j + n + 1)))
+
+
+def with_own_stop(alignment: Alignment) -> Alignment:
+    """Moves the link of the hypothesis's full stop back to the end of the last premise sentence that it draws on.
+
+    The features see no sentences, and so prefer the premise's last stop.
+    """
+    premise, last = alignment.premise, len(alignment.hypothesis) - 1
+    stops = [link for link in alignment.links if link[1] == last and premise[link[0]] in _STOPS]
+    others = alignment.links.difference(stops)
+    if len(stops) != 1 or not others:
+        return alignment
+    for i in range(max(i for i, _ in others) + 1, stops[0][0]):
+        before, after = premise[i - 1], premise[i + 1]
+        abbreviated = before.isalpha() and len(before) <= (3 if before.istitle() else 1)  # as Mrs. and U.S.
+        if premise[i] == alignment.hypothesis[last] and after[0].isupper() and not abbreviated:
+            return replace(alignment, links=others | {(i, last)})
+    return alignment
 
 
 def nearest_matches(alignment: Alignment, max_phrase: int) -> Matches:

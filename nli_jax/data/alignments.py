@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from nli_jax.data.files import FileName, read_lines
+from nli_jax.data.records import BAR
 from nli_jax.errors import InputError
 from nli_jax.text.alignment import MAX_TOKENS, Alignment, Link
 
@@ -15,7 +18,6 @@ _LINK = re.compile(r"([0-9]{1,9})([-p?])([0-9]{1,9})", re.I)
 _MSR_LINE = re.compile(r"NULL\s+\(\{", re.I)
 _MSR_WORD = re.compile(r"(\S+)\s+\(\{([^{}/]*)(?:/\s*/\s*)?\}(?:\)|$)\s*")
 _MSR_INDEX = re.compile(r"(p?)([0-9]{1,9})", re.I)
-_BAR = " ||| "
 
 
 class _Fault(ValueError):
@@ -23,13 +25,17 @@ class _Fault(ValueError):
 
 
 def read_alignments(path: FileName, of: Sequence[Alignment] | None = None) -> list[Alignment]:
-    """With `of`, the file must align those same pairs, in order. It may then be bare links, or hypothesis first."""
+    """With `of`, the file must align those same pairs, in order. It may then be bare links, or hypothesis first.
+
+    Without, it may be bitext: lines of PREMISE ||| HYPOTHESIS, which have no links.
+    """
     lines = [(number, line.replace("\ufeff", "").strip()) for number, line in enumerate(read_lines(path), 1)]
     filled = [(number, line) for number, line in lines if line]
     if any(_MSR_LINE.match(line) for _, line in filled):
         found = list(_msr(path, filled))
-    elif filled and _BAR.strip() in filled[0][1].split() and not filled[0][1].startswith('[{"'):
-        found = [_at(path, number, _pharaoh, line) for number, line in filled]
+    elif filled and _has_bar(filled[0][1]):
+        has_links = of is not None or any(line.count(BAR) > 1 for _, line in filled)
+        found = [_at(path, number, _pharaoh, line if has_links else f"{line} {BAR}") for number, line in filled]
     elif filled and filled[0][1].startswith("["):
         found = _json(path, "\n".join(line for _, line in lines))
     elif of is not None:
@@ -41,6 +47,18 @@ def read_alignments(path: FileName, of: Sequence[Alignment] | None = None) -> li
     if not found:
         raise InputError(f"{path}: the file has no alignments")
     return found if of is None else _matched(path, found, of)
+
+
+def is_bitext(path: FileName) -> bool:
+    """Whether it is a file of PREMISE ||| HYPOTHESIS, whose tokens are the words between its spaces."""
+    lines = read_lines(path) if Path(path).is_file() else iter(())
+    with suppress(InputError):  # a workbook, for one
+        return _has_bar(next(filter(str.strip, lines), ""))
+    return False
+
+
+def _has_bar(line: str) -> bool:
+    return BAR in line.split() and not line.startswith(('[{"', '{"'))
 
 
 def as_msr(alignments: Sequence[Alignment]) -> str:
@@ -140,7 +158,7 @@ def _msr_record(premise: str, line: str) -> Alignment:
 
 
 def _pharaoh(line: str) -> Alignment:
-    parts = line.split(_BAR.strip())
+    parts = line.split(BAR)
     if len(parts) != 3:
         raise _Fault("expected PREMISE ||| HYPOTHESIS ||| links")
     return _checked(parts[0].split(), parts[1].split(), *_links(parts[2]))

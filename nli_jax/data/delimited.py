@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from nli_jax.data.files import FileName
@@ -9,42 +10,118 @@ from nli_jax.errors import InputError
 
 SEPARATORS = "\t,;|"
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
+_WRITTEN_CELL = r'(?:"(?=[^"]*+""|[^"]*[\t\n\r,;])(?:[^"]|"")*+"|""|[^"\t\n]*+)'
+_AS_WRITERS_QUOTE = re.compile(rf"{_WRITTEN_CELL}(?:\t{_WRITTEN_CELL})*\n?")
+"""A record in which the cells that need quotes have them, and no others."""
+_TOO_LONG = "a cell is too long to be a sentence; is a quote left open?"
+
+Records = Iterator[tuple[int, list[str]]]
+"""Each record's cells, with the line that it starts on."""
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    """The cells of one line, which may be anything: a title, a header, or a part of a record."""
+    if separator == "\t":
+        return _unquoted(line)
+    try:
+        return next(_csv([line], separator, strict=False))
+    except csv.Error:
+        return []
 
 
 def read_cells(
-    path: FileName, lines: Iterable[str], first_line: int, separator: str, strict: bool = True
-) -> Iterator[tuple[int, list[str]]]:
-    """Each record's cells, with the line that it starts on."""
-    if separator == "\t":
-        yield from _tab_records(lines, first_line)
-        return
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    number = first_line
+    path: FileName, lines: Iterable[str], first_line: int, separator: str, quoting: str, header: str
+) -> Records:
+    """`header` is a line with as many cells as a whole row, or empty if none is known."""
+    if quoting == "none":
+        return ((number, line.rstrip("\n").split(separator)) for number, line in enumerate(lines, first_line))
+    if quoting == "auto" and separator == "\t":
+        return _tab_records(path, iter(lines), first_line, header)
+    return _quoted_records(path, lines, first_line, separator)
+
+
+def _csv(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[list[str]]:
+    """The csv module ends a record at a bare CR, so that passes through it as a NUL, which no line has."""
+    hidden = (line.replace("\r", "\0") for line in lines)
+    for cells in csv.reader(hidden, delimiter=separator, skipinitialspace=separator != "\t", strict=strict):
+        yield [cell.replace("\0", "\r") for cell in cells]
+
+
+def _quoted_records(path: FileName, lines: Iterable[str], number: int, separator: str) -> Records:
     try:
-        for cells in reader:
+        for cells in _csv(lines, separator):
             yield number, cells
-            number = first_line + reader.line_num
+            number += 1 + sum(cell.count("\n") for cell in cells)
     except csv.Error as error:
-        if "field limit" in str(error):
-            raise InputError.at(path, number, "a cell is too long to be a sentence; is a quote left open?") from error
         message = f'cannot read this row ({error}); quote the whole cell, and write a quote inside it as ""'
-        raise InputError.at(path, number, message) from error
+        raise InputError.at(path, number, _TOO_LONG if "field limit" in str(error) else message) from error
 
 
-def _tab_records(lines: Iterable[str], first_line: int) -> Iterator[tuple[int, list[str]]]:
-    """A line is a record: NLI corpora do not escape quotes, and a lone one must not swallow the next row.
+def _tab_records(path: FileName, lines: Iterator[str], number: int, header: str) -> Records:
+    """NLI corpora write quotes as text, while pandas and Excel put them around a cell with a tab or a line break.
 
-    A cell is unquoted only where a spreadsheet must have quoted it: it has doubled quotes, or the whole row is quoted.
+    Where the two readings differ, the one that gives whole rows is taken.
     """
-    for number, line in enumerate(lines, first_line):
-        line = line.rstrip("\n")
-        cells = line.split("\t")
-        quoted = [_QUOTED_CELL.fullmatch(cell) for cell in cells]
-        whole_row = all(match or not cell for match, cell in zip(quoted, cells, strict=True))
-        yield (
-            number,
-            [
-                match[1].replace('""', '"') if match and (whole_row or '""' in match[1]) else cell
-                for match, cell in zip(quoted, cells, strict=True)
-            ],
-        )
+    widths = {header.count("\t") + 1, header.rstrip().count("\t") + 1} if header else set()
+    quotes_all, has_bare_quotes = '"' in header, False
+    ahead: deque[str] = deque()
+    while line := ahead.popleft() if ahead else next(lines, ""):
+        cells, span = _unquoted(line), [line]
+        if any(cell.startswith('"') and not _QUOTED_CELL.fullmatch(cell) for cell in line.rstrip("\n").split("\t")):
+            try:
+                quoted = next(_csv(_recording(span, ahead, lines), "\t"))
+            except csv.Error as error:
+                if "field limit" in str(error) and len(cells) not in widths:
+                    raise InputError.at(path, number, _TOO_LONG) from error
+                quoted = cells
+            as_written = not has_bare_quotes and (quotes_all or bool(_AS_WRITERS_QUOTE.fullmatch("".join(span))))
+            if quoted is not cells and _takes_quotes(path, number, quoted, span, widths, as_written):
+                yield number, quoted
+                number += len(span)
+                continue
+            ahead.extendleft(reversed(span[1:]))
+        if '"' in line and not has_bare_quotes:
+            has_bare_quotes = not all(_QUOTED_CELL.fullmatch(c) for c in line.rstrip("\n").split("\t") if '"' in c)
+        if line.strip():
+            widths.add(len(cells))
+        yield number, cells
+        number += 1
+
+
+def _recording(span: list[str], ahead: deque[str], lines: Iterator[str]) -> Iterator[str]:
+    """The line in `span`, then the later ones, each added to `span` as it is asked for."""
+    yield span[0]
+    while line := ahead.popleft() if ahead else next(lines, ""):
+        span.append(line)
+        yield line
+
+
+def _takes_quotes(
+    path: FileName, number: int, quoted: list[str], span: list[str], widths: set[int], as_written: bool
+) -> bool:
+    """Whether the lines of `span` are the one record `quoted`. `widths` are the numbers of cells in rows so far."""
+    lines_fit = all(line.count("\t") + 1 in widths for line in span if line.strip())
+    record_fits = len(quoted) in widths
+    if lines_fit != record_fits:
+        return record_fits
+    if widths and not as_written:
+        return False
+    raise InputError.at(
+        path,
+        number,
+        "a quote on this line may enclose a cell with a tab or a line break, or may be text; "
+        "pass --quoting csv for the first (as pandas and Excel write), or --quoting none for the second",
+    )
+
+
+def _unquoted(line: str) -> list[str]:
+    """A cell loses its quotes only where a writer must have added them: around quotes or a CR, or every cell."""
+    cells = line.rstrip("\n").split("\t")
+    if '"' not in line:
+        return cells
+    quoted = [_QUOTED_CELL.fullmatch(cell) for cell in cells]
+    whole_row = all(match or not cell for match, cell in zip(quoted, cells, strict=True))
+    return [
+        match[1].replace('""', '"') if match and (whole_row or '""' in match[1] or "\r" in cell) else cell
+        for match, cell in zip(quoted, cells, strict=True)
+    ]

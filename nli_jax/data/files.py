@@ -16,21 +16,29 @@ MAX_LINE = 128 << 20
 
 
 def read_lines(path: FileName) -> Iterator[str]:
-    """The lines of a UTF-8 file, gzipped if its name says so, each ending in a plain newline or the file's end."""
+    """The lines of a UTF-8 file, gzipped if its name says so, each ending in a plain newline or the file's end.
+
+    A bare CR is text, unless the first line ends in one.
+    """
     opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
-    number = 0
+    number, line, ends = 1, "", ("\n", "\r")
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE), ""), 1):
-                if len(line) == MAX_LINE:
-                    raise InputError.at(
-                        path, number, f"a line may have {MAX_LINE >> 20} MB; put each record on its own"
-                    )
-                if "\0" in line or not _is_unicode(line):
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            for piece in iter(partial(file.readline, MAX_LINE), ""):
+                line += piece
+                if len(line) >= MAX_LINE:
+                    message = f"a line may have {MAX_LINE >> 20} MB; put each record on its own"
+                    raise InputError.at(path, number, message)
+                if "\0" in piece or not _is_unicode(piece):
                     raise InputError.at(path, number, "this is not UTF-8 text; save the file as UTF-8")
+                if line.endswith(ends):
+                    ends = ("\n", line[-1]) if number == 1 else ends
+                    yield line.rstrip("\r\n") + "\n"
+                    number, line = number + 1, ""
+            if line:
                 yield line
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError.at(path, number + 1, f"the gzip file is damaged or cut short ({error})") from error
+        raise InputError.at(path, number, f"the gzip file is damaged or cut short ({error})") from error
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from error
 

@@ -5,10 +5,11 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 from nli_jax.data.files import FileName
-from nli_jax.data.pair_files import Layout, pairs_of
+from nli_jax.data.layout import Layout
+from nli_jax.data.pair_files import pairs_of
 from nli_jax.data.pairs import Pair
-from nli_jax.data.sources import read_pairs
-from nli_jax.data.tables import Row, normalise
+from nli_jax.data.rows import Row, normalise
+from nli_jax.data.sources import read_source
 from nli_jax.errors import InputError
 
 Pairs: TypeAlias = Iterable[Pair | Sequence[Any] | Mapping[str, Any]] | FileName
@@ -23,17 +24,20 @@ class _GivenRow(Row):
         return _error(self.line, message)
 
 
-def as_pairs(given: Pairs) -> list[Pair]:
+def as_pairs(given: Pairs, labelled: bool = True) -> list[Pair]:
     """Dicts and DataFrames take the column names of files. They, and tuples, take the files' spellings of labels.
+
+    Work that uses no labels passes `labelled=False`, and then cannot fail on one.
 
     >>> as_pairs([("It rains.", "It is wet."), {"evidence": "It rains.", "claim": "It is dry.", "label": "REFUTES"}])[1]
     Pair(premise='It rains.', hypothesis='It is dry.', label='contradiction')
     """
+    layout = Layout(labelled=labelled)
     if isinstance(given, str | PathLike):
-        return read_pairs(given)
+        return read_source(given, None, layout)
     items = _items(given)
     rows = [_row(number, item) for number, item in enumerate(items) if not _is_whole(item)]
-    for row, pair in zip(rows, pairs_of(rows, Layout(), _SOURCE), strict=True):
+    for row, pair in zip(rows, pairs_of(rows, layout, _SOURCE), strict=True):
         items[row.line] = pair
     return items
 

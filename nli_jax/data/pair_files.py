@@ -1,101 +1,134 @@
-"""What the columns and labels of a file of pairs mean."""
+"""Pairs from rows: their sentences, their trees, and what their labels mean."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from nli_jax.data.files import FileName
+from nli_jax.data.layout import Layout
 from nli_jax.data.pairs import Pair
-from nli_jax.data.tables import Row, normalise, read_rows
+from nli_jax.data.rows import Row, normalise
+from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
 from nli_jax.progress import counted
-from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, label_named, model_labels
+from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree, label_named, model_labels
 from nli_jax.text.tree import check_brackets
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = {
-    "premise": ("premise", "sentence1", "sentencea", "text1", "texta", "context", "evidence", "text"),
-    "hypothesis": ("hypothesis", "sentence2", "sentenceb", "text2", "textb", "claim", "textpair"),
-    "label": ("goldlabel", "label", "labels", "entailmentjudgment", "entailmentlabel", "gold"),
-}
 _NO_LABEL = ("", "-", "-1", "-1.0", "hidden")
 _NUMBERS = {spelling: number for number in range(len(LABELS)) for spelling in (f"{number}", f"{number}.0")}
 _VERDICTS = {
     **dict.fromkeys(("yes", "true", "supports", "supported"), "entailment"),
     **dict.fromkeys(("unknown", "notenoughinfo", "nei"), "neutral"),
     **dict.fromkeys(("refutes", "refuted"), "contradiction"),
-    **dict.fromkeys(("no", "false"), NOT_ENTAILMENT),
+    **dict.fromkeys(("no", "false", "unsupported", "notsupported", "partiallysupported"), NOT_ENTAILMENT),
 }
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the user has said about a file. Whatever is left out is told from the file."""
-
-    columns: Mapping[str, str] = field(default_factory=dict)
-    label_order: Sequence[str] | None = None
-    label_map: Mapping[str, str] = field(default_factory=dict)
-    sheet: str | None = None
-    labelled: bool = True
-    """False for work that uses no labels, which then cannot fail on one."""
-
-    @cached_property
-    def names(self) -> dict[str, Sequence[str]]:
-        """The columns that may hold each role, the likeliest first."""
-        if unknown := set(self.columns) - set(_COLUMNS):
-            raise InputError(f"columns names {min(unknown)!r}; its keys are {', '.join(_COLUMNS)}")
-        given = {role: normalise(name) for role, name in self.columns.items()}
-        if len(set(given.values())) < len(given):
-            raise InputError("the premise, hypothesis and label must be different columns")
-        usual = {role: [name for name in names if name not in given.values()] for role, names in _COLUMNS.items()}
-        return {role: [given[role]] if role in given else usual[role] for role in _COLUMNS}
-
-    @property
-    def header(self) -> str:
-        premise, hypothesis = (self.columns.get(role, role) for role in ("premise", "hypothesis"))
-        return f"{premise} and {hypothesis}; name other columns with --premise-column and --hypothesis-column"
-
-    def has_pair(self, names: Collection[str]) -> bool:
-        return all(any(name in names for name in self.names[role]) for role in ("premise", "hypothesis"))
-
-    def texts(self, row: Row) -> tuple[str, str]:
-        return self._text(row, "premise"), self._text(row, "hypothesis")
-
-    def _text(self, row: Row, role: str) -> str:
-        text, names = row.text(self.names[role], f"; name it with --{role}-column"), self.names[role][:2]
-        if all(name in row.cells for name in names) and row.text(names[-1:]) != text:
-            raise row.error(f"both {' and '.join(names)} could be the {role}; choose with --{role}-column")
-        return text
+_TWO_NUMBERS = (
+    "the only labels are 0 and 1, so there are probably two classes, which data sets number in opposite ways. "
+    "Pass --label-order entailment,not_entailment if 0 is entailment, as in GLUE's RTE, or "
+    "--label-order not_entailment,entailment if 1 is, as in WNLI (in Python, label_order= of read_pairs). "
+    "If 1 is neutral, pass --label-order entailment,neutral,contradiction"
+)
 
 
 def read_pair_file(path: FileName, limit: int | None, layout: Layout) -> list[Pair]:
-    rows = islice(read_rows(path, layout.has_pair, layout.header, layout.sheet), limit)
-    if not (pairs := pairs_of(counted(rows, "reading", " pairs"), layout, path)):
+    rows = counted(read_rows(path, layout.has_pair, layout.header, layout), "reading", " pairs")
+    if not (pairs := pairs_of(rows, layout, path, limit)):
         raise InputError(f"{path}: the file has no pairs")
     return pairs
 
 
-def pairs_of(rows: Iterable[Row], layout: Layout, source: FileName) -> list[Pair]:
-    """A pair for each row. `source` names them all in warnings."""
-    order = model_labels(layout.label_order or LABELS, "the label order")
-    spellings = {"": None, **dict.fromkeys(_NO_LABEL), **{k: order[n] for k, n in _NUMBERS.items() if n < len(order)}}
-    spellings |= (mapped := _mapped(layout.label_map))
+def pairs_of(rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:
+    """A pair for each row, up to `limit`. `source` names them all in messages."""
+    labels, rows = _Labels(layout), iter(rows)
     pairs: list[Pair] = []
     written = []
-    for row in rows:
-        written.append(_written_label(row, layout, first=not pairs) if layout.labelled else "")
-        label = spellings[written[-1]] if written[-1] in spellings else _named_label(row, written[-1], order)
-        pairs.append(Pair(*layout.texts(row), label, _parse(row, layout, 1), _parse(row, layout, 2)))
-    if layout.label_order is None and (set(written) - set(mapped)) & set(_NUMBERS):
-        meaning = ", ".join(f"{number} {label}" for number, label in enumerate(order))
-        log.warning("%s: reading the labels as %s; --label-order changes that", source, meaning)
+    for row in islice(rows, limit):
+        spelling = labels.written(row, first=not pairs) if layout.labelled else ""
+        pairs.append(Pair(*layout.texts(row), labels.meaning(row, spelling), *_parses(row, layout)))
+        written.append(spelling)
+    labels.check_numbers(written, rows, source)
     if "unknown" in written:  # in the three-way RTE challenges, NO is a contradiction
-        denied = {"no", "false"} - set(mapped)
+        denied = {"no", "false"} - set(labels.mapped)
         return [replace(p, label="contradiction") if w in denied else p for p, w in zip(pairs, written, strict=True)]
     return pairs
+
+
+class _Labels:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._order = model_labels(layout.label_order or LABELS, "the label order")
+        self.mapped = _mapped(layout.label_map)
+        numbered = {spelling: self._order[n] for spelling, n in _NUMBERS.items() if n < len(self._order)}
+        self._meanings = dict.fromkeys(_NO_LABEL) | numbered | self.mapped
+        self._guessed = {} if layout.label_order else {k: n for k, n in _NUMBERS.items() if k not in self.mapped}
+        """The numbers whose meaning the user has not given."""
+
+    def written(self, row: Row, first: bool = False) -> str:
+        """The row's label as it is spelt, in lower case."""
+        columns = [name for name in self._layout.names["label"] if name in row.cells]
+        if not columns:
+            if first:
+                self._point_out_labels(row)
+            return ""
+        row.readable(row.cells[columns[0]], "label")
+        spelling = self._spelling(row, columns[0])
+        for rival in columns[1:]:
+            if self._disagree(row, spelling, other := self._spelling(row, rival)):
+                raise row.error(
+                    f"both {columns[0]} and {rival} could be the label, and they disagree "
+                    f"({spelling!r} and {other!r}); choose with --label-column"
+                )
+        return spelling
+
+    def meaning(self, row: Row, spelling: str) -> str | None:
+        if not self._knows(spelling):
+            raise row.error(
+                f"unknown label {spelling[:40]!r}; use {', '.join(self._order)}, 0 to {len(self._order) - 1}, "
+                "or - for none, or say what it means with --label-map"
+            )
+        return self._meanings[spelling]
+
+    def check_numbers(self, written: list[str], unread: Iterable[Row], source: FileName) -> None:
+        """Says how numbers were taken. The rows past a limit, too, can show that there are three classes."""
+        numbers = {self._guessed[spelling] for spelling in set(written) if spelling in self._guessed}
+        if numbers == {0, 1}:
+            with suppress(InputError):  # a fault past the limit is not ours to report
+                numbers |= {2} if any(self._guessed.get(self.written(row)) == 2 for row in unread) else set()
+            if 2 not in numbers:
+                raise InputError(f"{source}: {_TWO_NUMBERS}")
+        if numbers:
+            meaning = ", ".join(f"{number} {label}" for number, label in enumerate(self._order))
+            log.warning("%s: reading the labels as %s; --label-order changes that", source, meaning)
+
+    def _spelling(self, row: Row, column: str) -> str:
+        spelling = "" if row.cells[column] is None else str(row.cells[column]).strip().lower()
+        if column == "supported":  # its name says what 0 and 1 mean
+            return {0: "unsupported", 1: "supported"}.get(self._guessed.get(spelling, -1), spelling)
+        return spelling
+
+    def _knows(self, spelling: str) -> bool:
+        if spelling not in self._meanings and (label := label_named(spelling) or _VERDICTS.get(normalise(spelling))):
+            self._meanings[spelling] = label
+        return spelling in self._meanings
+
+    def _disagree(self, row: Row, spelling: str, other: str) -> bool:
+        """A column of something else is no rival. Nor are numbers beside names, which they may code in any order."""
+        recoded = other in self._guessed and spelling not in (*self._guessed, *_NO_LABEL)
+        if recoded or not self._knows(other) or not (rival := self._meanings[other]):
+            return False
+        label = self.meaning(row, spelling)
+        return not label or not agree(label, rival)
+
+    def _point_out_labels(self, row: Row) -> None:
+        if "label" in self._layout.columns:
+            raise row.error(f"no {self._layout.columns['label']} among the fields {', '.join(row.cells)[:200]}")
+        for name, value in row.cells.items():
+            if isinstance(value, str) and len(value) > 3 and label_named(value):
+                log.warning("%s: reading no labels; if they are in the column %s, pass --label-column", row.path, name)
 
 
 def _mapped(label_map: Mapping[str, str]) -> dict[str, str | None]:
@@ -104,33 +137,15 @@ def _mapped(label_map: Mapping[str, str]) -> dict[str, str | None]:
     return {str(spelling).strip().lower(): label_named(label) for spelling, label in label_map.items()}
 
 
-def _written_label(row: Row, layout: Layout, first: bool) -> str:
-    if column := row.column(layout.names["label"]):
-        return "" if row.cells[column] is None else str(row.cells[column]).strip().lower()
-    if first and "label" in layout.columns:
-        raise row.error(f"no {layout.columns['label']} among the fields {', '.join(row.cells)[:200]}")
-    for name, value in row.cells.items() if first else ():
-        if isinstance(value, str) and len(value) > 3 and label_named(value):
-            log.warning("%s: reading no labels; if they are in the column %s, pass --label-column", row.path, name)
-    return ""
+def _parses(row: Row, layout: Layout) -> tuple[str | None, str | None]:
+    return _parse(row, layout, "premise", "sentence1"), _parse(row, layout, "hypothesis", "sentence2")
 
 
-def _named_label(row: Row, written: str, order: Sequence[str]) -> str:
-    if not (label := label_named(written) or _VERDICTS.get(normalise(written))):
-        raise row.error(
-            f"unknown label {written[:40]!r}; use {', '.join(order)}, 0 to {len(order) - 1}, or - for none, "
-            "or say what it means with --label-map"
-        )
-    return label
-
-
-def _parse(row: Row, layout: Layout, side: int) -> str | None:
-    role = ("premise", "hypothesis")[side - 1]
-    column = row.column(layout.names[role])
-    brackets = row.cells.get(f"{column}parse")
+def _parse(row: Row, layout: Layout, role: str, in_snli: str) -> str | None:
+    brackets = row.cells.get(f"{row.column(layout.names[role])}parse")
     if role not in layout.columns:
-        brackets = brackets or row.cells.get(f"sentence{side}parse") or row.cells.get(f"{role}parse")
-    if not brackets:
+        brackets = brackets or row.cells.get(f"{in_snli}parse") or row.cells.get(f"{role}parse")
+    if not row.readable(brackets, f"parse of the {role}"):
         return None
     try:
         check_brackets(brackets)

@@ -1,17 +1,21 @@
-"""Formats in which each record names its own fields: JSON Lines, JSON, Parquet, and the RTE challenges' XML."""
+"""Formats in which each record names its own fields: JSON Lines, JSON, Parquet, RTE's XML, and bitext."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 from xml.parsers import expat
 
 from nli_jax.data.files import FileName
+from nli_jax.data.rows import Unreadable
 from nli_jax.errors import InputError
 
 Records = Iterator[tuple[int, dict[str, Any]]]
 """Each with its line, or in Parquet its row."""
 
+BAR = "|||"
+_UNREAD = Unreadable("in a column that was not read")
 _BETWEEN = re.compile(r"[\s,]*")
 
 
@@ -53,21 +57,58 @@ def _object_at(path: FileName, line: int, text: str, start: int) -> tuple[dict[s
 _DECODER = json.JSONDecoder()
 
 
-def parquet(path: FileName) -> Records:
-    """Numbered labels get the names that the hub's `datasets` stores with them."""
+def parquet(path: FileName, is_wanted: Callable[[str], bool]) -> Records:
+    """Reads only the wanted columns. Numbered labels get the names that the hub's `datasets` stores with them."""
     import pyarrow
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
-            stored = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-            features = stored.get("info", {}).get("features", {})
-            names = {key: dict(enumerate(kind["names"])) for key, kind in features.items() if "names" in kind}
-            rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
-            for number, row in enumerate(rows, 1):
-                yield number, row | {key: named.get(row[key], row[key]) for key, named in names.items() if key in row}
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
+            schema = file.schema_arrow
+            wanted, classes = list(filter(is_wanted, _field_paths(schema))), _class_names(schema)
+            unread = dict.fromkeys(schema.names, _UNREAD)
+            first = unread | _first_texts(file)
+            rows = (row for batch in file.iter_batches(4096, columns=wanted) for row in batch.to_pylist())
+            for number, row in enumerate(rows if wanted else [{}], 1):
+                named = {key: names.get(row[key], row[key]) for key, names in classes.items() if key in row}
+                yield number, (first if number == 1 else unread) | row | named
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path}: this cannot be read as Parquet ({' '.join(str(error).split())[:200]})") from error
+
+
+def _field_paths(fields: Any, prefix: str = "") -> Iterator[str]:
+    """The columns, and in place of a struct its fields, as `example.premise`."""
+    import pyarrow
+
+    for field in fields:
+        if pyarrow.types.is_struct(field.type):
+            yield from _field_paths(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name
+
+
+def _class_names(schema: Any) -> dict[str, dict[int, str]]:
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    classes = {key: kind.get("names") for key, kind in features.items() if isinstance(kind, dict)}
+    return {key: dict(enumerate(names)) for key, names in classes.items() if isinstance(names, list)}
+
+
+def _first_texts(file: Any) -> dict[str, str]:
+    """The first row's cells of text, which can show labels in a column of an unusual name."""
+    columns = [field.name for field in file.schema_arrow if str(field.type) in ("string", "large_string")]
+    with suppress(ValueError, StopIteration):
+        return next(file.iter_batches(1, columns=columns)).to_pylist()[0] if columns else {}
+    return {}
+
+
+def bitext(path: FileName, lines: Iterable[str]) -> Records:
+    """`premise ||| hypothesis`, as translation aligners read it. Links after a second bar are not read."""
+    for number, line in enumerate(lines, 1):
+        parts = line.split(BAR)
+        if len(parts) == 2 or (len(parts) == 3 and re.fullmatch(r"[\d\s,p?-]*", parts[2])):
+            yield number, {"premise": parts[0], "hypothesis": parts[1]}
+        elif line.strip():
+            raise InputError.at(path, number, f"expected PREMISE {BAR} HYPOTHESIS")
 
 
 def rte_xml(path: FileName, text: str) -> Records:

@@ -5,9 +5,10 @@ from functools import partial
 from itertools import count, islice, takewhile
 
 from nli_jax.data.files import FileName
-from nli_jax.data.pair_files import Layout
+from nli_jax.data.layout import Layout
+from nli_jax.data.rows import Row
 from nli_jax.data.sources import is_named, read_pairs
-from nli_jax.data.tables import Row, read_rows
+from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
 
 
@@ -16,7 +17,7 @@ def read_sets(path: FileName, limit: int | None = None, layout: Layout | None = 
     if is_named(path):
         return [(pair.premise, pair.hypothesis) for pair in read_pairs(path, limit=limit)]
     layout = layout or Layout()
-    rows = read_rows(path, partial(_is_header, layout), f"x, y and z, or {layout.header}", layout.sheet)
+    rows = read_rows(path, partial(_is_header, layout), f"x, y and z, or {layout.header}", layout)
     sets = [_sentences(row, layout) for row in islice(rows, limit)]
     if not sets:
         raise InputError(f"{path}: the file has a header but no rows")

@@ -1,69 +1,32 @@
 """The one reader of users' tables: rows from any supported format, under normalised column names."""
 
-import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode, multimode
 from typing import Any
 
 from nli_jax.data import records, spreadsheets
-from nli_jax.data.delimited import SEPARATORS, read_cells
+from nli_jax.data.delimited import SEPARATORS, read_cells, split_line
 from nli_jax.data.files import FileName, read_lines
+from nli_jax.data.layout import Layout
+from nli_jax.data.rows import Row, normalise
 from nli_jax.errors import InputError
 
-MAX_CHARACTERS = 131_072
-"""In a sentence. It is the csv module's limit on a cell, so that every format takes the same sentences."""
 _HEADER_WITHIN_LINES = 50
+_USUAL = Layout()
 
 IsHeader = Callable[[Collection[str]], bool]
 
 
-@dataclass(frozen=True)
-class Row:
-    path: FileName
-    line: int
-    cells: dict[str, Any]
-
-    def error(self, message: str) -> InputError:
-        return InputError.at(self.path, self.line, message)
-
-    def column(self, names: Sequence[str]) -> str | None:
-        """The first of `names` that this row has."""
-        return next((name for name in names if name in self.cells), None)
-
-    def text(self, names: Sequence[str], advice: str = "") -> str:
-        """The sentence in the first of the columns `names` that this row has."""
-        name = self.column(names)
-        if name is None:
-            raise self.error(f"no {names[0]} among the fields {', '.join(self.cells)[:200]}{advice}")
-        return self.sentence(self.cells[name], names[0])
-
-    def sentence(self, value: object, role: str) -> str:
-        if value is not None and not isinstance(value, str):
-            raise self.error(f"the {role} must be text, not {json.dumps(value, default=repr)[:40]}")
-        if not value or not value.strip():
-            raise self.error(f"the {role} is empty")
-        if len(value) > MAX_CHARACTERS:
-            raise self.error(f"the {role} has {len(value):,} characters; the limit is {MAX_CHARACTERS:,}")
-        return value.strip()
-
-
-@lru_cache(maxsize=1024)
-def normalise(name: str) -> str:
-    """A name without its letter case, spaces and marks: `Gold Label` and `gold_label` are the same column."""
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def read_rows(path: FileName, is_header: IsHeader, expected: str, sheet: str | None = None) -> Iterator[Row]:
+def read_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout = _USUAL) -> Iterator[Row]:
     """The rows that are not empty. In a table, `is_header` finds the header, and `expected` describes it."""
     suffixes = Path(str(path).lower().removesuffix(".gz")).suffix, Path(path).suffix.lower()
     if suffixes[1] in spreadsheets.SUFFIXES:
-        return _sheet_rows(path, is_header, expected, sheet)
+        return _sheet_rows(path, is_header, expected, layout)
     if suffixes[1] in (".parquet", ".pq"):
-        return _named_rows(path, records.parquet(path))
+        return _named_rows(path, records.parquet(path, lambda name: layout.may_use(normalise(name))), layout)
     lines = read_lines(path)
     head = list(islice(lines, _HEADER_WITHIN_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
@@ -71,58 +34,110 @@ def read_rows(path: FileName, is_header: IsHeader, expected: str, sheet: str | N
         raise InputError(f"{path}: the file is empty")
     is_json = suffixes[0] in (".jsonl", ".json", ".ndjson")
     if first.startswith("[") and (is_json or re.match(r"\[\s*(\{|$)", first)):
-        return _named_rows(path, records.json_array(path, "".join(chain(head, lines))))
+        return _named_rows(path, records.json_array(path, "".join(chain(head, lines))), layout)
     if is_json or re.match(r'\{\s*("|\}|$)', first):
-        return _named_rows(path, records.json_lines(path, chain(head, lines)))
+        return _named_rows(path, records.json_lines(path, chain(head, lines)), layout)
     if suffixes[0] == ".xml":
-        return _named_rows(path, records.rte_xml(path, "".join(chain(head, lines))))
-    for number, line in enumerate(head, 1):
-        for separator in SEPARATORS:
-            names = _names(next(read_cells(path, [line], number, separator, strict=False))[1])
-            if is_header(names):
-                body = read_cells(path, chain(head[number:], lines), number + 1, separator)
-                return _table_rows(path, number, names, body)
+        return _named_rows(path, records.rte_xml(path, "".join(chain(head, lines))), layout)
+    for separator in [_separator(path, head, layout)] if layout.numbers else _by_first_header(head, is_header):
+        if header := _header([split_line(line, separator) for line in head], is_header, layout):
+            number, names = header
+            whole_row = head[number - 1] if number else _usual_line(head)
+            body = read_cells(path, chain(head[number:], lines), number + 1, separator, layout.quoting, whole_row)
+            return _table_rows(path, number, names, body, layout)
+    if records.BAR in first.split():
+        return _named_rows(path, records.bitext(path, chain(head, lines)), layout)
     raise InputError.at(path, 1, f"the file starts with {first[:60]!r}; found no header row with {expected}")
+
+
+def _by_first_header(head: list[str], is_header: IsHeader) -> Iterator[str]:
+    """The separators that make a header of some line, the earliest line's first."""
+    return (mark for line in head for mark in SEPARATORS if is_header(_names(split_line(line, mark))))
+
+
+def _separator(path: FileName, head: list[str], layout: Layout) -> str:
+    """Of a table without a header: a tab, or else the one mark that gives its lines enough cells, and as many each."""
+    widths = {mark: [len(split_line(line, mark)) for line in head if line.strip()] for mark in SEPARATORS}
+    enough = [mark for mark in SEPARATORS if min(layout.numbers) > 0 and max(widths[mark]) >= max(layout.numbers)]
+    even = [mark for mark in enough if len(set(widths[mark])) == 1]
+    if "\t" in enough or len(enough) == 1:
+        return enough[0]
+    if len(even) == 1:
+        return even[0]
+    if enough:
+        raise InputError.at(path, 1, f"both {enough[0]} and {enough[1]} could be the separator; add a header row")
+    raise InputError.at(path, 1, f"the rows do not have the columns {layout.numbers}, counting from 1")
+
+
+def _usual_line(head: list[str]) -> str:
+    """One with the commonest number of tabs, of those that quotes cannot confuse."""
+    plain = [line for line in head if "\t" in line.strip() and '"' not in line]
+    tabs = [line.count("\t") for line in plain]
+    return plain[tabs.index(mode(tabs))] if plain else ""
+
+
+def _header(rows: Sequence[Sequence[object]], is_header: IsHeader, layout: Layout) -> tuple[int, list[str]] | None:
+    """The header's line and names. Numbered columns need none, and then its line is 0."""
+    filled = [(number, _names(row)) for number, row in enumerate(rows[:_HEADER_WITHIN_LINES], 1) if any(row)]
+    if not layout.numbers:
+        return next(((number, names) for number, names in filled if is_header(names)), None)
+    if filled and is_header(filled[0][1]) and all(name.isdecimal() for name in filled[0][1] if name):
+        return filled[0]  # pandas names the columns 0, 1, 2
+    widths = [len(names) for _, names in filled]
+    if min(layout.numbers) < 1 or max(layout.numbers) > max(widths, default=0):
+        return None
+    width = max(*multimode(widths), *layout.numbers)
+    line = next((number for number, names in filled if _USUAL.has_pair(names)), 0)
+    return line, [str(number) for number in range(1, width + 1)]
 
 
 def _names(cells: Iterable[object]) -> list[str]:
     return [normalise(str(cell)) for cell in cells]
 
 
-def _named_rows(path: FileName, found: Iterable[tuple[int, Mapping[str, Any]]]) -> Iterator[Row]:
+def _named_rows(path: FileName, found: Iterable[tuple[int, Mapping[str, Any]]], layout: Layout) -> Iterator[Row]:
     for number, record in found:
         cells = {normalise(name): value for name, value in record.items()}
         if len(cells) < len(record):
-            _refuse_repeats(path, number, _names(record))
+            _refuse_repeats(path, number, _names(record), layout)
+        for steps in layout.paths:
+            cells |= _inner_cell(cells, steps)
         if any(value not in (None, "") for value in cells.values()):
             yield Row(path, number, cells)
 
 
-def _sheet_rows(path: FileName, is_header: IsHeader, expected: str, wanted: str | None) -> Iterator[Row]:
+def _inner_cell(value: Any, steps: list[str]) -> dict[str, Any]:
+    """The field at the end of `steps` under its joined name, or nothing if there is none."""
+    for step in steps:
+        fields = {normalise(name): inner for name, inner in value.items()} if isinstance(value, dict) else {}
+        if step not in fields:
+            return {}
+        value = fields[step]
+    return {"".join(steps): value}
+
+
+def _sheet_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout) -> Iterator[Row]:
     sheets = spreadsheets.read_sheets(path)
-    named = [name for name in sheets if wanted is None or name.lower() == wanted.lower()]
+    named = [name for name in sheets if layout.sheet is None or name.lower() == layout.sheet.lower()]
     if not named:
-        raise InputError(f"{path} has no sheet {wanted!r}; it has {', '.join(sheets)}")
-    headers = {
-        name: [number for number, row in enumerate(sheets[name][:_HEADER_WITHIN_LINES], 1) if is_header(_names(row))]
-        for name in named
-    }
-    fitting = [name for name in named if headers[name]]
-    if not fitting:
+        raise InputError(f"{path} has no sheet {layout.sheet!r}; it has {', '.join(sheets)}")
+    headers = {name: header for name in named if (header := _header(sheets[name].rows, is_header, layout))}
+    if not headers:
         raise InputError(f"{path}: in {', '.join(named)}, found no header row with {expected}")
-    if len(fitting) > 1:
-        raise InputError(f"{path}: the sheets {', '.join(fitting)} all have such rows; choose one with --sheet")
-    rows, header = sheets[fitting[0]], headers[fitting[0]][0]
-    names = [*_names(rows[header - 1]), "end of row"]  # a note beside the table is no sign of a cell split in two
-    return _table_rows(f"{path}[{fitting[0]}]", header, names, enumerate(rows[header:], header + 1))
+    if len(headers) > 1:
+        raise InputError(f"{path}: the sheets {', '.join(headers)} all have such rows; choose one with --sheet")
+    ((name, (line, names)),) = headers.items()
+    rows = sheets[name].rows_below(line, [column for column, heading in enumerate(names) if layout.may_use(heading)])
+    names = [*names, "end of row"]  # a note beside the table is no sign of a cell split in two
+    return _table_rows(f"{path}[{name}]", line, names, enumerate(rows, line + 1), layout)
 
 
 def _table_rows(
-    path: FileName, header_line: int, names: list[str], body: Iterable[tuple[int, list[Any]]]
+    path: FileName, header_line: int, names: list[str], body: Iterable[tuple[int, list[Any]]], layout: Layout
 ) -> Iterator[Row]:
     while not names[-1]:
         names.pop()
-    _refuse_repeats(path, header_line, names)
+    _refuse_repeats(path, header_line, names, layout)
     for number, cells in body:
         cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
         if not any(cells):
@@ -136,9 +151,9 @@ def _table_rows(
         yield Row(path, number, dict(zip(names, cells, strict=False)))
 
 
-def _refuse_repeats(path: FileName, line: int, names: Iterable[str]) -> None:
+def _refuse_repeats(path: FileName, line: int, names: Iterable[str], layout: Layout) -> None:
     seen = set()
-    for name in filter(None, names):
+    for name in filter(layout.may_use, names):
         if name in seen:
             raise InputError.at(path, line, f"the column {name!r} appears more than once")
         seen.add(name)

@@ -3,7 +3,8 @@
 import contextlib
 import csv
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +17,8 @@ SPLITS = {
     "snli": ("train", "validation", "test"),
     "multi_nli": ("train", "validation_matched", "validation_mismatched"),
 }
+_FORMAT = "parquet"
+"""The other one that reads without TensorFlow, array_record, installs only on Linux."""
 _ADVICE = "without a network, give the path of a JSON Lines, CSV or TSV file instead"
 
 
@@ -28,6 +31,10 @@ def tfds_pairs(name: str, limit: int | None) -> list[Pair]:
     builder = _prepared(dataset)
     try:
         source = builder.as_data_source(split)
+    except NotImplementedError as error:
+        raise InputError(
+            f"{builder.data_dir} is in a format that needs TensorFlow; set TFDS_DATA_DIR elsewhere"
+        ) from error
     except (ValueError, AssertionError) as error:
         raise InputError(f"tfds:{name}: the slice is not one such as [:1000] or [10%:]") from error
     names = builder.info.features["label"].names
@@ -37,8 +44,16 @@ def tfds_pairs(name: str, limit: int | None) -> list[Pair]:
             row["hypothesis"].decode().strip(),
             names[row["label"]] if row["label"] >= 0 else None,
         )
-        for row in source.__getitems__(list(range(len(source)))[:limit])
+        for row in source.__getitems__(_positions(len(source), builder.info.splits[split].file_instructions)[:limit])
     ]
+
+
+def _positions(rows: int, shards: Sequence[Any]) -> list[int]:
+    """Those of a slice's rows. The library's Parquet source ignores slices, and holds the whole of each shard."""
+    if rows == sum(shard.take for shard in shards):
+        return list(range(rows))
+    starts = accumulate((shard.examples_in_shard for shard in shards), initial=0)
+    return [start + shard.skip + n for start, shard in zip(starts, shards, strict=False) for n in range(shard.take)]
 
 
 def _prepared(dataset: str) -> Any:
@@ -48,9 +63,9 @@ def _prepared(dataset: str) -> Any:
     except ImportError:
         raise InputError("tfds: sources need `pip install '.[tfds]'`, run in the nli-jax folder") from None
 
-    builder = tfds.builder_cls(dataset)(file_format="array_record")
-    if builder.is_prepared():
+    if (builder := tfds.builder_cls(dataset)()).is_prepared():  # in whichever format
         return builder
+    builder = tfds.builder_cls(dataset)(file_format=_FORMAT)
     ((url, info),) = builder.url_infos.items()
     folder = fetch_zip(url, info.checksum, _ADVICE)
     splits = builder._split_generators

@@ -21,6 +21,7 @@ from nli_jax.scoring.loading import load
 from nli_jax.studies.spec import Run, Selected, TrainedParser
 from nli_jax.training.config import configure
 from nli_jax.training.parser_run import PARSER_RESULTS, run_parser
+from nli_jax.training.preparation import read_configured
 from nli_jax.training.run import run
 
 log = logging.getLogger(__name__)
@@ -39,12 +40,11 @@ class Workspace:
 
     def pairs(self, data: str | Selected, seed: int) -> list[Pair]:
         if isinstance(data, str):
-            return read_pairs(locate(data, self._data.root), limit=self._data.limit or None)
-        folder = self.finished(data.run, seed)
-        file = folder / f"selected-{data.k}-{digest(data.data)}.jsonl"
+            return read_configured(self._data, data)
+        folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed)
+        file = folder / f"selected-{data.k}-{digest(pairs)}.jsonl"
         if not file.exists():
-            scorer, pairs = as_scorer(load(folder)), self.pairs(data.data, seed)
-            write_json_lines(file, select(scorer, pairs, data.k, load_rules(DEFAULT_RULES)))
+            write_json_lines(file, select(as_scorer(load(folder)), pairs, data.k, load_rules(DEFAULT_RULES)))
         return read_pairs(file)
 
     def finished(self, wanted: Run, seed: int) -> Path:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from nli_jax.data.layout import OPTIONS
 from nli_jax.errors import InputError
 from nli_jax.logic.losses import TNORMS
 from nli_jax.models.word.architectures import ARCHITECTURES
@@ -50,7 +51,7 @@ def default_config() -> ConfigDict:
                 "test": "",  # if given, the final report is on this, not on dev
                 "vectors": "",  # a GloVe-format file or a name such as glove.840B.300d; if empty, they are random
                 "limit": 0,  # read only this many pairs of each file
-                "label_order": "",  # what 0, 1 and 2 mean, as for --label-order
+                **dict.fromkeys(OPTIONS, ""),  # label_order, premise_column and the others, as for their flags
             },
             "model": {
                 "architecture": "dam",

@@ -15,8 +15,9 @@ from nli_jax.checkpoints.names import load_networks
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.glove import vector_file
+from nli_jax.data.layout import Layout
 from nli_jax.data.pairs import Pair, sentences_of
-from nli_jax.data.sources import locate, read_pairs
+from nli_jax.data.sources import locate, read_source
 from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
@@ -45,16 +46,16 @@ class Data:
         return digest.hexdigest()
 
 
+def read_configured(config: ConfigDict, name: str) -> list[Pair]:
+    """A file or a named set, read as the `data` section `config` says."""
+    return read_source(locate(name, config.root), config.limit or None, Layout.of(config.to_dict()))
+
+
 def read_data(config: ConfigDict) -> Data:
     """`config` is the `data` section."""
-
-    def read(name: str) -> list[Pair]:
-        order = config.label_order.split(",") if config.label_order else None
-        return read_pairs(locate(name, config.root), limit=config.limit or None, label_order=order) if name else []
-
     if not config.train or not (config.dev or config.dev_from_train):
         raise InputError("a run needs pair files: give --config.data.train=FILE and --config.data.dev=FILE")
-    data = Data(read(config.train), read(config.dev), read(config.test))
+    data = Data(*(read_configured(config, name) if name else [] for name in (config.train, config.dev, config.test)))
     if count := config.dev_from_train:
         if config.dev or count >= len(data.train):
             raise InputError(

@@ -1,0 +1,134 @@
+"""The reader's options, which flags, configs and `read_pairs` share, and the columns that they point to."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from nli_jax.data.rows import Row, normalise
+from nli_jax.errors import InputError
+from nli_jax.text.labels import label_named
+
+QUOTINGS = ("auto", "csv", "none")
+OPTIONS = {
+    "premise_column": "the premise's column: a name, a path such as example.premise, or with no header a number",
+    "hypothesis_column": "the hypothesis's column",
+    "label_column": "the label's column",
+    "sheet": "if a workbook has pairs on several",
+    "quoting": "in a TSV, whether quotes enclose cells (csv) or are text (none); by default, whichever fits",
+    "label_order": "what the labels 0, 1 and 2 mean (default: entailment,neutral,contradiction)",
+    "label_map": "other spellings, as in agree=entailment,skip=-",
+}
+"""Each is a flag, and a key of a config's `data`. Its value is text, and empty where it is not given."""
+
+_COLUMNS = {
+    "premise": (
+        *("premise", "sentence1", "sentencea", "text1", "texta", "context", "evidence", "text"),
+        *("passage", "document", "doc"),
+    ),
+    "hypothesis": ("hypothesis", "sentence2", "sentenceb", "text2", "textb", "claim", "textpair"),
+    "label": (
+        *("goldlabel", "label", "labels", "entailmentjudgment", "entailmentlabel", "gold"),
+        *("majoritylabel", "supported"),
+    ),
+}
+_OF_SETS_AND_TREES = re.compile(r"[xyz]|sentences|sentence\d+|.*(?<!binary)parse")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user has said about a file. Whatever is left out is told from the file."""
+
+    columns: Mapping[str, str | int] = field(default_factory=dict)
+    label_order: Sequence[str] | None = None
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    sheet: str | None = None
+    labelled: bool = True
+    """False for work that uses no labels, which then cannot fail on one."""
+    quoting: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.quoting not in QUOTINGS:
+            raise InputError(f"quoting must be one of {', '.join(QUOTINGS)}, not {self.quoting!r}")
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Layout":
+        """From flags or a config's `data`: the text of each of `OPTIONS`. Without those for labels, none are read.
+
+        >>> Layout.of({"label_map": "agree=entailment, skip=-"}).label_map
+        {'agree': 'entailment', 'skip': '-'}
+        """
+        text = {option: options.get(option) or "" for option in OPTIONS}
+        entries = [entry.rpartition("=") for entry in text["label_map"].split(",") if entry.strip()]
+        if not all(equals for _, equals, _ in entries):
+            raise InputError(f"the label map must be SPELLING=LABEL, between commas, not {text['label_map']!r}")
+        return cls(
+            columns={role: name for role in _COLUMNS if (name := text[f"{role}_column"])},
+            label_order=text["label_order"].replace(",", " ").split() or None,
+            label_map={spelling.strip(): label.strip() for spelling, _, label in entries},
+            sheet=text["sheet"] or None,
+            labelled="label_map" in options,
+            quoting=text["quoting"] or "auto",
+        )
+
+    @cached_property
+    def names(self) -> dict[str, Sequence[str]]:
+        """The columns that may hold each role, the likeliest first."""
+        if unknown := set(self.columns) - set(_COLUMNS):
+            raise InputError(f"columns names {min(unknown)!r}; its keys are {', '.join(_COLUMNS)}")
+        given = {role: normalise(str(name)) for role, name in self.columns.items()}
+        if len(set(given.values())) < len(given):
+            raise InputError("the premise, hypothesis and label must be different columns")
+        usual = {role: [name for name in names if name not in given.values()] for role, names in _COLUMNS.items()}
+        return {role: [given[role]] if role in given else usual[role] for role in _COLUMNS}
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """Those of the given columns, if both sentences' are numbers, as for a table without a header."""
+        given = {role: int(name) for role, name in self.columns.items() if re.fullmatch("[0-9]{1,6}", str(name))}
+        return list(given.values()) if {"premise", "hypothesis"} <= set(given) else []
+
+    @cached_property
+    def paths(self) -> list[list[str]]:
+        """The steps to each given column that may be inside another."""
+        return [[*map(normalise, str(name).split("."))] for name in self.columns.values() if "." in str(name)]
+
+    @property
+    def header(self) -> str:
+        premise, hypothesis = (self.columns.get(role, role) for role in ("premise", "hypothesis"))
+        return (
+            f"{premise} and {hypothesis}; name other columns with --premise-column and --hypothesis-column, or "
+            "if there is no header number them, as in --premise-column 1 --hypothesis-column 2 --label-column 3"
+        )
+
+    def may_use(self, name: str) -> bool:
+        """Whether a file of pairs, sets or predictions may need this column. No other can make it fail."""
+        roles = [role for role in _COLUMNS if self.labelled or role != "label"]
+        has_role = any(name in self.names[role] for role in roles)
+        return has_role or bool(_OF_SETS_AND_TREES.fullmatch(name) or label_named(name))
+
+    def has_pair(self, names: Collection[str]) -> bool:
+        return all(any(name in names for name in self.names[role]) for role in ("premise", "hypothesis"))
+
+    def texts(self, row: Row) -> tuple[str, str]:
+        return self._text(row, "premise"), self._text(row, "hypothesis")
+
+    def _text(self, row: Row, role: str) -> str:
+        names = self.names[role]
+        if (column := row.column(names)) is None:
+            wanted, fields = self.columns.get(role, role), ", ".join(row.cells)[:200]
+            advice = f"name it with --{role}-column, and a field inside another as in example.{role}"
+            raise row.error(f"no {wanted} among the fields {fields}; {advice}")
+        text = _sentence(row, column, role)
+        if column == names[0] and (rival := row.column(names[1:2])) and _sentence(row, rival, role) != text:
+            raise row.error(f"both {column} and {rival} could be the {role}; choose with --{role}-column")
+        return text
+
+
+def _sentence(row: Row, column: str, role: str) -> str:
+    """A premise may be a list of its sentences."""
+    value = row.cells[column]
+    if role == "premise" and isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
+        value = " ".join(part.strip() for part in value if part.strip())
+    return row.sentence(value, role)
