@@ -3,7 +3,7 @@ from itertools import product
 
 from hypothesis import given, settings
 
-from nli_jax.logic.analysis import counterexample, satisfying_constants
+from nli_jax.logic.analysis import counterexample, follows_from, satisfying_constants
 from nli_jax.logic.library import load_rules
 from nli_jax.text.labels import LABELS
 from tests.support import ROOT, certain, plain_verdict, rule_sets
@@ -28,6 +28,18 @@ def test_answers_equal_those_from_all_81_labellings_of_two_sentences(rules):
             assert not holds(rule, found) and all(holds(other, found) for other in others)
         else:
             assert all(holds(rule, world) for world in WORLDS if all(holds(other, world) for other in others))
+
+
+@settings(max_examples=10)
+@given(rule_sets)
+def test_the_rules_that_one_follows_from_are_those_left_by_dropping_each_in_turn(rules):
+    everything = [*load_rules("extended"), *rules]
+    for rule in everything:
+        needed = others = [other for other in everything if other != rule]
+        for other in reversed(others):
+            fewer = [kept for kept in needed if kept != other]
+            needed = needed if counterexample(rule, fewer) else fewer
+        assert follows_from(rule, others) == (None if counterexample(rule, others) else needed)
 
 
 def test_r3_and_r4_together_are_r2_and_only_entailment_is_a_safe_constant(cli):

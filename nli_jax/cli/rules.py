@@ -1,15 +1,15 @@
 """`nli-jax rules`."""
 
-import json
 import logging
 from argparse import Namespace
-from typing import Any
 
+from nli_jax.cli.output import print_json
 from nli_jax.errors import InputError
-from nli_jax.logic.analysis import counterexample, satisfying_constants
+from nli_jax.logic.analysis import follows_from, satisfying_constants
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.logic.rules import Rule, RuleSet
+from nli_jax.logic.rules import RuleSet
+from nli_jax.progress import progress_bar
 from nli_jax.report.rules import in_words
 from nli_jax.text.labels import LABELS
 
@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> None:
     rules = load_rules(arguments.rules)
     constants = satisfying_constants(rules)
     try:
-        implied: dict[str, Any] = {rule.name: _follows_from(rule, rules) for rule in rules} if constants else {}
+        implied = _implications(rules) if constants else {}
     except InputError as error:
         log.warning("%s", error)
         implied = {}
@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> None:
     pairs = len(compile_rules(rules, LABELS).pairs)
     if arguments.json:
         summary = {"satisfiable": bool(constants), "satisfying_constants": constants, "pairs": pairs}
-        print(json.dumps(summary | {"rules": explained}))
+        print_json(summary | {"rules": explained})
         return
     for name, rule in explained.items():
         print(f"{rule['text']}\n    {rule['meaning']}")
@@ -45,12 +45,11 @@ def main(arguments: Namespace) -> None:
         print("The rules are unsatisfiable: whatever label a sentence has with itself, one of them is broken.")
 
 
-def _follows_from(rule: Rule, rules: RuleSet) -> list[str] | None:
-    """Names of other rules that together imply `rule`, none of them needless. None if it is independent of them."""
-    needed = [other for other in rules if other != rule]
-    if counterexample(rule, needed):
-        return None
-    for other in reversed(needed):
-        fewer = [kept for kept in needed if kept != other]
-        needed = needed if counterexample(rule, fewer) else fewer
-    return [other.name for other in needed]
+def _implications(rules: RuleSet) -> dict[str, list[str] | None]:
+    implied = {}
+    with progress_bar("checking", len(rules), " rules") as bar:
+        for rule in rules:
+            premises = follows_from(rule, [other for other in rules if other is not rule])
+            implied[rule.name] = None if premises is None else [premise.name for premise in premises]
+            bar.update(1)
+    return implied

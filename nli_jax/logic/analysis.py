@@ -3,10 +3,17 @@
 Rules quantify over all sentences and name none. So whatever satisfies them still does on any subset of the sentences,
 and small cases decide: one sentence for whether they can be satisfied, and as many as a rule has variables for whether
 it follows from the others.
+
+A cell is an ordered pair of sentences. A set of labels for every cell is one integer, with three bits a cell. As a
+clause, it holds if any cell has one of the labels given for it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import product
+
+import numpy as np
+from jaxtyping import Int
 
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import Atom, Rule, RuleSet
@@ -15,11 +22,13 @@ from nli_jax.text.labels import LABELS
 MAX_VARIABLES = 4
 MAX_BRANCHES = 20_000
 
-Cell = tuple[int, int]
-Labelling = dict[Cell, str]
+Labelling = dict[tuple[int, int], str]
 """A label for each ordered pair of sentence numbers."""
-Clause = dict[Cell, frozenset[str]]
-"""Holds if any of its cells has one of the labels given for it."""
+Clauses = Int[np.ndarray, " clauses"]
+
+_ANY_LABEL = 0b111
+_SHIFTS = {cell: 3 * number for number, cell in enumerate(product(range(MAX_VARIABLES), repeat=2))}
+_LOWEST_BITS = sum(1 << shift for shift in _SHIFTS.values())
 
 
 def satisfying_constants(rules: RuleSet) -> list[str]:
@@ -29,47 +38,92 @@ def satisfying_constants(rules: RuleSet) -> list[str]:
 
 def counterexample(rule: Rule, others: Iterable[Rule]) -> Labelling | None:
     """A labelling that satisfies `others` and breaks `rule`; None if the rule follows from them."""
-    others = list(others)
-    if max(each.arity for each in (rule, *others)) > MAX_VARIABLES:
-        raise InputError(f"implications are checked for rules of at most {MAX_VARIABLES} variables")
-    sentences = range(rule.arity)
-    clauses = [_clause(other, chosen) for other in others for chosen in product(sentences, repeat=other.arity)]
-    # Distinct sentences are enough: copying a sentence, with its labels, breaks no rule that held before.
-    allowed = {cell: frozenset(LABELS) for cell in product(sentences, sentences)}
-    allowed |= {cell: allowed[cell] - labels for cell, labels in _clause(rule, sentences).items()}
-    return _solve(allowed, clauses, iter(range(MAX_BRANCHES)))
+    return _Search(rule, list(others)).run()
 
 
-def _true_labels(atom: Atom) -> frozenset[str]:
-    return frozenset(label for label in LABELS if (label == atom.label) != atom.negated)
+def follows_from(rule: Rule, others: Sequence[Rule]) -> list[Rule] | None:
+    """Some of `others` that together imply `rule`, none of them needless. None if it is independent of them."""
+    search = _Search(rule, others)
+    if search.run():
+        return None
+    needed, proof = set(range(len(others))), search.used
+    for number in reversed(range(len(others))):
+        if number in proof:  # any other can go without a search, as the proof stands without it
+            if search.run(needed - {number}):
+                continue
+            proof = search.used
+        needed.remove(number)
+    return [others[number] for number in sorted(needed)]
+
+
+class _Search:
+    """For a labelling that breaks `rule` and none of `others`."""
+
+    def __init__(self, rule: Rule, others: Sequence[Rule]) -> None:
+        if max(each.arity for each in (rule, *others)) > MAX_VARIABLES:
+            raise InputError(f"implications are checked for rules of at most {MAX_VARIABLES} variables")
+        clauses = [_clauses(other, rule.arity) for other in others]
+        self._clauses = np.concatenate([np.zeros(0, np.int64), *clauses])
+        self._owners = np.repeat(np.arange(len(others)), [len(own) for own in clauses])
+        # Distinct sentences are enough: copying a sentence, with its labels, breaks no rule that held before.
+        self._breaking = _ANY_LABEL * _LOWEST_BITS & ~_clause(rule, range(rule.arity))
+        self._cells = list(product(range(rule.arity), range(rule.arity)))
+
+    def run(self, only: set[int] | None = None) -> Labelling | None:
+        """With `only` those of the others. If there is no such labelling, `used` has those that show it."""
+        self.used: set[int] = set()
+        self._branches = iter(range(MAX_BRANCHES))
+        rows = np.arange(len(self._owners)) if only is None else np.flatnonzero(np.isin(self._owners, list(only)))
+        if (allowed := self._solve(self._breaking, rows)) is None:
+            return None
+        return {
+            cell: next(label for bit, label in enumerate(LABELS) if allowed >> _SHIFTS[cell] + bit & 1)
+            for cell in self._cells
+        }
+
+    def _solve(self, allowed: int, rows: Int[np.ndarray, " clauses"]) -> int | None:
+        """Backtracking over the labels still `allowed`, taking first the clause with the fewest ways out."""
+        if next(self._branches, None) is None:
+            raise InputError("these rules are too intricate to check by enumeration")
+        if _occupied(np.int64(allowed)) != _LOWEST_BITS:
+            return None
+        unmet = rows[_occupied(allowed & ~self._clauses[rows]) == _LOWEST_BITS]  # every cell could still miss it
+        if not len(unmet):
+            return allowed
+        row = unmet[np.bitwise_count(_occupied(allowed & self._clauses[unmet])).argmin()]
+        self.used.add(int(self._owners[row]))
+        ways = allowed & int(self._clauses[row])
+        for cell in (_ANY_LABEL << shift for shift in _SHIFTS.values() if ways >> shift & _ANY_LABEL):
+            if found := self._solve(allowed & ~cell | ways & cell, unmet):
+                return found
+            allowed &= ~(ways & cell)
+        return None
+
+
+def _occupied(sets: Clauses | np.int64) -> Clauses | np.int64:
+    """The lowest bit of each cell that has any label."""
+    return (sets | sets >> 1 | sets >> 2) & _LOWEST_BITS
+
+
+def _true_labels(atom: Atom) -> int:
+    bit = 1 << LABELS.index(atom.label)
+    return _ANY_LABEL - bit if atom.negated else bit
 
 
 def _broken_by_constant(rule: Rule, label: str) -> bool:
-    return all(label in _true_labels(atom) for atom in rule.body) and label not in _true_labels(rule.head)
+    return not _clause(rule, [0] * rule.arity) >> LABELS.index(label) & 1
 
 
-def _clause(rule: Rule, sentences: Sequence[int]) -> Clause:
+def _clause(rule: Rule, sentences: Sequence[int]) -> int:
     """The rule on these sentences: an atom of the body is false, or the head is true."""
-    literals = [*(frozenset(LABELS) - _true_labels(atom) for atom in rule.body), _true_labels(rule.head)]
-    clause: Clause = {}
+    literals = [*(_ANY_LABEL - _true_labels(atom) for atom in rule.body), _true_labels(rule.head)]
+    clause = 0
     for (i, j), labels in zip(rule.pairs, literals, strict=True):
-        cell = sentences[i], sentences[j]
-        clause[cell] = clause.get(cell, frozenset()) | labels
+        clause |= labels << _SHIFTS[sentences[i], sentences[j]]
     return clause
 
 
-def _solve(allowed: Clause, clauses: list[Clause], branches: Iterator[int]) -> Labelling | None:
-    """Backtracking over the labels still `allowed` for each cell, taking first the clause with the fewest ways out."""
-    if next(branches, None) is None:
-        raise InputError("these rules are too intricate to check by enumeration")
-    if not all(allowed.values()):
-        return None
-    unmet = [clause for clause in clauses if not any(allowed[cell] <= labels for cell, labels in clause.items())]
-    if not unmet:
-        return {cell: next(label for label in LABELS if label in labels) for cell, labels in allowed.items()}
-    ways = min(([(c, labels) for c, labels in clause.items() if allowed[c] & labels] for clause in unmet), key=len)
-    for cell, labels in ways:
-        if found := _solve(allowed | {cell: allowed[cell] & labels}, unmet, branches):
-            return found
-        allowed = allowed | {cell: allowed[cell] - labels}
-    return None
+@lru_cache(maxsize=1 << 14)
+def _clauses(rule: Rule, sentences: int) -> Clauses:
+    """The rule on every choice among so many sentences."""
+    return np.unique([_clause(rule, chosen) for chosen in product(range(sentences), repeat=rule.arity)])
