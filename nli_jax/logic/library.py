@@ -1,12 +1,13 @@
 """The built-in rules, and finding the rules that a user names."""
 
+import os
+from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
-from nli_jax.logic.rules import RuleSet
-from nli_jax.logic.syntax import parse_rules
+from nli_jax.logic.rules import Rule, RuleSet
+from nli_jax.logic.syntax import ARROWS, parse_rules
 
 DEFAULT_RULES = parse_rules("""
 R1: true -> ent(X, X)
@@ -29,22 +30,46 @@ _BUILT_IN = {rule.name: (rule,) for rule in (*DEFAULT_RULES, *FURTHER_RULES)} | 
     "EXTENDED": DEFAULT_RULES.rules + FURTHER_RULES.rules,
 }
 
-Rules = RuleSet | str | PathLike[str] | None
+Rules = RuleSet | str | PathLike[str] | Iterable[RuleSet | str | PathLike[str]] | None
 
 
 def load_rules(rules: Rules = None) -> RuleSet:
-    """The rules that `rules` stands for: built-in names between commas, a rule file, or R1 to R5 for None.
+    """The rules that `rules` stands for: built-in names between commas, a rule file, rules' text, or a list of those.
 
-    >>> print(load_rules("r2"))
+    None stands for R1 to R5.
+
+    >>> print(load_rules(["r2", "ent(A, B) -> not neu(B, A)"]))
     R2: con(X, Y) -> con(Y, X)
+    line2: ent(A, B) -> not neu(B, A)
     """
     if rules is None:
         return DEFAULT_RULES
     if isinstance(rules, RuleSet):
         return rules
-    names = rules.upper().replace(",", " ").split() if isinstance(rules, str) else []
+    items = [rules] if isinstance(rules, str) or not isinstance(rules, Iterable) else list(rules)
+    if not items:
+        raise InputError("the list of rules is empty")
+    named: dict[str, Rule] = {}
+    lines = 0
+    for item in items:
+        for rule in _named_by(item, lines):
+            if named.setdefault(rule.name.lower(), rule) != rule:
+                raise InputError(f"two different rules are named {rule.name}")
+        lines += str(item).count("\n") + 1
+    return RuleSet(tuple(named.values()))
+
+
+def _named_by(item: object, lines_before: int) -> Iterable[Rule]:
+    """The items of a list count as the lines of one text, for errors and for rules without names."""
+    if isinstance(item, RuleSet):
+        return item
+    if not isinstance(item, str | PathLike):
+        raise InputError(f"rules are given by name, as a file or as text, not as {item!r}")
+    names = item.upper().replace(",", " ").split() if isinstance(item, str) else []
     if names and all(name in _BUILT_IN for name in names):
-        return RuleSet(tuple(dict.fromkeys(rule for name in names for rule in _BUILT_IN[name])))
-    if not Path(rules).is_file():
-        raise InputError(f"{str(rules)!r} is neither a rule file nor built-in names (R1 to R8, default, extended)")
-    return parse_rules("".join(read_lines(rules)), str(rules))
+        return [rule for name in names for rule in _BUILT_IN[name]]
+    if os.path.isfile(item):  # noqa: PTH113 (pathlib raises on a text too long to be a name)
+        return parse_rules("".join(read_lines(item)), str(item))
+    if isinstance(item, str) and any(arrow in item for arrow in ARROWS):
+        return parse_rules("\n" * lines_before + item)
+    raise InputError(f"{str(item)!r} is neither a rule file nor built-in names (R1 to R8, default, extended)")

@@ -15,10 +15,13 @@ from nli_jax.text.labels import LABELS
 
 FORMAT_VERSION = 1
 MAX_VARIABLES = 8
+MAX_WEIGHT = 1e30
+"""Losses are float32, which ends at 3e38, and an atom adds at most 88: a million weighted atoms have a finite sum."""
+ARROWS = ("->", "=>", "→", "⇒")
 
 _TOKEN = re.compile(r"->|=>|&&|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])|\w+(?:[-.]\w+)*|\S")
 _SYNONYMS = {
-    **dict.fromkeys(("=>", "→", "⇒"), "->"),
+    **dict.fromkeys(ARROWS, "->"),
     **dict.fromkeys(("&", "&&", "∧"), "and"),
     **dict.fromkeys(("!", "~", "¬"), "not"),
     "⊤": "true",
@@ -86,8 +89,8 @@ class _Line:
             weight = float(self.peek())
         except ValueError:
             weight = math.nan
-        if not 0 <= weight < math.inf:
-            raise self._unexpected("a weight of zero or more")
+        if not 0 <= weight <= MAX_WEIGHT:
+            raise self._unexpected(f"a weight of zero or more, up to {MAX_WEIGHT:g}")
         self._take()
         self._expect("]")
         return weight
