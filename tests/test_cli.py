@@ -47,7 +47,7 @@ def test_an_audit_of_saved_scores_equals_an_audit_of_the_model(cli, tiny_run, tm
     rows = cli("score", "--model", tiny_run, "--data", needed).rows
     (direct,) = cli("audit", "--model", tiny_run, *DATA, "--json", "--out", tmp_path).rows
     saved = write_json_lines(tmp_path / "saved.jsonl", rows)
-    assert cli("audit", "--predictions", saved, *DATA, "--json").rows == [direct]
+    assert cli("audit", "--predictions", saved, *DATA, "--json").rows == [direct | {"precision": None}]
     assert json.loads((tmp_path / "audit.json").read_text()) == direct
     assert list(direct["rules"]["R5"]) == ["groundings", "body", "violations", "rate", "ci95", "mean_loss"]
     write_json_lines(saved, rows[2:])
@@ -63,7 +63,8 @@ def test_fail_above_sets_the_exit_status(cli, tmp_path):
     saved, data = write_json_lines(tmp_path / "saved.jsonl", rows), write_json_lines(tmp_path / "data.jsonl", rows[::2])
     command = ("audit", "--predictions", saved, "--data", data, "--rules", "R2,R3", "--fail-above")
     assert [cli(*command, limit).status for limit in ("R2=0.49", "r2=0.5", "R2=5", "R9=0.1")] == [1, 0, 2, 2]
-    assert "R3 was not tested" in cli(*command, "R3=0").err
+    untested = cli(*command, "R3=1")
+    assert untested.status == 1 and "R3 was not tested" in untested.err
 
 
 def test_an_attacks_finds_score_again_as_violations(cli, tiny_run, tmp_path):

@@ -89,6 +89,22 @@ def test_an_attack_shows_its_edits(tiny_run, tmp_path, cli, show):
         assert set(page.locator(".sentence span").all_inner_texts()) <= {text for find in finds for text in find[key]}
 
 
+def test_a_comparison_shows_its_tables_and_disagreements_as_text(tmp_path, cli, show):
+    pairs = [{"premise": f"{MARKUP} {n}", "hypothesis": "w" * 90, "label": "neutral"} for n in range(30)]
+    both = [*pairs, *({"premise": pair["hypothesis"], "hypothesis": pair["premise"]} for pair in pairs)]
+    models = {"<i>three": {"entailment": 0, "neutral": 1, "contradiction": 0}}
+    models["two"] = {"entailment": 1, "not_entailment": 0}
+    command = ["compare", "--data", write_json_lines(tmp_path / "data.jsonl", pairs), "--out", tmp_path]
+    for name, answer in models.items():
+        command += ["--predictions", write_json_lines(tmp_path / f"{name}.jsonl", (row | answer for row in both))]
+    assert cli(*command, "--rules", "R4: neu(X, Y) -> neu(Y, X)\nback: ent(X, Y) -> ent(Y, X)").status == 0
+    page = show(tmp_path, 320)
+    assert page.locator("img, script, i").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    assert "-100.00" in page.get_by_role("row", name="B - A, accuracy").inner_text()
+    assert [MARKUP in text for text in page.locator(".disagreement").all_inner_texts()] == [True] * 20
+
+
 def test_a_case_shows_what_differs_between_its_sentences(tmp_path, cli, show):
     pair = {"premise": "An old dog runs in the park.", "hypothesis": "An old dog ran home."}
     reverse = {"premise": pair["hypothesis"], "hypothesis": pair["premise"]}

@@ -3,12 +3,15 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from nli_jax.text.figures import percent, table
+from nli_jax.text.figures import html_table, interval, percent, table
+
+FORMAT_VERSION = 2
+"""Of audit.json. Version 1 states no version, and ends at `truncated`."""
 
 
 @dataclass(frozen=True)
 class RuleCounts:
-    """`rate` is violations ÷ the groundings whose body holds, and `mean_loss` is over all groundings, unweighted."""
+    """`rate` is violations ÷ the groundings whose body holds. `mean_loss` is over all answered ones, unweighted."""
 
     groundings: int
     body: int
@@ -24,6 +27,7 @@ class Audit:
 
     pairs: int
     labelled: int
+    """How many pairs have both a label and an answer."""
     accuracy: float | None
     predicted: dict[str, int]
     rules: dict[str, RuleCounts]
@@ -33,26 +37,48 @@ class Audit:
     """How many sentences were longer than the model reads."""
     worst: tuple[dict[str, Any], ...] = field(default=(), repr=False, compare=False)
     """Each rule's worst violations: their `rule`, `sentences`, `loss` and `probabilities`."""
+    accuracy_ci95: tuple[float, float] | None = None
+    balanced_accuracy: float | None = None
+    """Of entailment against the rest, as is `auc`. None unless the labels have both."""
+    auc: float | None = None
+    unanswered: int = 0
+    """How many of the distinct pairs put to the model got no answer. They are in no other figure."""
+    precision: str | None = field(default=None, compare=False)
+    """That of the model's matrix products; None if it ran elsewhere."""
+    formulas: dict[str, str] = field(default_factory=dict, repr=False)
+    """What each rule says. With `data_digest`, it tells whether two audits measured the same thing."""
+    data_digest: str | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """What `nli-jax audit --json` prints."""
-        return {name: value for name, value in asdict(self).items() if name != "worst"}
+        figures = {name: value for name, value in asdict(self).items() if name != "worst"}
+        return figures | {"version": FORMAT_VERSION}
 
     def __str__(self) -> str:
-        accuracy = f"{percent(self.accuracy)} on {self.labelled:,} labelled pairs" if self.labelled else "no labels"
-        predicted = ", ".join(
-            f"{label} {count:,} ({count / self.pairs:.1%})" for label, count in self.predicted.items()
-        )
+        return "\n".join([*(f"{name:<11}{fact}" for name, fact in self._facts()), "", table(self._rows())])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._facts()) + html_table(self._rows())
+
+    def _facts(self) -> list[tuple[str, str]]:
+        accuracy = f"{percent(self.accuracy)} on {self.labelled:,} labelled pairs"
+        ranking = f"{percent(self.balanced_accuracy)}, and AUC {self.auc or 0:.4f}, of entailment against the rest"
+        predicted = (f"{label} {count:,} ({count / self.pairs:.1%})" for label, count in self.predicted.items())
+        facts = {
+            "pairs": f"{self.pairs:,}",
+            "accuracy": accuracy if self.labelled else "no labelled answers" if self.unanswered else "no labels",
+            "balanced": self.auc is not None and ranking,
+            "predicted": ", ".join(predicted),
+            "unanswered": self.unanswered and f"{self.unanswered:,} of the pairs put to the model; they are left out",
+            "precision": self.precision != "float32" and self.precision,
+            "truncated": self.truncated and f"{self.truncated:,} sentences",
+            "skipped": self.skipped and f"{', '.join(self.skipped)}: the model lacks their labels",
+        }
+        return [(name, str(fact)) for name, fact in facts.items() if fact]
+
+    def _rows(self) -> list[list[str]]:
         rows = [
-            [name, f"{r.groundings:,}", f"{r.body:,}", f"{r.violations:,}", percent(r.rate), _interval(r.ci95)]
+            [name, f"{r.groundings:,}", f"{r.body:,}", f"{r.violations:,}", percent(r.rate), interval(r.ci95)]
             for name, r in self.rules.items()
         ]
-        header = ["rule", "groundings", "body holds", "violations", "rate", "95% interval"]
-        lines = [f"pairs      {self.pairs:,}", f"accuracy   {accuracy}", f"predicted  {predicted}"]
-        lines += [f"truncated  {self.truncated:,} sentences"] if self.truncated else []
-        lines += [f"skipped    {', '.join(self.skipped)}: the model lacks their labels"] if self.skipped else []
-        return "\n".join([*lines, "", table([header, *rows])])
-
-
-def _interval(bounds: tuple[float, float] | None) -> str:
-    return " to ".join(map(percent, bounds)) if bounds else "-"
+        return [["rule", "groundings", "body holds", "violations", "rate", "95% interval"], *rows]

@@ -1,21 +1,71 @@
 """Every command's flags. Nothing heavy is imported here, so `--help` answers at once."""
 
 import argparse
+import logging
 import math
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from nli_jax.cli import align_arguments
-from nli_jax.cli.flags import DEFAULT_DATA, FLAGS, add_shared, amount, count, names, whole
+from nli_jax.cli.flags import (
+    DEFAULT_DATA,
+    FLAGS,
+    add_shared,
+    amount,
+    bound,
+    count,
+    fraction,
+    names,
+    positive,
+    rates,
+    whole,
+)
 from nli_jax.cli.model_flags import add_model_options, add_stored_options
 from nli_jax.cli.reading_flags import add_reading
 
+log = logging.getLogger(__name__)
+
 _OVERRIDE = "--config."
+_GIVEN = "_given"
+_OVERRIDDEN = "%s is given more than once; the later value, %s, replaces the earlier"
+
+
+class _Once(argparse.Action):
+    """Stores a flag's value. Given a second, different one, argparse would silently keep the last.
+
+    That is refused if it would drop a model, a file, a rule or a floor. Scripts do override a setting so, as in
+    `$USUAL --steps 4`, and get a warning.
+    """
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        if vars(namespace).setdefault(_GIVEN, {}).setdefault(self.dest, values) != values:
+            if not (self.choices or self.type in (count, whole, amount, positive, bound)):
+                hint = "; `nli-jax compare` takes several" if self.dest in ("model", "predictions") else ""
+                parser.error(f"{option_string} is given more than once, and takes one value{hint}")
+            log.warning(_OVERRIDDEN, option_string, values)
+        setattr(namespace, self.dest, values)
+
+
+class _Keyed(argparse.Action):
+    """Gathers the (key, value) entries of a flag that may be repeated, and refuses two values for one key."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        gathered = dict(getattr(namespace, self.dest))
+        for key, value in values:
+            if gathered.setdefault(key, value) != value:
+                parser.error(f"{option_string} gives {key} more than once, as {gathered[key]} and as {value}")
+        setattr(namespace, self.dest, gathered)
 
 
 class _Parser(argparse.ArgumentParser):
+    """Every command's parser is one, so every flag that takes one value is a `_Once`."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
@@ -79,13 +129,29 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--predictions", metavar="FILE", help="saved probabilities, as `nli-jax score` writes them")
     add_shared(parser, "--data", **DEFAULT_DATA)
     parser.add_argument("--out", type=Path, metavar="DIR", help="also write audit.json and report.html here")
-    parser.add_argument(
+    gate = parser.add_argument_group("gates", "Exit with status 1:").add_argument
+    gate(
         "--fail-above",
-        action="append",
-        default=[],
+        action=_Keyed,
+        type=rates,
+        default={},
         metavar="RULE=RATE",
-        help="exit with status 1 if a rule's rate is above this fraction; repeat it, or use commas",
+        help="if a rule's rate is above this fraction, or it has no cases; repeat the flag, or use commas",
     )
+    gate("--min-accuracy", type=fraction, metavar="A", help="if accuracy is below this fraction")
+    gate("--baseline", metavar="FILE", help="if accuracy or a rate is worse than in this audit.json, beyond chance")
+    add_shared(parser, "--rules", "--consistent", "--overwrite", "--json")
+    add_model_options(parser)
+    add_reading(parser, labels=True)
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    each: dict[str, Any] = {"action": "append", "dest": "models", "default": []}
+    add_shared(parser, "--model", **each, metavar="MODEL", help=f"{FLAGS['--model']['help']}; give one for each")
+    add("--predictions", **each, type=Path, metavar="FILE", help="saved probabilities, in place of any of the models")
+    add_shared(parser, "--data", **DEFAULT_DATA)
+    add("--out", type=Path, metavar="DIR", help="also write comparison.json and report.html here")
     add_shared(parser, "--rules", "--consistent", "--overwrite", "--json")
     add_model_options(parser)
     add_reading(parser, labels=True)
@@ -107,8 +173,8 @@ def _attack(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=count, metavar="N", help="the most pairs to put to the model in all (default: 200 a seed)")
     add("--max-seeds", type=count, metavar="N", help="stop taking seeds once N of them break no rule")
     add_shared(parser, "--lm")
-    add("--max-ratio", type=float, metavar="X", help="the most an edit may multiply perplexity by (default: 1.25)")
-    add("--max-perplexity", type=float, default=math.inf, metavar="X", help="an absolute bound as well")
+    add("--max-ratio", type=bound, metavar="X", help="the most an edit may multiply perplexity by (default: 1.25)")
+    add("--max-perplexity", type=bound, default=math.inf, metavar="X", help="an absolute bound as well")
     add("--edits", type=names, default="word,remove,insert", metavar="KINDS", help="%(default)s (the default), aligned")
     add("--strategy", choices=("beam", "gradient", "random"), default="beam", help="(default: %(default)s)")
     add("--corpus", metavar="FILE", help="pairs whose trees give the subtrees to insert (default: the data)")
@@ -131,8 +197,8 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     add("--freeze", type=whole, metavar="N", help="how many of the lowest layers stay as they are (default: half)")
     add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800)")
     add("--batch-size", type=count, default=16, metavar="N", help="(default: %(default)s)")
-    add("--learning-rate", type=amount, metavar="X", help="the peak (default: 5e-5; for word-level models, 3e-4)")
-    add("--max-accuracy-drop", type=amount, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")
+    add("--learning-rate", type=positive, metavar="X", help="the peak (default: 5e-5; for word-level models, 3e-4)")
+    add("--max-accuracy-drop", type=fraction, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")
     add("--dev-pairs", type=count, default=2000, metavar="N", help="the most dev pairs to use (default: %(default)s)")
     add("--keep", choices=("best", "last"), default="best", help="which checkpoint; last is for controls")
     add_shared(parser, "--tnorm", "--lm", "--seed", "--overwrite", "--json")
@@ -183,6 +249,11 @@ _COMMANDS = {
         _audit,
         "Count how often a model breaks each rule on your pairs. Labels are optional.",
         "--model runs/quickstart --data synthetic:test --fail-above R2=0.2",
+    ),
+    "compare": (
+        _compare,
+        "Audit two or more models on the same pairs: their differences, with intervals, and where they disagree.",
+        "--model runs/quickstart --model runs/repaired --data synthetic:test",
     ),
     "pairs": (
         _pairs,
@@ -247,6 +318,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser, commands = make_parser()
     arguments, rest = parser.parse_known_args(argv)
+    vars(arguments).pop(_GIVEN, None)
     arguments.overrides = {}
     for word in rest:
         key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
@@ -254,6 +326,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             commands[arguments.command].error(f"unrecognised argument {word}")
         if not equals:
             commands[arguments.command].error(f"write an override as {word}=VALUE")
+        if arguments.overrides.get(key, value) != value:
+            log.warning(_OVERRIDDEN, _OVERRIDE + key, value)
         arguments.overrides[key] = value
     manual = arguments.command == "run" and arguments.coordinator not in (None, "auto")
     if manual and arguments.process_id not in range(arguments.processes or 0):

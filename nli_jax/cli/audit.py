@@ -1,14 +1,15 @@
 """`nli-jax audit`."""
 
-import json
 import logging
-import math
 from argparse import Namespace
+from contextlib import nullcontext
 
-from nli_jax.auditing.counting import audit
+from nli_jax.auditing.baseline import read_baseline
+from nli_jax.auditing.counting import some_pairs, tally
+from nli_jax.auditing.gate import Gate
 from nli_jax.cli.named_model import decoded, model_name, named_model
 from nli_jax.cli.named_pairs import named_pairs
-from nli_jax.cli.output import check_out
+from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
@@ -18,50 +19,40 @@ from nli_jax.scoring.scorer import SavedScorer
 
 log = logging.getLogger(__name__)
 
-THRESHOLD_PASSED = 1
+GATE_FAILED = 1
+_SUMMARY = "audit.json"
 
 
 def main(arguments: Namespace) -> int:
     rules = load_rules(arguments.rules)
-    thresholds = _thresholds(arguments.fail_above, rules)
-    pairs = named_pairs(arguments, arguments.data)
-    saved = arguments.predictions
-    model = decoded(arguments, named_model(arguments) if saved is None else SavedScorer(saved), rules)
-    if unchecked := [name for name in thresholds if name not in {rule.name for rule in rules.within(model.labels)}]:
-        raise InputError(f"--fail-above {unchecked[0]}: that rule needs a label which the model lacks")
+    gate = _gate(arguments, rules)
+    with out_folder(arguments, [_SUMMARY, page.FILE]) if arguments.out else nullcontext() as folder:
+        pairs = some_pairs(named_pairs(arguments, arguments.data))
+        saved = arguments.predictions
+        model = decoded(arguments, named_model(arguments) if saved is None else SavedScorer(saved), rules)
+        gate.check_usable(pairs, rules, model.labels)
+        counted = tally(model, pairs, rules)
+        result, checks = counted.audit, gate.checks(counted)
+        if folder:
+            write_json(folder / _SUMMARY, result.to_dict())
+            facts = {"Model": model_name(arguments), "Data": arguments.data}
+            cases = {"Violations": result.worst}
+            page.Page("Audit", facts, rules, {"": result.to_dict()}, cases=cases, checks=checks).write(folder)
     if arguments.out:
-        check_out(arguments.out, ["audit.json", page.FILE], arguments.overwrite)
-
-    result = audit(model, pairs, rules=rules)
-    if arguments.out:
-        write_json(arguments.out / "audit.json", result.to_dict())
-        facts = {"Model": model_name(arguments), "Data": arguments.data}
-        report = page.Page("Audit", facts, rules, {"": result.to_dict()}, cases={"Violations": result.worst})
-        log.info("the report is in %s", report.write(arguments.out))
-    print(json.dumps(result.to_dict()) if arguments.json else f"data       {arguments.data}\n{result}")
-
-    status = 0
-    for name, threshold in thresholds.items():
-        rate = result.rules[name].rate
-        if rate is None:
-            log.warning("%s was not tested: its body holds nowhere in this data", name)
-        elif rate > threshold:
-            log.info("%s's rate, %.4f, is above %g", name, rate, threshold)
-            status = THRESHOLD_PASSED
-    return status
+        log.info("the report is in %s", arguments.out / page.FILE)
+    if arguments.json:
+        print_json(result.to_dict())
+    else:
+        print(f"data       {arguments.data}\n{result}", flush=True)
+    for check in checks:
+        log.info("%s: %s", "passed" if check.passed else "FAILED", check.finding)
+    return 0 if all(check.passed for check in checks) else GATE_FAILED
 
 
-def _thresholds(written: list[str], rules: RuleSet) -> dict[str, float]:
+def _gate(arguments: Namespace, rules: RuleSet) -> Gate:
     names = {rule.name.lower(): rule.name for rule in rules}
-    thresholds = {}
-    for item in ",".join(written).split(",") if written else ():
-        name, _, number = item.strip().lower().partition("=")
-        try:
-            rate = float(number)
-        except ValueError:
-            rate = math.nan
-        if name not in names or not 0 <= rate <= 1:
-            expected = f"one of {', '.join(names.values())}, then = and a fraction from 0 to 1"
-            raise InputError(f"--fail-above {item}: expected {expected}")
-        thresholds[names[name]] = rate
-    return thresholds
+    if unknown := [name for name in arguments.fail_above if name not in names]:
+        raise InputError(f"--fail-above {unknown[0]!r}: expected one of {', '.join(names.values())}")
+    max_rates = {names[name]: rate for name, rate in arguments.fail_above.items()}
+    baseline = None if arguments.baseline is None else read_baseline(arguments.baseline)
+    return Gate(max_rates, arguments.min_accuracy, baseline)

@@ -1,9 +1,12 @@
 """Flags that several commands share, and the types of their values."""
 
 import argparse
-import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
+
+_LARGEST = 1e30
+"""Well within float32, in which weights and rates are used."""
 
 
 def count(text: str) -> int:
@@ -19,19 +22,37 @@ def whole(text: str) -> int:
 
 
 def amount(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number of zero or more, not {text!r}")
+    return _number(text, lambda value: 0 <= value <= _LARGEST, f"a number of zero or more, up to {_LARGEST:g}")
 
 
 def positive(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"expected a number above zero, not {text!r}")
+    return _number(text, lambda value: 0 < value <= _LARGEST, f"a number above zero, up to {_LARGEST:g}")
+
+
+def fraction(text: str) -> float:
+    return _number(text, lambda value: 0 <= value <= 1, "a fraction from 0 to 1, such as 0.05 for 5%")
+
+
+def bound(text: str) -> float:
+    return _number(text, lambda value: value > 0, "a number above zero, or inf for no bound")
+
+
+def _number(text: str, allowed: Callable[[float], bool], expected: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not allowed(value):
+        raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+    return value
+
+
+def rates(text: str) -> list[tuple[str, float]]:
+    """Of `RULE=RATE,...`."""
+    entries = [entry.partition("=") for entry in text.split(",")]
+    if not all(equals for _, equals, _ in entries):
+        raise argparse.ArgumentTypeError(f"expected RULE=RATE, between commas, not {text!r}")
+    return [(name.strip().lower(), fraction(rate)) for name, _, rate in entries]
 
 
 def names(text: str) -> list[str]:
@@ -42,7 +63,11 @@ def label_map(text: str) -> dict[str, str]:
     entries = [entry.rpartition("=") for entry in text.split(",") if entry.strip()]
     if not all(equals for _, equals, _ in entries):
         raise argparse.ArgumentTypeError(f"expected SPELLING=LABEL, between commas, not {text!r}")
-    return {spelling.strip(): label.strip() for spelling, _, label in entries}
+    meanings: dict[str, str] = {}
+    for spelling, _, label in entries:
+        if meanings.setdefault(spelling.strip(), label.strip()) != label.strip():
+            raise argparse.ArgumentTypeError(f"{spelling.strip()!r} is given two meanings")
+    return meanings
 
 
 FLAGS: dict[str, dict[str, Any]] = {

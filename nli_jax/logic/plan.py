@@ -35,9 +35,19 @@ class Plan:
         self, predicted: Int[np.ndarray, "*batch pairs"]
     ) -> tuple[Bool[np.ndarray, "*batch rules"], Bool[np.ndarray, "*batch rules"]]:
         """Whether each rule's body holds under these labels, and whether the rule is violated."""
-        holds = ((predicted[..., self.pair] == self.label) != self.negated) | self.absent
-        body = holds[..., :-1].all(axis=-1)
+        holds = self._holds(predicted)
+        body = np.asarray(holds[..., :-1].all(axis=-1))
         return body, body & ~holds[..., -1]
+
+    def could_be_violated(
+        self, predicted: Int[np.ndarray, "*batch pairs"], known: Bool[np.ndarray, "*batch pairs"]
+    ) -> Bool[np.ndarray, "*batch rules"]:
+        """Whether nothing in the labels of the `known` pairs rules a violation out."""
+        holds, unknown = self._holds(predicted), ~known[..., self.pair]
+        return (holds | unknown)[..., :-1].all(axis=-1) & (~holds | unknown)[..., -1]
+
+    def _holds(self, predicted: Int[np.ndarray, "*batch pairs"]) -> Bool[np.ndarray, "*batch rules atoms"]:
+        return ((predicted[..., self.pair] == self.label) != self.negated) | self.absent
 
     @cached_property
     def signs(self) -> Int[np.ndarray, "rules atoms"]:

@@ -49,9 +49,13 @@ class Rule:
         position = self.variables.index
         return tuple((position(atom.premise), position(atom.hypothesis)) for atom in self.atoms)
 
+    @property
+    def formula(self) -> str:
+        return f"{' and '.join(map(str, self.body)) or 'true'} -> {self.head}"
+
     def __str__(self) -> str:
         weight = "" if self.weight == 1 else f" [{self.weight!r}]"
-        return f"{self.name}{weight}: {' and '.join(map(str, self.body)) or 'true'} -> {self.head}"
+        return f"{self.name}{weight}: {self.formula}"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from nli_jax.text.figures import printable
+
 Row = Mapping[str, Any]
 """A row of violations.jsonl."""
 
@@ -52,7 +54,7 @@ def _marked(text: str, edits: Sequence[Row]) -> str:
     for edit in sorted(edits, key=lambda edit: -edit["start"]):
         marks = _mark(edit["old"], "[-", "-]") + _mark(edit["new"], "{+", "+}")
         text = text[: edit["start"]] + marks + text[edit["end"] :]
-    return "".join(character if character.isprintable() else " " for character in text)
+    return printable(text)
 
 
 def _mark(text: str, opening: str, closing: str) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 
 import jinja2
 
+from nli_jax.auditing.comparison import Comparison
+from nli_jax.auditing.gate import Check
 from nli_jax.data.writing import write_bytes
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report.cases import Case, make_case
@@ -18,6 +20,7 @@ from nli_jax.text.figures import percent
 
 FILE = "report.html"
 CASES_PER_RULE = 10
+DISAGREEMENTS_SHOWN = 20
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
 """By title: (step, value)."""
@@ -34,6 +37,8 @@ class Page:
     attacks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     cases: Mapping[str, Iterable[Row]] = field(default_factory=dict)
     curves: Curves = field(default_factory=dict)
+    checks: Sequence[Check] = ()
+    comparison: Comparison | None = None
 
     def write(self, folder: Path) -> Path:
         environment = jinja2.Environment(
@@ -48,6 +53,7 @@ class Page:
         intervals = [rule["ci95"] for audit in self.audits.values() for rule in audit["rules"].values()]
         html = environment.get_template("page.html").render(
             page=self,
+            disagreements=self.comparison.disagreements[:DISAGREEMENTS_SHOWN] if self.comparison else (),
             rules=[rule for rule in self.rules if any(rule.name in names for names in counted)],
             axis=math.ceil(max((bounds[1] for bounds in intervals if bounds), default=1) * 20 - 1e-9) / 20,
             sections={heading: cases for heading, rows in self.cases.items() if (cases := self._worst(rows))},

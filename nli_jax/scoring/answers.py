@@ -1,20 +1,52 @@
 """A model's answers as rows, in the form of saved predictions."""
 
-from collections.abc import Sequence
+import logging
 from typing import Any
 
-from nli_jax.data.pairs import Pair
+from nli_jax.data.given import Pairs, as_pairs
 from nli_jax.data.predictions import prediction_row
 from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import warn_of_truncation
+from nli_jax.scoring.scorer import answered, warn_of_truncation
+from nli_jax.text.figures import html_table
+
+log = logging.getLogger(__name__)
+
+ROWS_SHOWN = 50
 
 
-def score(model: AnyModel, pairs: Sequence[Pair]) -> list[dict[str, Any]]:
-    """A row for each pair, in order: its premise, its hypothesis, and the probability of each label by name."""
-    if not pairs:
-        return []
-    texts = [pair.texts for pair in pairs]
+class Scores(list[dict[str, Any]]):
+    """A list of rows that shows as a table in a notebook."""
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """The columns, by name."""
+        names = dict.fromkeys(name for row in self for name in row)
+        return {name: [row.get(name) for row in self] for name in names}
+
+    def _repr_html_(self) -> str:
+        columns = Scores(self[:ROWS_SHOWN]).to_dict()
+        cells = ([f"{v:.4f}" if isinstance(v, float) else str(v) for v in column] for column in columns.values())
+        caption = f"The first {ROWS_SHOWN} of {len(self):,} rows" if len(self) > ROWS_SHOWN else ""
+        return html_table([list(columns), *zip(*cells, strict=True)], caption)
+
+
+def score(model: AnyModel, pairs: Pairs) -> Scores:
+    """A list with a dict for each pair, in order: its premise, its hypothesis, and each label's probability by name.
+
+    Args:
+        model: from `load`, or a function from a list of (premise, hypothesis) to their probabilities by label.
+        pairs: tuples of (premise, hypothesis), dicts, `Pair`s, a DataFrame or a file's path.
+
+    >>> def model(pairs):
+    ...     return [{"entailment": h in p, "not_entailment": h not in p} for p, h in pairs]
+    >>> score(model, [("A dog runs fast", "A dog runs")])
+    [{'premise': 'A dog runs fast', 'hypothesis': 'A dog runs', 'entailment': 1.0, 'not_entailment': 0.0}]
+    """
+    texts = [pair.texts for pair in as_pairs(pairs)]
+    if not texts:
+        return Scores()
     scorer = as_scorer(model, texts[0])
     probabilities = scorer(texts)
     warn_of_truncation(scorer)
-    return [prediction_row(pair, scorer.labels, row) for pair, row in zip(texts, probabilities, strict=True)]
+    if unanswered := (~answered(probabilities)).sum():
+        log.warning("%d pairs got no answer; all their probabilities are 0", unanswered)
+    return Scores(prediction_row(pair, scorer.labels, row) for pair, row in zip(texts, probabilities, strict=True))

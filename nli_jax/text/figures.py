@@ -1,11 +1,25 @@
 """Figures as plain text, and as HTML for notebooks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 
 
 def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.2%}"
+
+
+def points(difference: float) -> str:
+    """A difference of fractions, in percentage points."""
+    return f"{100 * difference:+.2f}"
+
+
+def interval(bounds: tuple[float, float] | None, written: Callable[[float], str] = percent) -> str:
+    return " to ".join(map(written, bounds)) if bounds else "-"
+
+
+def printable(text: str) -> str:
+    """On one line, and without anything that a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
