@@ -11,14 +11,14 @@ import sys
 
 CASES = {
     **{name: ("beside_peers", "word_model", name) for name in ("dam", "esim")},
-    **{name: ("beside_peers", name) for name in ("search", "minilm")},
-    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "precision", "step", "audit", "align")},
+    "search": ("beside_peers", "search"),
+    **{name: ("cross_encoders", name) for name in ("short", "long")},
+    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "step", "audit", "align")},
 }
-_OF_A_STORED_MODEL = ("minilm", "precision")
+_OF_A_STORED_MODEL = ("short", "long")
 _NEEDS = {
     **dict.fromkeys(("dam", "esim", "search"), ("torch",)),
-    "minilm": ("sentence_transformers", "onnx", "onnxruntime"),
-    "precision": ("safetensors", "tokenizers", "huggingface_hub", "orbax"),
+    **dict.fromkeys(_OF_A_STORED_MODEL, ("sentence_transformers",)),
     "step": ("ml_collections",),
     "align": ("nltk", "rapidfuzz"),
 }
@@ -28,7 +28,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--data", default="synthetic:train", help="pairs with trees, such as SNLI's dev set")
-    parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768", help="for minilm and precision")
+    parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768", help="for short and long")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
@@ -44,7 +44,6 @@ def _run(case: str, data: str, model: str, repeats: int) -> None:
     if missing := [name for name in _NEEDS.get(case, ()) if not importlib.util.find_spec(name)]:
         print(f"{case}: not run, as it needs {', '.join(missing)}")
         return
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a peer shares the GPU
     import jax
 
     from nli_jax import read_pairs

@@ -17,7 +17,6 @@ from benchmarks.timing import Rivals, race
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.sets import score_sets
 from nli_jax.text.encoding import PAD
@@ -54,24 +53,6 @@ def loop(pairs: Sequence[Pair], repeats: int) -> None:
             watcher.terminate()
             busy = [int(sample) for sample in watcher.communicate()[0].split()[5:]]
         print(f"  the device is busy {statistics.median(busy):.0f}% of the time ({min(busy)} to {max(busy)})")
-
-
-def precision(name: str, pairs: Sequence[Pair], repeats: int) -> None:
-    """What each value of JAX_DEFAULT_MATMUL_PRECISION gains and loses."""
-    scorer, texts = as_scorer(nli_jax.load(name)), [pair.texts for pair in pairs]
-
-    def score(setting: str) -> np.ndarray:
-        with jax.default_matmul_precision(setting):
-            return scorer(texts if jax.default_backend() != "cpu" else texts[:200])
-
-    timings = race({each: partial(score, each) for each in ("highest", "tensorfloat32", "BF16_BF16_F32")}, repeats)
-    full = timings.pop("highest")
-    for setting, timing in timings.items():
-        changed = (timing.answer.argmax(axis=1) != full.answer.argmax(axis=1)).sum()
-        print(
-            f"  {setting}: {full.median / timing.median:.2f}× the speed; probabilities differ by at most "
-            f"{np.abs(timing.answer - full.answer).max():.0e}, and {changed} of {len(full.answer):,} labels"
-        )
 
 
 def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:

@@ -1,24 +1,17 @@
 """Cases that time nli-jax and another library on the same work, and check that their answers agree."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import torch
 
-import nli_jax
 from benchmarks import peers, workload
-from benchmarks.timing import Rivals, Timing, race
+from benchmarks.timing import Timing, race
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
-from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Candidate
-from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
 
 torch.backends.cudnn.allow_tf32 = False  # its LSTMs would round, which ours do not
@@ -57,48 +50,6 @@ def word_model(architecture: str, pairs: Sequence[Pair], repeats: int) -> None:
     texts = [pair.texts for pair in pairs[:10_000]]
     ours, theirs = partial(ModelScorer(networks.model()), texts), partial(peers.classifier(networks), texts)
     _compare(race({"nli-jax": ours, "PyTorch": theirs}, repeats), len(texts))
-
-
-def minilm(name: str, pairs: Sequence[Pair], repeats: int) -> None:
-    from sentence_transformers import CrossEncoder
-
-    texts, encoder = [pair.texts for pair in pairs[:2000]], CrossEncoder(name)
-    order = [list(encoder.model.config.id2label.values()).index(label) for label in LABELS]
-    rivals: Rivals = {
-        "nli-jax": partial(as_scorer(nli_jax.load(name)), texts),
-        "sentence-transformers": lambda: encoder.predict(texts, apply_softmax=True)[:, order],
-    }
-    if peers.DEVICE == "cpu":  # the usual build of ONNX Runtime has no other
-        with TemporaryDirectory() as folder:
-            onnx = _onnx(encoder, Path(folder))
-        rivals["ONNX Runtime"] = lambda: onnx(texts)[:, order]
-    _compare(race(rivals, repeats), len(texts))
-
-
-def _onnx(encoder: Any, folder: Path) -> Callable[[list[TextPair]], np.ndarray]:
-    """In batches of 32, sorted by their tokens."""
-    import onnxruntime
-
-    tokenizer, names = encoder.tokenizer, ["input_ids", "attention_mask"]
-    sample = tokenizer(["a b", "a"], ["c", "c"], padding=True, return_tensors="pt")
-    network, file = copy.deepcopy(encoder.model).cpu(), str(folder / "model.onnx")
-    axes = {name: {0: "rows", 1: "tokens"} for name in names}
-    torch.onnx.export(
-        network, tuple(sample[n] for n in names), file, input_names=names, dynamic_axes=axes, dynamo=False
-    )
-    session = onnxruntime.InferenceSession(file)
-
-    def score(pairs: list[TextPair]) -> np.ndarray:
-        ids = tokenizer(*map(list, zip(*pairs, strict=True)), truncation=True)["input_ids"]
-        order = np.argsort(list(map(len, ids)))
-        batches = (
-            tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors="np")
-            for rows in np.split(order, range(32, len(ids), 32))
-        )
-        logits = np.concatenate([session.run(None, {name: batch[name] for name in names})[0] for batch in batches])
-        return torch.tensor(logits).softmax(-1).numpy()[np.argsort(order)]
-
-    return score
 
 
 def _compare(timings: dict[str, Timing], pairs: int = 0) -> None:

@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. Submodules are internal.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from nli_jax.scoring.decoding import consistent
     from nli_jax.scoring.loading import load, load_lm
     from nli_jax.search.attacking import attack
+
+if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # else JAX takes 75% of a GPU that torch or stanza may share
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "Pair", "attack", "audit", "consistent", "load", "load_lm", "read_pairs", "score"]

@@ -1,32 +1,64 @@
 """Small random `transformers` models, saved as that library saves them, and its own answers to compare with."""
 
+import io
+import json
+from functools import cache
+
 import numpy as np
+import sentencepiece
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 import nli_jax
+from nli_jax.models.hub.t5 import T5
 from nli_jax.text.labels import LABELS
 
 MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
-SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
-DEBERTA_V3 = {
-    **{"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"], "share_att_key": True},
-    **{"norm_rel_ebd": "layer_norm", "position_biased_input": False, "pooler_hidden_size": 16},
+_USUAL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+_BART = {"layers": 2, "attention_heads": 2, "ffn_dim": 24}
+_SIZES = {
+    "bart": {"d_model": 16} | {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in _BART.items()},
+    "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
+    "t5": {"d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 1},
+    "modernbert": _USUAL | {"bos_token_id": 0, "eos_token_id": 2, "cls_token_id": 0, "sep_token_id": 2},
 }
+PROMPT = "Given {premise} is {hypothesis} so?"
+ANSWERS = {"yes": "entailment", "maybe": "neutral", "no": "contradiction"}
+
+
+@cache
+def sample_texts():
+    return [text for pair in nli_jax.read_pairs("synthetic:dev", limit=200) for text in pair.texts]
+
+
+@cache
+def byte_pairs(special=("[CLS]", "[PAD]", "[SEP]")):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, special_tokens=[*special], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(sample_texts(), trainer)
+    return tokenizer
+
+
+def sentence_pieces(**special):
+    model, texts = io.BytesIO(), [*sample_texts(), *["[SEP] <s> </s> é É ABC, 'xyz' \"q\"? 12"] * 3]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts),
+        model_writer=model,
+        vocab_size=120,
+        minloglevel=2,
+        character_coverage=1,
+        **special,
+    )
+    return model.getvalue()
 
 
 def _tokenizer(types):
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=400,
-        special_tokens=["[CLS]", "[PAD]", "[SEP]"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    pairs = nli_jax.read_pairs("synthetic:dev", limit=200)
-    tokenizer.train_from_iterator([text for pair in pairs for text in pair.texts], trainer)
+    tokenizer = Tokenizer.from_str(byte_pairs().to_str())
     tokenizer.post_processor = processors.TemplateProcessing(
         single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
     )
@@ -42,20 +74,26 @@ def _randomise(network, spread):
     """Every weight is drawn, biases and norms too, so that leaving any one out changes the answers."""
     generator = torch.Generator().manual_seed(0)
     for name, weight in network.named_parameters():
-        scale = name.endswith(("LayerNorm.weight", "ln_1.weight", "ln_2.weight", "ln_f.weight"))
+        scale = name.endswith("weight") and weight.ndim == 1
         weight.data = torch.randn(weight.shape, generator=generator) * spread + scale
 
 
 def save_classifier(folder, kind="bert", labels=("contradiction", "entailment", "neutral"), **settings):
-    config = transformers.AutoConfig.for_model(
-        kind,
-        **SIZES | {"vocab_size": 400, "max_position_embeddings": 64, "pad_token_id": 1} | settings,
-        id2label=dict(enumerate(labels)),
+    settings = (
+        _SIZES.get(kind, _USUAL) | {"vocab_size": 400, "max_position_embeddings": 64, "pad_token_id": 1} | settings
     )
+    config = transformers.AutoConfig.for_model(kind, **settings, id2label=dict(enumerate(labels)))
+    tokenizer = _tokenizer(getattr(config, "type_vocab_size", 0) > 1)
+    if kind == "t5":
+        config.nli_jax_judge = {"version": 1, "prompt": PROMPT, "answers": ANSWERS}
+        network = transformers.T5ForConditionalGeneration(config)
+        if not config.scale_decoder_outputs:  # as in Flan-T5
+            network.lm_head.weight = torch.nn.Parameter(network.lm_head.weight.clone())
+        _randomise(network, 0.4)
+        return _save(folder, network, tokenizer)
     network = transformers.AutoModelForSequenceClassification.from_config(config)
-    tokenizer = _tokenizer(config.type_vocab_size > 1)
     _randomise(network, 0.4)
-    last = getattr(network.classifier, "out_proj", network.classifier)
+    last = [module for module in network.modules() if getattr(module, "out_features", 0) == len(labels)][-1]
     logits = _logits(network, tokenizer, nli_jax.read_pairs("synthetic:dev", limit=60))
     last.weight.data /= logits.std(0)[:, None]  # so that it gives every label, and breaks every rule
     last.bias.data = (last.bias.data - logits.mean(0)) / logits.std(0)
@@ -71,21 +109,43 @@ def save_gpt2(folder):
     return _save(folder, network, _tokenizer(False))
 
 
+def edit_json(path, **changes):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+
 def _save(folder, *parts):
     for part in parts:
         part.save_pretrained(folder)
     return folder
 
 
+@torch.no_grad()
 def _logits(network, tokenizer, pairs):
     premises, hypotheses = zip(*(pair.texts for pair in pairs), strict=True)
     batch = tokenizer(list(premises), list(hypotheses), padding=True, truncation=True, return_tensors="pt")
-    with torch.no_grad():
-        return network.eval()(**batch).logits
+    return network.eval()(**batch).logits
+
+
+@torch.no_grad()
+def _first_written(network, tokenizer, pairs):
+    judge = getattr(network.config, "nli_jax_judge", vars(T5.JUDGE))
+    prompts = [judge["prompt"].format(premise=pair.premise, hypothesis=pair.hypothesis) for pair in pairs]
+    batch = tokenizer(prompts, padding=True, return_tensors="pt")
+    first = {
+        label: tokenizer(answer, add_special_tokens=False).input_ids[0] for answer, label in judge["answers"].items()
+    }
+    start = torch.full((len(pairs), 1), network.config.decoder_start_token_id)
+    return network.eval()(**batch, decoder_input_ids=start).logits[:, 0, [first[label] for label in LABELS]]
 
 
 def their_probabilities(name, pairs):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    if transformers.AutoConfig.from_pretrained(name).model_type == "t5":
+        return (
+            _first_written(transformers.AutoModelForSeq2SeqLM.from_pretrained(name), tokenizer, pairs)
+            .softmax(-1)
+            .numpy()
+        )
     network = transformers.AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32).eval()
     order = [[label.lower() for label in network.config.id2label.values()].index(label) for label in LABELS]
     return _logits(network, tokenizer, pairs).softmax(-1).numpy()[:, order]

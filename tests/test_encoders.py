@@ -1,6 +1,5 @@
-"""Pretrained classifiers and language models, against `transformers`."""
+"""Reading transformers' folders, and GPT-2, against `transformers`."""
 
-import json
 import shutil
 
 import numpy as np
@@ -11,7 +10,7 @@ import transformers
 import nli_jax
 from nli_jax import InputError, Pair
 from nli_jax.scoring.fluency import Fluency
-from tests.pretrained import DEBERTA_V3, MINILM, our_probabilities, save_classifier, save_gpt2, their_probabilities
+from tests.pretrained import edit_json, our_probabilities, save_classifier, save_gpt2, their_probabilities
 from tests.support import python
 
 PAIRS = [
@@ -20,16 +19,6 @@ PAIRS = [
     Pair("Two dogs run. " * 30, "A cat sleeps."),
     Pair("A woman is reading in the park. " * 9, "The children are playing near a lake. " * 9),
 ]
-ARCHITECTURES = {
-    "bert": ("bert", {}),
-    "bert with relu": ("bert", {"hidden_act": "relu", "layer_norm_eps": 1e-2}),
-    "roberta": ("roberta", {"type_vocab_size": 1}),
-    "xlm-roberta": ("xlm-roberta", {"type_vocab_size": 1}),
-    "deberta-v3": ("deberta-v2", DEBERTA_V3),
-    "deberta-v2": ("deberta-v2", DEBERTA_V3 | {"conv_kernel_size": 3, "conv_act": "gelu"}),
-    "deberta with its own position keys": ("deberta-v2", DEBERTA_V3 | {"share_att_key": False, "position_buckets": -1}),
-    "deberta with absolute positions": ("deberta-v2", {"pooler_hidden_size": 16, "type_vocab_size": 2}),
-}
 
 
 @pytest.fixture
@@ -38,32 +27,7 @@ def folder(tiny_bert, tmp_path):
 
 
 def edit_config(folder, **changes):
-    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
-
-
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_a_random_model_answers_as_in_transformers(name, tmp_path):
-    kind, settings = ARCHITECTURES[name]
-    theirs = their_probabilities(save_classifier(tmp_path, kind, **settings), PAIRS)
-    assert np.ptp(theirs, axis=0).max() > 1e-2
-    np.testing.assert_allclose(our_probabilities(nli_jax.load(tmp_path), PAIRS), theirs, atol=1e-4)
-
-
-@pytest.mark.parametrize("count", [6, pytest.param(200, marks=pytest.mark.long)])
-@pytest.mark.parametrize("name", [MINILM, "cross-encoder/nli-deberta-v3-xsmall"])
-def test_a_published_model_answers_as_in_transformers(name, count, real_data, full_size):
-    pairs = nli_jax.read_pairs(real_data / "snli" / "snli_1.0_dev.jsonl.gz", limit=count)
-    np.testing.assert_allclose(
-        our_probabilities(nli_jax.load(name), pairs), their_probabilities(name, pairs), atol=1e-4
-    )
-
-
-@pytest.mark.long
-def test_the_minilm_audit_has_the_counts_that_transformers_gives(real_data, full_size):
-    pairs = [pair for pair in nli_jax.read_pairs(real_data / "snli" / "snli_1.0_test.jsonl.gz") if pair.label]
-    result = nli_jax.audit(nli_jax.load(MINILM), pairs[:1000], rules="R2,R3,R4")
-    assert result.accuracy == pytest.approx(0.916)
-    assert [(rule.violations, rule.body) for rule in result.rules.values()] == [(49, 335), (11, 349), (36, 316)]
+    edit_json(folder / "config.json", **changes)
 
 
 def test_torch_is_never_imported(tiny_bert):
@@ -90,9 +54,42 @@ def test_sentences_that_are_cut_are_counted(tiny_bert):
     assert "truncated  3 sentences" in str(result)
 
 
-def test_a_special_token_in_a_sentence_is_text(tiny_bert):
-    (ids,) = nli_jax.load(tiny_bert).encode([("a [SEP] b", "[CLS]")]).batch["ids"].tolist()
-    assert (ids.count(0), ids.count(2)) == (1, 2)
+def test_packing_changes_no_answer(tiny_bert):
+    model, pairs = nli_jax.load(tiny_bert), [*PAIRS, *(Pair("a", "b" * n) for n in range(1, 20))]
+    alone = np.concatenate([our_probabilities(model, [pair]) for pair in pairs])
+    np.testing.assert_allclose(our_probabilities(model, pairs), alone, atol=1e-5)
+
+
+def test_what_sentence_transformers_saved_is_followed_and_kept(tiny_bert, tmp_path, cli):
+    from sentence_transformers import CrossEncoder
+
+    prompts = {"prompts": {"nli": "It is so that "}, "default_prompt_name": "nli"}
+    CrossEncoder(str(tiny_bert), max_length=30, activation_fn=torch.nn.Softmax(-1), **prompts).save(
+        str(tmp_path / "in")
+    )
+    assert cli("export", "--model", tmp_path / "in", "--out", tmp_path / "out").status == 0
+    theirs = CrossEncoder(str(tmp_path / "out")).predict([pair.texts for pair in PAIRS])[:, [1, 2, 0]]
+    assert np.abs(theirs - their_probabilities(tiny_bert, PAIRS)).max() > 1e-2
+    for backend in ("jax", "transformers"):
+        np.testing.assert_allclose(
+            our_probabilities(nli_jax.load(tmp_path / "in", backend=backend), PAIRS), theirs, atol=1e-4
+        )
+    edit_json(tmp_path / "in" / "sentence_bert_config.json", do_lower_case=True)
+    with pytest.raises(InputError, match="with do_lower_case"):
+        nli_jax.load(tmp_path / "in")
+
+
+def test_a_judge_takes_the_users_prompt_and_keeps_it(tiny_bert, tmp_path, cli):
+    folder, prompt = save_classifier(tmp_path / "t5", "t5"), tmp_path / "prompt.txt"
+    prompt.write_text("{hypothesis} if {premise}?\n")
+    own = ("--prompt", prompt, "--answers", "no=contradiction,Hm=neutral,OK=entailment")
+    assert cli("export", "--model", folder, *own, "--out", tmp_path / "out").status == 0
+    theirs = their_probabilities(tmp_path / "out", PAIRS[:1])
+    assert np.abs(theirs - their_probabilities(folder, PAIRS[:1])).max() > 1e-2
+    np.testing.assert_allclose(our_probabilities(nli_jax.load(tmp_path / "out"), PAIRS[:1]), theirs, atol=1e-4)
+    with pytest.raises(InputError, match="a token of their own"):
+        nli_jax.load(folder, answers={"Zy": "entailment", "Zn": "not_entailment"})
+    assert "is a classifier" in cli("audit", "--model", tiny_bert, *own).error
 
 
 def test_labels_that_say_nothing_need_a_flag(tiny_bert, folder, cli):
@@ -116,7 +113,13 @@ def test_a_two_class_model_gets_the_rules_that_apply(tmp_path, cli):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit_config(folder, model_type="bart"), "is a bart model"),
+        (lambda folder: edit_config(folder, model_type="xlnet"), "is a xlnet model"),
+        (lambda folder: edit_config(folder, problem_type="multi_label_classification"), "problem_type is multi_label"),
+        (lambda folder: edit_config(folder, is_causal=True), "is_causal is true"),
+        (lambda folder: edit_config(folder, is_decoder=True), "is_decoder is true"),
+        (lambda folder: edit_config(folder, quantization_config={"bits": 4}), "quantization_config is"),
+        (lambda folder: edit_json(folder / "adapter_config.json"), "has an adapter_config.json"),
+        (lambda folder: edit_json(folder / "tokenizer_config.json", tokenizer_class="Own"), "of the class Own"),
         (lambda folder: edit_config(folder, num_hidden_layers=3), "has no weights named"),
         (lambda folder: edit_config(folder, intermediate_size=25), "has the shape"),
         (lambda folder: edit_config(folder, hidden_act="mish"), "mish"),
@@ -132,7 +135,7 @@ def test_a_folder_that_cannot_be_run_is_refused_with_the_cause(folder, damage, m
         nli_jax.load(folder)
 
 
-@pytest.mark.parametrize("published", [False, True])
+@pytest.mark.parametrize("published", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_gpt2_perplexities_are_those_of_transformers(published, tmp_path):
     name = "distilbert/distilgpt2" if published else save_gpt2(tmp_path)
     texts = ["A man is walking his dog.", "Dog his walking is man a.", "Zoë"]

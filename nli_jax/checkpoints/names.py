@@ -1,10 +1,12 @@
 """Finding what a name stands for: a run folder, an export, a `transformers` folder or a model on the hub."""
 
+import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 from nli_jax.checkpoints import export, hub
+from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.checkpoints.stored import Stored
@@ -12,12 +14,13 @@ from nli_jax.errors import InputError
 from nli_jax.text.prompts import Judge
 
 Name = str | PathLike[str]
+_WITHOUT_OWNER = re.compile(r"\w[\w.-]*(@[\w./-]+)?")
 
 
 def load_stored(model: Name, labels: Sequence[str] | None = None, judge: Judge | None = None) -> Stored:
     """The model in a form that can be trained and written out again."""
     if is_transformer(model):
-        return hub.read_classifier(as_given(model), labels)
+        return read_classifier(as_given(model), labels, judge or Judge())
     if labels or judge:
         raise InputError(f"{'--model-labels' if labels else 'a prompt'} is for transformers; {model} needs none")
     return load_networks(model)
@@ -27,6 +30,11 @@ def load_networks(model: Name) -> Networks:
     path = Path(model)
     if is_transformer(model):
         raise InputError(f"{model}: this takes a run folder or an export, not a transformer")
+    if isinstance(model, str) and _WITHOUT_OWNER.fullmatch(model) and not path.exists():
+        raise InputError(
+            f"{model} does not exist here. A model on the Hugging Face hub needs its owner too, as its page shows it: "
+            "FacebookAI/roberta-large-mnli, not roberta-large-mnli"
+        )
     return Networks.from_export(path) if (path / export.MANIFEST).is_file() else RunFolder(path).load_latest()
 
 

@@ -19,7 +19,7 @@ def named_model(arguments: Namespace, name: str | None = None, searching: bool =
     """The model of `--model`, or that of `name` under the same flags."""
     options = {flag: getattr(arguments, flag) for flag in _PASSED_ON}
     model = load(name or arguments.model, labels=arguments.model_labels, prompt=named_prompt(arguments), **options)
-    return as_scorer(model, searching=searching)
+    return as_scorer(model).quick() if searching else as_scorer(model)
 
 
 def named_stored(arguments: Namespace) -> Stored:

@@ -1,23 +1,21 @@
-"""What networks with weights from the hub share: PyTorch's layers under PyTorch's names, and configs."""
+"""What transformers share: rows of one or more texts, attention, and activations."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.errors import InputError
-from nli_jax.text.encoding import Shapes
+from nli_jax.runtime.packing import SHAPES as PACKED
+from nli_jax.runtime.packing import STARTS
+from nli_jax.runtime.precision import product
+from nli_jax.text.encoding import PAD, Shapes
 
-T = TypeVar("T")
-
-SHAPES = Shapes(widths=(*range(12, 49, 4), 64, 96, 128, 192, 256, 384, 512), chunk_tokens=1024, accelerator_width=0)
-"""Padding is dear for a transformer, and its rows have one length, not two, so its buckets can be many."""
+SHAPES = Shapes(widths=(16, 24, 32, 40, 48, 64, *PACKED.widths), chunk_tokens=1024, accelerator_width=0)
+"""For rows of one text each, as training takes them."""
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2,
@@ -27,71 +25,76 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
     "tanh": jnp.tanh,
 }
+_HIDDEN = -1e30
+_MANY_SCORES = 192 * 192
+"""From here on a CPU takes the heads one by one, so that their scores stay in its cache."""
 
 
-class Linear(nn.Module):
-    features: int
-    use_bias: bool = True
+@dataclass(frozen=True)
+class Row:
+    """The tokens of one text, or of several end to end. Each text has a slot, and no token sees another text."""
 
-    @nn.compact
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch features"]:
-        weight = self.param("weight", nn.initializers.zeros, (self.features, x.shape[-1]))
-        y = jnp.einsum("...i,oi->...o", x, weight)
-        return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else y
+    ids: Int[Array, " tokens"]
+    types: Int[Array, " tokens"]
+    starts: Int[Array, " slots"]
+    nudge: Float[Array, "tokens hidden"] | int = 0
+
+    @classmethod
+    def of(cls, example: Mapping[str, Any], nudge: Float[Array, "tokens hidden"] | int = 0) -> "Row":
+        """A slot that holds no text begins past the row's end. Its results are finite, and mean nothing."""
+        ids, starts = jnp.asarray(example["ids"]), example.get(STARTS, jnp.zeros(1, int))
+        return cls(ids, example.get("types", ids * 0), jnp.where(starts == PAD, len(ids), starts), nudge)
+
+    @cached_property
+    def slot_of(self) -> Int[Array, " tokens"]:
+        """Padding counts with the last text."""
+        return (jnp.arange(len(self.ids))[:, None] >= self.starts).sum(axis=1) - 1
+
+    @cached_property
+    def positions(self) -> Int[Array, " tokens"]:
+        """From the start of each token's own text."""
+        return jnp.arange(len(self.ids)) - self.starts[self.slot_of]
+
+    @cached_property
+    def members(self) -> Bool[Array, "slots tokens"]:
+        return (jnp.arange(len(self.starts))[:, None] == self.slot_of) & (self.ids != PAD)
+
+    @cached_property
+    def visible(self) -> Bool[Array, "tokens tokens"]:
+        return (self.slot_of[:, None] == self.slot_of) & (self.ids != PAD)
+
+    @cached_property
+    def earlier(self) -> Bool[Array, "tokens tokens"]:
+        """What a decoder sees."""
+        return self.visible & jnp.tri(len(self.ids), dtype=bool)
+
+    def shifted(self, first: int) -> Int[Array, " tokens"]:
+        """Each text moved one place on, behind the token `first`, as a decoder reads it."""
+        return jnp.where(self.positions == 0, first, jnp.roll(self.ids, 1))
 
 
-class LayerNorm(nn.Module):
-    epsilon: float
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
-        weight, bias = (self.param(name, nn.initializers.zeros, x.shape[-1:]) for name in ("weight", "bias"))
-        centred = x - x.mean(axis=-1, keepdims=True)
-        return centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + self.epsilon) * weight + bias
-
-
-class Embedding(nn.Module):
-    rows: int
-    features: int
-
-    def setup(self) -> None:
-        self.weight = self.param("weight", nn.initializers.zeros, (self.rows, self.features))
-
-    def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch features"]:
-        return jnp.asarray(self.weight)[ids]
-
-
-def head_products(
-    queries: Float[Array, "m heads size"], keys: Float[Array, "n heads size"]
-) -> Float[Array, "heads m n"]:
-    return jnp.einsum("mhd,nhd->hmn", queries, keys)
+def in_heads(x: Float[Array, "tokens features"], heads: int) -> Float[Array, "heads tokens size"]:
+    return x.reshape(len(x), heads, -1).swapaxes(0, 1)
 
 
 def attend(
-    scores: Float[Array, "heads m n"], values: Float[Array, "n heads size"], visible: Bool[Array, "*m n"]
+    queries: Float[Array, "heads m size"],
+    keys: Float[Array, "heads n size"],
+    values: Float[Array, "heads n size"],
+    visible: Bool[Array, "m n"],
+    scale: float | None = None,
+    bias: Float[Array, "heads m n"] | None = None,
 ) -> Float[Array, "m features"]:
-    weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
-    return jnp.einsum("hmn,nhd->mhd", weights, values).reshape(scores.shape[1], -1)
+    """softmax(`scale` × queries · keys + `bias`) · values, the heads side by side. `scale` is 1 / √size by default."""
+    mask = jnp.where(visible, 0.0, _HIDDEN)
 
+    def head(inputs: tuple[Array, Array, Array, Array | None]) -> Float[Array, "m size"]:
+        query, key, value, own_bias = inputs
+        scores = product("md,nd->mn", query, key) + (mask if own_bias is None else mask + own_bias)
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        return product("mn,nd->md", weights, value) / weights.sum(axis=-1, keepdims=True)
 
-class Named:
-    """A Linen `network` whose parameters are one flat dict by dotted name. `inputs` are examples of its arguments."""
-
-    def __init__(self, network: nn.Module, *inputs: Any) -> None:
-        self._network = network
-        tree = flatten_dict(jax.eval_shape(network.init, jax.random.key(0), *inputs)["params"])
-        self._paths = {".".join(path): path for path in tree}
-        self.shapes: dict[str, tuple[int, ...]] = {name: tree[path].shape for name, path in self._paths.items()}
-
-    def __call__(self, weights: Mapping[str, Any], *inputs: Any) -> Any:
-        tree = unflatten_dict({path: weights[name] for name, path in self._paths.items()})
-        return self._network.apply({"params": tree}, *inputs)
-
-
-def from_config(kind: type[T], config: Mapping[str, Any], supported: Mapping[str, Any]) -> T:
-    """The dataclass `kind`, filled from config.json. A key of `supported` must be absent, or have one of its values."""
-    for key, values in supported.items():
-        if config.get(key) is not None and config[key] not in values:
-            raise InputError(f"{key} is {config[key]!r}, and only {', '.join(map(repr, values))} can be run")
-    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: config[name] for name in names if config.get(name) is not None})
+    inputs = queries * (keys.shape[-1] ** -0.5 if scale is None else scale), keys, values, bias
+    in_turn = visible.size >= _MANY_SCORES and jax.default_backend() == "cpu"
+    attended = jax.lax.map(head, inputs) if in_turn else jax.vmap(head)(inputs)
+    return attended.swapaxes(0, 1).reshape(len(visible), -1)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.models.lm.language_model import Example, LanguageModel, Params
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.models.network import Example, Network, Params
 from nli_jax.text.encoding import Encoded, TextPair
 
 NUDGE = " nudge"
@@ -26,7 +27,7 @@ class Shortcut(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(Network):
     """An NLI model: parameters, and pure functions of them.
 
     The functions take one example, and callers `jax.vmap` them. So no row can affect another, and dropout, which is on
@@ -34,7 +35,6 @@ class Model:
     """
 
     labels: tuple[str, ...]
-    params: Params
     encode: Callable[[Sequence[TextPair]], Encoded]
     apply: Callable[[Params, Example, PRNGKeyArray | None], Float[Array, " labels"]]
     """The logits of a pair."""
@@ -47,5 +47,3 @@ class Model:
     shortcut: Shortcut | None = None
     precision: str | None = None
     """As the user asked for it. None leaves it to the task: float32 to measure, and auto to search."""
-    gains: bool = False
-    """Whether its matrices are large enough for reduced precision to pay."""

@@ -1,8 +1,15 @@
-"""The LSTM recurrence, shared by the language model and the sentence encoders."""
+"""The layers that word-level classifiers and their language model share."""
 
+from functools import partial
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from nli_jax.runtime.precision import dot_general
+
+Dense = partial(nn.Dense, dot_general=dot_general)
 
 State = tuple[Float[Array, " size"], Float[Array, " size"]]
 """The cell and the output."""
@@ -28,7 +35,7 @@ def lstm(
 
     def step(old: State, token: tuple[Array, Array | None]) -> tuple[State, Float[Array, " size"]]:
         (cell, output), (gates, real) = old, token
-        cell, output = advance(cell, gates + output @ recurrent)
+        cell, output = advance(cell, gates + dot_general(output, recurrent))
         return (cell, output) if real is None else (
             jnp.where(real, cell, old[0]),
             jnp.where(real, output, old[1]),

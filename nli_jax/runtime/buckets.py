@@ -41,7 +41,7 @@ def encoded_blocks(encode: Callable[[Sequence[Any]], Encoded], rows: Sequence[An
 
 def row_widths(encoded: Encoded) -> Int[np.ndarray, "rows arrays"]:
     """The narrowest bucket that holds each row of each array."""
-    return np.stack([_widths(ids, encoded) for ids in encoded.batch.values()], axis=1)
+    return np.stack([_widths(ids, encoded) for ids in _tokens(encoded).values()], axis=1)
 
 
 def by_width(row_widths: Int[np.ndarray, "rows arrays"]) -> Int[np.ndarray, " rows"]:
@@ -51,10 +51,10 @@ def by_width(row_widths: Int[np.ndarray, "rows arrays"]) -> Int[np.ndarray, " ro
 
 def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None), same_width: bool = False) -> Batch:
     """Those rows, each array padded to the bucket of its longest row, or with `same_width` all to the widest."""
-    taken = {name: ids[rows] for name, ids in encoded.batch.items()}
+    taken = {name: ids[rows] for name, ids in _tokens(encoded).items()}
     least = 0 if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
     needed = {name: max(_widths(ids, encoded).max(), least) for name, ids in taken.items()}
-    padded = {}
+    padded = {name: encoded.batch[name][rows] for name in encoded.shapes.fixed}
     for name, ids in taken.items():
         width = max(needed.values()) if same_width else needed[name]
         padded[name] = np.full((len(ids), width), PAD, np.int32)
@@ -67,9 +67,13 @@ def map_chunks(
     params: Any,
     encoded: Encoded,
     chunk_size: int,
-    advance: Callable[[int], object] = lambda rows: None,
+    advance: Callable[[int], object] = lambda texts: None,
+    texts: Int[np.ndarray, " rows"] | None = None,
 ) -> np.ndarray:
-    """`function(params, example)` for each row, in order, computed in chunks on all devices, the widest rows first."""
+    """`function(params, example)` for each row, in order, computed in chunks on all devices, the widest rows first.
+
+    `advance` is told of the texts that are done: one a row, unless `texts` counts them.
+    """
     widths = row_widths(encoded)
     order = by_width(widths)[::-1]
     tokens = encoded.shapes.chunk_tokens * max(chunk_size // _CPU_CHUNK, 1)
@@ -88,12 +92,20 @@ def map_chunks(
 
     outputs = []
     with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:
-        for output in threads.map(run, *zip(*chunks, strict=True)):
-            if not np.isfinite(output).all():
-                raise InputError("the model's outputs are not finite: a weight is NaN, infinite or far too large")
-            outputs.append(output)
-            advance(len(output))
+        for (rows, _), output in zip(chunks, threads.map(run, *zip(*chunks, strict=True)), strict=True):
+            outputs.append(check_finite(output))
+            advance(len(rows) if texts is None else int(texts[rows].sum()))
     return np.concatenate(outputs)[np.argsort(order)]
+
+
+def check_finite(outputs: np.ndarray) -> np.ndarray:
+    if not np.isfinite(outputs).all():
+        raise InputError("the model's outputs are not finite: a weight is NaN, infinite or far too large")
+    return outputs
+
+
+def _tokens(encoded: Encoded) -> Batch:
+    return {name: ids for name, ids in encoded.batch.items() if name not in encoded.shapes.fixed}
 
 
 def _widths(ids: Int[np.ndarray, "rows tokens"], encoded: Encoded) -> Int[np.ndarray, " rows"]:

@@ -9,7 +9,7 @@ from nli_jax.data.predictions import SUM_TOLERANCE
 from nli_jax.errors import InputError
 from nli_jax.models.model import Model
 from nli_jax.progress import progress_bar
-from nli_jax.scoring.local import ModelScorer
+from nli_jax.scoring.automatic import local_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import in_usual_order, model_labels
@@ -46,12 +46,12 @@ class CallableScorer(Scorer):
         return [_by_label(answer, pair) for answer, pair in zip(answers, pairs, strict=True)]
 
 
-def as_scorer(model: AnyModel, first: TextPair | None = None, searching: bool = False) -> Scorer:
+def as_scorer(model: AnyModel, first: TextPair | None = None) -> Scorer:
     """`first` is a pair that will be scored anyway, which a function needs."""
     if isinstance(model, Scorer):
         return model
     if isinstance(model, Model):
-        return ModelScorer(model)
+        return local_scorer(model)
     if not callable(model) or first is None:
         raise InputError(f"expected a model from nli_jax.load, or a function of pairs, not {type(model).__name__}")
     return CallableScorer(model, first)

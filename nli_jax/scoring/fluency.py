@@ -1,7 +1,7 @@
 """Perplexities from a language model."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -12,15 +12,21 @@ from jaxtyping import Float
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.runtime import buckets, devices
+from nli_jax.runtime.packing import map_packed
+from nli_jax.runtime.precision import FLOAT32, computing_in
 
 
 class Fluency:
     """Runs a `LanguageModel`. `chunk_size` is the number of sentences that a device takes in one call."""
 
-    def __init__(self, lm: LanguageModel, chunk_size: int | None = None) -> None:
-        self._lm = lm
-        self._params = devices.replicate(lm.params)
+    def __init__(self, lm: LanguageModel, chunk_size: int | None = None, precision: str = FLOAT32) -> None:
+        self._lm, self.precision = lm, precision
+        self._params = devices.replicate(lm.params_in(precision))
         self._chunk_size = chunk_size or buckets.default_chunk_size()
+
+    @cached_property
+    def exact(self) -> "Fluency":
+        return self if self.precision == FLOAT32 else type(self)(self._lm, self._chunk_size)
 
     def perplexities(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
         """Per token, so that a shorter sentence has no advantage. NaN for a text too long to be read whole."""
@@ -40,11 +46,13 @@ class Fluency:
         rows: dict[str, int] = {}
         inverse = [rows.setdefault(text, len(rows)) for text in texts]
         distinct = list(rows)
-        losses = np.zeros((len(rows), 2))
+        losses, packed = np.zeros((len(rows), 2)), self._lm.apply_packed
+        function = _stacked(computing_in(packed or self._lm.apply, self.precision))
+        run = map_packed if packed else buckets.map_chunks
         for start in range(0, len(rows), buckets.BLOCK_ROWS):
             block = slice(start, start + buckets.BLOCK_ROWS)
             encoded = self._lm.encode(distinct[block])
-            losses[block] = buckets.map_chunks(_stacked(self._lm.apply), self._params, encoded, self._chunk_size)
+            losses[block] = run(function, self._params, encoded, self._chunk_size)
             losses[[rows[text] for text in encoded.truncated]] = np.nan
         return losses[inverse]
 
@@ -52,8 +60,8 @@ class Fluency:
 class RememberingFluency(Fluency):
     """Puts no text to the language model twice."""
 
-    def __init__(self, lm: LanguageModel, chunk_size: int | None = None) -> None:
-        super().__init__(lm, chunk_size)
+    def __init__(self, lm: LanguageModel, chunk_size: int | None = None, precision: str = FLOAT32) -> None:
+        super().__init__(lm, chunk_size, precision)
         self._known: dict[str, float] = {}
 
     def perplexities(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
@@ -64,4 +72,4 @@ class RememberingFluency(Fluency):
 
 @cache
 def _stacked(apply: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    return lambda params, example: jnp.stack(apply(params, example, None))
+    return lambda params, example: jnp.stack(apply(params, example, None), axis=-1)

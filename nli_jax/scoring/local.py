@@ -1,7 +1,7 @@
 """Running a `Model` on this process's devices."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -11,6 +11,8 @@ from jaxtyping import Int
 from nli_jax.models.model import Model
 from nli_jax.progress import progress_bar
 from nli_jax.runtime import buckets, devices
+from nli_jax.runtime.packing import map_packed
+from nli_jax.runtime.precision import FLOAT32, computing_in
 from nli_jax.scoring.gradients import Gradients
 from nli_jax.scoring.scorer import Probabilities, Scorer, without_reverses
 from nli_jax.scoring.word_table import tabulate
@@ -20,16 +22,21 @@ from nli_jax.text.encoding import TextPair, numbered
 class ModelScorer(Scorer):
     """Runs a `Model` with dropout off. `chunk_size` is the number of rows that a device takes in one call."""
 
-    def __init__(self, model: Model, chunk_size: int | None = None) -> None:
-        self.labels = model.labels
-        self.model, self.lm, self.precision = model, model.lm, "float32"
-        self._params = devices.replicate(model.params)
+    precision: str
+
+    def __init__(self, model: Model, chunk_size: int | None = None, precision: str | None = None) -> None:
+        self.labels, self.lm, self.precision = model.labels, model.lm, precision or model.precision or FLOAT32
+        self.model = model
+        self._params = devices.replicate(model.params_in(self.precision))
         self._chunk_size = chunk_size or buckets.default_chunk_size()
         self._truncated: set[str] = set()
 
     @property
     def truncated(self) -> int:
         return len(self._truncated)
+
+    def exact(self) -> Scorer:
+        return self if self.precision == FLOAT32 else self._in_float32
 
     def gradients(self) -> Gradients | None:
         return Gradients(self.model) if self.model.word_vectors else None
@@ -43,17 +50,20 @@ class ModelScorer(Scorer):
         rows, row, direction = without_reverses(texts, pairs)
         return self._run(self.model.apply_both, rows)[row, direction]
 
+    @cached_property
+    def _in_float32(self) -> Scorer:
+        return ModelScorer(self.model, self._chunk_size, FLOAT32)
+
     def _run(self, apply: Callable[..., Any], pairs: list[TextPair]) -> np.ndarray:
-        blocks = []
+        blocks, packed, shortcut = [], self.model.apply_packed, self.model.shortcut
         with progress_bar("scoring", len(pairs), " pairs") as bar:
             for encoded in buckets.encoded_blocks(self.model.encode, pairs):
                 self._truncated |= encoded.truncated
-                function, params, shortcut = apply, self._params, self.model.shortcut
-                if shortcut and (tabulated := tabulate(shortcut, params, encoded)):
+                function, params, run = packed or apply, self._params, map_packed if packed else buckets.map_chunks
+                if shortcut and self.precision == FLOAT32 and (tabulated := tabulate(shortcut, params, encoded)):
                     function, (params, encoded) = shortcut.apply_both, tabulated
-                blocks.append(
-                    buckets.map_chunks(_with_softmax(function), params, encoded, self._chunk_size, bar.update)
-                )
+                function = _with_softmax(computing_in(function, self.precision))
+                blocks.append(run(function, params, encoded, self._chunk_size, bar.update))
         return np.concatenate(blocks)
 
 

@@ -49,6 +49,10 @@ class Scorer(ABC):
         """The same model in float32, for confirming what this one found. Itself, if it is no less exact."""
         return self
 
+    def quick(self) -> "Scorer":
+        """The same model as fast as the user allows, for ranking a search's candidates."""
+        return self
+
     def gradients(self) -> Gradients | None:
         """Of the model behind it, if that has any, as a guide for search."""
         return None
@@ -69,11 +73,16 @@ class Wrapper(Scorer):
         return self.inner.truncated
 
     def exact(self) -> Scorer:
-        inner = self.inner.exact()
-        return self if inner is self.inner else self.around(inner)
+        return self._over(self.inner.exact())
+
+    def quick(self) -> Scorer:
+        return self._over(self.inner.quick())
 
     def gradients(self) -> Gradients | None:
         return self.inner.gradients()
+
+    def _over(self, inner: Scorer) -> Scorer:
+        return self if inner is self.inner else self.around(inner)
 
 
 def answered(probabilities: Float[np.ndarray, "*pairs labels"]) -> Bool[np.ndarray, "*pairs"]:
@@ -133,4 +142,4 @@ class SavedScorer(Scorer):
 
 def warn_of_truncation(scorer: Scorer) -> None:
     if scorer.truncated:
-        log.warning("%d sentences were longer than the model reads, and were cut at the end", scorer.truncated)
+        log.warning("%d sentences were longer than the model reads, and were cut", scorer.truncated)

@@ -8,17 +8,19 @@ from random import Random
 
 import numpy as np
 
-from nli_jax.data.pairs import Pair, sentences_of
+from nli_jax.data.given import Pairs, as_pairs
+from nli_jax.data.pairs import sentences_of
 from nli_jax.errors import InputError
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import Plan, applicable, compile_rules
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.progress import progress_bar
 from nli_jax.runtime.buckets import scaled_chunk
+from nli_jax.runtime.precision import for_language_model
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.fluency import RememberingFluency
 from nli_jax.scoring.loading import language_model_for
-from nli_jax.scoring.scorer import warn_of_truncation
+from nli_jax.scoring.scorer import Scorer, answered, warn_of_truncation
 from nli_jax.scoring.sets import score_sets
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.budget import BudgetedScorer
@@ -38,7 +40,7 @@ STRATEGIES = ("beam", "gradient", "random")
 
 def attack(
     model: AnyModel,
-    pairs: Sequence[Pair],
+    pairs: Pairs,
     *,
     rules: Rules = None,
     budget: int | None = None,
@@ -48,7 +50,7 @@ def attack(
     max_perplexity: float = math.inf,
     strategy: str = "beam",
     edits: Sequence[str] = KINDS,
-    corpus: Sequence[Pair] | None = None,
+    corpus: Pairs | None = None,
     parser: str | PathLike[str] = "auto",
     seed: int = 0,
 ) -> Attack:
@@ -66,36 +68,49 @@ def attack(
         edits: Any of "word", "remove", "insert" and "aligned".
         corpus: Pairs whose trees give the subtrees to insert, besides the seeds' own; by default `pairs`.
         parser: For seeds without trees: "auto", "stanza", "none" or a folder of stanza's resources.
+
+    >>> import math, nli_jax
+    >>> def model(pairs):  # it sees a contradiction whenever the hypothesis has a cat
+    ...     cats = ["cat" in hypothesis for _, hypothesis in pairs]
+    ...     return [{"entailment": 0, "neutral": 1 - cat, "contradiction": cat} for cat in cats]
+    >>> seeds = [("A cat sleeps on the sofa.", "The cat is tired.")]
+    >>> nli_jax.attack(model, seeds, rules="R2", max_ratio=math.inf, parser="none").seeds_broken
+    1
     """
     if strategy not in STRATEGIES:
         raise InputError(f"the strategies are {', '.join(STRATEGIES)}, not {strategy!r}")
+    pairs = as_pairs(pairs)
     if not pairs:
         raise InputError("there are no pairs to attack")
-    scorer = as_scorer(model, pairs[0].texts, searching=True)
+    scorer = as_scorer(model, pairs[0].texts).quick()
     plan = compile_rules(applicable(load_rules(rules), scorer.labels), scorer.labels)
     if lm is None and (min(max_ratio, max_perplexity) < math.inf or scorer.lm):
         lm = language_model_for(scorer)
-    bound = Bound(RememberingFluency(lm, scaled_chunk(LM_ROWS)) if lm else None, max_ratio, max_perplexity)
+    fluency = (
+        RememberingFluency(lm, scaled_chunk(LM_ROWS), for_language_model(scorer.precision, lm.gains)) if lm else None
+    )
+    bound = Bound(fluency, max_ratio, max_perplexity)
     distinct = list(dict.fromkeys(_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
     max_seeds = len(distinct) if max_seeds is None else max_seeds
     budget = QUERIES_PER_SEED * min(max_seeds, len(distinct)) if budget is None else budget
 
     budgeted = BudgetedScorer(scorer)
-    clean, broken = _screen(budgeted, plan, distinct, max_seeds, budget // 2)
+    exact = budgeted.exact()
+    clean, broken = _screen(budgeted, exact, plan, distinct, max_seeds, budget // 2)
     if not clean and not broken:
         raise InputError(f"nothing to attack: there must be a seed, and a budget of at least {2 * len(plan.pairs)}")
 
     given = sentences_of(pairs)
     sentences = with_trees([given[text] for texts in clean for text in texts], parser)
-    donors = (given if corpus is None else sentences_of(corpus)) | sentences
+    donors = (given if corpus is None else sentences_of(as_pairs(corpus))) | sentences
     editor = make_editor(lm, donors, edits)
     targets = [
         Target(number, make_seed((texts[0], texts[-1]), sentences, len(texts)), Random(f"{seed} {texts}"))
         for number, texts in enumerate(clean)
     ]
     already_broken = tuple(
-        make_find(budgeted, plan, rule, row, Candidate(broken[row], (), broken[row]))
-        for row, rule in np.argwhere(score_sets(budgeted, plan, broken).violated).tolist()
+        make_find(exact, plan, rule, row, Candidate(broken[row], (), broken[row]), budgeted.queries)
+        for row, rule in np.argwhere(score_sets(exact, plan, broken).violated).tolist()
     )
 
     def result(interrupted: bool) -> Attack:
@@ -110,11 +125,12 @@ def attack(
             queries=budgeted.queries,
             budget=budget,
             interrupted=interrupted,
+            precision=scorer.precision,
         )
 
     try:
         with progress_bar("attack", budget, " queries", budgeted.queries) as bar:
-            hunt = Hunt(budgeted, plan, editor, bound, budget, lambda queries: bar.update(queries - bar.n))
+            hunt = Hunt(budgeted, plan, editor, bound, budget, lambda queries: bar.update(queries - bar.n), exact)
             if strategy == "random":
                 random_edits(hunt, targets)
             else:
@@ -130,13 +146,17 @@ def _texts(pair: TextPair, plan: Plan) -> Texts:
 
 
 def _screen(
-    scorer: BudgetedScorer, plan: Plan, seeds: list[Texts], wanted: int, budget: int
+    scorer: BudgetedScorer, exact: Scorer, plan: Plan, seeds: list[Texts], wanted: int, budget: int
 ) -> tuple[list[Texts], list[Texts]]:
     """The seeds that break no rule and those that do, in order, until `wanted` are clean or the budget is spent."""
     clean: list[Texts] = []
     broken: list[Texts] = []
     affordable = takewhile(lambda texts: scorer.reserve(plan.ground(texts), budget), seeds)
     while block := list(islice(affordable, max(wanted - len(clean), 0))):
-        for texts, violated in zip(block, score_sets(scorer, plan, block).violated, strict=True):
-            (broken if violated.any() else clean).append(texts)
+        scores = score_sets(exact, plan, block)
+        for texts, violated, answers in zip(block, scores.violated, scores.probabilities, strict=True):
+            if violated.any():
+                broken.append(texts)
+            elif answered(answers).all():  # else nobody knows whether it is clean, and it counts as not tried
+                clean.append(texts)
     return clean, broken

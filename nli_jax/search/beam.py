@@ -15,6 +15,7 @@ from jaxtyping import Float
 from nli_jax.logic.plan import Plan, compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.gradients import Gradients, Slope
+from nli_jax.scoring.scorer import answered
 from nli_jax.scoring.sets import score_sets
 from nli_jax.search.candidates import Candidate, Texts, propose
 from nli_jax.search.hunt import Hunt, Offer, Target
@@ -104,6 +105,7 @@ def _groups(plan: Plan, labels: tuple[str, ...]) -> list[Plan]:
 
 def _nodes(plan: Plan, candidates: Sequence[Candidate], probabilities: np.ndarray) -> list[_Node]:
     margins = plan.margins(probabilities).min(axis=-1).max(axis=-1)
+    margins[~answered(probabilities).all(axis=-1)] = -np.inf
     return list(map(_Node, candidates, probabilities, margins.tolist()))
 
 
@@ -177,11 +179,11 @@ def _first_fluent(hunt: Hunt, queues: dict[_Line, list[Candidate]]) -> dict[_Lin
     ]:
         start, end = end, end + max(_LM_TURN, LM_ROWS // len(waiting))
         asked = [(line, candidate) for line in waiting for candidate in queues[line][start:end]]
-        passed, perplexities = hunt.bound.check([candidate for _, candidate in asked])
+        passed, _ = hunt.bound.check([candidate for _, candidate in asked])
         for line, candidate in compress(asked, ~passed):
             line.tried.add(candidate.sentences)
-        for (line, candidate), measured in compress(zip(asked, perplexities, strict=True), passed):
+        for line, candidate in compress(asked, passed):
             if len(chosen[line]) < wanted and candidate.sentences not in line.tried:
-                chosen[line].append(Offer(line.target, candidate, measured))
+                chosen[line].append(Offer(line.target, candidate))
                 line.tried.add(candidate.sentences)
     return chosen

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
@@ -94,6 +94,10 @@ class Bound:
             raise InputError("a bound on perplexity must be above zero; inf turns it off")
         if self.fluency is None and min(self.max_ratio, self.max_perplexity) < math.inf:
             raise InputError("the perplexity bound needs a language model, and this model has none; give one with --lm")
+
+    @property
+    def exact(self) -> "Bound":
+        return replace(self, fluency=self.fluency and self.fluency.exact)
 
     def check(
         self, candidates: Sequence[Candidate]

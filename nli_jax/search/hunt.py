@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import compress, takewhile
 from random import Random
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nli_jax.logic.plan import Plan
+from nli_jax.scoring.scorer import Scorer
 from nli_jax.scoring.sets import SetScores, evidence, score_sets
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Bound, Candidate
@@ -33,7 +34,6 @@ class Target:
 class Offer(NamedTuple):
     target: Target
     candidate: Candidate
-    perplexities: Perplexities
 
 
 @dataclass(frozen=True)
@@ -44,25 +44,36 @@ class Hunt:
     bound: Bound
     budget: int
     on_queries: Callable[[int], object]
+    exact: Scorer | None = None
+    """Where `scorer` only ranks, the model that has the last word on a find. Asking it again is not a query."""
 
     def put(self, plan: Plan, offers: Sequence[Offer]) -> SetScores:
         """Scores as many of the offers as the budget allows, in order, and keeps each target's worst for each rule."""
         taken = list(takewhile(lambda o: self.scorer.reserve(plan.ground(o.candidate.sentences), self.budget), offers))
         scores = score_sets(self.scorer, plan, [offer.candidate.sentences for offer in taken])
-        for row, rule in sorted(np.argwhere(scores.violated).tolist(), key=lambda at: -scores.losses[at[0], at[1]]):
-            target, candidate, perplexities = taken[row]
-            if all(find.rule != plan.rules.rules[rule].name for find in target.finds):
-                target.finds.append(make_find(self.scorer, plan, rule, target.number, candidate, perplexities))
+        self._keep(plan, list(compress(taken, scores.violated.any(axis=1).tolist())))
         self.on_queries(self.scorer.queries)
         return scores
 
+    def _keep(self, plan: Plan, suspects: list[Offer]) -> None:
+        judge = self.exact or self.scorer
+        scores = score_sets(judge, plan, [offer.candidate.sentences for offer in suspects])
+        fluent, perplexities = self.bound.exact.check([offer.candidate for offer in suspects])
+        violations = np.argwhere(scores.violated & fluent[:, None]).tolist()
+        for row, rule in sorted(violations, key=lambda at: -scores.losses[at[0], at[1]]):
+            target, candidate = suspects[row]
+            if all(find.rule != plan.rules.rules[rule].name for find in target.finds):
+                find = make_find(judge, plan, rule, target.number, candidate, self.scorer.queries, perplexities[row])
+                target.finds.append(find)
+
 
 def make_find(
-    scorer: BudgetedScorer,
+    scorer: Scorer,
     plan: Plan,
     index: int,
     number: int,
     candidate: Candidate,
+    queries: int,
     perplexities: Perplexities = (math.nan,) * 2,
 ) -> Find:
     """The violation of rule number `index` by a scored candidate, from the seed of that `number`."""
@@ -85,5 +96,5 @@ def make_find(
         perplexity=after,
         seed_perplexity=before,
         seed=number,
-        queries=scorer.queries,
+        queries=queries,
     )

@@ -23,10 +23,8 @@ def random_edits(hunt: Hunt, targets: Sequence[Target]) -> None:
         draws = max(_DRAWS_PER_SEED, min(_DRAWS_PER_ROUND // len(active), _PATIENCE // 4))
         drawn = [[(t, new) for new in propose(hunt.editor, t.seed, draws, t.rng, seen[t])] for t in active]
         in_turns = [each for row in zip_longest(*drawn) for each in row if each]  # so the last queries are shared
-        passed, perplexities = hunt.bound.check([candidate for _, candidate in in_turns])
-        offers = [
-            Offer(t, c, measured) for (t, c), measured in compress(zip(in_turns, perplexities, strict=True), passed)
-        ]
+        passed, _ = hunt.bound.check([candidate for _, candidate in in_turns])
+        offers = [Offer(target, candidate) for target, candidate in compress(in_turns, passed)]
         idle |= {target: idle[target] + draws for target in active} | {offer.target: 0 for offer in offers}
         wanted = (offer for offer in offers if not offer.target.finds)
         while turn := list(islice(wanted, _OFFERS_PER_TURN)):

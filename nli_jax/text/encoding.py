@@ -24,6 +24,8 @@ class Shapes(NamedTuple):
     """The most tokens in one call on a CPU."""
     accelerator_width: int = 32
     """The narrowest on a GPU or TPU, where padding costs a small network less than compiling for every bucket."""
+    fixed: tuple[str, ...] = ()
+    """The arrays that are not tokens, and keep their width."""
 
 
 class Encoded(NamedTuple):

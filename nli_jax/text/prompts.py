@@ -44,6 +44,14 @@ class Judge:
         """In one pass, so that braces in a sentence stay as they are."""
         return _SLOT.sub(lambda slot: premise if slot[1] == "premise" else hypothesis, self.prompt or "")
 
+    def spans(self, premise: str, hypothesis: str) -> tuple[tuple[int, int], tuple[int, int]]:
+        """Where the premise and the hypothesis are in the filled prompt."""
+        before, first, between, second, _ = self.pieces()
+        lengths, start = {"premise": len(premise), "hypothesis": len(hypothesis)}, len(before)
+        later = start + lengths[first] + len(between)
+        spans = {first: (start, start + lengths[first]), second: (later, later + lengths[second])}
+        return spans["premise"], spans["hypothesis"]
+
     def labels(self) -> tuple[str, ...]:
         """That of each answer, in their order."""
         return model_labels(list((self.answers or {}).values()), "--answers")

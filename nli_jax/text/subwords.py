@@ -1,51 +1,135 @@
-"""Pairs of texts as a transformer reads them."""
+"""Texts as a transformer reads them."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
+from nli_jax.errors import InputError
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.prompts import Judge
+
+Rows = tuple[list[list[int]], list[list[int]], frozenset[str]]
+"""Each pair's ids and segment types, and the texts that were cut."""
 
 
-def subword_ids(tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
-    whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair
-    return [encoding.ids for encoding in tokenizer.encode_batch_fast(whole, add_special_tokens=False)]
+@dataclass(frozen=True)
+class Subwords:
+    """A tokenizer that reads no special token in a text, and the settings around it that change a model's input."""
+
+    tokenizer: Tokenizer
+    max_tokens: int
+    cut_left: bool = False
+    typed: bool = True
+    """Whether the model is told which segment each token is in."""
+    prefix: str = ""
+    """Goes before the premise."""
+    unusable: Mapping[int, str] = field(default_factory=dict)
+    """Added tokens that the model has no embedding for."""
+
+    def encodings(self, texts: Sequence[str], offsets: bool = False) -> list[Encoding]:
+        whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair
+        encode = self.tokenizer.encode_batch if offsets else self.tokenizer.encode_batch_fast
+        encodings = encode(whole, add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True) if self.unusable else ():
+            if found := self.unusable.keys() & encoding.ids:
+                raise InputError(
+                    f"{text[:60]!r} holds {self.unusable[min(found)]!r}, a token that was added to the tokenizer "
+                    "beyond the model's vocab_size, so that it has no embedding"
+                )
+        return encodings
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.encodings(texts)]
+
+    def cut(self, ids: list[int], count: int) -> list[int]:
+        return ids[len(ids) - count :] if self.cut_left else ids[:count]
 
 
-class PairTokenizer:
+class PairTokenizer(ABC):
+    def __init__(self, subwords: Subwords) -> None:
+        self.subwords = subwords
+
+    @abstractmethod
+    def __call__(self, pairs: Sequence[TextPair]) -> Rows: ...
+
+
+class SegmentTokenizer(PairTokenizer):
     """Tokenises each distinct sentence once, and puts the special tokens around two of them itself."""
 
-    def __init__(self, tokenizer: Tokenizer, max_tokens: int) -> None:
-        self._tokenizer = tokenizer
-        sample = tokenizer.encode("a", "a")
+    def __init__(self, subwords: Subwords) -> None:
+        super().__init__(subwords)
+        sample = subwords.tokenizer.encode("a", "a")
         sides, ids, types = sample.special_tokens_mask, sample.ids, sample.type_ids
         words = [index for index, special in enumerate(sides) if not special]
         first, second = words[: len(words) // 2], words[len(words) // 2 :]
         gaps = slice(first[0]), slice(first[-1] + 1, second[0]), slice(second[-1] + 1, None)
         self._special_ids, self._special_types = [ids[gap] for gap in gaps], [types[gap] for gap in gaps]
         self._types = [types[first[0]]], [types[second[0]]]
-        self._room = max_tokens - sum(sides)
+        self._room = subwords.max_tokens - sum(sides)
 
-    def __call__(self, pairs: Sequence[TextPair]) -> tuple[list[list[int]], list[list[int]], frozenset[str]]:
-        """Each pair's ids and segment types, and the texts that were cut."""
-        texts = list(dict.fromkeys(chain.from_iterable(pairs)))
-        known = dict(zip(texts, subword_ids(self._tokenizer, texts), strict=True))
+    def __call__(self, pairs: Sequence[TextPair]) -> Rows:
+        prefixed = [(self.subwords.prefix + premise, hypothesis) for premise, hypothesis in pairs]
+        texts = list(dict.fromkeys(chain.from_iterable(prefixed)))
+        known = dict(zip(texts, self.subwords.ids(texts), strict=True))
         ids, types, truncated = [], [], set()
-        for pair in pairs:
-            first, second = known[pair[0]], known[pair[1]]
+        for pair, (premise, hypothesis) in zip(pairs, prefixed, strict=True):
+            first, second = whole = known[premise], known[hypothesis]
             if len(first) + len(second) > self._room:
-                kept = self._longest_first(len(first), len(second))
-                truncated |= {text for text, count in zip(pair, kept, strict=True) if count < len(known[text])}
-                first, second = first[: kept[0]], second[: kept[1]]
+                kept = _longest_first(len(first), len(second), self._room)
+                truncated |= {text for text, all_, count in zip(pair, whole, kept, strict=True) if count < len(all_)}
+                first, second = map(self.subwords.cut, whole, kept)
             ids.append(_between(self._special_ids, first, second))
             types.append(_between(self._special_types, self._types[0] * len(first), self._types[1] * len(second)))
         return ids, types, frozenset(truncated)
 
-    def _longest_first(self, first: int, second: int) -> tuple[int, int]:
-        """How many tokens each keeps, as in `transformers`: the shorter up to half the room, the longer the rest."""
-        shorter = min(first, second, self._room // 2)
-        return (self._room - shorter, shorter) if first > second else (shorter, self._room - shorter)
+
+class PromptTokenizer(PairTokenizer):
+    """Tokenises the filled prompt as one text. Where that is too long the sentences are cut, and never the question."""
+
+    def __init__(self, subwords: Subwords, judge: Judge) -> None:
+        super().__init__(subwords)
+        self._judge = judge
+        sample = subwords.tokenizer.encode("a")
+        words = [index for index, special in enumerate(sample.special_tokens_mask) if not special]
+        self._before, self._after = sample.ids[: words[0]], sample.ids[words[-1] + 1 :]
+        self._room = subwords.max_tokens - len(self._before + self._after)
+        if len(subwords.ids([judge.fill("", "")])[0]) + 8 > self._room:
+            raise InputError(f"the prompt leaves no room for a pair in the {subwords.max_tokens} tokens that it reads")
+
+    def answer_tokens(self) -> dict[str, int]:
+        """By label: the first token of its answer."""
+        answers = list(self._judge.answers or ())
+        firsts = [ids[0] if ids else None for ids in self.subwords.ids(answers)]
+        if None in firsts or len(set(firsts)) < len(firsts):
+            raise InputError(f"the answers {', '.join(map(repr, answers))} must each begin with a token of their own")
+        return dict(zip(self._judge.labels(), firsts, strict=True))  # type: ignore[arg-type]
+
+    def __call__(self, pairs: Sequence[TextPair]) -> Rows:
+        rows, truncated = self.subwords.ids([self._judge.fill(*pair) for pair in pairs]), set[str]()
+        for index, pair in enumerate(pairs):
+            if len(rows[index]) > self._room:
+                rows[index], cut = self._shortened(pair)
+                truncated |= cut
+        return [self._before + row + self._after for row in rows], [], frozenset(truncated)
+
+    def _shortened(self, pair: TextPair) -> tuple[list[int], set[str]]:
+        (encoding,) = self.subwords.encodings([self._judge.fill(*pair)], offsets=True)
+        ends = [end for _, end in encoding.offsets]
+        places = [[n for n, end in enumerate(ends) if start < end <= stop] for start, stop in self._judge.spans(*pair)]
+        lengths = [len(each) for each in places]
+        kept = _longest_first(lengths[0], lengths[1], self._room - len(ends) + sum(lengths))
+        dropped = set(chain(*places)) - set(chain(*map(self.subwords.cut, places, kept)))
+        cut = {text for text, length, count in zip(pair, lengths, kept, strict=True) if count < length}
+        return [token for n, token in enumerate(encoding.ids) if n not in dropped], cut
+
+
+def _longest_first(first: int, second: int, room: int) -> tuple[int, int]:
+    """How many tokens each keeps, as in `transformers`: the shorter up to half the room, the longer the rest."""
+    shorter = min(first, second, room // 2)
+    return (room - shorter, shorter) if first > second else (shorter, room - shorter)
 
 
 def _between(special: Sequence[list[int]], first: list[int], second: list[int]) -> list[int]:

@@ -15,6 +15,7 @@ from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
 from nli_jax.runtime import hosts
 from nli_jax.runtime.buckets import scaled_chunk
+from nli_jax.runtime.precision import FLOAT32
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Scorer
@@ -34,7 +35,7 @@ class Adversary:
     def __init__(self, model: Model, plan: Plan, pairs: Sequence[Pair], config: ConfigDict, tnorm: str) -> None:
         self._model, self._plan, self._config, self._tnorm = model, plan, config, tnorm
         lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
-        fluency = Fluency(model.lm, scaled_chunk(lm_rows)) if model.lm else None
+        fluency = Fluency(model.lm, scaled_chunk(lm_rows), model.precision or FLOAT32) if model.lm else None
         self._bound = Bound(fluency, config.max_ratio, config.max_perplexity)
         self._sampler = fluency if config.seeds_from == "lm" else None
         self._parser = find_parser(config.parser) if self._sampler else None

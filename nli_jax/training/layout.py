@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
 from nli_jax.runtime import buckets
+from nli_jax.runtime.precision import FLOAT32, computing_in
 from nli_jax.text.encoding import Batch
 
 Positions = tuple[int, int]
@@ -40,5 +41,6 @@ class SetLayout:
         self, params: Params, runs: dict[str, Int[Array, "runs _tokens"]], key: PRNGKeyArray
     ) -> Float[Array, "outputs labels"]:
         """For one set. Its pairs share the dropout key, so that a rule compares the answers of one thinned network."""
-        logits = jax.vmap(self._model.apply_both or self._model.apply, (None, 0, None))(params, runs, key)
+        apply = computing_in(self._model.apply_both or self._model.apply, self._model.precision or FLOAT32)
+        logits = jax.vmap(apply, (None, 0, None))(params, runs, key)
         return jax.nn.log_softmax(logits.reshape(len(self._outputs), -1))

@@ -1,1 +1,1 @@
-"""Transformer cross-encoders from the Hugging Face hub. A parameter's path, joined by dots, is its name there."""
+"""Transformers from the Hugging Face hub. A family is one file here and one entry in `families.py`."""

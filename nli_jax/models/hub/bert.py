@@ -1,22 +1,32 @@
 """BERT (Devlin et al. 2019), and RoBERTa and XLM-R, which differ from it in their positions and their head."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
-import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
-from nli_jax.models.layers import ACTIVATIONS, Embedding, LayerNorm, Linear, attend, from_config, head_products
-from nli_jax.text.encoding import PAD
+from nli_jax.models.configs import Supported
+from nli_jax.models.hub.blocks import AttentionNames, Block, FeedForwardNames
+from nli_jax.models.hub.family import ENCODER, Family
+from nli_jax.models.layers import ACTIVATIONS, Row
+from nli_jax.models.weights import Weights
 
 
 @dataclass(frozen=True)
-class BertConfig:
-    """The keys of config.json, with the defaults of `transformers`."""
+class Bert(Family):
+    SUPPORTED: ClassVar[Supported] = {**ENCODER, "hidden_act": ACTIVATIONS, "position_embedding_type": ["absolute"]}
+    WORDS = "bert.embeddings.word_embeddings.weight"
+    BASE: ClassVar[str] = "bert"
+    HEAD: ClassVar[tuple[str, str]] = "bert.pooler.dense", "classifier"
+    ATTENTION: ClassVar[AttentionNames] = AttentionNames(
+        *(f"attention.{name}" for name in ("self.query", "self.key", "self.value", "output.dense", "output.LayerNorm"))
+    )
+    FEED_FORWARD: ClassVar[FeedForwardNames] = FeedForwardNames(
+        "intermediate.dense", "output.dense", "output.LayerNorm"
+    )
 
-    model_type: str
     vocab_size: int = 30522
     hidden_size: int = 768
     num_hidden_layers: int = 12
@@ -26,93 +36,56 @@ class BertConfig:
     max_position_embeddings: int = 512
     type_vocab_size: int = 2
     layer_norm_eps: float = 1e-12
-    pad_token_id: int = 1
+
+    @property
+    def layers(self) -> int:
+        return self.num_hidden_layers
 
     @property
     def first_position(self) -> int:
-        return self.pad_token_id + 1 if "roberta" in self.model_type else 0
+        return 0
 
     @property
     def max_tokens(self) -> int:
         return self.max_position_embeddings - self.first_position
 
+    @property
+    def block(self) -> Block:
+        sizes = self.num_attention_heads, self.intermediate_size
+        return Block(self.ATTENTION, self.FEED_FORWARD, *sizes, self.hidden_act, self.layer_norm_eps)
 
-class _Weights(nn.Module):
-    """Those of a square `Linear`."""
+    def embed(self, weights: Weights, row: Row, size: int, positioned: bool = True) -> Float[Array, "tokens size"]:
+        w = weights.under(f"{self.BASE}.embeddings")
+        x = w.table("word_embeddings", self.vocab_size, size)[row.ids] + row.nudge
+        if self.type_vocab_size:
+            x += w.table("token_type_embeddings", self.type_vocab_size, size)[row.types]
+        if positioned:
+            x += w.table("position_embeddings", self.max_position_embeddings, size)[row.positions + self.first_position]
+        return w.norm("LayerNorm", x, self.layer_norm_eps)
 
-    size: int
+    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+        x = self.embed(weights, row, self.hidden_size)
+        for depth in range(self.layers):
+            w = weights.under(f"{self.BASE}.encoder.layer.{depth}", depth)
+            x = self.block.encode(w, x, row, last=depth == self.layers - 1)
+        return x
 
-    @nn.compact
-    def __call__(self) -> tuple[Float[Array, "size size"], Float[Array, " size"]]:
-        zeros = nn.initializers.zeros
-        return self.param("weight", zeros, (self.size, self.size)), self.param("bias", zeros, (self.size,))
-
-
-class Layer(nn.Module):
-    """With `first_only` it computes the first position alone: all that a classifier reads of the last layer."""
-
-    config: BertConfig
-    first_only: bool
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "tokens hidden"], real: Bool[Array, " tokens"]) -> Float[Array, "_kept hidden"]:
-        if self.first_only:
-            return self.mix(x[:1], self._attend_from_first(x, real))
-        queries, keys, values = (self.heads(name, x) for name in ("query", "key", "value"))
-        return self.mix(x, attend(head_products(queries, keys) / keys.shape[-1] ** 0.5, values, real))
-
-    def _attend_from_first(
-        self, x: Float[Array, "tokens hidden"], real: Bool[Array, " tokens"]
-    ) -> Float[Array, "1 hidden"]:
-        """No token needs a key or a value: the query goes back through one matrix, and the mean through the other.
-
-        The keys' bias adds the same to every score, and so changes nothing.
-        """
-        query = self.heads("query", x[:1])[0]
-        (keys, _), (values, bias) = (_Weights(x.shape[1], name=f"attention.self.{name}")() for name in ("key", "value"))
-        scores = jnp.einsum("hd,hdi->hi", query, keys.reshape(*query.shape, -1)) @ x.T / query.shape[1] ** 0.5
-        means = nn.softmax(scores, where=real) @ x
-        return jnp.einsum("hi,hdi->hd", means, values.reshape(*query.shape, -1)).reshape(1, -1) + bias
-
-    def heads(self, name: str, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens heads size"]:
-        projected = Linear(self.config.hidden_size, name=f"attention.self.{name}")(x)
-        return projected.reshape(len(x), self.config.num_attention_heads, -1)
-
-    def mix(
-        self, x: Float[Array, "tokens hidden"], attended: Float[Array, "tokens hidden"]
-    ) -> Float[Array, "tokens hidden"]:
-        """All of the layer that follows attention."""
-        size, epsilon = self.config.hidden_size, self.config.layer_norm_eps
-        x += Linear(size, name="attention.output.dense")(attended)
-        x = LayerNorm(epsilon, name="attention.output.LayerNorm")(x)
-        inner = ACTIVATIONS[self.config.hidden_act](Linear(self.config.intermediate_size, name="intermediate.dense")(x))
-        return LayerNorm(epsilon, name="output.LayerNorm")(x + Linear(size, name="output.dense")(inner))
+    def head(
+        self, weights: Weights, x: Float[Array, "slots hidden"], outputs: Sequence[int]
+    ) -> Float[Array, "slots outputs"]:
+        pooler, classifier = self.HEAD
+        return weights.linear(classifier, jnp.tanh(weights.linear(pooler, x, self.hidden_size)), len(outputs))
 
 
-class Bert(nn.Module):
-    config: BertConfig
-    labels: int
+@dataclass(frozen=True)
+class Roberta(Bert):
+    WORDS = "roberta.embeddings.word_embeddings.weight"
+    BASE = "roberta"
+    HEAD = "classifier.dense", "classifier.out_proj"
 
-    @staticmethod
-    def read_config(config: Mapping[str, Any]) -> BertConfig:
-        supported = {"hidden_act": ACTIVATIONS, "position_embedding_type": ["absolute"], "is_decoder": [False]}
-        return from_config(BertConfig, config, supported)
+    vocab_size: int = 50265
+    pad_token_id: int = 1
 
-    @nn.compact
-    def __call__(
-        self, ids: Int[Array, " tokens"], types: Int[Array, " tokens"], nudge: Float[Array, "tokens hidden"] | int = 0
-    ) -> Float[Array, " labels"]:
-        config, size = self.config, self.config.hidden_size
-        base = "bert" if config.model_type == "bert" else "roberta"
-        positions = jnp.arange(len(ids)) + config.first_position
-        x = Embedding(config.vocab_size, size, name=f"{base}.embeddings.word_embeddings")(ids) + nudge
-        x += Embedding(config.type_vocab_size, size, name=f"{base}.embeddings.token_type_embeddings")(types)
-        x += Embedding(config.max_position_embeddings, size, name=f"{base}.embeddings.position_embeddings")(positions)
-        x = LayerNorm(config.layer_norm_eps, name=f"{base}.embeddings.LayerNorm")(x)
-        for number in range(config.num_hidden_layers):
-            last = number == config.num_hidden_layers - 1
-            x = Layer(config, last, name=f"{base}.encoder.layer.{number}")(x, ids != PAD)
-        pooler, output = (
-            ("bert.pooler.dense", "classifier") if base == "bert" else ("classifier.dense", "classifier.out_proj")
-        )
-        return Linear(self.labels, name=output)(jnp.tanh(Linear(size, name=pooler)(x[0])))
+    @property
+    def first_position(self) -> int:
+        return self.pad_token_id + 1

@@ -1,146 +1,108 @@
-"""DeBERTa-v2 and v3 (He et al. 2021): attention also compares each token's content with relative positions."""
+"""DeBERTa (He et al. 2021): attention also compares each token's content with its distance from the other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
-import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from nli_jax.models.hub.bert import BertConfig, Layer
-from nli_jax.models.layers import ACTIVATIONS, Embedding, LayerNorm, Linear, attend, from_config, head_products
+from nli_jax.models.configs import Supported
+from nli_jax.models.hub.bert import Bert
+from nli_jax.models.hub.family import ENCODER
+from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
+from nli_jax.models.weights import Weights
+from nli_jax.runtime.precision import product
 from nli_jax.text.encoding import PAD
+
+Heads = Float[Array, "heads rows size"]
 
 
 @dataclass(frozen=True)
-class DebertaConfig(BertConfig):
-    vocab_size: int = 128100
-    hidden_size: int = 1536
-    num_hidden_layers: int = 24
-    num_attention_heads: int = 24
-    intermediate_size: int = 6144
+class Deberta(Bert):
+    SUPPORTED: ClassVar[Supported] = {
+        **ENCODER,
+        **dict.fromkeys(("hidden_act", "conv_act", "pooler_hidden_act"), ACTIVATIONS),
+        "talking_head": [False],
+    }
+    WORDS = "deberta.embeddings.word_embeddings.weight"
+    BASE = "deberta"
+
+    vocab_size: int = 50265
     type_vocab_size: int = 0
     layer_norm_eps: float = 1e-7
     relative_attention: bool = False
     max_relative_positions: int = -1
-    position_buckets: int = -1
     position_biased_input: bool = True
-    pos_att_type: str | Sequence[str] = ""
-    share_att_key: bool = False
-    norm_rel_ebd: str = "none"
-    conv_kernel_size: int = 0
-    conv_groups: int = 1
-    conv_act: str = "tanh"
+    pos_att_type: str | Sequence[str] = ()
     pooler_hidden_act: str = "gelu"
-
-    @property
-    def first_position(self) -> int:
-        return 0
 
     @property
     def reach(self) -> int:
         return self.max_relative_positions if self.max_relative_positions > 0 else self.max_position_embeddings
 
     @property
-    def span(self) -> int:
-        """Half the number of relative position embeddings."""
-        return self.position_buckets if self.position_buckets > 0 else self.reach
+    def terms(self) -> Sequence[str]:
+        """Content to position, "c2p", and position to content, "p2c"."""
+        written = self.pos_att_type
+        return [term.strip() for term in written.lower().split("|")] if isinstance(written, str) else written
 
+    def distance_vectors(self, w: Weights, distances: Int[np.ndarray, " n"]) -> Float[Array, "n hidden"]:
+        table = w.table("rel_embeddings", 2 * self.reach, self.hidden_size)
+        return table[(distances + self.reach).clip(0, len(table) - 1)]
 
-def _position_rows(config: DebertaConfig, queries: int, keys: int) -> Int[np.ndarray, "queries keys"]:
-    """Which embedding stands for each distance. Past half the span, distances share buckets on a log scale."""
-    distances = np.arange(queries)[:, None] - np.arange(keys)
-    if config.position_buckets > 0:
-        half = config.position_buckets // 2
-        size = (
-            np.abs(distances).clip(min=half).astype(np.float32)
-        )  # float32 as in training, where `ceil` is a close call
-        far = np.ceil(np.log(size / half) / np.log(np.float32((config.reach - 1) / half)) * (half - 1)) + half
-        distances = np.where(np.abs(distances) <= half, distances, np.sign(distances) * far.astype(int))
-    return (distances + config.span).clip(0, 2 * config.span - 1)
+    def content_heads(self, w: Weights, x: Float[Array, "tokens hidden"]) -> Sequence[Heads]:
+        """Queries, keys and values."""
+        heads, size = self.num_attention_heads, self.hidden_size
+        queries, keys, values = jnp.split(in_heads(w.linear("in_proj", x, 3 * size, bias=False), heads), 3, axis=-1)
+        query_bias, value_bias = (w.array(name, size).reshape(heads, 1, -1) for name in ("q_bias", "v_bias"))
+        return queries + query_bias, keys, values + value_bias
 
+    def project(self, w: Weights, term: str, vectors: Float[Array, "n hidden"]) -> Float[Array, "n hidden"]:
+        """Distances as keys, for "c2p", or as queries."""
+        return w.linear("pos_proj" if term == "c2p" else "pos_q_proj", vectors, self.hidden_size, bias=term != "c2p")
 
-class DisentangledLayer(Layer):
-    config: DebertaConfig
+    def by_distance(
+        self, content: Heads, projected: Float[Array, "distances hidden"]
+    ) -> Float[Array, "heads tokens tokens"]:
+        """[i, j] is token i times `projected[tokens - i + j]`. Reading rows one short shifts each, with no gather."""
+        products = product("htd,hrd->htr", content, in_heads(projected, self.num_attention_heads))
+        heads, tokens, _ = products.shape
+        shifted = products.reshape(heads, -1)[:, tokens:].reshape(heads, tokens, 2 * tokens)
+        return shifted[:, :, :tokens]
 
-    @nn.compact
-    def __call__(  # type: ignore[override]
-        self,
-        x: Float[Array, "tokens hidden"],
-        real: Bool[Array, " tokens"],
-        positions: Float[Array, "rows hidden"] | None,
-    ) -> Float[Array, "_kept hidden"]:
-        config, kept = self.config, x[:1] if self.first_only else x
-        projections: dict[str, Linear] = {}
+    def after_first_layer(
+        self, w: Weights, x: Float[Array, "tokens hidden"], embedded: Float[Array, "tokens hidden"]
+    ) -> Float[Array, "tokens hidden"]:
+        return x
 
-        def heads(name: str, inputs: Float[Array, "n hidden"]) -> Float[Array, "n heads size"]:
-            if name not in projections:
-                projections[name] = Linear(config.hidden_size, name=f"attention.self.{name}_proj")
-            return projections[name](inputs).reshape(len(inputs), config.num_attention_heads, -1)
+    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+        encoder, tokens = weights.under("deberta.encoder"), len(row.ids)
+        x = embedded = (
+            self.embed(weights, row, self.hidden_size, self.position_biased_input) * (row.ids != PAD)[:, None]
+        )
+        terms = [term for term in ("c2p", "p2c") if term in self.terms and self.relative_attention]
+        vectors = self.distance_vectors(encoder, np.arange(tokens, -tokens - 1, -1)) if terms else x
+        scale = (self.hidden_size // self.num_attention_heads * (1 + len(self.terms))) ** -0.5
+        for depth in range(self.layers):
+            w = encoder.under(f"layer.{depth}", depth)
+            own = w.under("attention.self")
+            queries, keys, values = self.content_heads(own, x)
+            bias = jnp.zeros((len(queries), tokens, tokens))
+            if "c2p" in terms:
+                bias += self.by_distance(queries, self.project(own, "c2p", vectors))
+            if "p2c" in terms:
+                bias += self.by_distance(keys, self.project(own, "p2c", vectors[::-1])).swapaxes(1, 2)
+            attended = attend(queries, keys, values, row.visible, scale, bias * scale)
+            if 0 < depth == self.layers - 1:
+                return self.block.feed_forward(w, self.block.add_attended(w, x[row.starts], attended[row.starts]))
+            x = self.block.feed_forward(w, self.block.add_attended(w, x, attended))
+            x = self.after_first_layer(encoder, x, embedded) if depth == 0 else x
+        return x[row.starts]
 
-        queries, keys = heads("query", kept), heads("key", x)
-        scores = head_products(queries, keys)
-        if positions is not None:
-            used, rows = np.unique(_position_rows(config, len(kept), len(x)), return_inverse=True)
-            own = "" if config.share_att_key else "pos_"
-            if "c2p" in config.pos_att_type:
-                products = head_products(queries, heads(f"{own}key", positions[used]))
-                scores += products[:, np.arange(len(kept))[:, None], rows]
-            if "p2c" in config.pos_att_type:
-                products = head_products(keys, heads(f"{own}query", positions[used]))
-                scores += products[:, np.arange(len(x)), rows]
-        terms = 1 + sum(kind in config.pos_att_type for kind in ("c2p", "p2c"))
-        return self.mix(kept, attend(scores / (terms * keys.shape[-1]) ** 0.5, heads("value", x), real))
-
-
-class Convolution(nn.Module):
-    """v2's larger models add a convolution of the embeddings to the first layer's output."""
-
-    config: DebertaConfig
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
-        size, width, groups = self.config.hidden_size, self.config.conv_kernel_size, self.config.conv_groups
-        weight = self.param("weight", nn.initializers.zeros, (size, size // groups, width))
-        convolved = jax.lax.conv_general_dilated(x.T[None], weight, (1,), "SAME", feature_group_count=groups)
-        return ACTIVATIONS[self.config.conv_act](convolved[0].T + self.param("bias", nn.initializers.zeros, (size,)))
-
-
-class Deberta(nn.Module):
-    config: DebertaConfig
-    labels: int
-
-    @staticmethod
-    def read_config(config: Mapping[str, Any]) -> DebertaConfig:
-        activations = dict.fromkeys(("hidden_act", "conv_act", "pooler_hidden_act"), ACTIVATIONS)
-        return from_config(DebertaConfig, config, activations)
-
-    @nn.compact
-    def __call__(
-        self, ids: Int[Array, " tokens"], types: Int[Array, " tokens"], nudge: Float[Array, "tokens hidden"] | int = 0
-    ) -> Float[Array, " labels"]:
-        config, size, epsilon, real = self.config, self.config.hidden_size, self.config.layer_norm_eps, ids != PAD
-        x = Embedding(config.vocab_size, size, name="deberta.embeddings.word_embeddings")(ids) + nudge
-        if config.position_biased_input:
-            table = Embedding(config.max_position_embeddings, size, name="deberta.embeddings.position_embeddings")
-            x += table(jnp.arange(len(ids)))
-        if config.type_vocab_size:
-            x += Embedding(config.type_vocab_size, size, name="deberta.embeddings.token_type_embeddings")(types)
-        x = embedded = LayerNorm(epsilon, name="deberta.embeddings.LayerNorm")(x) * real[:, None]
-
-        positions = None
-        if config.relative_attention:
-            positions = jnp.asarray(Embedding(2 * config.span, size, name="deberta.encoder.rel_embeddings").weight)
-            if "layer_norm" in config.norm_rel_ebd:
-                positions = LayerNorm(epsilon, name="deberta.encoder.LayerNorm")(positions)
-        for number in range(config.num_hidden_layers):
-            last = number == config.num_hidden_layers - 1
-            x = DisentangledLayer(config, last, name=f"deberta.encoder.layer.{number}")(x, real, positions)
-            if number == 0 and config.conv_kernel_size:
-                x += Convolution(config, name="deberta.encoder.conv.conv")(embedded)[: len(x)]
-                x = LayerNorm(epsilon, name="deberta.encoder.conv.LayerNorm")(x)
-        pooled = ACTIVATIONS[config.pooler_hidden_act](Linear(size, name="pooler.dense")(x[0]))
-        return Linear(self.labels, name="classifier")(pooled)
+    def head(
+        self, weights: Weights, x: Float[Array, "slots hidden"], outputs: Sequence[int]
+    ) -> Float[Array, "slots outputs"]:
+        pooled = ACTIVATIONS[self.pooler_hidden_act](weights.linear("pooler.dense", x, self.hidden_size))
+        return weights.linear("classifier", pooled, len(outputs))

@@ -4,25 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
-from tokenizers import Tokenizer
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from nli_jax.models.layers import ACTIVATIONS, SHAPES, Embedding, LayerNorm, Named, attend, from_config, head_products
-from nli_jax.models.lm.language_model import Example, LanguageModel, Params
-from nli_jax.text.encoding import PAD, Encoded, pad
-from nli_jax.text.subwords import subword_ids
+from nli_jax.models.configs import from_config
+from nli_jax.models.layers import ACTIVATIONS, SHAPES, Row, attend, in_heads
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.models.network import Example, Params
+from nli_jax.models.weights import Weights, convert, is_large, needs_of
+from nli_jax.text.encoding import Encoded, pad
+from nli_jax.text.subwords import Subwords
 
-_SHAPES = SHAPES._replace(widths=(8, *SHAPES.widths), chunk_tokens=512)
 _SUPPORTED = {
     "activation_function": ACTIVATIONS,
+    "is_causal": [True],
     "scale_attn_weights": [True],
     "scale_attn_by_inverse_layer_idx": [False],
     "tie_word_embeddings": [True],
 }
+_TRANSPOSED = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
+"""GPT-2 stores its matrices the other way round from PyTorch's linear layers."""
 
 
 @dataclass(frozen=True)
@@ -40,56 +43,61 @@ class Config:
     bos_token_id: int = 50256
 
 
-class Projection(nn.Module):
-    """A linear layer with its weight transposed, as GPT-2 stores it."""
-
-    features: int
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens features"]:
-        weight = self.param("weight", nn.initializers.zeros, (x.shape[-1], self.features))
-        return jnp.dot(x, weight) + self.param("bias", nn.initializers.zeros, (self.features,))
-
-
-class Decoder(nn.Module):
-    config: Config
-
-    @nn.compact
-    def __call__(self, ids: Int[Array, " tokens"]) -> Float[Array, "tokens vocabulary"]:
-        config, size, epsilon = self.config, self.config.n_embd, self.config.layer_norm_epsilon
-        words = Embedding(config.vocab_size, size, name="wte")
-        x = words(ids) + Embedding(config.n_positions, size, name="wpe")(jnp.arange(len(ids)))
-        for layer in (f"h.{number}" for number in range(config.n_layer)):
-            projected = Projection(3 * size, name=f"{layer}.attn.c_attn")(LayerNorm(epsilon, name=f"{layer}.ln_1")(x))
-            queries, keys, values = jnp.unstack(projected.reshape(len(ids), 3, config.n_head, -1), axis=1)
-            scores = head_products(queries, keys) / keys.shape[-1] ** 0.5
-            x += Projection(size, name=f"{layer}.attn.c_proj")(attend(scores, values, jnp.tri(len(ids), dtype=bool)))
-            inner = Projection(config.n_inner or 4 * size, name=f"{layer}.mlp.c_fc")
-            activated = ACTIVATIONS[config.activation_function](inner(LayerNorm(epsilon, name=f"{layer}.ln_2")(x)))
-            x += Projection(size, name=f"{layer}.mlp.c_proj")(activated)
-        return jnp.einsum("td,vd->tv", LayerNorm(epsilon, name="ln_f")(x), words.weight)
-
-
 class Gpt2:
     """A sentence is scored as the start of a document, with no end mark: the end of a document would be a surprise."""
 
-    def __init__(self, config: Mapping[str, Any], tokenizer: Tokenizer) -> None:
-        self._config, self._tokenizer = from_config(Config, config, _SUPPORTED), tokenizer
-        self._network = Named(Decoder(self._config), np.zeros(1, np.int32))
-        self.shapes = self._network.shapes
+    def __init__(self, config: Mapping[str, Any], subwords: Subwords) -> None:
+        self._config, self._subwords = from_config(Config, config, _SUPPORTED), subwords
+        self.needs = needs_of(lambda weights: self._losses(weights, Row.of({"ids": np.zeros(2, np.int32)})))
+
+    @staticmethod
+    def arranged(stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A checkpoint's weights, as this network takes them."""
+        weights = {
+            name.removeprefix("transformer."): w.T if name.endswith(_TRANSPOSED) else w for name, w in stored.items()
+        }
+        return weights | ({"lm_head.weight": weights["wte.weight"]} if "wte.weight" in weights else {})
 
     def with_weights(self, weights: Mapping[str, Any]) -> LanguageModel:
-        return LanguageModel({"params": dict(weights)}, self.encode, self.apply)
+        return LanguageModel(
+            {"params": dict(weights)},
+            self.encode,
+            self.apply,
+            apply_packed=self.apply_packed,
+            convert=self._convert,
+            gains=is_large(self.needs),
+        )
 
     def encode(self, texts: Sequence[str]) -> Encoded:
-        ids, limit = subword_ids(self._tokenizer, texts), min(self._config.n_positions, _SHAPES.widths[-1])
+        ids, limit = self._subwords.ids(texts), min(self._config.n_positions, SHAPES.widths[-1])
         truncated = frozenset(text for text, row in zip(texts, ids, strict=True) if len(row) > limit)
-        return Encoded({"ids": pad([row[:limit] for row in ids])}, truncated, _SHAPES)
+        return Encoded({"ids": pad([row[:limit] for row in ids])}, truncated, SHAPES)
 
     def apply(
         self, params: Params, example: Example, key: PRNGKeyArray | None = None
     ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        ids = example["ids"]
-        logits = self._network(params["params"], jnp.roll(ids, 1).at[0].set(self._config.bos_token_id))
-        losses = jax.nn.logsumexp(logits, axis=-1) - logits[jnp.arange(len(ids)), ids]
-        return losses.sum(where=ids != PAD), (ids != PAD).sum(dtype=jnp.float32)
+        losses, tokens = self.apply_packed(params, example)
+        return losses[0], tokens[0]
+
+    def apply_packed(
+        self, params: Params, example: Example, key: None = None
+    ) -> tuple[Float[Array, " slots"], Float[Array, " slots"]]:
+        row = Row.of(example)
+        losses = self._losses(Weights(params["params"]), row)
+        return jnp.where(row.members, losses, 0).sum(axis=1), row.members.sum(axis=1, dtype=jnp.float32)
+
+    def _losses(self, weights: Weights, row: Row) -> Float[Array, " tokens"]:
+        config, size, epsilon = self._config, self._config.n_embd, self._config.layer_norm_epsilon
+        x = weights.table("wte", config.vocab_size, size)[row.shifted(config.bos_token_id)]
+        x += weights.table("wpe", config.n_positions, size)[row.positions]
+        for w in (weights.under(f"h.{depth}") for depth in range(config.n_layer)):
+            projected = w.linear("attn.c_attn", w.norm("ln_1", x, epsilon), 3 * size)
+            queries, keys, values = (in_heads(part, config.n_head) for part in jnp.split(projected, 3, axis=-1))
+            x += w.linear("attn.c_proj", attend(queries, keys, values, row.earlier), size)
+            inner = w.linear("mlp.c_fc", w.norm("ln_2", x, epsilon), config.n_inner or 4 * size)
+            x += w.linear("mlp.c_proj", ACTIVATIONS[config.activation_function](inner), size)
+        logits = weights.linear("lm_head", weights.norm("ln_f", x, epsilon), config.vocab_size, bias=False)
+        return jax.nn.logsumexp(logits, axis=-1) - logits[jnp.arange(len(x)), row.ids]
+
+    def _convert(self, params: Params, precision: str) -> Params:
+        return {"params": convert(params["params"], self.needs, precision)}

@@ -2,24 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from nli_jax.models.network import Example, Network, Params
 from nli_jax.text.encoding import Encoded
-
-Params = dict[str, Any]
-"""Flax variables: training changes the collection "params" and leaves the others alone."""
-
-Example = dict[str, Int[Array, " _tokens"]]
-"""One row of a batch."""
 
 
 @dataclass(frozen=True, eq=False)
-class LanguageModel:
+class LanguageModel(Network):
     """Parameters, and pure functions of them. Like those of a `Model`, `apply` takes one example."""
 
-    params: Params
     encode: Callable[[Sequence[str]], Encoded]
     apply: Callable[[Params, Example, PRNGKeyArray | None], tuple[Float[Array, ""], Float[Array, ""]]]
     """A sentence's negative log-likelihood, and the number of tokens that it is summed over."""

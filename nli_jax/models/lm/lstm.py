@@ -13,8 +13,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.models.lm.language_model import Example, LanguageModel, Params
-from nli_jax.models.recurrence import State, lstm
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.models.network import Example, Params
+from nli_jax.models.recurrence import Dense, State, lstm
+from nli_jax.runtime.precision import dot
 from nli_jax.text.encoding import PAD, Encoded
 from nli_jax.text.vocabulary import BOUNDARY, Vocabulary, detokenise
 
@@ -29,9 +31,9 @@ class LSTM(nn.Module):
 
     def setup(self) -> None:
         self.embed = nn.Embed(self.ids, self.embedding_size)
-        self.gates = nn.Dense(4 * self.size)
+        self.gates = Dense(4 * self.size)
         self.recurrent = self.param("recurrent", nn.initializers.lecun_normal(), (self.size, 4 * self.size))
-        self.project = nn.Dense(self.embedding_size)
+        self.project = Dense(self.embedding_size)
         self.bias = self.param("bias", nn.initializers.zeros, (self.ids,))
 
     def __call__(
@@ -39,7 +41,7 @@ class LSTM(nn.Module):
     ) -> tuple[Float[Array, "tokens ids"], State]:
         """The logits of the token after each of `ids`, and the state after the last."""
         state, outputs = lstm(self.gates(self.embed(ids) * math.sqrt(self.embedding_size)), self.recurrent, state)
-        return self.embed.attend(self.project(outputs)) + self.bias, state
+        return dot(self.project(outputs), self.embed.embedding) + self.bias, state
 
 
 def frequent_vocabulary(counts: Counter[str], size: int) -> tuple[Vocabulary, int]:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.models.lm.language_model import Example, Params
 from nli_jax.models.model import NUDGE, Model, Shortcut, Tables
+from nli_jax.models.network import Example, Params
 from nli_jax.models.word.architectures import ARCHITECTURES
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered
 from nli_jax.text.labels import LABELS
@@ -52,7 +52,7 @@ class WordClassifier:
     def with_params(self, params: Params) -> Model:
         both = self._logits if self.network.both_ways else None
         shortcut = Shortcut(self._per_word, self._from_table) if hasattr(self.network, "per_word") else None
-        return Model(LABELS, params, self.encode, self.apply, both, word_vectors=_word_vectors, shortcut=shortcut)
+        return Model(params, LABELS, self.encode, self.apply, both, word_vectors=_word_vectors, shortcut=shortcut)
 
     def _per_word(self, params: Params, word: Int[Array, ""]) -> tuple[Float[Array, " _features"], ...]:
         return self.network.per_word(params["params"], params["frozen"]["embeddings"][word])

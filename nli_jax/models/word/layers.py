@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from nli_jax.models.recurrence import State, lstm
+from nli_jax.models.recurrence import Dense, State, lstm
 
 
 def drop(x: Float[Array, "rows size"], rate: float, train: bool) -> Float[Array, "rows size"]:
@@ -53,7 +53,7 @@ class BiLSTM(nn.Module):
         states, outputs = [], []
         for name, state in zip(("forward", "backward"), start, strict=True):
             recurrent = self.param(f"{name}_recurrent", nn.initializers.lecun_normal(), (self.size, 4 * self.size))
-            last, output = lstm(nn.Dense(4 * self.size, name=name)(x), recurrent, state, mask, name == "backward")
+            last, output = lstm(Dense(4 * self.size, name=name)(x), recurrent, state, mask, name == "backward")
             states.append(last)
             outputs.append(output)
         return states, jnp.hstack(outputs)

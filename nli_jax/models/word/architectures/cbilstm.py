@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from nli_jax.models.recurrence import Dense
 from nli_jax.models.word.layers import BiLSTM, drop
 
 
@@ -29,4 +30,4 @@ class Network(nn.Module):
         states, _ = BiLSTM(self.size, name="premise")(drop(premise, self.dropout, train), premise_mask)
         states, _ = BiLSTM(self.size, name="hypothesis")(drop(hypothesis, self.dropout, train), hypothesis_mask, states)
         last = drop(jnp.hstack([output for _, output in states])[None], self.dropout, train)[0]
-        return nn.Dense(self.labels, name="classify")(nn.relu(nn.Dense(self.size, name="aggregate")(last)))
+        return Dense(self.labels, name="classify")(nn.relu(Dense(self.size, name="aggregate")(last)))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from nli_jax.models.model import Tables
+from nli_jax.models.recurrence import Dense
 from nli_jax.models.word.layers import across, both_orders, dense, drop, soft_align
 
 
@@ -19,7 +20,7 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "rows inputs"], train: bool) -> Float[Array, "rows size"]:
         for _ in range(2):
-            x = nn.relu(nn.Dense(self.size)(drop(x, self.dropout, train)))
+            x = nn.relu(Dense(self.size)(drop(x, self.dropout, train)))
         return x
 
 
@@ -41,7 +42,7 @@ class Network(nn.Module):
         train: bool,
     ) -> Float[Array, "2 labels"]:
         m = premise.shape[0]
-        words = nn.Dense(self.size, use_bias=False, name="project")(jnp.concatenate([premise, hypothesis]))
+        words = Dense(self.size, use_bias=False, name="project")(jnp.concatenate([premise, hypothesis]))
 
         keys = FeedForward(self.size, self.dropout, name="attend")(words, train)
         aligned = soft_align(keys[:m] @ keys[m:].T, words[:m], words[m:], premise_mask, hypothesis_mask)
@@ -51,7 +52,7 @@ class Network(nn.Module):
         second = compared[m:].sum(axis=0, where=hypothesis_mask[:, None])
 
         aggregated = FeedForward(self.size, self.dropout, name="aggregate")(both_orders(first, second), train)
-        return nn.Dense(self.labels, name="classify")(aggregated)
+        return Dense(self.labels, name="classify")(aggregated)
 
     @staticmethod
     def per_word(params: dict[str, Any], vector: Float[Array, " dimensions"]) -> tuple[Float[Array, " size"], ...]:

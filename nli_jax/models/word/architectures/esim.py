@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from nli_jax.models.model import Tables
-from nli_jax.models.recurrence import State, advance
+from nli_jax.models.recurrence import Dense, State, advance
 from nli_jax.models.word.layers import BiLSTM, across, both_orders, dense, drop, soft_align
 
 _WAYS = ("forward", "backward")
@@ -40,13 +40,11 @@ class Network(nn.Module):
 
         first, second = read(BiLSTM(self.size, name="encode"), jnp.concatenate([premise, hypothesis]))
         own, aligned = jnp.concatenate([first, second]), soft_align(first @ second.T, first, second, *masks)
-        enhanced = nn.relu(
-            nn.Dense(self.size, name="project")(jnp.hstack([own, aligned, own - aligned, own * aligned]))
-        )
+        enhanced = nn.relu(Dense(self.size, name="project")(jnp.hstack([own, aligned, own - aligned, own * aligned])))
 
         pooled = map(_pool, read(BiLSTM(self.size, name="compose"), enhanced), masks)
-        hidden = jnp.tanh(nn.Dense(self.size, name="aggregate")(drop(both_orders(*pooled), self.dropout, train)))
-        return nn.Dense(self.labels, name="classify")(drop(hidden, self.dropout, train))
+        hidden = jnp.tanh(Dense(self.size, name="aggregate")(drop(both_orders(*pooled), self.dropout, train)))
+        return Dense(self.labels, name="classify")(drop(hidden, self.dropout, train))
 
     @staticmethod
     def per_word(params: dict[str, Any], vector: Float[Array, " dimensions"]) -> tuple[Float[Array, " gates"], ...]:

@@ -1,0 +1,151 @@
+"""Reading a transformer from its folder, and writing it back."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from nli_jax.checkpoints.hub import onnx_file, tokenizer_files, wrapping
+from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
+from nli_jax.checkpoints.hub.source import CONFIG, Source
+from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among
+from nli_jax.data.writing import write_bytes, write_json
+from nli_jax.errors import InputError
+from nli_jax.models.configs import OTHER_BACKEND, from_config
+from nli_jax.models.hub.classifier import CrossEncoder
+from nli_jax.models.hub.families import FAMILIES
+from nli_jax.models.layers import SHAPES
+from nli_jax.models.lm.gpt2 import Gpt2
+from nli_jax.models.lm.language_model import LanguageModel, Params
+from nli_jax.models.model import Model
+from nli_jax.text.prompts import Judge
+from nli_jax.text.subwords import PairTokenizer, PromptTokenizer, SegmentTokenizer
+
+_JUDGE_KEY, _JUDGE_VERSION = "nli_jax_judge", 1
+"""Under this key, a config.json that we write keeps the prompt and answers that a judge was trained with."""
+_FORMATS = {"safetensors": (WEIGHTS,), "onnx": onnx_file.FILES}
+_COPIED = *tokenizer_files.FILES, *wrapping.FILES, "generation_config.json"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A `Stored` transformer. It is saved in float32, as a folder that loads wherever the original did."""
+
+    source: Source
+    config: Mapping[str, Any]
+    """With what the user said that its outputs mean."""
+    encoder: CrossEncoder
+    weights: Mapping[str, Any]
+    copies: Collection[str]
+    """The names under which the checkpoint repeats a weight."""
+
+    learning_rate = 5e-5
+    formats = ("safetensors",)
+
+    @property
+    def layers(self) -> int:
+        return self.encoder.family.layers
+
+    def model(self, frozen_layers: int = 0) -> Model:
+        return self.encoder.with_weights(self.weights, frozen_layers)
+
+    def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
+        if unknown := set(formats) - set(_FORMATS):
+            raise InputError(
+                f"a transformer is written as {' or '.join(_FORMATS)}; {min(unknown)} is for word-level models"
+            )
+        if "onnx" in formats:
+            onnx_file.check_extra()
+        return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self.source.present(*_COPIED)
+
+    def save(self, params: Params, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
+        weights = {**self.weights, **params["params"]}
+        arrays = weights | {name: weights[self.encoder.ties[name]] for name in self.copies}
+        for name in self.source.present(*_COPIED):
+            write_bytes(folder / name, (self.source.folder / name).read_bytes())
+        write_json(
+            folder / CONFIG,
+            {**self.config, **{key: "float32" for key in ("dtype", "torch_dtype") if key in self.config}},
+        )
+        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        write_bytes(folder / WEIGHTS, safetensors.numpy.save(contiguous, {"format": "pt"}))
+        if "onnx" in formats:
+            onnx_file.write_onnx(folder, self.encoder, self.encoder.with_weights(weights))
+        if "safetensors" not in formats:
+            (folder / WEIGHTS).unlink()
+
+
+def read_classifier(name: str | Path, labels: Sequence[str] | None, judge: Judge) -> Pretrained:
+    """All else is checked before the weights are fetched, so that a model that cannot be run costs no download."""
+    source = _source(name, FAMILIES, f"{OTHER_BACKEND}, if torch can run it")
+    (kind, usual_tokenizer), config = FAMILIES[source.config["model_type"]], dict(source.config)
+    with _blaming(source, f"; {OTHER_BACKEND}"):
+        family = from_config(kind, config, kind.SUPPORTED)
+    around = wrapping.read_wrapping(source)
+    limit = min(family.max_tokens, SHAPES.widths[-1])
+    subwords = tokenizer_files.read_subwords(source, usual_tokenizer, family.vocab_size, limit, around.prefix)
+    subwords = dataclasses.replace(subwords, max_tokens=min(around.max_tokens or subwords.max_tokens, limit))
+
+    tokenizer: PairTokenizer
+    if family.JUDGE:
+        if labels:
+            raise InputError(f"{name} writes its answers, so --answers says what they mean, not --model-labels")
+        judge = judge.over(_stored_judge(source).over(family.JUDGE))
+        tokenizer = PromptTokenizer(subwords, judge)
+        outputs = tokenizer.answer_tokens()
+        config[_JUDGE_KEY] = {"version": _JUDGE_VERSION, "prompt": judge.prompt, "answers": judge.answers}
+    else:
+        if judge:
+            raise InputError(f"--prompt and --answers are for a model that writes its answers; {name} is a classifier")
+        tokenizer, meanings = SegmentTokenizer(subwords), read_outputs(source, labels)
+        outputs = {label: number for number, label in enumerate(meanings)}
+        if named_outputs(config) != meanings:
+            config |= {"id2label": dict(enumerate(meanings)), "label2id": outputs}
+
+    weights = read_weights(source)
+    ties = ties_among(family.TIED, weights)
+    with _blaming(source):
+        encoder = CrossEncoder(family, tokenizer, outputs, ties)
+    copies = [name for name, original in ties.items() if name in weights and name != original]
+    unused = {name: weights[name] for name in family.TIED if name in weights and name not in copies}
+    return Pretrained(source, config, encoder, unused | needed(weights, encoder.needs, source), copies)
+
+
+def read_language_model(name: str | Path) -> LanguageModel:
+    source = _source(name, ["gpt2"], "--lm takes a model of the GPT-2 family, a run folder or an export")
+    size = source.config.get("vocab_size", 50257)
+    subwords = tokenizer_files.read_subwords(source, "GPT2Tokenizer", size, SHAPES.widths[-1])
+    with _blaming(source):
+        network = Gpt2(source.config, subwords)
+    return network.with_weights(needed(network.arranged(read_weights(source)), network.needs, source))
+
+
+def _source(name: str | Path, kinds: Collection[str], advice: str) -> Source:
+    source = Source(name)
+    if (kind := str(source.config.get("model_type"))) not in kinds:
+        raise InputError(f"{name} is a {kind} model, and nli-jax runs {', '.join(kinds)} here; {advice}")
+    if "adapter_config.json" in source.present("adapter_config.json", *tokenizer_files.FILES[:4], *wrapping.FILES):
+        raise InputError(f"{name} has an adapter_config.json; merge the adapter into the weights with peft first")
+    return source
+
+
+def _stored_judge(source: Source) -> Judge:
+    stored = source.config.get(_JUDGE_KEY) or {"version": _JUDGE_VERSION}
+    if stored.get("version") != _JUDGE_VERSION:
+        raise InputError(
+            f"{source.name}/{CONFIG}: version {stored.get('version')} of {_JUDGE_KEY} needs a newer nli-jax"
+        )
+    return Judge(stored.get("prompt"), stored.get("answers"))
+
+
+@contextmanager
+def _blaming(source: Source, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, ZeroDivisionError, KeyError) as error:
+        raise InputError(f"{source.name}/{CONFIG}: {' '.join(str(error).split())[:200]}{advice}") from error

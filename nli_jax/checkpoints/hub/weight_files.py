@@ -1,0 +1,60 @@
+"""A transformer's safetensors files."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+
+from nli_jax.checkpoints.hub.source import CONFIG, Source
+from nli_jax.errors import InputError
+from nli_jax.models.configs import OTHER_BACKEND
+from nli_jax.models.weights import Need
+
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+
+def read_weights(source: Source) -> dict[str, Any]:
+    """In float32, on the device. One array at a time, so that the model is never in memory twice."""
+    found = source.first_of([WEIGHTS, INDEX])
+    if found is None:
+        raise InputError(
+            f"{source.name} has no {WEIGHTS}, and pickled weights are never opened here. {OTHER_BACKEND}; to repair "
+            "it, load it with transformers, and write it and its tokenizer to a folder with save_pretrained"
+        )
+    files = [WEIGHTS] if found == WEIGHTS else sorted(set(source.settings(INDEX).get("weight_map", {}).values()))
+    weights = {}
+    for file in files:
+        source.present(file)
+        try:
+            with safetensors.safe_open(source.folder / file, "numpy") as opened:
+                names = opened.keys()
+            for name in names:
+                with safetensors.safe_open(source.folder / file, "numpy") as opened:  # closing unmaps what was read
+                    array = jax.device_put(opened.get_tensor(name).astype(np.float32, copy=False))
+                weights[re.sub(r"LayerNorm\.(gamma|beta)$", lambda old: _OLD_NAMES[old[0]], name)] = array
+        except (OSError, TypeError, safetensors.SafetensorError) as error:
+            raise InputError(f"{source.folder / file}: the file is missing or damaged ({error})") from error
+    return weights
+
+
+def ties_among(names: Sequence[str], weights: Mapping[str, Any]) -> dict[str, str]:
+    """For each of `names` that the checkpoint leaves out or repeats, the first that it has."""
+    first = next((name for name in names if name in weights), None)
+    return {
+        name: first
+        for name in names
+        if first and (name not in weights or np.array_equal(weights[name], weights[first]))
+    }
+
+
+def needed(weights: Mapping[str, Any], needs: Mapping[str, Need], source: Source) -> dict[str, Any]:
+    for name, need in needs.items():
+        if name not in weights:
+            raise InputError(f"{source.name} has no weights named {name}; was it trained for this task?")
+        if (shape := weights[name].shape) != need.shape:
+            raise InputError(f"{source.name}: {name} has the shape {shape}, where {CONFIG} implies {need.shape}")
+    return {name: weights[name] for name in needs}

@@ -1,0 +1,60 @@
+"""The layer of the original Transformer (Vaswani et al. 2017), which most families have under names of their own."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jaxtyping import Array, Bool, Float
+
+from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
+from nli_jax.models.weights import Weights
+
+
+class AttentionNames(NamedTuple):
+    query: str
+    key: str
+    value: str
+    output: str
+    norm: str
+
+
+class FeedForwardNames(NamedTuple):
+    inner: str
+    output: str
+    norm: str
+
+
+@dataclass(frozen=True)
+class Block:
+    """Attention and a feed-forward network, each added to its input and then normalised."""
+
+    attention_names: AttentionNames
+    feed_forward_names: FeedForwardNames
+    heads: int
+    inner_size: int
+    activation: str
+    epsilon: float
+
+    def encode(
+        self, w: Weights, x: Float[Array, "tokens hidden"], row: Row, last: bool
+    ) -> Float[Array, "_kept hidden"]:
+        """The `last` layer computes each text's first token alone, which is all that a classifier reads."""
+        kept, visible = (x[row.starts], row.members) if last else (x, row.visible)
+        return self.feed_forward(w, self.attention(w, kept, x, visible))
+
+    def attention(
+        self, w: Weights, x: Float[Array, "m hidden"], source: Float[Array, "n hidden"], visible: Bool[Array, "m n"]
+    ) -> Float[Array, "m hidden"]:
+        inputs = zip(self.attention_names, (x, source, source), strict=False)
+        queries, keys, values = (in_heads(w.linear(name, each, x.shape[1]), self.heads) for name, each in inputs)
+        return self.add_attended(w, x, attend(queries, keys, values, visible))
+
+    def add_attended(
+        self, w: Weights, x: Float[Array, "m hidden"], attended: Float[Array, "m hidden"]
+    ) -> Float[Array, "m hidden"]:
+        names = self.attention_names
+        return w.norm(names.norm, x + w.linear(names.output, attended, x.shape[1]), self.epsilon)
+
+    def feed_forward(self, w: Weights, x: Float[Array, "m hidden"]) -> Float[Array, "m hidden"]:
+        names = self.feed_forward_names
+        inner = ACTIVATIONS[self.activation](w.linear(names.inner, x, self.inner_size))
+        return w.norm(names.norm, x + w.linear(names.output, inner, x.shape[1]), self.epsilon)

@@ -1,0 +1,31 @@
+"""What an NLI model and a language model have in common."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from jaxtyping import Array, Int
+
+from nli_jax.runtime.precision import FLOAT32
+
+Params = dict[str, Any]
+"""Flax variables: training changes the collection "params" and leaves the others alone."""
+
+Example = dict[str, Int[Array, " _tokens"]]
+"""One row of a batch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    params: Params
+    """Always in float32."""
+    _: KW_ONLY
+    apply_packed: Callable[[Params, Example, None], Any] | None = None
+    """`apply` for a row of several texts, with a result for each of its slots. See `runtime.packing`."""
+    convert: Callable[[Params, str], Params] | None = None
+    """To a reduced precision, once. Without it, every call converts what it multiplies by."""
+    gains: bool = False
+    """Whether its matrices are large enough for reduced precision to pay."""
+
+    def params_in(self, precision: str) -> Params:
+        return self.convert(self.params, precision) if self.convert and precision != FLOAT32 else self.params

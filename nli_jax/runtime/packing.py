@@ -1,0 +1,67 @@
+"""Several texts end to end in one row: a transformer then needs next to no padding, and for short texts one shape."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from nli_jax.runtime import buckets
+from nli_jax.text.encoding import PAD, Encoded, Shapes
+
+STARTS = "starts"
+"""In a packed example: where each of its texts begins. A slot that holds none is `PAD`."""
+SLOTS = 8
+SHAPES = Shapes(
+    widths=(96, 128, 192, 256, *range(288, 513, 32), 640, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192),
+    chunk_tokens=384,
+    accelerator_width=0,
+    fixed=(STARTS,),
+)
+
+
+def map_packed(
+    function: Callable[[Any, Any], Any],
+    params: Any,
+    encoded: Encoded,
+    chunk_size: int,
+    advance: Callable[[int], object] = lambda texts: None,
+) -> np.ndarray:
+    """Like `map_chunks`, for a `function` of a packed example that has a result for each of its slots."""
+    lengths = (encoded.batch["ids"] != PAD).sum(axis=1)
+    row, slot, start = _place(lengths.tolist())
+    text, token = np.nonzero(encoded.batch["ids"] != PAD)
+    packed = {name: np.full((row.max() + 1, (start + lengths).max()), PAD, np.int32) for name in encoded.batch}
+    for name, ids in encoded.batch.items():
+        packed[name][row[text], start[text] + token] = ids[text, token]
+    packed[STARTS] = np.full((row.max() + 1, SLOTS), PAD, np.int32)
+    packed[STARTS][row, slot] = start
+    rows = Encoded(packed, shapes=SHAPES)
+    return buckets.map_chunks(function, params, rows, chunk_size, advance, np.bincount(row))[row, slot]
+
+
+def _place(lengths: Sequence[int]) -> Int[np.ndarray, "3 texts"]:
+    """Each text's row, slot and first token. Longest first, each goes to the fullest row that has room for it.
+
+    >>> _place([50, 40, 60, 30]).T.tolist()
+    [[1, 0, 0], [1, 1, 50], [0, 0, 0], [0, 1, 60]]
+    """
+    places = np.zeros((len(lengths), 3), np.int64)
+    waiting: defaultdict[int, list[int]] = defaultdict(list)
+    for text, length in enumerate(lengths):
+        waiting[length].append(text)
+    left, row = sorted(waiting), 0
+    while left:
+        width, used = SHAPES.widths[bisect_left(SHAPES.widths, left[-1])], 0
+        for slot in range(SLOTS):
+            if not (fitting := bisect_left(left, width - used + 1)):
+                break
+            length = left.pop(fitting - 1)
+            places[waiting[length].pop()] = row, slot, used
+            used += length
+            if waiting[length]:
+                insort(left, length)
+        row += 1
+    return places.T

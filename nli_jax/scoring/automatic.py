@@ -1,0 +1,72 @@
+"""The precision `auto`: the fastest that this device has and this model bears, with close calls settled in float32."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float
+
+from nli_jax.data.sources import MODEL_LABELLED, read_pairs
+from nli_jax.models.model import Model
+from nli_jax.runtime.precision import AUTO, FLOAT32, faster_here
+from nli_jax.scoring.local import ModelScorer
+from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
+from nli_jax.text.encoding import TextPair
+
+_TRIAL_PAIRS = 24
+_MARGIN_PER_ERROR = 2.0
+_WIDEST_MARGIN = 0.4
+"""In log odds. Beyond it, so many pairs would be scored twice that the next precision is faster."""
+
+
+def local_scorer(model: Model) -> Scorer:
+    """At the precision that was asked for. If none was, in float32, but `quick` for a search."""
+    if model.precision == AUTO:
+        return _fastest(ModelScorer(model, precision=FLOAT32))
+    return ModelScorer(model) if model.precision else _UnlessSearching(model)
+
+
+class _UnlessSearching(ModelScorer):
+    def quick(self) -> Scorer:
+        return local_scorer(dataclasses.replace(self.model, precision=AUTO)).quick()
+
+
+class CloseCalls(Wrapper):
+    """Asks the exact model again wherever the two likeliest labels are within `margin` of each other, in log odds."""
+
+    def __init__(self, inner: Scorer, margin: float) -> None:
+        super().__init__(inner)
+        self._margin = margin
+
+    def around(self, inner: Scorer) -> Scorer:
+        return inner
+
+    def quick(self) -> Scorer:
+        """A search heads for close calls, and confirms its finds anyway."""
+        return self.inner
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        probabilities = self.inner(pairs)
+        close = np.flatnonzero(_leads(probabilities, probabilities) < self._margin)
+        probabilities[close] = self.inner.exact()([pairs[row] for row in close])
+        return probabilities
+
+
+def _fastest(exact: ModelScorer) -> Scorer:
+    """The trial is on the same built-in pairs every time, so no answer depends on which other pairs are asked."""
+    if not (exact.model.gains and faster_here()):
+        return exact
+    trial = [pair.texts for pair in read_pairs(MODEL_LABELLED, limit=_TRIAL_PAIRS)]
+    right = exact(trial)
+    for precision in faster_here():
+        reduced = ModelScorer(exact.model, precision=precision)
+        errors = _leads(reduced(trial), right) - _leads(right, right)
+        margin = _MARGIN_PER_ERROR * float(np.sqrt(np.mean(errors**2)))
+        if margin <= _WIDEST_MARGIN:
+            return CloseCalls(reduced, margin)
+    return exact
+
+
+def _leads(probabilities: Probabilities, ranking: Probabilities) -> Float[np.ndarray, " pairs"]:
+    """The log odds of the label that `ranking` puts first against the one that it puts second."""
+    second, first = np.take_along_axis(probabilities, ranking.argsort(axis=1)[:, -2:], axis=1).clip(min=1e-30).T
+    return np.log(first / second)
