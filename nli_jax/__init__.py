@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nli_jax.auditing.comparing import compare
     from nli_jax.auditing.counting import audit
     from nli_jax.data.pairs import Pair
     from nli_jax.data.sources import read_pairs
@@ -21,13 +22,14 @@ if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # else JAX takes 75% of 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Pair", "attack", "audit", "consistent", "load", "load_lm", "read_pairs", "score"]
+__all__ = ["InputError", "Pair", "attack", "audit", "compare", "consistent", "load", "load_lm", "read_pairs", "score"]
 
 _MODULES = {
     "InputError": "errors",
     "Pair": "data.pairs",
     "attack": "search.attacking",
     "audit": "auditing.counting",
+    "compare": "auditing.comparing",
     "consistent": "scoring.decoding",
     "load": "scoring.loading",
     "load_lm": "scoring.loading",

@@ -49,7 +49,7 @@ def sentence_pieces(**special):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts),
         model_writer=model,
-        vocab_size=120,
+        vocab_size=90,
         minloglevel=2,
         character_coverage=1,
         **special,

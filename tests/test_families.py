@@ -106,7 +106,7 @@ def test_transformers_confirms_an_attack(tiny):
 
 def test_its_upper_half_trains_and_transformers_loads_the_result(tiny, tmp_path):
     folder, stored, kind = tiny
-    trained = train_and_save(stored, stored.layers // 2, SHORT, tmp_path, 0.02)
+    trained = train_and_save(stored, stored.layers // 2, SHORT, tmp_path, 0.003)
     assert_as_in_transformers(tmp_path, trained, SHORT)
     gold = np.arange(3), np.arange(3)
     assert (
@@ -135,7 +135,9 @@ def test_long_texts_answer_as_in_transformers(tmp_path):
     """Their attention takes another path, and they are not cut at 512 tokens if the model reads more."""
     save_classifier(tmp_path, "deberta-v2", **_V3, max_position_embeddings=600)
     transformers.AutoTokenizer.from_pretrained(tmp_path, model_max_length=600).save_pretrained(tmp_path)
-    assert_as_in_transformers(tmp_path, nli_jax.load(tmp_path), [Pair("Two dogs run. " * 200, h) for h in ("a", "No.")])
+    assert_as_in_transformers(
+        tmp_path, nli_jax.load(tmp_path), [Pair(p * 200, "No.") for p in ("Two dogs run. ", "A man is. ")]
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ class Pretrained:
     """With what the user said that its outputs mean."""
     encoder: CrossEncoder
     weights: Mapping[str, Any]
+    """With those that classifying does not use, so that none is lost."""
     copies: Collection[str]
     """The names under which the checkpoint repeats a weight."""
 
@@ -112,8 +113,8 @@ def read_classifier(name: str | Path, labels: Sequence[str] | None, judge: Judge
     with _blaming(source):
         encoder = CrossEncoder(family, tokenizer, outputs, ties)
     copies = [name for name, original in ties.items() if name in weights and name != original]
-    unused = {name: weights[name] for name in family.TIED if name in weights and name not in copies}
-    return Pretrained(source, config, encoder, unused | needed(weights, encoder.needs, source), copies)
+    needed(weights, encoder.needs, source)
+    return Pretrained(source, config, encoder, {n: array for n, array in weights.items() if n not in copies}, copies)
 
 
 def read_language_model(name: str | Path) -> LanguageModel:

@@ -31,8 +31,8 @@ def read_weights(source: Source) -> dict[str, Any]:
         source.present(file)
         try:
             with safetensors.safe_open(source.folder / file, "numpy") as opened:
-                names = opened.keys()
-            for name in names:
+                kinds = {name: opened.get_slice(name).get_dtype() for name in opened.keys()}  # noqa: SIM118
+            for name in (name for name, kind in kinds.items() if "F" in kind):  # others are indices, not weights
                 with safetensors.safe_open(source.folder / file, "numpy") as opened:  # closing unmaps what was read
                     array = jax.device_put(opened.get_tensor(name).astype(np.float32, copy=False))
                 weights[re.sub(r"LayerNorm\.(gamma|beta)$", lambda old: _OLD_NAMES[old[0]], name)] = array
