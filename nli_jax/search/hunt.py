@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, takewhile
+from itertools import takewhile
 from random import Random
 from typing import NamedTuple
 
@@ -51,7 +51,7 @@ class Hunt:
         """Scores as many of the offers as the budget allows, in order, and keeps each target's worst for each rule."""
         taken = list(takewhile(lambda o: self.scorer.reserve(plan.ground(o.candidate.sentences), self.budget), offers))
         scores = score_sets(self.scorer, plan, [offer.candidate.sentences for offer in taken])
-        self._keep(plan, list(compress(taken, scores.violated.any(axis=1).tolist())))
+        self._keep(plan, [taken[row] for row in np.flatnonzero(scores.violated.any(axis=1))])
         self.on_queries(self.scorer.queries)
         return scores
 
