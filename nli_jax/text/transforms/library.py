@@ -1,0 +1,70 @@
+"""The built-in transformations, by name."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from nli_jax.errors import InputError
+from nli_jax.text.transforms import first
+
+Outputs = Callable[[tuple[str, ...], tuple[str, ...]], Iterator[str]]
+MOST_PADDING = 20
+"""Sentences on one side."""
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A function of `arity` texts. `meaning` is a noun phrase, in which {0} and {1} stand for them.
+
+    `outputs(arguments, others)` gives distinct outputs, lazily, and none where it does not apply. Audits use the
+    first; a search tries the rest. They depend on the text of the arguments alone, except that the grounding's
+    `others` sentences can rule one out.
+    """
+
+    name: str
+    arity: int
+    meaning: str
+    outputs: Outputs
+
+
+_PLAIN: dict[str, tuple[int, str, Callable[..., Iterator[str]]]] = {
+    "sentence": (1, "one sentence of {0}", first.sentence),
+    "join": (2, "{0} together with {1}", first.join),
+    "negate": (1, "a denial of {0}", first.negate),
+    "recase": (1, "{0} with other capitals", first.recase),
+    "repunctuate": (1, "{0} with other punctuation", first.repunctuate),
+    "contract": (1, "{0} with contractions made or spelt out", first.contract),
+    "reorder": (1, "{0} with two sentences swapped", first.reorder),
+}
+NAMES: tuple[str, ...] = ("pad", *_PLAIN)
+
+
+def built_in(name: str, options: Mapping[str, str | int]) -> Transform:
+    """The transformation that a rule writes as `name(..., option=value)`.
+
+    >>> next(built_in("negate", {}).outputs(("The dog is asleep.",), ()))
+    'The dog is not asleep.'
+    """
+    if name == "pad":
+        return _pad(options)
+    if name not in _PLAIN:
+        raise InputError(f"unknown transformation {name!r}; the built-in ones are {', '.join(NAMES)}")
+    if options:
+        raise InputError(f"{name} takes no options, but got {', '.join(options)}")
+    arity, meaning, function = _PLAIN[name]
+    return Transform(name, arity, meaning, lambda texts, _others: function(*texts))
+
+
+def _pad(options: Mapping[str, str | int]) -> Transform:
+    amounts = {"before": 3, "after": 3}
+    for option, value in options.items():
+        if option not in amounts:
+            raise InputError(f"pad has no option {option!r}; it takes before and after")
+        if not isinstance(value, int) or not 0 <= value <= MOST_PADDING:
+            raise InputError(f"pad's {option} is a number of sentences from 0 to {MOST_PADDING}, not {value!r}")
+        amounts[option] = value
+    before, after = amounts["before"], amounts["after"]
+    if not before and not after:
+        raise InputError("pad adds nothing when before and after are both 0")
+    side = "around" if before and after else "before" if before else "after"
+    meaning = f"{{0}} with {'an unrelated sentence' if before + after == 1 else 'unrelated sentences'} {side} it"
+    return Transform("pad", 1, meaning, lambda texts, others: first.pad(texts[0], others, before, after))
