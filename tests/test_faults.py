@@ -33,19 +33,24 @@ def with_file_limit(size, *arguments):
     return done.stderr.splitlines()[-1]
 
 
-def test_a_full_disk_stops_training_and_loses_nothing(tiny_run, tmp_path, cli):
-    folder = shutil.copytree(tiny_run, tmp_path / "run")
-    shutil.rmtree(folder / "checkpoints" / "regularise")
+def test_a_full_disk_stops_training_and_loses_nothing(tmp_path, cli):
+    settings = {"data.limit": 64, "lm.epochs": 0, "train.epochs": 2, "regularise.epochs": 0, "attack.seeds": 0}
+    command = ("run", TINY_CONFIG, *(f"--config.{key}={value}" for key, value in settings.items()), "--workdir")
+    whole = tmp_path / "whole"
+    assert cli(*command, whole).status == 0
+    folder = shutil.copytree(whole, tmp_path / "run")
+    shutil.rmtree(folder / "checkpoints" / "train")
     (folder / "results.json").unlink()
     (folder / "metrics.jsonl").unlink()
-    assert "could not be saved: File too large" in with_file_limit(30_000, "run", TINY_CONFIG, "--workdir", folder)
-    assert cli("run", TINY_CONFIG, "--workdir", folder).status == 0
-    jax.tree.map(np.testing.assert_array_equal, nli_jax.load(folder).params, nli_jax.load(tiny_run).params)
+    assert "could not be saved: File too large" in with_file_limit(30_000, *command, folder)
+    assert cli(*command, folder).status == 0
+    jax.tree.map(np.testing.assert_array_equal, nli_jax.load(folder).params, nli_jax.load(whole).params)
 
 
-def test_a_full_disk_leaves_an_earlier_result_whole(tiny_run, tmp_path):
+def test_a_full_disk_leaves_an_earlier_result_whole(tmp_path):
     (tmp_path / "set.jsonl").write_text("earlier")
-    command = ("select", "--model", tiny_run, "--data", "synthetic:test", "-k", 50, "--overwrite")
+    model = ROOT / "tests" / "stored" / "export-v1"
+    command = ("select", "--model", model, "--data", "synthetic:test", "--limit", 20, "-k", 10, "--overwrite")
     assert "set.jsonl could not be written" in with_file_limit(1000, *command, "--out", tmp_path / "set.jsonl")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("set.jsonl", "earlier")]
 
@@ -69,7 +74,10 @@ def test_any_truncated_file_of_a_model_is_named_or_harmless(name, tmp_path):
 
 
 def test_no_network(tmp_path):
-    program = "import nli_jax\ntry: nli_jax.load('owner/model')\nexcept nli_jax.InputError as error: print(error)"
+    program = (
+        "import nli_jax, time\ntime.sleep = lambda seconds: None\n"  # the hub's client waits 23 s between its tries
+        "try: nli_jax.load('owner/model')\nexcept nli_jax.InputError as error: print(error)"
+    )
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # and never listens
         address = f"http://127.0.0.1:{ours.getsockname()[1]}"

@@ -44,6 +44,11 @@ def test_files_as_people_save_them(tmp_path, name, content):
     assert read_pairs(save(tmp_path, name, content)) == PAIRS
 
 
+def test_labels_as_programs_and_people_write_them(tmp_path):
+    path = save(tmp_path, "a.csv", "premise,hypothesis,label\na,b,2.00\na,b,0.000e+00\na,b,-1.0\na,b,Neutral.\n")
+    assert [pair.label for pair in read_pairs(path)] == ["contradiction", "entailment", None, "neutral"]
+
+
 def test_a_lone_quote_in_a_tsv_swallows_nothing(tmp_path):
     path = save(tmp_path, "a.tsv", 'premise\thypothesis\n"Stop, he said.\tHe spoke.\nIt is 3"\t"Short"\n')
     assert read_pairs(path) == [Pair('"Stop, he said.', "He spoke."), Pair('It is 3"', '"Short"')]
@@ -159,7 +164,7 @@ def test_a_bad_vector_gets_its_line(tmp_path, bad):
         ("c,d,2.1,-1,0.3", "apply softmax"),
         ("c,d,0.9,0.9,0.1", "sum to 1.9"),
         ("a,b,0,0,1", "line 2 gives"),
-        ("c,d,,,", "not a number"),
+        ("c,d,1,,0", "not a number"),
     ],
 )
 def test_predictions_must_be_probabilities(tmp_path, row, message):

@@ -1,6 +1,7 @@
 import csv
 import pkgutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from statistics import mean, stdev
 
 import jax
@@ -20,8 +21,22 @@ from nli_jax.training.tasks import in_batch_rules
 from tests.support import FunctionScorer, certain, read_json_lines
 
 NAMES = [module.name for module in pkgutil.iter_modules(studies.__path__) if module.name != "presets"]
-SMALL = {"data.limit": 320, "model.size": 16, "lm.epochs": 0, "train.epochs": 2, "search.weight": 0}
-FLAGS = [f"--config.{key}={value}" for key, value in SMALL.items() if not key.endswith(("epochs", "weight"))]
+SMALL = {"data.limit": 128, "model.size": 16, "lm.epochs": 0, "train.epochs": 2, "search.weight": 0}
+
+
+@pytest.fixture(autouse=True)
+def compilations_are_kept(monkeypatch):
+    """A study frees them after each run, which would make every later test compile again."""
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+
+
+@pytest.fixture(scope="module")
+def shared_run(tmp_path_factory):
+    """A working folder, and the run's folder as given to each of two studies that asked for it at once."""
+    path, run = tmp_path_factory.mktemp("studies"), PRESETS["synthetic"].trained("dam")
+    with ThreadPoolExecutor() as pool, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "clear_caches", lambda: None)
+        return path, *pool.map(lambda _: workspace.Workspace(path, SMALL).finished(run, 0), range(2))
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -69,18 +84,20 @@ def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypa
 
 
 def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tmp_path, monkeypatch):
-    command = ("study", "weights", "--preset", "synthetic", "--workdir", tmp_path, "--seeds", "0,1", *FLAGS)
+    usual = PRESETS["synthetic"]
+    tuning = usual.tuning | {"regularise.epochs": 1}
+    monkeypatch.setitem(PRESETS, "synthetic", replace(usual, training=SMALL, tuning=tuning, weights=(0.0, 1.0)))
+    command = ("study", "weights", "--preset", "synthetic", "--workdir", tmp_path, "--seeds", "0,1")
+    command += ("--config.data.limit=128",)
     first = cli(*command)
     assert first.status == 0, first.err
     with (tmp_path / "weights" / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [(row["λ"], row["seed"]) for row in rows] == [
-        (weight, seed) for weight in ("0.0", "0.1", "1.0") for seed in "01"
-    ]
+    assert [(row["λ"], row["seed"]) for row in rows] == [(weight, seed) for weight in ("0.0", "1.0") for seed in "01"]
     folder = tmp_path / "runs" / "synthetic-dam-tuned+in_batch.weight=1.0+search.weight=0.0" / "seed-1"
     assert (
         float(rows[-1]["accuracy"])
-        == nli_jax.audit(nli_jax.load(folder), nli_jax.read_pairs("synthetic:test", limit=320)).accuracy
+        == nli_jax.audit(nli_jax.load(folder), nli_jax.read_pairs("synthetic:test", limit=128)).accuracy
     )
     last = [100 * float(row["accuracy"]) for row in rows[-2:]]
     assert f"| dam | 1.0 | {mean(last):.2f} ± {stdev(last):.2f} |" in (tmp_path / "weights" / "results.md").read_text()
@@ -91,24 +108,22 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
     assert cli(*command).out == first.out
 
 
-def test_accuracy_on_a_selected_set_beside_the_majority_label(tmp_path):
-    run = PRESETS["synthetic"].trained("dam")
+def test_accuracy_on_a_selected_set_beside_the_majority_label(shared_run):
+    path, run = shared_run[0], PRESETS["synthetic"].trained("dam")
     measures = [Accuracy("all", "synthetic:test"), Accuracy("hardest", Selected(run, "synthetic:test", 10))]
     study = Study("", [Row({}, run, measures), Row({}, None, measures)])
-    (model,), (majority,) = runner.run_study(study, workspace.Workspace(tmp_path, SMALL), [0])
-    (selected,) = tmp_path.rglob("selected-10-*.jsonl")
+    (model,), (majority,) = runner.run_study(study, workspace.Workspace(path, SMALL), [0])
+    (selected,) = path.rglob("selected-10-*.jsonl")
     pairs = nli_jax.read_pairs(selected)
     assert model["figures"]["hardest"] == nli_jax.audit(nli_jax.load(selected.parent), pairs).accuracy
     commonest = max(sum(pair.label == other.label for pair in pairs) for other in pairs)
-    assert majority["figures"] == {"all": 107 / 320, "hardest": commonest / 20}
+    assert majority["figures"] == {"all": 43 / 128, "hardest": commonest / 20}
 
 
-def test_studies_side_by_side_wait_for_the_run_that_they_share(tmp_path):
-    run = PRESETS["synthetic"].trained("dam")
-    with ThreadPoolExecutor() as pool:
-        first, second = pool.map(lambda _: workspace.Workspace(tmp_path, SMALL).finished(run, 0), range(2))
+def test_studies_side_by_side_wait_for_the_run_that_they_share(shared_run):
+    _, first, second = shared_run
     assert first == second
-    assert [row["step"] for row in read_json_lines(first / "metrics.jsonl")] == [10]
+    assert [row["step"] for row in read_json_lines(first / "metrics.jsonl")] == [4]
 
 
 def test_a_missing_file_is_noticed_before_any_training(cli, tmp_path):

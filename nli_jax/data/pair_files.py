@@ -18,8 +18,8 @@ from nli_jax.text.tree import check_brackets
 
 log = logging.getLogger(__name__)
 
-_NO_LABEL = ("", "-", "-1", "-1.0", "hidden")
-_NUMBERS = {spelling: number for number in range(len(LABELS)) for spelling in (f"{number}", f"{number}.0")}
+_NO_LABEL = ("", "-", "-1", "hidden")
+_NUMBERS = {str(number): number for number in range(len(LABELS))}
 _VERDICTS = {
     **dict.fromkeys(("yes", "true", "supports", "supported"), "entailment"),
     **dict.fromkeys(("unknown", "notenoughinfo", "nei"), "neutral"),
@@ -106,13 +106,18 @@ class _Labels:
 
     def _spelling(self, row: Row, column: str) -> str:
         spelling = "" if row.cells[column] is None else str(row.cells[column]).strip().lower()
+        if spelling not in self._meanings:
+            with suppress(ValueError):
+                spelling = f"{float(spelling):.15g}"  # pandas writes 1 as 1.0, and NumPy as 1.000e+00
         if column == "supported":  # its name says what 0 and 1 mean
             return {0: "unsupported", 1: "supported"}.get(self._guessed.get(spelling, -1), spelling)
         return spelling
 
     def _knows(self, spelling: str) -> bool:
-        if spelling not in self._meanings and (label := label_named(spelling) or _VERDICTS.get(normalise(spelling))):
-            self._meanings[spelling] = label
+        if spelling not in self._meanings:
+            word = normalise(spelling)
+            if label := label_named(word) or _VERDICTS.get(word):
+                self._meanings[spelling] = label
         return spelling in self._meanings
 
     def _disagree(self, row: Row, spelling: str, other: str) -> bool:
