@@ -8,6 +8,7 @@ import inspect
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -17,9 +18,9 @@ from nli_jax.cli.arguments import make_parser
 from nli_jax.logic.library import load_rules
 from nli_jax.search.finds import Attack, Find
 from nli_jax.training.config import default_config, flatten
-from tests.support import ROOT, read_json_lines
-
-STORED = ROOT / "tests" / "stored"
+from tests import small_config
+from tests.small_config import SMALL_CONFIG, STORED
+from tests.support import read_json_lines
 
 
 def flags(parser, command="nli-jax"):
@@ -54,7 +55,7 @@ def test_each_format_has_a_fixture_of_its_current_version():
         assert list(STORED.glob(f"{name}-v{module.FORMAT_VERSION}*"))
 
 
-@pytest.mark.parametrize("name", ["run-v1", "export-v1"])
+@pytest.mark.parametrize("name", ["run-v1", "export-v1", "run-v2", "export-v2"])
 def test_a_stored_model_gives_the_answers_that_it_gave(name, tmp_path, cli):
     folder, answers = shutil.copytree(STORED / name, tmp_path / name), STORED / "answers-v1.jsonl"
     for now, then in zip(
@@ -62,6 +63,35 @@ def test_a_stored_model_gives_the_answers_that_it_gave(name, tmp_path, cli):
     ):
         assert now == pytest.approx(then, abs=1e-5)
     assert np.isfinite(nli_jax.load_lm(folder).params["params"]["bias"]).all()
+
+
+def assert_same_weights(*folders):
+    params = (nli_jax.load(folder).params for folder in folders)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *params)
+
+
+def test_an_unfinished_run_of_version_1_resumes(tmp_path, cli):
+    """It was stopped at step 2 of the last phase's 4."""
+    folder = shutil.copytree(STORED / "unfinished-run-v1", tmp_path / "resumed")
+    settings = ("lm.epochs=0", "train.epochs=1", "regularise.epochs=4", "search.weight=0", "checkpoint_every=2")
+    for workdir in (folder, tmp_path / "unbroken"):
+        assert cli("run", SMALL_CONFIG, "--workdir", workdir, *small_config.flags(*settings)).status == 0
+    assert read_json_lines(folder / "metrics.jsonl")[:-1] == read_json_lines(STORED / "unfinished-run-v1/metrics.jsonl")
+    assert json.loads((folder / "run.json").read_text())["final"]["regularise"]["step"] == 4
+    assert_same_weights(folder, tmp_path / "unbroken")
+
+
+def test_an_unfinished_repair_of_version_1_resumes_to_what_that_release_made(tmp_path, cli, monkeypatch):
+    """It was stopped at step 2 of 4, and repair-v1 is the same command unbroken."""
+    folder = shutil.copytree(STORED / "unfinished-repair-v1", tmp_path / "resumed")
+    monkeypatch.chdir(STORED)
+    command = "repair --model export-v1 --train synthetic:train --dev synthetic:dev --limit 64 --batch-size 64"
+    result = cli(*f"{command} --rules R2 --steps 4 --keep last --learning-rate 0.01 --json".split(), "--out", folder)
+    (now,), then = result.rows, json.loads((STORED / "repair-v1" / "repair.json").read_text())
+    assert "step 3:" in result.err and "step 2:" not in result.err
+    assert now.keys() >= then.keys() and now["candidates"] == then["candidates"]
+    assert_same_weights(folder, STORED / "repair-v1")
+    assert not [file.name for file in folder.glob(".*")]
 
 
 def test_stored_aligner_weights_give_the_links_that_they_gave(cli):

@@ -1,8 +1,8 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
-import time
 
 import filelock
 import jax
@@ -11,10 +11,25 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nli_jax
+from nli_jax.checkpoints.metrics import MetricsLog
+from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.training.config import load_config
+from tests.small_config import SMALL_CONFIG, STORED, flags, short_pairs
 from tests.support import ROOT, TINY_CONFIG, read_json_lines
 
-QUICK = ("--config.lm.epochs=0", "--config.regularise.epochs=0", "--config.attack.seeds=0", "--config.train.epochs=1")
+KILLED_IN_THE_FIRST_PHASE = """
+import os, signal, sys
+from nli_jax.checkpoints.metrics import MetricsLog
+from nli_jax.cli.main import main
+
+def write_and_die(log, phase, step, values, write=MetricsLog.write):
+    write(log, phase, step, values)
+    if step == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+MetricsLog.write = write_and_die
+main(sys.argv[1:])
+"""
 
 
 def metrics(folder):
@@ -25,13 +40,19 @@ def violations(audit):
     return sum(audit["rules"][name]["violations"] for name in ("R2", "R3", "R4"))
 
 
-def fine_tune(cli, tiny_run, folder, *overrides):
-    """A further `regularise` phase from the tiny run's model before it was regularised."""
-    start = folder.with_name("start")
-    if not start.exists():
-        shutil.copytree(tiny_run, start, ignore=shutil.ignore_patterns("regularise"))
-    settings = (f"init_from={start}", "train.epochs=0", "lm.epochs=0", "attack.seeds=0", *overrides)
-    return cli("run", TINY_CONFIG, "--workdir", folder, "--json", *(f"--config.{setting}" for setting in settings))
+@pytest.fixture(scope="module")
+def short(tmp_path_factory):
+    return short_pairs(tmp_path_factory.mktemp("short"))
+
+
+@pytest.fixture
+def fine_tune(cli, tiny_run, short, tmp_path):
+    """Runs a further `regularise` phase from the tiny run's model before it was regularised."""
+    start = shutil.copytree(tiny_run, tmp_path / "start", ignore=shutil.ignore_patterns("regularise", "results.json"))
+    RunFolder(start).write_manifest("")
+    common = (*short, f"init_from={start}", "train.epochs=0", "lm.epochs=0", "attack.seeds=0", "rules=R2,R3,R4")
+    common += ("tnorm=product",)  # the tiny model is saturated, and there only this one has a gradient to learn from
+    return lambda name, *own: cli("run", TINY_CONFIG, "--workdir", tmp_path / name, "--json", *flags(*common, *own))
 
 
 def test_a_run_folder_holds_its_record_and_loads_as_the_final_model(tiny_run):
@@ -48,11 +69,11 @@ def test_a_run_folder_holds_its_record_and_loads_as_the_final_model(tiny_run):
     assert [(event.step, event.value) for event in board.Scalars("regularise/loss")] == logged
 
 
-def test_each_way_to_teach_the_rules_beats_the_control_at_equal_steps(cli, tiny_run, tmp_path):
+def test_each_way_to_teach_the_rules_beats_the_control_at_equal_steps(fine_tune):
     def after(name, *overrides):
-        """The tiny model is saturated, and there only the product t-norm has a gradient to learn from."""
-        (results,) = fine_tune(cli, tiny_run, tmp_path / name, "tnorm=product", *overrides).rows
-        return violations(results["audit"]["after"])
+        result = fine_tune(name, "regularise.epochs=8", *overrides)
+        assert "collapsed" not in result.err
+        return violations(result.rows[0]["audit"]["after"])
 
     control = after("control", "search.weight=0", "in_batch.weight=0")
     assert after("in_batch", "search.weight=0") < control / 2
@@ -60,32 +81,50 @@ def test_each_way_to_teach_the_rules_beats_the_control_at_equal_steps(cli, tiny_
     assert after("search", "in_batch.weight=0", "search.weight=0.5", "search.aggregate=mean") < control / 2
 
 
-def test_regularising_from_scratch_on_seeds_from_the_language_model(cli, tmp_path):
-    settings = ("train.epochs=0", "regularise.epochs=0.5", "search.seeds_from=lm", "attack.seeds=0")
-    (results,) = cli("run", TINY_CONFIG, "--workdir", tmp_path, "--json", *(f"--config.{s}" for s in settings)).rows
+def test_regularising_from_scratch_on_seeds_from_the_language_model(cli, short, tmp_path):
+    settings = (*short, f"lm_from={STORED / 'run-v1'}", "lm.epochs=0", "train.epochs=0", "regularise.epochs=1")
+    settings += ("search.seeds_from=lm", "search.parser=none", "search.max_ratio=inf")
+    (results,) = cli("run", SMALL_CONFIG, "--workdir", tmp_path, "--json", *flags(*settings)).rows
     assert list(results["audit"]) == ["after"]
     assert metrics(tmp_path)[-1]["searched_inconsistency"] > 0
 
 
-def test_a_killed_and_resumed_run_equals_an_unbroken_one(tiny_run, tmp_path):
-    command = [sys.executable, "-m", "nli_jax", "run", str(TINY_CONFIG), "--workdir", str(tmp_path)]
-    log = tmp_path / "metrics.jsonl"
-    for moment in ('"phase": "train", "step": 60', '"phase": "regularise", "step": 60'):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            while not (log.exists() and moment in log.read_text()):
-                assert process.poll() is None
-                time.sleep(0.005)
-            process.kill()
-        assert not (tmp_path / "results.json").exists()
-    subprocess.run(command, check=True, capture_output=True)
-
-    resumed, unbroken = nli_jax.load(tmp_path), nli_jax.load(tiny_run)
-    jax.tree.map(
-        np.testing.assert_array_equal, (resumed.params, resumed.lm.params), (unbroken.params, unbroken.lm.params)
+def test_a_killed_and_resumed_run_equals_an_unbroken_one(cli, short, tmp_path, monkeypatch):
+    """Each stop comes a step after a checkpoint, in the middle of an epoch."""
+    settings = (
+        *short,
+        "log_every=1",
+        "checkpoint_every=3",
+        "attack.seeds=4",
+        "in_batch.weight=1",
+        "search.parser=none",
     )
-    assert metrics(tmp_path) == metrics(tiny_run)
-    for name in ("results.json", "violations.jsonl"):
-        assert (tmp_path / name).read_text() == (tiny_run / name).read_text()
+    settings += ("data.limit=128", "lm.epochs=2", "regularise.epochs=3")
+    command = ("run", SMALL_CONFIG, *flags(*settings), "--workdir")
+    unbroken, resumed = tmp_path / "unbroken", tmp_path / "resumed"
+    assert cli(*command, unbroken).status == 0
+
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_FIRST_PHASE, *command, resumed], cwd=ROOT)
+    assert killed.returncode == -signal.SIGKILL
+    assert (metrics(resumed)[-1]["step"], RunFolder(resumed).store("lm").latest_step()) == (4, 3)
+    write = MetricsLog.write
+
+    def write_and_stop(log, phase, step, values):
+        write(log, phase, step, values)
+        if (phase, step) == ("regularise", 4):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MetricsLog, "write", write_and_stop)
+        assert cli(*command, resumed).status == 130
+    assert cli(*command, resumed).status == 0
+
+    models = [nli_jax.load(folder) for folder in (resumed, unbroken)]
+    jax.tree.map(np.testing.assert_array_equal, *((model.params, model.lm.params) for model in models))
+    assert metrics(resumed) == metrics(unbroken)
+    assert metrics(resumed)[-1]["searched_inconsistency"] > 0
+    for name in ("run.json", "results.json", "violations.jsonl"):
+        assert (resumed / name).read_text() == (unbroken / name).read_text() != ""
 
 
 def test_a_finished_run_prints_its_table_again_without_training(cli, tiny_run):
@@ -114,7 +153,7 @@ def test_a_run_on_a_users_files_with_vectors_notices_changed_data(cli, tmp_path)
         "premise,hypothesis,label\ndog runs,cat runs,neutral\ndog,dog,entailment\ncat,dog,\n"
     )
     files = (f"root={tmp_path}", "train=pairs.csv", "dev=pairs.csv", "vectors=vectors.txt")
-    command = ("run", TINY_CONFIG, "--workdir", tmp_path / "run", *QUICK, *(f"--config.data.{file}" for file in files))
+    command = ("run", SMALL_CONFIG, "--workdir", tmp_path / "run", *flags("lm.epochs=0", *(f"data.{f}" for f in files)))
     assert "1 pairs have no label" in cli(*command).err
     (tmp_path / "vectors.txt").unlink()
     assert nli_jax.load(tmp_path / "run").params["frozen"]["embeddings"].shape == (104, 2)
@@ -123,18 +162,14 @@ def test_a_run_on_a_users_files_with_vectors_notices_changed_data(cli, tmp_path)
 
 
 def test_nan_stops_the_run_and_is_never_saved(cli, tmp_path):
-    result = cli("run", TINY_CONFIG, "--workdir", tmp_path, *QUICK, "--config.train.learning_rate=1e30")
+    result = cli("run", SMALL_CONFIG, "--workdir", tmp_path, *flags("lm.epochs=0", "train.learning_rate=1e30"))
     assert "training stopped at step 2 of the train phase: the loss is nan" in result.error
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(nli_jax.load(tmp_path).params))
 
 
-def test_collapse_to_one_label_is_warned_of(cli, tiny_run, tmp_path):
-    assert "collapsed" not in fine_tune(cli, tiny_run, tmp_path / "sane", "search.weight=0").err
+def test_collapse_to_one_label_is_warned_of(fine_tune, tmp_path):
     (tmp_path / "all.rules").write_text("true -> neu(X, Y)")
-    rules = f"in_batch.rules={tmp_path / 'all.rules'}"
-    result = fine_tune(
-        cli, tiny_run, tmp_path / "collapsed", "search.weight=0", "in_batch.weight=100", rules, "tnorm=product"
-    )
+    result = fine_tune("run", "search.weight=0", "in_batch.weight=100", f"in_batch.rules={tmp_path / 'all.rules'}")
     assert "predictions have collapsed" in result.err
 
 
@@ -156,7 +191,8 @@ def test_collapse_to_one_label_is_warned_of(cli, tiny_run, tmp_path):
     ],
 )
 def test_a_bad_setting_is_refused_before_training(cli, tmp_path, override, message):
-    assert message in cli("run", TINY_CONFIG, "--workdir", tmp_path, f"--config.{override}").error
+    settings = flags("regularise.epochs=1", "in_batch.weight=1", override)
+    assert message in cli("run", SMALL_CONFIG, "--workdir", tmp_path, *settings).error
     assert not (tmp_path / "metrics.jsonl").exists()
 
 
@@ -177,14 +213,3 @@ def test_a_bad_config_file(cli, tmp_path, source, message):
 @pytest.mark.parametrize("name", [path.stem for path in sorted((ROOT / "experiments").glob("[!_]*.py"))])
 def test_every_shipped_config_loads_by_name(name):
     assert load_config(name).data.train
-
-
-def test_a_damaged_or_newer_run_folder_is_named(tiny_run, tmp_path):
-    folder = shutil.copytree(tiny_run, tmp_path / "run")
-    largest = max((folder / "checkpoints" / "regularise").rglob("d/*"), key=lambda path: path.stat().st_size)
-    largest.write_bytes(largest.read_bytes()[:100])
-    with pytest.raises(nli_jax.InputError, match="the checkpoint is damaged"):
-        nli_jax.load(folder)
-    (folder / "run.json").write_text('{"version": 99}')
-    with pytest.raises(nli_jax.InputError, match="version 99 needs a newer"):
-        nli_jax.load(folder)

@@ -1,7 +1,6 @@
 """Aligner weights as JSON, and finding the resources that they were trained with."""
 
 import hashlib
-import json
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
@@ -16,7 +15,7 @@ from nli_jax.checkpoints.manifest import read_manifest
 from nli_jax.data.files import FileName
 from nli_jax.data.vectors import read_vectors
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
-from nli_jax.data.writing import write_text
+from nli_jax.data.writing import to_json, write_text
 from nli_jax.errors import InputError
 
 FORMAT_VERSION = 1
@@ -45,7 +44,7 @@ def save_aligner(aligner: Aligner, path: Path) -> None:
     weights = {name: round(float(w), 5) for name, w in zip(aligner.names, aligner.weights, strict=True)}
     stored = {"format": "nli-jax aligner", "version": FORMAT_VERSION, "features": aligner.features}
     stored |= {"max_phrase": aligner.max_phrase, "needs": _described(aligner.resources), "weights": weights}
-    write_text(path, json.dumps(stored, indent=0) + "\n")
+    write_text(path, to_json(stored, indent=0) + "\n")
 
 
 def load_aligner(name: FileName, wordnet: FileName | None = None, vectors: FileName | None = None) -> Aligner:

@@ -10,7 +10,7 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int
 
-from nli_jax.checkpoints.manifest import read_manifest
+from nli_jax.checkpoints.manifest import check_digest, file_digest
 from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import Params
@@ -18,8 +18,8 @@ from nli_jax.models.model import Model
 from nli_jax.text import vocabulary
 from nli_jax.text.encoding import PAD
 
-FORMAT_VERSION = 1
-FILES = MANIFEST, NETWORKS, WEIGHTS, STABLEHLO = "export.json", "networks.json", "model.safetensors", "model.jaxexport"
+FORMAT_VERSION = 2
+MANIFEST, NETWORKS, WEIGHTS, STABLEHLO = "export.json", "networks.json", "model.safetensors", "model.jaxexport"
 FORMATS = {"safetensors": WEIGHTS, "stablehlo": STABLEHLO}
 
 
@@ -30,11 +30,14 @@ def file_names(formats: Sequence[str]) -> tuple[str, ...]:
 
 
 def write_export(
-    model: Model, trees: dict[str, Params], described: dict[str, Any], folder: Path, formats: Sequence[str]
+    model: Model,
+    trees: dict[str, Params],
+    described: dict[str, Any],
+    reached: dict[str, Any] | None,
+    folder: Path,
+    formats: Sequence[str],
 ) -> None:
-    """The manifest is removed first and written last, so a folder that has one is whole."""
-    for name in FILES:
-        (folder / name).unlink(missing_ok=True)
+    """The manifest is written last, so a folder that has one is whole."""
     if "safetensors" in formats:
         arrays = {name: np.ascontiguousarray(array) for name, array in flatten_dict(trees, sep="/").items()}
         write_bytes(folder / WEIGHTS, safetensors.numpy.save(arrays))
@@ -43,14 +46,20 @@ def write_export(
     write_json(folder / NETWORKS, described)
     tokens = {"pattern": vocabulary.TOKEN.pattern, "boundary_id": vocabulary.BOUNDARY, "pad_id": PAD}
     manifest = {"format": "nli-jax export", "version": FORMAT_VERSION, "labels": model.labels}
+    manifest |= {"reached": reached, "sha256": {name: file_digest(folder / name) for name in file_names(formats)[1:]}}
     write_json(folder / MANIFEST, manifest | {"tokens": tokens | {"max_tokens": vocabulary.MAX_TOKENS}})
 
 
+def check_digests(folder: Path, manifest: dict[str, Any]) -> None:
+    """Of the files that a model is loaded from. Version 1 has no digests."""
+    for name in (NETWORKS, WEIGHTS) if manifest["version"] > 1 else ():
+        check_digest(folder / name, folder / MANIFEST, manifest.get("sha256"))
+
+
 def read_arrays(folder: Path) -> dict[str, Params]:
-    read_manifest(folder / MANIFEST, FORMAT_VERSION)
     try:
         return unflatten_dict(safetensors.numpy.load_file(folder / WEIGHTS), sep="/")
-    except (OSError, safetensors.SafetensorError) as error:
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS}: the file is missing or damaged ({error})") from error
 
 

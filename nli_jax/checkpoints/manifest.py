@@ -1,5 +1,6 @@
-"""The JSON files of stored folders, and their format versions."""
+"""The JSON files of stored folders, and their format versions and their digests."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,24 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_manifest(path: Path, version: int) -> dict[str, Any]:
+    """`version` is the newest that this release reads."""
     manifest = read_json(path)
-    if manifest.get("version") != version:
+    if manifest.get("version") not in range(1, version + 1):
         raise InputError(
-            f"{path}: format version {manifest.get('version')} needs a newer nli-jax; this reads {version}"
+            f"{path}: format version {manifest.get('version')} needs a newer nli-jax; this reads up to {version}"
         )
     return manifest
+
+
+def file_digest(path: Path) -> str:
+    """What `sha256sum` prints. A JSON file keeps its digest when git or an editor changes its line ends."""
+    if path.suffix == ".json":
+        return hashlib.sha256(path.read_text(encoding="utf-8").encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_digest(path: Path, manifest: Path, digests: Any) -> None:
+    """`digests` is what the manifest holds, which should be the digests by file name."""
+    if not isinstance(digests, dict) or digests.get(path.name) != file_digest(path):
+        raise InputError(f"{path}: the file is damaged or was changed: its SHA-256 is not that in {manifest.name}")

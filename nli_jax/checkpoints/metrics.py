@@ -1,13 +1,14 @@
 """A run's metrics, as JSON Lines and for TensorBoard."""
 
 import json
+import math
 import shutil
 from typing import Any
 
 from tensorboardX import SummaryWriter
 
 from nli_jax.checkpoints.run_folder import RunFolder
-from nli_jax.data.writing import write_json_lines
+from nli_jax.data.writing import to_json, write_json_lines
 
 
 class MetricsLog:
@@ -18,7 +19,7 @@ class MetricsLog:
         lines = self._path.read_text(encoding="utf-8").splitlines(keepends=True) if self._path.exists() else []
         rows = [json.loads(line) for line in lines if line.endswith("\n")]
         saved = {phase: folder.store(phase).latest_step() or 0 for phase in {row["phase"] for row in rows}}
-        rows = [row for row in rows if row["step"] <= saved[row["phase"]]]
+        rows = [_finite(row) for row in rows if row["step"] <= saved[row["phase"]]]
         write_json_lines(self._path, rows)
         shutil.rmtree(folder.tensorboard, ignore_errors=True)
         self._board = SummaryWriter(str(folder.tensorboard), flush_secs=10)
@@ -26,8 +27,9 @@ class MetricsLog:
             self._plot(**row)
 
     def write(self, phase: str, step: int, values: dict[str, float]) -> None:
+        values = _finite(values)
         with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"phase": phase, "step": step, **values}) + "\n")
+            file.write(to_json({"phase": phase, "step": step, **values}) + "\n")
         self._plot(phase, step, **values)
 
     def close(self) -> None:
@@ -36,3 +38,8 @@ class MetricsLog:
     def _plot(self, phase: str, step: int, **values: Any) -> None:
         for name, value in values.items():
             self._board.add_scalar(f"{phase}/{name}", value, step)
+
+
+def _finite(row: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, and a dev perplexity that overflows is no reason to stop."""
+    return {name: value for name, value in row.items() if isinstance(value, str) or math.isfinite(value)}

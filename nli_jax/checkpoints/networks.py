@@ -1,20 +1,29 @@
 """A word-level classifier and its language model, and how both are described in JSON."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+
 from nli_jax.checkpoints import export
-from nli_jax.checkpoints.manifest import read_json
+from nli_jax.checkpoints.manifest import read_json, read_manifest
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import Params
 from nli_jax.models.lm.lstm import WordLanguageModel
 from nli_jax.models.model import Model
-from nli_jax.models.word.architectures import ARCHITECTURES
 from nli_jax.models.word.classifier import WordClassifier
 from nli_jax.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+Shape = tuple[int, ...]
+_VECTORS = "classifier/frozen/embeddings"
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,8 @@ class Networks:
     params: Params
     lm: WordLanguageModel | None
     lm_params: Params
+    reached: dict[str, Any] | None = None
+    """Where in a run the weights are from: the `phase`, the `step`, and whether the run had `finished`."""
 
     layers = 0
     learning_rate = 3e-4
@@ -41,11 +52,16 @@ class Networks:
 
     def save(self, params: Params, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
         trained = dataclasses.replace(self, params=params)
-        export.write_export(trained.model(), trained.arrays(), self.describe(), folder, formats)
+        reached = self.reached if params is self.params else None
+        export.write_export(trained.model(), trained.arrays(), self.describe(), reached, folder, formats)
 
     @classmethod
     def from_export(cls, folder: Path) -> "Networks":
-        return cls.rebuild(folder / export.NETWORKS, export.read_arrays(folder))
+        manifest = read_manifest(folder / export.MANIFEST, export.FORMAT_VERSION)
+        networks = cls.rebuild(folder / export.NETWORKS, export.read_arrays(folder))
+        export.check_digests(folder, manifest)
+        warn_if_unfinished(folder, manifest.get("reached"))
+        return dataclasses.replace(networks, reached=manifest.get("reached"))
 
     def arrays(self) -> dict[str, Params]:
         return {"classifier": self.params} | ({"lm": self.lm_params} if self.lm else {})
@@ -58,16 +74,37 @@ class Networks:
     def rebuild(cls, file: Path, arrays: dict[str, Params]) -> "Networks":
         """From the file that holds what `describe` gave."""
         described = read_json(file)
+        found = {name: np.shape(array) for name, array in flatten_dict(arrays, sep="/").items()}
         try:
             lm = WordLanguageModel(**_arguments(described["lm"])) if described["lm"] else None
-            classifier, params = WordClassifier(**_arguments(described["classifier"])), arrays["classifier"]
-            fits = len(params["frozen"]["embeddings"]) == len(classifier.vocabulary) and bool(lm) == ("lm" in arrays)
-            fits &= classifier.architecture in ARCHITECTURES
-        except (KeyError, TypeError):
-            fits = False
-        if not fits:
-            raise InputError(f"{file}: the file is damaged, or belongs to other weights")
-        return cls(classifier, params, lm, arrays.get("lm", {}))
+            classifier = WordClassifier(**_arguments(described["classifier"]))
+            expected = _shapes(classifier, lm, found.get(_VECTORS) or (1,))
+        except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+            raise InputError(f"{file}: the file is damaged ({error!r})") from error
+        for name in (_VECTORS, *expected, *found):
+            if found.get(name) != expected.get(name):
+                has = f"has the shape {found[name]}" if name in found else "is missing"
+                wanted = expected.get(name, "no such array")
+                raise InputError(f"{file.parent} is damaged: the array {name} {has}, and {file.name} implies {wanted}")
+        return cls(classifier, arrays["classifier"], lm, arrays.get("lm", {}))
+
+
+def warn_if_unfinished(folder: Path, reached: Any) -> None:
+    if isinstance(reached, dict) and not reached.get("finished"):
+        step, phase = reached.get("step"), reached.get("phase")
+        weights = f"step {step} of the {phase} phase" if step else "the weights from before any training"
+        log.warning("%s: the run has not finished; using %s", folder, weights)
+
+
+def _shapes(classifier: WordClassifier, lm: WordLanguageModel | None, vectors: Shape) -> dict[str, Shape]:
+    """Of the arrays that such networks have, by name. Only the width of the `vectors` is taken from the weights."""
+
+    def init(table: Any) -> dict[str, Params]:
+        key = jax.random.key(0)
+        return {"classifier": classifier.init(key, table)} | ({"lm": lm.init(key)} if lm else {})
+
+    table = jax.ShapeDtypeStruct((len(classifier.vocabulary), vectors[-1]), np.float32)
+    return {name: array.shape for name, array in flatten_dict(jax.eval_shape(init, table), sep="/").items()}
 
 
 def _describe(network: WordClassifier | WordLanguageModel) -> dict[str, Any]:

@@ -1,22 +1,20 @@
 """The layout of a run folder. docs/runs.md lists the files."""
 
 import dataclasses
-import logging
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from nli_jax.checkpoints.manifest import read_manifest
-from nli_jax.checkpoints.networks import Networks
-from nli_jax.checkpoints.store import CheckpointStore
-from nli_jax.data.writing import write_json
+from nli_jax.checkpoints.manifest import check_digest, file_digest, read_json, read_manifest
+from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
+from nli_jax.checkpoints.store import CheckpointStore, tree_digest
+from nli_jax.data.writing import SWAP, write_json
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import Params
 
-log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_PHASES = ("train", "regularise")
+_INITIAL = "initial"
 
 
 class RunFolder:
@@ -39,6 +37,8 @@ class RunFolder:
         write_json(self.manifest, {"format": "nli-jax run", "version": FORMAT_VERSION, "data_sha256": data_digest})
 
     def read_manifest(self) -> dict[str, Any]:
+        if not self.manifest.is_file() and (self.path / SWAP).exists():
+            raise InputError(f"{self.path} is being written, or its command was killed; in that case, run it again")
         if not self.manifest.is_file():
             problem = "is not a run folder: it has no run.json" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {problem}; `nli-jax run` makes one")
@@ -47,24 +47,83 @@ class RunFolder:
     def save_initial(self, networks: Networks) -> None:
         """Stores all that training starts from, frozen vectors included, so that the folder needs no other file."""
         write_json(self.networks, networks.describe())
-        self.store("initial").save(0, networks.arrays())
+        self.store(_INITIAL).save(0, networks.arrays())
 
     def load_initial(self) -> Networks:
-        arrays = self.store("initial").restore()
+        arrays = self.store(_INITIAL).restore()
         if arrays is None:
             raise InputError(f"{self.path}: the run has no checkpoint yet")
         return Networks.rebuild(self.networks, arrays)
 
-    def load_latest(self) -> Networks:
-        self.read_manifest()
-        networks = self.load_initial()
-        if not self.results.exists():
-            log.warning("%s: the run has not finished; using its latest checkpoint", self.path)
-        params, lm_params = self._trained(MODEL_PHASES, networks.params), self._trained(("lm",), networks.lm_params)
-        return dataclasses.replace(networks, params=params, lm_params=lm_params)
+    def has_begun(self) -> bool:
+        return self.results.exists() or bool(self._latest_steps())
 
-    def _trained(self, phases: tuple[str, ...], initial: Params) -> Params:
-        for phase in reversed(phases):
-            if state := self.store(phase).restore():
-                return initial | {"params": state["params"]}
-        return initial
+    def record_end(self) -> None:
+        """Notes in the manifest what the model is made of, so that no other is ever loaded in its place."""
+        final = {
+            series: {"step": step, "sha256": tree_digest(self._restore(series))}
+            for series, step in self._model_steps().items()
+        }
+        digests = {self.networks.name: file_digest(self.networks)}
+        write_json(self.manifest, self.read_manifest() | {"final": final, "sha256": digests})
+
+    def load_latest(self) -> Networks:
+        """The model that the run ended with; or, with a warning, that which an unfinished run has reached."""
+        manifest, steps = self.read_manifest(), self._model_steps()
+        states = {series: self._restore(series) for series in steps}
+        finished = "final" in manifest or self.results.exists()
+        if finished:
+            self._check_end(manifest, steps, states)
+        if _INITIAL not in states:
+            raise InputError(f"{self.path}: the run has no checkpoint yet")
+        networks = Networks.rebuild(self.networks, states[_INITIAL])
+        if finished and manifest["version"] > 1:
+            check_digest(self.networks, self.manifest, manifest.get("sha256"))
+        phase = next((phase for phase in MODEL_PHASES if phase in steps), _INITIAL)
+        reached = {"phase": phase, "step": steps[phase], "finished": finished}
+        warn_if_unfinished(self.path, reached)
+
+        def trained(initial: Params, series: str) -> Params:
+            return initial | {"params": states[series]["params"]} if series in states.keys() - {_INITIAL} else initial
+
+        params, lm_params = trained(networks.params, phase), trained(networks.lm_params, "lm")
+        return dataclasses.replace(networks, params=params, lm_params=lm_params, reached=reached)
+
+    def _restore(self, series: str) -> dict[str, Any]:
+        return self.store(series).restore() or {}
+
+    def _latest_steps(self) -> dict[str, int]:
+        steps = {series: self.store(series).latest_step() for series in (_INITIAL, "lm", *MODEL_PHASES)}
+        return {series: step for series, step in steps.items() if step is not None}
+
+    def _model_steps(self) -> dict[str, int]:
+        return _without_superseded(self._latest_steps())
+
+    def _check_end(self, manifest: dict[str, Any], steps: dict[str, int], states: dict[str, dict[str, Any]]) -> None:
+        """Version 1 recorded no end. There the config says which phases ran, and a checkpoint whether it was last."""
+        try:
+            if manifest["version"] == 1:
+                config = read_json(self.config)
+                ran = {phase: None for phase in ("lm", *MODEL_PHASES) if config[phase]["epochs"]}
+                expected = _without_superseded({_INITIAL: None} | ran)
+                found: dict[str, Any] = {
+                    series: None for series, state in states.items() if state.get("finished", True)
+                }
+            else:
+                expected = dict(manifest["final"])
+                found = {series: {"step": steps[series], "sha256": tree_digest(states[series])} for series in steps}
+        except (KeyError, TypeError, ValueError) as error:
+            damaged = self.config if manifest["version"] == 1 else self.manifest
+            raise InputError(f"{damaged}: the file is damaged ({error!r})") from error
+        for series in (*expected, *steps):
+            if series not in expected or series not in found or found[series] != expected[series]:
+                problem = "is not the checkpoint that the run ended with" if series in steps else "is missing"
+                raise InputError(
+                    f"{self.store(series).path} {problem}, so this finished run is damaged. Restore it from a copy; "
+                    f"or remove it and {self.results.name}, and the run's command will train it again"
+                )
+
+
+def _without_superseded(by_series: dict[str, Any]) -> dict[str, Any]:
+    """The series that the model is made of: `train` may be deleted once `regularise` has a checkpoint."""
+    return {series: value for series, value in by_series.items() if series != "train" or "regularise" not in by_series}

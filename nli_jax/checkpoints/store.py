@@ -1,6 +1,10 @@
 """Trees of arrays on disk, through orbax."""
 
+import errno
+import hashlib
+import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -11,9 +15,11 @@ import orbax.checkpoint as ocp
 
 from nli_jax.errors import InputError, StorageError
 
+_DIGEST = "sha256"
+
 
 class CheckpointStore:
-    """The latest checkpoint of one series. A save is atomic, and restores on any number of devices."""
+    """The latest checkpoint of one series. A save is atomic, holds its own digest, and restores on any devices."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -21,13 +27,14 @@ class CheckpointStore:
     def latest_step(self) -> int | None:
         return max(ocp.utils.checkpoint_steps(self.path), default=None) if self.path.is_dir() else None
 
-    def save(self, step: int, tree: dict[str, Any]) -> None:
+    def save(self, step: int, tree: dict[str, Any], keep: int = 1) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         tree = jax.device_get(tree)
+        tree[_DIGEST] = np.frombuffer(bytes.fromhex(tree_digest(tree)), np.uint8)
+        shutil.rmtree(self.path / str(step), ignore_errors=True)  # orbax would skip the save without a word
         try:
-            with tempfile.TemporaryFile(dir=self.path) as room:  # a write that fails in orbax prints tracebacks
-                room.writelines(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))
-            with self._manager(max_to_keep=1, cleanup_tmp_directories=True) as manager:
+            self._check_room(sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(tree)))
+            with self._manager(max_to_keep=keep, cleanup_tmp_directories=True) as manager:
                 manager.save(step, args=ocp.args.StandardSave(tree))
         except (OSError, ValueError) as error:  # tensorstore's for a failed write
             reason = re.search(
@@ -38,16 +45,30 @@ class CheckpointStore:
                 "The checkpoint before it is whole; mend that, and run the command again"
             ) from error
 
-    def restore(self) -> dict[str, Any] | None:
-        """The latest tree, as NumPy arrays, or None if there is none."""
-        step = self.latest_step()
+    def restore(self, step: int | None = None) -> dict[str, Any] | None:
+        """That step's tree or the latest, as NumPy arrays, or None if there is none."""
+        step = self.latest_step() if step is None else step
         if step is None:
             return None
         try:
             with self._manager() as manager:
-                return dict(manager.restore(step, args=ocp.args.StandardRestore()))
+                tree = dict(manager.restore(step, args=ocp.args.StandardRestore()))
         except Exception as error:  # orbax and tensorstore raise many kinds, down to Exception itself
             raise InputError(f"{self.path / str(step)}: the checkpoint is damaged ({type(error).__name__})") from error
+        recorded = tree.pop(_DIGEST, None)  # version 1 of the run folder has none
+        if recorded is not None and recorded.tobytes().hex() != tree_digest(tree):
+            raise InputError(f"{self.path / str(step)}: the checkpoint is damaged (its SHA-256 is not the one saved)")
+        return tree
+
+    def _check_room(self, size: int) -> None:
+        """Asks the system for the space, and writes nothing. A write that fails inside orbax prints tracebacks."""
+        if hasattr(os, "posix_fallocate"):
+            with tempfile.TemporaryFile(dir=self.path) as room:
+                try:
+                    os.posix_fallocate(room.fileno(), 0, size)
+                except OSError as error:
+                    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                        raise
 
     def _manager(self, **options: Any) -> ocp.CheckpointManager:
         """One that waits for no other process: every process holds the whole tree, and only the first saves it."""
@@ -56,3 +77,14 @@ class CheckpointStore:
         options |= {"create": False, "enable_async_checkpointing": False, "multiprocessing_options": alone}
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
         return ocp.CheckpointManager(self.path, options=ocp.CheckpointManagerOptions(**options), item_handlers=handler)
+
+
+def tree_digest(tree: dict[str, Any]) -> str:
+    """The SHA-256 of each array's name, type, shape and values, in the order of their names."""
+    digest = hashlib.sha256()
+    for path, leaf in jax.tree_util.tree_leaves_with_path(tree):
+        array = np.ascontiguousarray(leaf)
+        name = "/".join(str(getattr(part, "key", getattr(part, "idx", ""))) for part in path)
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(array.view(np.uint8).data)
+    return digest.hexdigest()

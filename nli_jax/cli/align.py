@@ -1,7 +1,6 @@
 """`nli-jax align`."""
 
 import dataclasses
-import json
 import logging
 from argparse import Namespace
 from functools import partial
@@ -16,9 +15,10 @@ from nli_jax.align.similarity import Resources
 from nli_jax.align.translation import translation_aligner
 from nli_jax.checkpoints.aligners import GET_WORDNET, SHIPPED, load_aligner, open_resources, save_aligner
 from nli_jax.cli.named_pairs import named_pairs
-from nli_jax.cli.output import check_out
+from nli_jax.cli.output import out_file
 from nli_jax.data.alignments import WRITERS, read_alignments
 from nli_jax.data.wordnet import find_wordnet
+from nli_jax.data.writing import to_json
 from nli_jax.errors import InputError
 from nli_jax.report.alignments import describe_alignment
 from nli_jax.text.alignment import Alignment
@@ -36,11 +36,11 @@ def main(arguments: Namespace) -> None:
 
 def _train(arguments: Namespace) -> None:
     gold = read_alignments(arguments.data)
-    check_out(arguments.out.parent, [arguments.out.name], arguments.overwrite)
     preset, resources = _preset(arguments, arguments.preset)
     if inexact := sum(to_links(nearest_matches(pair, preset.max_phrase).tolist()) != pair.links for pair in gold):
         log.info("%d of %d alignments are not phrase edits of this size; learning the nearest", inexact, len(gold))
-    save_aligner(train(preset, resources, gold, arguments.seed), arguments.out)
+    with out_file(arguments) as file:
+        save_aligner(train(preset, resources, gold, arguments.seed), file)
     print(f"The weights are in {arguments.out}, which loads as --aligner.")
 
 
@@ -122,4 +122,4 @@ def _aligner(arguments: Namespace) -> Aligns:
 
 
 def _print(arguments: Namespace, result: dict[str, Any], rows: list[list[str]]) -> None:
-    print(json.dumps(result) if arguments.json else table(rows))
+    print(to_json(result) if arguments.json else table(rows))

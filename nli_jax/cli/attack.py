@@ -1,12 +1,11 @@
 """`nli-jax attack`."""
 
-import json
 import math
 from argparse import Namespace
 
 from nli_jax.cli.named_model import decoded, model_name, named_model
 from nli_jax.cli.named_pairs import layout
-from nli_jax.cli.output import check_out
+from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import read_source
 from nli_jax.data.writing import write_json, write_json_lines
@@ -24,54 +23,56 @@ from nli_jax.search.editor import CORPUS_SENTENCES
 from nli_jax.search.finds import Attack, InterruptedAttack
 
 EXAMPLES = 5
-_FILES = _FINDS, _ALREADY_BROKEN, _SUMMARY = "violations.jsonl", "already_broken.jsonl", "attack.json"
+_FINDS, _ALREADY_BROKEN, _SUMMARY = "violations.jsonl", "already_broken.jsonl", "attack.json"
 
 
 def main(arguments: Namespace) -> None:
-    rules, model = load_rules(arguments.rules), named_model(arguments, searching=True)
+    rules, source = load_rules(arguments.rules), "the language model" if arguments.sample else arguments.data
+    with out_folder(arguments, [_SUMMARY, _FINDS, _ALREADY_BROKEN, page.FILE]) as staging:
+        try:
+            result, stopped = _attack(arguments, rules), None
+        except InterruptedAttack as interruption:
+            result, stopped = interruption.result, interruption
+        finds, given = ([find.to_dict() for find in found] for found in (result.finds, result.already_broken))
+        write_json_lines(staging / _FINDS, finds)
+        write_json_lines(staging / _ALREADY_BROKEN, given)
+        write_json(staging / _SUMMARY, result.to_dict())
+        facts = {"Model": model_name(arguments), "Seeds": source, "Strategy": arguments.strategy}
+        facts |= {"Precision": result.precision} if result.precision else {}
+        facts |= {"Stopped": "early, by Ctrl-C or a signal"} if result.interrupted else {}
+        cases = {"Violations that the search made": finds, "Violations in the unedited seeds": given}
+        page.Page("Attack", facts, rules, attacks={"": result.to_dict()}, cases=cases).write(staging)
+    if arguments.json:
+        print_json(result.to_dict())
+    else:
+        places = f"All finds are in {arguments.out / _FINDS}; see also {arguments.out / page.FILE}."
+        ending = f"Edits are marked [-removed-]{{+added+}}. {places}"
+        print(f"Seeds from {source}.\n{result}", *map(describe, examples(finds, EXAMPLES)), ending, sep="\n\n")
+    if stopped:
+        raise stopped
+
+
+def _attack(arguments: Namespace, rules: RuleSet) -> Attack:
+    model = named_model(arguments, searching=True)
     max_ratio = DEFAULT_MAX_RATIO if arguments.max_ratio is None else arguments.max_ratio
     bounded = min(max_ratio, arguments.max_perplexity) < math.inf
     lm = language_model_for(model, arguments.lm) if bounded or arguments.lm else model.lm
     pairs, corpus = _seeds_and_corpus(arguments, lm)
-    check_out(arguments.out, [*_FILES, page.FILE], arguments.overwrite)
-    try:
-        result = attack(
-            decoded(arguments, model, rules),
-            pairs,
-            rules=rules,
-            budget=arguments.budget,
-            max_seeds=arguments.max_seeds,
-            lm=lm,
-            max_ratio=max_ratio,
-            max_perplexity=arguments.max_perplexity,
-            strategy=arguments.strategy,
-            edits=arguments.edits,
-            corpus=corpus,
-            parser=arguments.parser,
-            seed=arguments.seed,
-        )
-    except InterruptedAttack as interruption:
-        _write(arguments, rules, interruption.result)
-        raise
-    _write(arguments, rules, result)
-
-
-def _write(arguments: Namespace, rules: RuleSet, result: Attack) -> None:
-    finds, given = ([find.to_dict() for find in found] for found in (result.finds, result.already_broken))
-    source = "the language model" if arguments.sample else arguments.data
-    write_json_lines(arguments.out / _FINDS, finds)
-    write_json_lines(arguments.out / _ALREADY_BROKEN, given)
-    write_json(arguments.out / _SUMMARY, result.to_dict())
-    facts = {"Model": model_name(arguments), "Seeds": source, "Strategy": arguments.strategy}
-    facts |= {"Stopped": "early, by Ctrl-C"} if result.interrupted else {}
-    cases = {"Violations that the search made": finds, "Violations in the unedited seeds": given}
-    report = page.Page("Attack", facts, rules, attacks={"": result.to_dict()}, cases=cases).write(arguments.out)
-    if arguments.json:
-        print(json.dumps(result.to_dict()))
-        return
-    heading = f"Seeds from {source}.\n{result}"
-    ending = f"Edits are marked [-removed-]{{+added+}}. All finds are in {arguments.out / _FINDS}; see also {report}."
-    print(heading, *map(describe, examples(finds, EXAMPLES)), ending, sep="\n\n")
+    return attack(
+        decoded(arguments, model, rules),
+        pairs,
+        rules=rules,
+        budget=arguments.budget,
+        max_seeds=arguments.max_seeds,
+        lm=lm,
+        max_ratio=max_ratio,
+        max_perplexity=arguments.max_perplexity,
+        strategy=arguments.strategy,
+        edits=arguments.edits,
+        corpus=corpus,
+        parser=arguments.parser,
+        seed=arguments.seed,
+    )
 
 
 def _seeds_and_corpus(arguments: Namespace, lm: LanguageModel | None) -> tuple[list[Pair], list[Pair] | None]:

@@ -72,13 +72,3 @@ def _check(folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
     for path in (folder / name for name in names):
         if path.is_file() and any(map(path.samefile, inputs)):
             raise InputError(f"{path} is an input of this command, so it cannot be replaced; choose another --out")
-
-
-def check_out(folder: Path, names: Iterable[str], overwrite: bool) -> None:
-    """Refuses, before the work is done, a folder where the results could not go."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--out {folder} is a file, not a folder")
-    for name in names:
-        if (folder / name).exists() and not overwrite:
-            raise InputError(f"{folder / name} exists; choose another --out, or pass --overwrite")
-    folder.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nli_jax.checkpoints.run_folder import RunFolder
+from nli_jax.cli.output import print_json
 from nli_jax.data.files import read_lines
 from nli_jax.logic.library import load_rules
 from nli_jax.report import page
@@ -39,7 +40,7 @@ def main(arguments: Namespace) -> None:
     report = page.Page("Run", facts, load_rules(config.rules), results["audit"], results["attack"], cases, curves)
     written = report.write(folder.path)
     if arguments.json:
-        print(json.dumps(results))
+        print_json(results)
         return
     print(compare(results["data"], results["audit"], results["attack"]))
     if results["attack"]:

@@ -4,11 +4,13 @@ import importlib.util
 from argparse import Namespace
 from pathlib import Path
 
-from nli_jax.data.writing import write_text
+from nli_jax.data.writing import locked, staged, write_text
 from nli_jax.errors import InputError
 from nli_jax.report.study import draw, markdown, table_csv
 from nli_jax.studies.runner import load_study, run_study
 from nli_jax.studies.workspace import Workspace
+
+_MARKDOWN, _CSV = "results.md", "results.csv"
 
 
 def main(arguments: Namespace) -> None:
@@ -16,15 +18,15 @@ def main(arguments: Namespace) -> None:
     if study.plots and importlib.util.find_spec("matplotlib") is None:
         raise InputError("this study draws a plot: run `pip install '.[plots]'` in the nli-jax folder")
     workspace = Workspace(arguments.workdir or Path("runs", arguments.preset), arguments.overrides)
-    results = run_study(study, workspace, seeds)
-
     changes = "".join(f", {key}={value}" for key, value in arguments.overrides.items() if key != "data.root")
     spread = ": mean ± standard deviation" if len(seeds) > 1 else ""
     note = f"Preset `{arguments.preset}`{changes}; seeds {', '.join(map(str, seeds))}{spread}. Rates are in percent."
-    folder, text = workspace.path / arguments.study, markdown(study, results, note)
-    folder.mkdir(exist_ok=True)
-    write_text(folder / "results.md", text)
-    write_text(folder / "results.csv", table_csv(study, results, seeds))
-    for name, plot in study.plots.items():
-        draw(study, plot, results, folder / f"{name}.png")
+    folder, plots = workspace.path / arguments.study, {f"{name}.png": plot for name, plot in study.plots.items()}
+    with locked(folder), staged(folder, [_MARKDOWN, _CSV, *plots], overwrite=True) as staging:
+        results = run_study(study, workspace, seeds)
+        text = markdown(study, results, note)
+        write_text(staging / _MARKDOWN, text)
+        write_text(staging / _CSV, table_csv(study, results, seeds))
+        for name, plot in plots.items():
+            draw(study, plot, results, staging / name)
     print(f"{text}\nThe table is in {folder}, as Markdown and CSV.")

@@ -17,6 +17,9 @@ from nli_jax.text.sentence import Sentence
 
 _NAME = "custom"
 _HELD_OUT = 0.05
+_MODELS = {part: f"en/{part}/{_NAME}.pt" for part in ("pretrain", "pos", "constituency")}
+_RESOURCES = "resources.json"
+PARSER_FILES = (_RESOURCES, *_MODELS.values())
 
 
 def train_parser(
@@ -34,7 +37,7 @@ def train_parser(
 
     parsed = [sentence for sentence in sentences if sentence.tree]
     cut = len(parsed) - max(int(_HELD_OUT * len(parsed)), 1)
-    model = {part: folder.resolve() / "en" / part / f"{_NAME}.pt" for part in ("pretrain", "pos", "constituency")}
+    model = {part: folder.resolve() / name for part, name in _MODELS.items()}
     for path in model.values():
         path.parent.mkdir(parents=True, exist_ok=True)
     table = torch.tensor(np.pad(vectors, ((len(VOCAB_PREFIX), 0), (0, 0))), dtype=torch.float32)
@@ -48,7 +51,7 @@ def train_parser(
     entry = {_NAME: {"dependencies": [{"model": "pretrain", "package": _NAME}]}}
     default = dict.fromkeys(("tokenize", "pos", "constituency"), _NAME)
     english = {"pretrain": {_NAME: {}}, "tokenize": {_NAME: {}}, "pos": entry, "constituency": entry}
-    (folder / "resources.json").write_text(json.dumps({"en": english | {"packages": {"default": default}}}))
+    (folder / _RESOURCES).write_text(json.dumps({"en": english | {"packages": {"default": default}}}))
 
 
 def bracket_f1(pairs: Iterable[tuple[Sentence, Sentence]]) -> float:

@@ -55,7 +55,7 @@ class CheckpointChoice:
     def consider(self, step: int, params: Params) -> Metrics:
         candidate = self._add(step, 1, params)
         if self._chosen() is candidate:
-            self._store.save(step, params["params"])
+            self._store.save(step, params["params"], keep=2)  # a step taken again on a GPU may lose to the one before
         write_json(self._file, self.to_dict())
         return {"dev_accuracy": candidate["accuracy"], "dev_violations": candidate["violations"]}
 
@@ -70,8 +70,8 @@ class CheckpointChoice:
             near, too_far = (share, too_far) if self._is_accurate(candidate) else (near, candidate)
         if (share := self._chosen()["share"]) < 1:
             return self._blend(last, share)
-        if self._chosen()["step"]:
-            return self._model.params | {"params": self._store.restore()}
+        if step := self._chosen()["step"]:
+            return self._model.params | {"params": self._store.restore(step)}
         log.warning(
             "no checkpoint had fewer violations and kept dev %s at %.2f%%, so the model is written UNCHANGED; "
             "try more pairs, a lower --weight or --learning-rate, or a wider --max-accuracy-drop",

@@ -49,7 +49,8 @@ class Trainer:
     def fit(self, phase: str, params: Params, make_task: Callable[[], Task]) -> Params:
         """Trains `params` as the config's section `phase` says, from that phase's checkpoint if it has one.
 
-        All of a step's randomness comes from the seed, the phase and the step, so resuming changes nothing.
+        All of a step's randomness comes from the seed, the phase and the step, so where the arithmetic is
+        deterministic, as on a CPU, resuming changes nothing.
         """
         settings, store = self.config[phase], self.folder.store(phase)
         if settings.epochs == 0:

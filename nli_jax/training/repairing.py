@@ -13,12 +13,11 @@ from ml_collections import ConfigDict
 
 from nli_jax.auditing.counting import audit
 from nli_jax.auditing.result import Audit
-from nli_jax.checkpoints import export, hub
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.checkpoints.stored import Stored
-from nli_jax.data.writing import locked, write_json
+from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable
@@ -40,9 +39,8 @@ from nli_jax.training.tasks import ClassifierTask
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-SUMMARY = "repair.json"
-RESULT_FILES = (SUMMARY, hub.CONFIG, hub.WEIGHTS, export.MANIFEST)
-_PHASE, _SCRATCH = "regularise", ".training"
+SUMMARY, SCRATCH = "repair.json", ".training"
+_PHASE = "regularise"
 _MAX_EPOCHS, _MAX_STEPS, _CANDIDATES = 3, 800, 4
 
 
@@ -70,36 +68,33 @@ class Settings:
 
 
 def repair(
-    stored: Stored, settings: Settings, data: Data, out: Path, restart: bool = False
+    stored: Stored, settings: Settings, data: Data, scratch: RunFolder, out: Path, restart: bool = False
 ) -> tuple[dict[str, Any], dict[str, Audit]]:
-    """Writes the repaired model to `out`, resuming work left there. Returns the summary, and the audits behind it."""
+    """Trains in `scratch`, resuming work left there, and writes to `out`. Returns the summary, and its audits."""
     model = _trainable(stored, settings)
     names = settings.rules or ("R2,R3,R4" if "contradiction" in model.labels else "R1")
     rules = applicable(load_rules(names), model.labels)
     config = _config(settings, names, rules, len(data.train), stored.learning_rate)
     fast = dataclasses.replace(model, precision=for_training(settings.precision or AUTO, model.gains))
-    scratch = RunFolder(out / _SCRATCH)
-    with locked(out):
-        _claim(scratch, dataclasses.asdict(settings) | {"rule_text": str(rules), "data": data.digest(True)}, restart)
-        original = RememberingScorer(ModelScorer(model))
-        choice = CheckpointChoice(scratch, model, original, data.dev, rules, settings.max_accuracy_drop, settings.keep)
-        with closing(MetricsLog(scratch)) as metrics:
-            last = Trainer(config, scratch, metrics).fit(_PHASE, model.params, _task(fast, data, config, choice))
-        repaired = dataclasses.replace(model, params=choice.settle(last))
+    _claim(scratch, dataclasses.asdict(settings) | {"rule_text": str(rules), "data": data.digest(True)}, restart)
+    original = RememberingScorer(ModelScorer(model))
+    choice = CheckpointChoice(scratch, model, original, data.dev, rules, settings.max_accuracy_drop, settings.keep)
+    with closing(MetricsLog(scratch)) as metrics:
+        last = Trainer(config, scratch, metrics).fit(_PHASE, model.params, _task(fast, data, config, choice))
+    repaired = dataclasses.replace(model, params=choice.settle(last))
 
-        pairs = data.test or data.dev
-        audits = {"before": audit(original, pairs, rules=rules), "after": audit(repaired, pairs, rules=rules)}
-        if decodable(rules, model.labels):
-            audits["consistent decoding"] = audit(ConsistentScorer(original, rules), pairs, rules=rules)
-        summary = {
-            **{"format": "nli-jax repair", "version": FORMAT_VERSION, "settings": dataclasses.asdict(settings)},
-            **{"rules": str(rules), "learning_rate": config[_PHASE].learning_rate, **choice.to_dict()},
-            "precision": fast.precision,
-            "audit": {when: result.to_dict() for when, result in audits.items()},
-        }
-        stored.save(repaired.params, out)
-        write_json(out / SUMMARY, summary)
-        shutil.rmtree(scratch.path)
+    pairs = data.test or data.dev
+    audits = {"before": audit(original, pairs, rules=rules), "after": audit(repaired, pairs, rules=rules)}
+    if decodable(rules, model.labels):
+        audits["consistent decoding"] = audit(ConsistentScorer(original, rules), pairs, rules=rules)
+    summary = {
+        **{"format": "nli-jax repair", "version": FORMAT_VERSION, "settings": dataclasses.asdict(settings)},
+        **{"rules": str(rules), "learning_rate": config[_PHASE].learning_rate, **choice.to_dict()},
+        "precision": fast.precision,
+        "audit": {when: result.to_dict() for when, result in audits.items()},
+    }
+    stored.save(repaired.params, out)
+    write_json(out / SUMMARY, summary)
     return summary, audits
 
 
@@ -119,7 +114,7 @@ def _config(settings: Settings, names: str, rules: RuleSet, pairs: int, usual_ra
             **{"checkpoint_every": -(-steps // _CANDIDATES), "log_every": 50},
             f"{_PHASE}.epochs": (steps - 0.5) / per_epoch,  # rounds up to `steps` whatever the floats do
             f"{_PHASE}.batch_size": settings.batch_size,
-            f"{_PHASE}.learning_rate": settings.learning_rate or usual_rate,
+            f"{_PHASE}.learning_rate": usual_rate if settings.learning_rate is None else settings.learning_rate,
             f"{_PHASE}.clip_norm": 1.0,
             "in_batch.weight": settings.weight if rules.with_arity([1, 2]) else 0.0,
             **{"search.weight": settings.search_weight, "search.aggregate": "mean"},

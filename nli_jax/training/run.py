@@ -46,18 +46,20 @@ def run(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     with ExitStack() as stack:
         if hosts.is_first():
             stack.enter_context(_claim(folder, config, data))
-            if folder.store("initial").latest_step() is None:
+            if folder.store("initial").latest_step() is None and not folder.results.exists():
                 networks = initial_networks(config, data)
                 _check_lm(config, networks)
                 folder.save_initial(networks)
         hosts.wait_for_all("the run folder is ready")
         if folder.results.exists():
+            folder.load_latest()  # the results speak of a model, which must still be there
             log.info("%s: this run has already finished", folder.path)
             return read_json(folder.results)
         metrics = stack.enter_context(closing(MetricsLog(folder))) if hosts.is_first() else None
         models = _train(Trainer(config, folder, metrics), folder.load_initial(), data)
         results, finds, worst = _evaluate(config, models, data)
         if hosts.is_first():
+            folder.record_end()
             write_json_lines(folder.violations, finds)
             write_json_lines(folder.worst, worst)
             write_json(folder.results, results)
@@ -89,12 +91,13 @@ def _claim(folder: RunFolder, config: ConfigDict, data: Data) -> Iterator[None]:
         raise InputError(f"{folder.path} is not empty and is not a run folder; choose another --workdir")
     with locked(folder.path):
         resolved = _resolved(config)
-        if folder.store("initial").latest_step() is None:
+        if begun := folder.has_begun():
+            _check_same_run(folder, resolved, data)
+        if not folder.results.exists():
             folder.write_manifest(data.digest())
+        if not begun:
             write_json(folder.config, resolved)
             write_json(folder.versions, _versions())
-        else:
-            _check_same_run(folder, resolved, data)
         yield
 
 
