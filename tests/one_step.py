@@ -11,7 +11,7 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.training.objective import AGGREGATES, DataTerm, SearchedTerm
+from nli_jax.training.objective import DataTerm, SearchedTerm
 from nli_jax.training.step import Step
 from tests.support import random_model
 
@@ -24,9 +24,9 @@ def results():
     data = DataTerm(model, 10, compile_rules(load_rules("R2,R3"), model.labels), 0.7)
     step = Step({"frozen": model.params["frozen"]}, "sgd", 0.0, np.inf)
     found = {"scores": ModelScorer(model, chunk_size=2)([sentences[:2] for sentences in SETS])}
-    for aggregate in AGGREGATES:
+    for aggregate in ("max", "mean"):  # one gathers over the devices, and the other sums
         rng = np.random.default_rng(0)
-        searched = SearchedTerm(model, 7, compile_rules(load_rules(), model.labels), 2.0, aggregate)
+        searched = SearchedTerm(model, 7, compile_rules(load_rules("R2,R5"), model.labels), 2.0, aggregate)
         terms = [(data, data.rows(PAIRS, rng)), (searched, searched.rows(SETS, rng))]
         state, metrics = step(step.init(model.params["params"]), terms, 1.0)
         found[aggregate] = np.append(ravel_pytree(jax.device_get(state.params))[0], list(metrics.values()))

@@ -1,6 +1,6 @@
 """python -m tests.random_kills: kills a run at twenty random moments, and compares its end with an unbroken run's.
 
-It takes minutes, so the test suite kills at two chosen moments instead.
+It takes minutes, so the test suite stops a small run at two chosen moments instead.
 """
 
 import random

@@ -6,19 +6,16 @@ import numpy as np
 import pytest
 
 import nli_jax
-from tests.support import TINY_CONFIG, python, read_json_lines
+from tests.small_config import SMALL_CONFIG, STORED, flags, short_pairs
+from tests.support import python, read_json_lines
 
 
-def test_two_processes_on_loopback_train_as_one_does(cli, tiny_run, tmp_path):
-    settings = (f"init_from={tiny_run}", "lm.epochs=0", "train.epochs=0", "attack.seeds=0", "log_every=1")
-    settings += (
-        "data.limit=24",
-        "regularise.epochs=6",
-        "regularise.optimizer=sgd",
-        "regularise.learning_rate=0.05",
-        "search.weight=1",
-    )
-    command = ("run", TINY_CONFIG, "--json", *(f"--config.{setting}" for setting in settings))
+def test_two_processes_on_loopback_train_as_one_does(cli, tmp_path):
+    origin = STORED / "run-v1"
+    settings = (*short_pairs(tmp_path), f"init_from={origin}", "lm.epochs=0", "train.epochs=0", "log_every=1")
+    settings += ("data.limit=24", "regularise.epochs=6", "regularise.optimizer=sgd", "regularise.learning_rate=0.05")
+    settings += ("search.weight=1", "search.sets=4", "search.parser=none", "in_batch.weight=0.5")
+    command = ("run", SMALL_CONFIG, "--json", *flags(*settings))
     assert cli(*command, "--workdir", tmp_path / "one").status == 0
 
     with socket.socket() as free:
@@ -30,9 +27,7 @@ def test_two_processes_on_loopback_train_as_one_does(cli, tiny_run, tmp_path):
         )
     assert "audit" in first and "audit" not in second
 
-    start, one, two = (
-        nli_jax.load(folder).params["params"] for folder in (tiny_run, tmp_path / "one", tmp_path / "two")
-    )
+    start, one, two = (nli_jax.load(folder).params["params"] for folder in (origin, tmp_path / "one", tmp_path / "two"))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), one, two)
     assert np.abs(one["classify"]["kernel"] - start["classify"]["kernel"]).max() > 1e-3
     worst = [

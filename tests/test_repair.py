@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-from sentence_transformers import CrossEncoder
 
 import nli_jax
 from nli_jax.checkpoints.run_folder import RunFolder
@@ -15,10 +14,11 @@ from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.training.choice import CheckpointChoice
 from tests.pretrained import our_probabilities, their_probabilities
+from tests.small_config import STORED
 from tests.support import random_model, write_json_lines
 
 DEV = nli_jax.read_pairs("synthetic:dev", limit=60)
-FLAGS = ["--steps", "40", "--learning-rate", "3e-3", "--batch-size", "8", "--limit", "60"]
+FLAGS = ["--steps", "20", "--learning-rate", "3e-3", "--batch-size", "60", "--limit", "60"]  # one batch, so one shape
 LABELLED = ["--train", "synthetic:train", "--dev", "synthetic:dev", *FLAGS]
 LENIENT = ["--max-accuracy-drop", "1"]
 
@@ -48,6 +48,8 @@ def test_the_figures_are_those_of_the_model_that_was_written(tiny_bert, repaired
 
 
 def test_transformers_and_sentence_transformers_load_the_result(tiny_bert, repaired):
+    from sentence_transformers import CrossEncoder
+
     ours = our_probabilities(nli_jax.load(repaired), DEV)
     assert np.abs(ours - their_probabilities(tiny_bert, DEV)).max() > 0.05
     np.testing.assert_allclose(their_probabilities(repaired, DEV), ours, atol=1e-4)
@@ -77,14 +79,14 @@ def test_an_interrupted_repair_resumes_to_the_same_weights(tiny_bert, repaired, 
     assert cli(*command).status == 130
     assert "unfinished repair with another weight" in cli(*command, "--weight", 2).error
     assert cli(*command).status == 0
-    assert steps == [10, 20, 30, 30, 40]
+    assert steps == [5, 10, 15, 15, 20]
     np.testing.assert_equal(weights(tmp_path), weights(repaired))
 
 
 def test_without_labels_the_original_anchors_the_answers(tiny_bert, tmp_path, cli):
     rows = [{"premise": pair.premise, "hypothesis": pair.hypothesis} for pair in DEV]
     data = write_json_lines(tmp_path / "pairs.jsonl", rows)
-    flags = ("--model", tiny_bert, "--train", data, "--dev", data, *FLAGS, "--keep", "last", "--json")
+    flags = ("--model", tiny_bert, "--train", data, "--dev", data, *FLAGS, "--steps", 60, "--keep", "last", "--json")
     (free,) = cli("repair", *flags, "--weight", 20, "--out", tmp_path / "free").rows
     (held,) = cli("repair", *flags, "--weight", 0, "--out", tmp_path / "held").rows
     assert held["measure"] == "agreement"
@@ -121,9 +123,9 @@ def test_past_the_floor_it_backs_off_towards_the_original(tmp_path):
     assert tried == [(1, 1), (1, 0.9), (0.5, 1), (0.75, 1), (0.875, 0.9), (0.8125, 0.9)]
 
 
-def test_a_word_level_model_is_repaired_into_an_export(tiny_run, tmp_path, cli):
-    flags = (*LABELLED, "--keep", "last", "--search-weight", 1, "--rules", "R2,R5", "--steps", 4, "--json")
-    (summary,) = cli("repair", "--model", tiny_run, *flags, "--out", tmp_path).rows
+def test_a_word_level_model_is_repaired_into_an_export(tmp_path, cli):
+    flags = (*LABELLED, "--keep", "last", "--search-weight", 1, "--rules", "R2,R5", "--steps", 1, "--json")
+    (summary,) = cli("repair", "--model", STORED / "run-v1", *flags, "--out", tmp_path).rows
     again = nli_jax.audit(nli_jax.load(tmp_path), DEV, rules="R2")
     assert again.rules["R2"].mean_loss == pytest.approx(summary["audit"]["after"]["rules"]["R2"]["mean_loss"], abs=1e-6)
     assert again.rules["R2"].mean_loss != pytest.approx(

@@ -1,3 +1,5 @@
+from functools import cache
+
 import jax
 import numpy as np
 import pytest
@@ -20,14 +22,23 @@ def model():
     return random_model(sentences_of(PAIRS), dropout=0.0)
 
 
-def take_step(model, term, items, rate=1.0):
+@pytest.fixture(scope="module")
+def take_step(model):
     step = Step({"frozen": model.params["frozen"]}, "sgd", 0.0, np.inf)
-    return step(step.init(model.params["params"]), [(term, term.rows(items, np.random.default_rng(0)))], rate)
+    state = step.init(model.params["params"])
+    return lambda term, items: step(state, [(term, term.rows(items, np.random.default_rng(0)))], 1.0)
 
 
-def answers(model):
+@pytest.fixture(scope="module")
+def answer(model):
     scorer = ModelScorer(model)
-    return lambda *pair: scorer([pair])[0]
+    return cache(lambda *pair: scorer([pair])[0])
+
+
+@pytest.fixture(scope="module")
+def searched(model):
+    """The term of each aggregate, which compiles once."""
+    return cache(lambda aggregate: SearchedTerm(model, 9, compile_rules(load_rules(), model.labels), 0.3, aggregate))
 
 
 def test_a_step_on_four_devices_equals_a_step_on_one(tmp_path):
@@ -40,27 +51,26 @@ def test_a_step_on_four_devices_equals_a_step_on_one(tmp_path):
 
 
 @pytest.mark.parametrize(("aggregate", "combine"), [("max", np.max), ("sum", np.sum), ("mean", np.mean)])
-def test_the_searched_term_is_equation_6(model, aggregate, combine):
+def test_the_searched_term_is_equation_6(take_step, searched, answer, aggregate, combine):
     rules = load_rules()
-    _, metrics = take_step(model, SearchedTerm(model, 9, compile_rules(rules, model.labels), 0.3, aggregate), SETS)
-    losses = [sum(plain_loss(rule, sentences, answers(model)) for rule in rules) for sentences in SETS]
+    _, metrics = take_step(searched(aggregate), SETS)
+    losses = [sum(plain_loss(rule, sentences, answer) for rule in rules) for sentences in SETS]
     assert metrics["loss"] == pytest.approx(0.3 * combine(losses), rel=1e-4)
 
 
-def test_the_max_takes_its_gradient_from_the_worst_set_alone(model):
+def test_the_max_takes_its_gradient_from_the_worst_set_alone(model, take_step, searched, answer):
     rules = load_rules()
-    worst = max(SETS, key=lambda sentences: sum(plain_loss(rule, sentences, answers(model)) for rule in rules))
-    plan = compile_rules(rules, model.labels)
-    by_max, _ = take_step(model, SearchedTerm(model, 9, plan, 0.3, "max"), SETS)
-    by_one, _ = take_step(model, SearchedTerm(model, 9, plan, 0.3, "sum"), [worst])
+    worst = max(SETS, key=lambda sentences: sum(plain_loss(rule, sentences, answer) for rule in rules))
+    by_max, _ = take_step(searched("max"), SETS)
+    by_one, _ = take_step(searched("sum"), [worst])
     after_max, after_one, before = (ravel_pytree(p)[0] for p in (by_max.params, by_one.params, model.params["params"]))
     np.testing.assert_allclose(after_max, after_one, atol=1e-6)
     assert np.abs(after_max - before).max() > 1e-3
 
 
-def test_the_data_term_is_cross_entropy_plus_rules_both_ways(model):
-    rules, answer = load_rules("R1,R2,R3,R4"), answers(model)
-    _, metrics = take_step(model, DataTerm(model, 16, compile_rules(rules, model.labels), 0.7, "product"), PAIRS)
+def test_the_data_term_is_cross_entropy_plus_rules_both_ways(model, take_step, answer):
+    rules = load_rules("R1,R2,R3,R4")
+    _, metrics = take_step(DataTerm(model, 16, compile_rules(rules, model.labels), 0.7, "product"), PAIRS)
     entropy = np.mean(
         [-np.log(answer(pair.premise, pair.hypothesis)[model.labels.index(pair.label)]) for pair in PAIRS]
     )

@@ -1,7 +1,7 @@
 def get_config():
     return {
         "log_every": 10,
-        "checkpoint_every": 50,
+        "checkpoint_every": 400,
         "data": {"train": "synthetic:train", "dev": "synthetic:dev", "limit": 1280},
         "model": {"size": 32, "random_dimensions": 32, "dropout": 0.02},
         "lm": {"epochs": 4, "size": 32, "embedding_size": 16, "learning_rate": 2e-2},
