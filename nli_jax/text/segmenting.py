@@ -1,25 +1,45 @@
 """Where a text's sentences are."""
 
 import re
+from collections.abc import Iterator
 
 from nli_jax.text.sentence import Span
 
-_LINE = re.compile(r".+")
+_LINE = re.compile(r".+(?:\n[ \t]*[a-z].*)*")
+_WINDOW = 4096
+"""Characters split at a time, as the library's time grows with the square of the number of quotations."""
 
 
 def sentence_spans(text: str) -> list[Span]:
-    """The characters `start:end` of each sentence, in order. Only white space is left out; a line break ends one.
+    """The characters `start:end` of each sentence, in order. Only white space is left out.
+
+    A line break ends a sentence, as after a heading, unless a small letter follows it. A sentence of more than
+    4,096 characters is cut, at a space if it has one.
 
     >>> sentence_spans("Dr. Lee left. She came back.")
     [(0, 13), (14, 28)]
     """
+    readable = text.encode(errors="replace").decode()  # The library refuses half of a surrogate pair.
+    spans = []
+    for line in _LINE.finditer(readable):
+        start = line.start()
+        for end in _ends(readable, *line.span()):
+            piece = readable[start:end].lstrip()
+            if piece:
+                spans.append((end - len(piece), end - len(piece) + len(piece.rstrip())))
+            start = end
+    return spans
+
+
+def _ends(text: str, start: int, end: int) -> Iterator[int]:
     from sentencex import get_sentence_boundaries
 
-    spans = []
-    for line in _LINE.finditer(text):
-        for found in get_sentence_boundaries("en", line[0]):
-            piece = found["text"]
-            start = line.start() + found["start_index"] + len(piece) - len(piece.lstrip())
-            if length := len(piece.strip()):
-                spans.append((start, start + length))
-    return spans
+    while start < end:
+        window = text[start : min(end, start + _WINDOW)]
+        cuts = [found["start_index"] for found in get_sentence_boundaries("en", window)[1:]]
+        if start + len(window) == end:
+            cuts.append(len(window))
+        elif not any(cuts):
+            cuts = [window.rfind(" ") + 1 or len(window)]
+        yield from (start + cut for cut in cuts)
+        start += cuts[-1]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from nli_jax.errors import InputError
-from nli_jax.text.transforms import first
+from nli_jax.text.transforms import negation, padding, passages, spelling
 
 Outputs = Callable[[tuple[str, ...], tuple[str, ...]], Iterator[str]]
 MOST_PADDING = 20
@@ -27,13 +27,13 @@ class Transform:
 
 
 _PLAIN: dict[str, tuple[int, str, Callable[..., Iterator[str]]]] = {
-    "sentence": (1, "one sentence of {0}", first.sentence),
-    "join": (2, "{0} together with {1}", first.join),
-    "negate": (1, "a denial of {0}", first.negate),
-    "recase": (1, "{0} with other capitals", first.recase),
-    "repunctuate": (1, "{0} with other punctuation", first.repunctuate),
-    "contract": (1, "{0} with contractions made or spelt out", first.contract),
-    "reorder": (1, "{0} with two sentences swapped", first.reorder),
+    "sentence": (1, "one sentence of {0}", passages.sentence),
+    "join": (2, "{0} together with {1}", passages.join),
+    "negate": (1, "a denial of {0}", negation.negate),
+    "recase": (1, "{0} with other capitals", spelling.recase),
+    "repunctuate": (1, "{0} with other punctuation", spelling.repunctuate),
+    "contract": (1, "{0} with contractions made or spelt out", spelling.contract),
+    "reorder": (1, "{0} with two sentences swapped", passages.reorder),
 }
 NAMES: tuple[str, ...] = ("pad", *_PLAIN)
 
@@ -67,4 +67,4 @@ def _pad(options: Mapping[str, str | int]) -> Transform:
         raise InputError("pad adds nothing when before and after are both 0")
     side = "around" if before and after else "before" if before else "after"
     meaning = f"{{0}} with {'an unrelated sentence' if before + after == 1 else 'unrelated sentences'} {side} it"
-    return Transform("pad", 1, meaning, lambda texts, others: first.pad(texts[0], others, before, after))
+    return Transform("pad", 1, meaning, lambda texts, others: padding.pad(texts[0], others, before, after))

@@ -1,0 +1,172 @@
+"""Finds the main verb of a statement without a parser, and gives up where the words allow two readings."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nli_jax.text.sentence import Sentence, Span
+from nli_jax.text.transforms.words import (
+    AUXILIARIES,
+    DETERMINERS,
+    FUNCTION_WORDS,
+    LINKS,
+    MODALS,
+    NUMBERS,
+    OBJECTS,
+    PEOPLE,
+    PREPOSITIONS,
+    SUBJECTS,
+    tags,
+    word_set,
+)
+
+LONGEST = 400
+"""Characters. A longer text is a passage, whatever its punctuation."""
+_SPELT_OUT = {"n't": "not", "'re": "are", "'m": "am", "'ve": "have", "'ll": "will", "ca": "can", "wo": "will"}
+_PRONOUNS = SUBJECTS | word_set("there someone somebody something nobody nothing everyone everybody everything")
+_OBJECT_STARTS = DETERMINERS | OBJECTS
+_SINGLE = word_set("a an one this each every another")
+_DESCRIBING = word_set(
+    "dressed covered filled named called seated surrounded clad parked lined painted located based known colored "
+    "wrapped decorated tied attached equipped armed made set aged dated pictured posted related used gathered"
+)
+"""Participles that follow a noun more often to describe it than to say what it did."""
+_NO_SUBJECT = (FUNCTION_WORDS - DETERMINERS - _PRONOUNS) | word_set("please let here")
+
+
+class Clause(NamedTuple):
+    """`words` are in lower case, with contractions spelt out. `tense` is AUX, or the tag of the word at `verb`."""
+
+    words: list[str]
+    spans: Sequence[Span]
+    verb: int
+    tense: str
+
+
+def main_clause(text: str) -> Clause | None:
+    """None unless `text` begins with a subject and a finite verb.
+
+    >>> clause = main_clause("A man in a red shirt walks his dog.")
+    >>> clause.words[clause.verb], clause.tense
+    ('walks', 'VBZ')
+    >>> main_clause("A man dressed in red walking his dog.")
+    """
+    if len(text) > LONGEST or "?" in text:
+        return None
+    spans = Sentence(text).spans
+    tokens = [text[start:end] for start, end in spans]
+    plain = [token.lower().replace("’", "'") for token in tokens]
+    words = [_SPELT_OUT.get(word, word) for word in plain]
+    if len(words) < 2 or words[0] in _NO_SUBJECT or not words[0][0].isalnum():
+        return None
+    found = _verb([*words, ".", "."], [token.islower() for token in tokens])
+    return Clause(words, spans, *found) if found else None
+
+
+def _verb(words: list[str], lower: list[bool]) -> tuple[int, str] | None:
+    """Walks through the subject. `words` has two full stops more than the text, to look ahead at."""
+    plural: bool | None = None  # Of the subject's head.
+    past_head = False  # In a phrase that describes the head.
+    single = False  # In a phrase that began with "a" or the like, and so holds no plural.
+    joined = False
+    last = ""
+    at = -1
+    while (at := at + 1) < len(lower):
+        word, following = words[at], words[at + 1]
+        after_noun = _may_end_a_subject(last)
+        if word in AUXILIARIES and lower[at] and not _is_noun(word, following):
+            return (at, "AUX") if after_noun or last in _OBJECT_STARTS or last in PREPOSITIONS else None
+        if word == "," and after_noun and (close := _end_of_aside(words, at)):
+            at, past_head = close, True
+            continue
+        if word in LINKS or (at and word in SUBJECTS) or not (word[0].isalnum() or word == "'s"):
+            return None
+        if word == "'s" and last in _PRONOUNS:
+            return None
+        if word == "and":
+            joined, single = True, False
+            plural = None if past_head else True
+        elif word in PREPOSITIONS:
+            if word == "to" and last != "next":
+                return None
+            past_head, single = True, False
+        elif word in DETERMINERS:
+            if after_noun and word not in NUMBERS and not tags(last) & {"VBG", "VBN"}:
+                return None
+            single = word in _SINGLE and following not in ("few", "couple", "dozen", "of")
+            plural = plural if past_head or joined else not single and word != "the"
+        else:
+            if after_noun and lower[at]:
+                tense = _finite(words, at, last, plural, past_head, single)
+                if tense is None or tense:
+                    return (at, tense) if tense else None
+                if tags(word) & {"VBG", "VBN"} and (last in PEOPLE or "NOUN" not in tags(word) or plural):
+                    past_head, single = True, False
+            if not past_head and not joined:
+                plural = "PLURAL" in tags(word) or word in ("i", "you", "we", "they")
+        last = word
+    return None
+
+
+def _finite(words: list[str], at: int, last: str, plural: bool | None, past_head: bool, single: bool) -> str | None:
+    """The tense of a word that follows a noun; "" if it is not the verb; None if there is no telling."""
+    word, following = words[at], words[at + 1]
+    can_be = tags(word)
+    if following in AUXILIARIES:
+        return ""
+    if can_be == {"ADV"}:
+        return None
+    sure = last in _PRONOUNS or following in _OBJECT_STARTS
+    if "VBZ" in can_be and not plural:
+        if "NOUN" not in can_be or sure or last in PEOPLE or (single and "ADJ" not in tags(last)):
+            return "VBZ"
+        verb_follows = following not in FUNCTION_WORDS and tags(following) & {"VB", "VBZ", "VBD"}
+        if past_head or verb_follows or following in ("of", "and") or "ADJ" in tags(last):
+            return ""
+        return None if _verb_follows(words, at) or at == 1 else "VBZ"
+    if "VB" in can_be and plural is not False:
+        if "VBD" in can_be:
+            return None
+        if "PLURAL" in tags(last) or last in _PRONOUNS or last in PEOPLE or sure or not can_be & {"NOUN", "ADJ"}:
+            return None if _verb_follows(words, at) and not sure else "VB"
+    if "VBD" in can_be and "VB" not in can_be:
+        if last in _PRONOUNS or (word not in _DESCRIBING and (sure or following == "that")):
+            return "VBD"
+        if word in _DESCRIBING or following == "by" or (past_head and following not in FUNCTION_WORDS):
+            return ""
+        return None if _verb_follows(words, at) else "VBD"
+    return ""
+
+
+def _verb_follows(words: list[str], at: int) -> bool:
+    """Whether a later word of the same clause may be its verb."""
+    for last, word in zip(words[at:], words[at + 1 :], strict=False):
+        if word in LINKS or word in SUBJECTS - OBJECTS:
+            return False
+        if word in AUXILIARIES:
+            return True
+        if last != words[at] and _may_end_a_subject(last) and "ADJ" not in tags(last) and tags(word) & {"VBZ", "VBD"}:
+            return True
+    return False
+
+
+def _may_end_a_subject(word: str) -> bool:
+    if word in _PRONOUNS:
+        return True
+    return word[:1].isalnum() and word not in FUNCTION_WORDS and ("NOUN" in tags(word) or not tags(word))
+
+
+def _is_noun(auxiliary: str, following: str) -> bool:
+    """As in "a trash can" and "in may"."""
+    is_verb = following in ("not", "be", "have", "do") or (following not in FUNCTION_WORDS and "VB" in tags(following))
+    return auxiliary in MODALS and not is_verb and "ADV" not in tags(following)
+
+
+def _end_of_aside(words: list[str], comma: int) -> int | None:
+    """The last comma of "Lee, 45, of Leeds, was"."""
+    for at in range(comma + 2, len(words) - 1):
+        following = words[at + 1]
+        if words[at] == "," and (following in AUXILIARIES or tags(following) & {"VBZ", "VBD"}):
+            return at
+        if words[at] in AUXILIARIES and words[comma + 1] not in ("who", "which"):
+            break
+    return None

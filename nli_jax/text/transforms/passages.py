@@ -1,0 +1,159 @@
+"""Transformations that take, join and move whole sentences."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+
+from nli_jax.text.segmenting import sentence_spans
+from nli_jax.text.sentence import Span
+from nli_jax.text.transforms.clauses import LONGEST, Clause, main_clause
+from nli_jax.text.transforms.words import (
+    FUNCTION_WORDS,
+    WORD,
+    ended,
+    shuffled,
+    tags,
+    topics,
+    word_set,
+    words,
+)
+
+_MOST_WORDS = 40
+_THIRD_PERSON = word_set("he him his she her hers it its they them their theirs this these those")
+_LEANING = _THIRD_PERSON | word_set(
+    "here such other others another same both either neither former latter also too "
+    "however instead then later earlier again therefore thus hence meanwhile moreover furthermore nevertheless "
+    "otherwise finally additionally similarly likewise consequently subsequently afterwards previously eventually "
+    "else following below above rest further though added adds continued replied ones"
+)
+"""Words that need another sentence."""
+_SPEAKERS = word_set("i me my we us our ours you your")
+_LEANING_AT_FIRST = word_set(
+    "that one two three some many most all each none several few more now still yet next first second third last "
+    "even only just so well yes soon plus"
+)
+_POINTING = re.compile(
+    r"\b(?:that|there|so|one|did|does|do|was|is|has|had|will)[.,]|\b(?:at|by|in|of|on|for|with|to|from) that\b"
+)
+_PROSE = re.compile(r"[A-Z](?:[^\W_]|[ ,%$£€&-]|(?<=\w)['’](?=\w)|(?<=s)['’] |(?<=\d)[.:](?=\d))*(?<=[\w%])\.")
+_ABBREVIATED = re.compile(r"\b(?:\w|Mrs?|Ms|Dr|St|Jr|Sr|No|Inc|Co|Lt|Gen|Rev|vs)\.\Z", re.I)
+_OPENING_PHRASE = re.compile(r"(?:In|On|At|Since|During) [^,]{0,30}\d[^,]{0,20}, ")
+_QUOTE = re.compile(r"[“”\"`‘]|(?<!\w)['’]|s?['’](?!\w)")
+_WRAPPED = re.compile(r"[\w,] *\r?\n *\Z")
+_SPLIT_NUMBER = re.compile(r"\d\. \d|\w\. (?:[Cc]om|[Oo]rg|[Cc]o)\b")
+_KNOWN = re.compile(r"\bthe \w+(?: \w+)?|\b[A-Z]\w+|\A\w+ \w+")
+_REMEMBERED = 2000
+"""Characters, within which a mention counts as an introduction."""
+_STATES = word_set("is are has have can contains includes consists offers provides")
+"""Verbs of a state in the present, which has no place in the order of a story."""
+
+
+def opens_with(text: str, pronouns: frozenset[str]) -> bool:
+    """Whether one of `pronouns` comes before any noun that it could stand for."""
+    for found in islice(WORD.finditer(text), 12):
+        word = found[0].lower()
+        if word in pronouns:
+            return True
+        if word not in FUNCTION_WORDS and ("NOUN" in tags(word) or not tags(word)):
+            break
+    return False
+
+
+def sentence(text: str) -> Iterator[str]:
+    """The sentences of `text` that state something by themselves. A text of one short statement gives itself.
+
+    >>> list(sentence("Ferry times. The ferry leaves at noon. It is often late."))
+    ['The ferry leaves at noon.']
+    """
+    spans = sentence_spans(text)
+    if len(spans) == 1:
+        whole = text.strip()
+        if main_clause(whole) and len(whole.split()) <= _MOST_WORDS:
+            yield whole
+        return
+    fixed = _bound(text, spans)
+    seen = set()
+    for at in shuffled(len(spans), text):
+        found = text[slice(*spans[at])]
+        if found not in seen and not fixed[at] and _alone(found) and _SPEAKERS.isdisjoint(words(found)):
+            seen.add(found)
+            yield found
+
+
+def join(first: str, second: str) -> Iterator[str]:
+    """One after the other, which says both; then the other way round. No text's pronoun may come to mean the other's.
+
+    >>> next(join("A dog runs", "A cat sleeps."))
+    'A dog runs. A cat sleeps.'
+    """
+    one, two = ended(first.lstrip()), ended(second.lstrip())
+    if not one or not two or one.lower() == two.lower() or "?" in one[-3:] + two[-3:]:
+        return
+    for start, rest in ((one, two), (two, one)):
+        if not opens_with(rest, _THIRD_PERSON) and start.count('"') % 2 == 0 and start.count("“") == start.count("”"):
+            yield f"{start} {rest}"
+
+
+def reorder(text: str) -> Iterator[str]:
+    """Swaps two neighbours that tell no story, where neither they nor the next sentence lean on what comes before.
+
+    >>> list(reorder("Oslo is in Norway. Lima is in Peru."))
+    ['Lima is in Peru. Oslo is in Norway.']
+    """
+    if not re.search(r"\.\s", text):
+        return
+    spans = sentence_spans(text)
+    fixed = _bound(text, spans)
+    sentences = [text[start:end] for start, end in spans]
+    for at in shuffled(len(spans) - 1, text):
+        one, two = sentences[at : at + 2]
+        if one == two or fixed[at] or fixed[at + 1] or not (first := _alone(one)) or not (second := _alone(two)):
+            continue
+        if not any(clause.words[clause.verb] in _STATES for clause in (first, second)):
+            continue
+        if any(_leans(following[:60]) for following in sentences[at + 2 : at + 3]):
+            continue
+        if _points_back(two, second) or _introduces(one, two, text[max(0, spans[at][0] - _REMEMBERED) : spans[at][0]]):
+            continue
+        (start, middle), (resume, end) = spans[at : at + 2]
+        yield text[:start] + two + text[middle:resume] + one + text[end:]
+
+
+@lru_cache(maxsize=1 << 10)
+def _alone(found: str) -> Clause | None:
+    """The main clause of a passage's sentence, if it is plain prose that needs nothing around it."""
+    if len(found) > LONGEST or not _PROSE.fullmatch(found) or _ABBREVIATED.search(found) or _leans(found):
+        return None
+    if not 4 <= len(found.split()) <= _MOST_WORDS or _POINTING.search(found):
+        return None
+    opening = _OPENING_PHRASE.match(found)
+    return main_clause(found[opening.end() :] if opening else found)
+
+
+def _leans(found: str) -> bool:
+    said = words(found)
+    return not said or said[0] in _LEANING_AT_FIRST or said[0] in ("and", "but") or not _LEANING.isdisjoint(said)
+
+
+def _points_back(found: str, clause: Clause) -> bool:
+    """Whether the subject is like "the site", which means whichever was last spoken of."""
+    return clause.words[0] == "the" and not re.match(r"The (?:[A-Z]\S* )+(?:of|is|are|has|have|was|were) ", found)
+
+
+def _introduces(one: str, two: str, earlier: str) -> bool:
+    """Whether `one` is the first to mention a name, or a thing with "the", that `two` takes as known."""
+    shared = topics(one) & topics(" ".join(_KNOWN.findall(two)))
+    return not shared <= topics(earlier) if shared else False
+
+
+def _bound(text: str, spans: list[Span]) -> list[bool]:
+    """Whether each sentence is inside a quotation, or may be half of one that a line break or "22. 5" has split."""
+    inside = False
+    found = []
+    for start, end in spans:
+        wrapped = _WRAPPED.search(text, max(0, start - 8), start)
+        found.append(inside or bool(wrapped or _SPLIT_NUMBER.match(text, max(0, end - 2))))
+        for mark in _QUOTE.findall(text, start, end):
+            inside = mark in ("“", "`", "‘") or (mark in ('"', "'") and not inside)
+    return found
