@@ -10,6 +10,7 @@ import safetensors.numpy
 
 import nli_jax
 from nli_jax import InputError
+from nli_jax.checkpoints.hub import onnx_file, pretrained
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.search.hunt import Hunt
@@ -136,7 +137,8 @@ def test_no_command_spoils_a_model_or_its_own_input(copy, cli, tmp_path):
 
 
 def test_a_model_that_replaces_another_leaves_none_of_its_files(copy, cli):
-    transformer = {"config.json": '{"model_type": "bert"}', "tokenizer.json": "", "model.safetensors.index.json": ""}
+    written = (*pretrained._COPIED, *onnx_file.FILES, "model.safetensors.index.json")
+    transformer = dict.fromkeys(written, "") | {"config.json": '{"model_type": "bert"}'}
     folder = fill(copy("repair-v1"), transformer | {"model.jaxexport": "", "report.html": "", "notes.txt": "mine"})
     assert cli(*EXPORT, STORED / "export-v2", "--out", folder, "--overwrite").status == 0
     assert contents(folder) == contents(STORED / "export-v2") | {"notes.txt": "mine"}

@@ -17,8 +17,10 @@ _MODEL_FILES = {
     "export.json": ("networks.json", "model.safetensors", "model.jaxexport"),
     _CONFIG: (
         *("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors"),
-        *("model.onnx*", "onnx/model.onnx*", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+        *("model.onnx*", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
         *("added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "spm.model", "sentencepiece.bpe.model"),
+        *("spiece.model", "generation_config.json"),
+        *("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json"),
     ),
     "repair.json": ("report.html",),
 }
