@@ -42,19 +42,23 @@ def private_cache(common_folder):
     keep_compilations()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def quick_compilation():
-    """The tests' networks are tiny, so most of their time goes to compiling."""
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-    jax.config.update("jax_disable_most_optimizations", True)
+def pytest_configure(config):
+    """The tests' networks are tiny, so most of their time goes to compiling. The long tests compile as users do."""
+    if config.option.markexpr == "not long":
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+        jax.config.update("jax_disable_most_optimizations", True)
+        if jax.__version_info__ < (0, 11):  # XLA stops at a flag that it does not know
+            os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # each worker has one core
 
 
 @pytest.fixture
 def full_size():
-    """For published networks, which are compiled as users get them."""
+    """For published networks, which would run too slowly unoptimised."""
+    before = jax.config.values["jax_disable_most_optimizations"]
     jax.config.update("jax_disable_most_optimizations", False)
     yield
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""The manual's `sh` commands and the README's program run as written. Long jobs are in `text` blocks."""
+"""The manual's `sh` commands and the README's program run as written. Long jobs are in `text` blocks, and are parsed."""
 
 import re
 import shlex
@@ -6,8 +6,11 @@ import shutil
 
 import pytest
 
+from nli_jax.cli.arguments import parse_arguments
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.syntax import parse_rules
+from nli_jax.studies.runner import load_study
+from nli_jax.training.config import configure, load_config
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,6 +42,26 @@ def test_documented_commands_run(page, after_the_demo, cli):
         assert result.status == 0 and result.out, f"{line}\n{result.err}"
         if target:
             (after_the_demo / target).write_text(result.out)
+
+
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("experiments/**/*.py"))], ids=lambda page: page.name)
+def test_every_documented_command_parses(page):
+    text = page.read_text(encoding="utf-8").replace("\\\n", " ")
+    for command in re.findall(r"^[ \t]*(?:\.venv/bin/|- run: )?nli-jax (?!is\b)([a-z].*)", text, re.M):
+        arguments = parse_arguments(shlex.split(re.split(" [>|] ", command)[0], comments=True))
+        if arguments.command == "run":
+            load_config(arguments.config, arguments.overrides)
+        if arguments.command == "study":
+            load_study(arguments.study, arguments.preset)
+            configure(arguments.overrides)
+
+
+def test_the_quickstart_ends_with_fewer_violations(tmp_path, cli):
+    (results,) = cli("run", "quickstart", "--workdir", tmp_path / "run", "--json").rows
+    before, after = results["audit"]["before"], results["audit"]["after"]
+    assert after["accuracy"] > 0.9
+    assert after["rules"]["R2"]["rate"] < before["rules"]["R2"]["rate"] / 4
+    assert results["attack"]["before"]["seeds_broken"] > 0
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md"])

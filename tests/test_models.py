@@ -50,19 +50,39 @@ def test_order_and_chunk_size_change_no_score(model):
     np.testing.assert_allclose(shuffled, ModelScorer(model)(PAIRS)[order], atol=1e-6)
 
 
+@pytest.mark.parametrize("model", ["dam", "esim"], indirect=True)
 def test_the_shortcut_for_reverse_pairs_changes_no_score(model):
+    assert model.apply_both
     both_ways = PAIRS + [pair[::-1] for pair in PAIRS]
     plain = ModelScorer(dataclasses.replace(model, apply_both=None))(both_ways)
     np.testing.assert_allclose(ModelScorer(model)(both_ways), plain, atol=1e-6)
     assert not np.allclose(plain[0], plain[len(PAIRS)], atol=1e-4)
 
 
+@pytest.mark.parametrize("model", ["dam", "esim"], indirect=True)
 def test_the_table_of_words_changes_no_score(model, monkeypatch):
+    assert model.shortcut
     awkward = [*PAIRS, ("", "A dog."), ("", "")]
     both_ways = awkward + [pair[::-1] for pair in awkward]
     plain = ModelScorer(model)(both_ways)
     monkeypatch.setattr("nli_jax.scoring.word_table.MIN_PAIRS", 1)
     np.testing.assert_allclose(ModelScorer(model)(both_ways), plain, atol=1e-6)
+
+
+def test_cbilstm_is_two_pytorch_lstms_and_the_second_starts_where_the_first_ended():
+    model, state = random_model(sentences_of(DATA), "cbilstm"), None
+    params, table = model.params["params"], torch.tensor(model.params["frozen"]["embeddings"])
+    for side, (ids,) in model.encode(PAIRS[:1]).batch.items():
+        ways = {"": "forward", "_reverse": "backward"}
+        weights = {end: lstm_weights(params[side][way], params[side][f"{way}_recurrent"]) for end, way in ways.items()}
+        lstm = torch.nn.LSTM(table.shape[1], 16, bidirectional=True)
+        lstm.load_state_dict({name + end: weight for end in ways for name, weight in weights[end].items()})
+        _, state = lstm(table[ids[ids >= 0]], state)
+    hidden = np.maximum(
+        state[0].detach().numpy().ravel() @ params["aggregate"]["kernel"] + params["aggregate"]["bias"], 0
+    )
+    expected = jax.nn.softmax(hidden @ params["classify"]["kernel"] + params["classify"]["bias"])
+    np.testing.assert_allclose(ModelScorer(model)(PAIRS)[0], expected, atol=1e-5)
 
 
 def test_dropout_is_on_only_with_a_key(model):

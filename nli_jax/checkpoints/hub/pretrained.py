@@ -130,7 +130,7 @@ def _source(name: str | Path, kinds: Collection[str], advice: str) -> Source:
     source = Source(name)
     if (kind := str(source.config.get("model_type"))) not in kinds:
         raise InputError(f"{name} is a {kind} model, and nli-jax runs {', '.join(kinds)} here; {advice}")
-    if "adapter_config.json" in source.present("adapter_config.json", *tokenizer_files.FILES[:4], *wrapping.FILES):
+    if "adapter_config.json" in source.present("adapter_config.json", *tokenizer_files.USUAL_FILES, *wrapping.FILES):
         raise InputError(f"{name} has an adapter_config.json; merge the adapter into the weights with peft first")
     return source
 

@@ -15,7 +15,8 @@ from nli_jax.text.tokenizer_classes import AS_WRITTEN, CLASSES, Settings, Tokeni
 
 TOKENIZER, SETTINGS = "tokenizer.json", "tokenizer_config.json"
 _SPECIAL, _ADDED = "special_tokens_map.json", "added_tokens.json"
-FILES = TOKENIZER, SETTINGS, _SPECIAL, _ADDED, *sorted({file for kind in CLASSES.values() for file in kind.older_files})
+USUAL_FILES = TOKENIZER, SETTINGS, _SPECIAL, _ADDED
+FILES = *USUAL_FILES, *sorted({file for kind in CLASSES.values() for file in kind.older_files})
 _UNMATCHABLE = "\0 \0"
 """No piece of a text begins so: every tokenizer splits at a space, or writes it as something else."""
 _CONTROL = 3
@@ -26,7 +27,7 @@ Written = dict[str, Any]
 
 
 def read_subwords(source: Source, usual_class: str, vocab_size: int, max_tokens: int, prefix: str = "") -> Subwords:
-    source.present(TOKENIZER, SETTINGS, _SPECIAL, _ADDED)
+    source.present(*USUAL_FILES)
     settings = source.settings(SETTINGS)
     if "added_tokens_decoder" not in settings:
         settings |= source.settings(_SPECIAL)
