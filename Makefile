@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Python compiles the few modules that are used as it imports them, which is quicker than pip compiling all.
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements.txt
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt
 
 .PHONY: demo test lint bench system-packages
 
@@ -26,13 +26,16 @@ lint: .venv/installed-for-tests
 system-packages:
 	dpkg -s chromium wordnet-base >/dev/null 2>&1 || { apt-get update -qq && apt-get install -y -qq chromium wordnet-base; }
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(PIP) uv
 
-.venv/installed: setup.cfg requirements.txt | $(BIN)/python
+.venv/installed: setup.cfg requirements.txt | $(BIN)/uv
 	$(INSTALL) --editable .
 	touch $@
 
+# torch comes through pip, whose settings may lead to a build without CUDA's gigabytes; uv does not read them.
 .venv/installed-for-tests: .venv/installed
+	$(PIP) --no-deps torch
 	$(INSTALL) --editable '.[test]'
 	touch $@
