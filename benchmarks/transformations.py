@@ -6,6 +6,7 @@ import json
 import random
 import time
 from difflib import SequenceMatcher
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,13 @@ SAMPLED_FROM = {
     "recase": ("snli", "multinli"),
     "repunctuate": ("snli", "multinli"),
     "contract": ("snli", "multinli"),
-    "reorder": ("qags", "wice", "multinli train"),
+    "reorder": ("qags", "wice"),
 }
 OF_PREMISES = ("pad", "sentence", "reorder")
 
 
-def corpora(data: Path, split: str, more: bool) -> dict[str, list[Pair]]:
-    """MultiNLI's dev set and QAGS have no test split, so their second halves serve as one.
-
-    `more` adds MultiNLI's training set, as the passages give too few outputs of `reorder`.
-    """
+def corpora(data: Path, split: str) -> dict[str, list[Pair]]:
+    """MultiNLI's dev set and QAGS have no test split, so their second halves serve as one."""
 
     def rows(name: str, halved: bool = False) -> list[dict[str, Any]]:
         with gzip.open(data / f"{name}.jsonl.gz", "rt", encoding="utf-8") as lines:
@@ -40,9 +38,7 @@ def corpora(data: Path, split: str, more: bool) -> dict[str, list[Pair]]:
         return found if not halved else found[:middle] if split == "dev" else found[middle:]
 
     multinli, qags = rows("multinli/multinli_1.0_dev_matched", halved=True), rows("qags/mturk_cnndm", halved=True)
-    train = rows("multinli/multinli_1.0_train", halved=True) if more else []
     return {
-        **({"multinli train": [(row["sentence1"], row["sentence2"]) for row in train]} if more else {}),
         "snli": [(row["sentence1"], row["sentence2"]) for row in rows(f"snli/snli_1.0_{split}")],
         "multinli": [(row["sentence1"], row["sentence2"]) for row in multinli],
         "qags": [(row["article"], claim["sentence"]) for row in qags for claim in row["summary_sentences"]],
@@ -50,7 +46,7 @@ def corpora(data: Path, split: str, more: bool) -> dict[str, list[Pair]]:
     }
 
 
-def first_outputs(name: str, pairs: list[Pair]) -> list[tuple[Pair, str]]:
+def applied(name: str, pairs: list[Pair], most: int | None = 1) -> list[tuple[Pair, str]]:
     """As rules use them: `pad(P)`, `sentence(P)`, `reorder(P)`, `join(H, sentence(P))`, and the rest of H."""
     outputs, sentence = built_in(name, {}).outputs, built_in("sentence", {}).outputs
     found = []
@@ -58,8 +54,8 @@ def first_outputs(name: str, pairs: list[Pair]) -> list[tuple[Pair, str]]:
         texts: tuple[str, ...] = (premise,) if name in OF_PREMISES else (claim,)
         if name == "join":
             texts = (claim, next(sentence((premise,), ()), ""))
-        if output := next(outputs(texts, (claim,) if name in OF_PREMISES else (premise,)), None):
-            found.append(((premise, claim), output))
+        others = (claim,) if name in OF_PREMISES else (premise,)
+        found += [((premise, claim), output) for output in islice(outputs(texts, others), most)]
     return found
 
 
@@ -90,11 +86,12 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    pairs = corpora(args.data, args.split, more="reorder" in (args.read or ()))
+    pairs = corpora(args.data, args.split)
     for name in args.read or ():
         rng, left = random.Random(f"{args.seed} {name}"), args.size
         for done, corpus in enumerate(SAMPLED_FROM[name]):
-            distinct = list({output: pair for pair, output in first_outputs(name, pairs[corpus])}.items())
+            most = None if name in ("sentence", "reorder") else 1  # There are too few passages to take one of each.
+            distinct = list({output: pair for pair, output in applied(name, pairs[corpus], most)}.items())
             drawn = rng.sample(distinct, min(len(distinct), left // (len(SAMPLED_FROM[name]) - done)))
             left -= len(drawn)
             print(f"# {name}, {corpus}: {len(drawn)} of {len(distinct)}")
@@ -102,9 +99,9 @@ def main() -> None:
     if not args.read:
         rows = []
         for name in NAMES:
-            shares = [f"{len(first_outputs(name, each)) / len(each):.0%}" for each in pairs.values()]
+            shares = [f"{len(applied(name, each)) / len(each):.0%}" for each in pairs.values()]
             start = time.process_time()
-            first_outputs(name, pairs["snli"])
+            applied(name, pairs["snli"])
             rows.append([name, *shares, f"{(time.process_time() - start) / len(pairs['snli']) * 1e6:.0f}"])
         print(table([["applies to", *pairs, "µs on snli"], *rows]))
 

@@ -71,6 +71,7 @@ def test_negation(text, denial):
         "Is the dog out?",
         "A dog running on grass.",
         "The trash can is full.",
+        "The mill is no longer open.",
         "Banks will retire soon.",
     ],
 )
@@ -110,7 +111,8 @@ def test_a_sentence_stands_alone():
     passage = (
         "Harbour News\n\nThe ferry is late. She is cross. Is the pier open? However, the cafe is open. "
         'Mara said: "Go home. The pier is closed. Do not wait." Read more below. The fare rose to 22. 5 crowns. '
-        "The mayor denied that\nOlsen was drunk. The town has two piers. The ferry is late."
+        "The mayor denied that\nOlsen was drunk. The town has two piers. The ferry is late. "
+        "Olsen won that year. The mayor agreed, in the end."
     )
     assert sorted(outputs("sentence", passage)) == ["The ferry is late.", "The town has two piers."]
 
@@ -133,6 +135,7 @@ def test_joining():
     [
         "Mara opened the door. Olsen left the room.",
         "Mara is a pilot. She is in Oslo.",
+        "A barn is built. A mill is sold.",
         "Mara Olsen is a pilot. Olsen is in Oslo.",
         "Oslo has a castle. The building is old.",
         "Mara is a pilot. Ida is a nurse. She is in Oslo.",

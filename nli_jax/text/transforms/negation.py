@@ -86,7 +86,7 @@ def _denial(text: str, clause: Clause) -> str | None:
         if not _PARTIAL.isdisjoint(words) or first in ("another", "other", "others") or negations[1:]:
             return None
         if negations:
-            return _affirm(text, clause) if negations == [verb + 1] else None
+            return _affirm(text, clause) if negations == [verb + 1] and words[verb + 1] == "not" else None
         return _deny_verb(text, clause)
     if negations or not {"another", "other", "others"}.isdisjoint(subject[:2]):
         return None

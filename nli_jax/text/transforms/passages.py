@@ -25,10 +25,11 @@ _LEANING = _THIRD_PERSON | word_set(
     "here such other others another same both either neither former latter also too "
     "however instead then later earlier again therefore thus hence meanwhile moreover furthermore nevertheless "
     "otherwise finally additionally similarly likewise consequently subsequently afterwards previously eventually "
-    "else following below above rest further though added adds continued replied ones"
+    "else following below above rest further though added adds continued replied ones "
+    "additional nearby elsewhere similar previous subsequent aforementioned"
 )
 """Words that need another sentence."""
-_SPEAKERS = word_set("i me my we us our ours you your")
+_SPEAKERS = word_set("i me my we us our ours you your yours mine myself yourself ourselves")
 _LEANING_AT_FIRST = word_set(
     "that one two three some many most all each none several few more now still yet next first second third last "
     "even only just so well yes soon plus"
@@ -36,6 +37,12 @@ _LEANING_AT_FIRST = word_set(
 _POINTING = re.compile(
     r"\b(?:that|there|so|one|did|does|do|was|is|has|had|will)[.,]|\b(?:at|by|in|of|on|for|with|to|from) that\b"
 )
+_COMPARISON = re.compile(r"\b(?:is|are|was|were) (?:much |far )?(?:(?:more|less) \w+|\w+er|worse|different)\.")
+_ELLIPTIC = re.compile(
+    r"\bthat (?:much|many)\b|\b[Tt]he (?:\w+ )?one\b|\b[Tt]he (?:two|three)\b"
+    r"|\b(?:(?:dis)?agree[ds]?|refused|declined|accepted|followed|responded)[.,]"
+)
+_AFTER_THAT = re.compile(r"\bthat (?!(?:a|an|the|will|can|may|is|was|has)\b)([a-z]+)")
 _PROSE = re.compile(r"[A-Z](?:[^\W_]|[ ,%$£€&-]|(?<=\w)['’](?=\w)|(?<=s)['’] |(?<=\d)[.:](?=\d))*(?<=[\w%])\.")
 _ABBREVIATED = re.compile(r"\b(?:\w|Mrs?|Ms|Dr|St|Jr|Sr|No|Inc|Co|Lt|Gen|Rev|vs)\.\Z", re.I)
 _OPENING_PHRASE = re.compile(r"(?:In|On|At|Since|During) [^,]{0,30}\d[^,]{0,20}, ")
@@ -76,7 +83,7 @@ def sentence(text: str) -> Iterator[str]:
     seen = set()
     for at in shuffled(len(spans), text):
         found = text[slice(*spans[at])]
-        if found not in seen and not fixed[at] and _alone(found) and _SPEAKERS.isdisjoint(words(found)):
+        if found not in seen and not fixed[at] and _alone(found) and _is_explicit(found):
             seen.add(found)
             yield found
 
@@ -110,7 +117,7 @@ def reorder(text: str) -> Iterator[str]:
         one, two = sentences[at : at + 2]
         if one == two or fixed[at] or fixed[at + 1] or not (first := _alone(one)) or not (second := _alone(two)):
             continue
-        if not any(clause.words[clause.verb] in _STATES for clause in (first, second)):
+        if not _is_state(first) and not _is_state(second):
             continue
         if any(_leans(following[:60]) for following in sentences[at + 2 : at + 3]):
             continue
@@ -123,6 +130,8 @@ def reorder(text: str) -> Iterator[str]:
 @lru_cache(maxsize=1 << 10)
 def _alone(found: str) -> Clause | None:
     """The main clause of a passage's sentence, if it is plain prose that needs nothing around it."""
+    if _COMPARISON.search(found[-40:]):
+        return None
     if len(found) > LONGEST or not _PROSE.fullmatch(found) or _ABBREVIATED.search(found) or _leans(found):
         return None
     if not 4 <= len(found.split()) <= _MOST_WORDS or _POINTING.search(found):
@@ -134,6 +143,20 @@ def _alone(found: str) -> Clause | None:
 def _leans(found: str) -> bool:
     said = words(found)
     return not said or said[0] in _LEANING_AT_FIRST or said[0] in ("and", "but") or not _LEANING.isdisjoint(said)
+
+
+def _is_explicit(found: str) -> bool:
+    """Whether it says what it means, with no speaker, "that year" or "the big one" for the passage to supply."""
+    if not _SPEAKERS.isdisjoint(words(found)) or _ELLIPTIC.search(found):
+        return False
+    return not any(tags(word) & {"NOUN", "PLURAL"} == {"NOUN"} for word in _AFTER_THAT.findall(found))
+
+
+def _is_state(clause: Clause) -> bool:
+    """Unlike "is moved" and "has gone", which are events."""
+    verb, following = clause.words[clause.verb : clause.verb + 2]
+    is_event = following in ("been", "being") or (following not in FUNCTION_WORDS and tags(following) & {"VBN", "VBG"})
+    return verb in _STATES and (not is_event or following in ("located", "based", "known", "situated"))
 
 
 def _points_back(found: str, clause: Clause) -> bool:
