@@ -1,4 +1,4 @@
-"""The manual's `sh` commands and the README's program run as written. Long jobs are in `text` blocks, and are parsed."""
+"""The manual's `sh` commands and the README's program run as written. Long jobs, in `text` blocks, are parsed."""
 
 import re
 import shlex

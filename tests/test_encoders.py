@@ -92,6 +92,16 @@ def test_a_judge_takes_the_users_prompt_and_keeps_it(tiny_bert, tmp_path, cli):
     assert "is a classifier" in cli("audit", "--model", tiny_bert, *own).error
 
 
+def test_a_transformer_that_we_wrote_notices_damage_and_not_further_training(tiny_bert, tmp_path, cli):
+    assert cli("export", "--model", tiny_bert, "--out", tmp_path).status == 0
+    whole = (tmp_path / "model.safetensors").read_bytes()
+    (tmp_path / "model.safetensors").write_bytes(whole[:-2000] + bytes(2000))
+    with pytest.raises(InputError, match="its SHA-256 is not the one saved"):
+        nli_jax.load(tmp_path)
+    transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    assert nli_jax.load(tmp_path).labels
+
+
 def test_labels_that_say_nothing_need_a_flag(tiny_bert, folder, cli):
     edit_config(folder, id2label={str(n): f"LABEL_{n}" for n in range(3)})
     score = ("score", "--data", "synthetic:test", "--limit", 3, "--model")

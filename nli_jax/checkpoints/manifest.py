@@ -1,9 +1,12 @@
-"""The JSON files of stored folders, and their format versions and their digests."""
+"""The JSON files of stored folders, their format versions and their digests."""
 
 import hashlib
 import json
 from pathlib import Path
 from typing import Any
+
+import jax
+import numpy as np
 
 from nli_jax.errors import InputError
 
@@ -37,3 +40,14 @@ def check_digest(path: Path, manifest: Path, digests: Any) -> None:
     """`digests` is what the manifest holds, which should be the digests by file name."""
     if not isinstance(digests, dict) or digests.get(path.name) != file_digest(path):
         raise InputError(f"{path}: the file is damaged or was changed: its SHA-256 is not that in {manifest.name}")
+
+
+def tree_digest(tree: dict[str, Any]) -> str:
+    """The SHA-256 of each array's name, type, shape and values, in the order of their names."""
+    digest = hashlib.sha256()
+    for path, leaf in jax.tree_util.tree_leaves_with_path(tree):
+        array = np.ascontiguousarray(leaf)
+        name = "/".join(str(getattr(part, "key", getattr(part, "idx", ""))) for part in path)
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(array.view(np.uint8).data)
+    return digest.hexdigest()

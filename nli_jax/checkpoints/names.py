@@ -4,14 +4,17 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nli_jax.checkpoints import export, hub
+from nli_jax.checkpoints import hub
+from nli_jax.checkpoints.contents import RUN_MANIFEST
 from nli_jax.checkpoints.hub.pretrained import read_classifier
-from nli_jax.checkpoints.networks import Networks
-from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.checkpoints.stored import Stored
 from nli_jax.errors import InputError
 from nli_jax.text.prompts import Judge
+
+if TYPE_CHECKING:
+    from nli_jax.checkpoints.networks import Networks
 
 Name = str | PathLike[str]
 _WITHOUT_OWNER = re.compile(r"\w[\w.-]*(@[\w./-]+)?")
@@ -26,7 +29,12 @@ def load_stored(model: Name, labels: Sequence[str] | None = None, judge: Judge |
     return load_networks(model)
 
 
-def load_networks(model: Name) -> Networks:
+def load_networks(model: Name) -> "Networks":
+    """Flax and orbax take seconds to import, and a transformer needs neither."""
+    from nli_jax.checkpoints import export
+    from nli_jax.checkpoints.networks import Networks
+    from nli_jax.checkpoints.run_folder import RunFolder
+
     path = Path(model)
     if is_transformer(model):
         raise InputError(f"{model}: this takes a run folder or an export, not a transformer")
@@ -39,7 +47,7 @@ def load_networks(model: Name) -> Networks:
 
 
 def is_transformer(name: Name) -> bool:
-    return hub.is_hub_name(name) or ((Path(name) / hub.CONFIG).is_file() and not RunFolder(name).manifest.exists())
+    return hub.is_hub_name(name) or ((Path(name) / hub.CONFIG).is_file() and not Path(name, RUN_MANIFEST).exists())
 
 
 def as_given(name: Name) -> str | Path:

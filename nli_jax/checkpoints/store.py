@@ -1,7 +1,6 @@
 """Trees of arrays on disk, through orbax."""
 
 import errno
-import hashlib
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from nli_jax.checkpoints.manifest import tree_digest
 from nli_jax.errors import InputError, StorageError
 
 _DIGEST = "sha256"
@@ -77,14 +77,3 @@ class CheckpointStore:
         options |= {"create": False, "enable_async_checkpointing": False, "multiprocessing_options": alone}
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
         return ocp.CheckpointManager(self.path, options=ocp.CheckpointManagerOptions(**options), item_handlers=handler)
-
-
-def tree_digest(tree: dict[str, Any]) -> str:
-    """The SHA-256 of each array's name, type, shape and values, in the order of their names."""
-    digest = hashlib.sha256()
-    for path, leaf in jax.tree_util.tree_leaves_with_path(tree):
-        array = np.ascontiguousarray(leaf)
-        name = "/".join(str(getattr(part, "key", getattr(part, "idx", ""))) for part in path)
-        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
-        digest.update(array.view(np.uint8).data)
-    return digest.hexdigest()

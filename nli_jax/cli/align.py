@@ -16,7 +16,7 @@ from nli_jax.align.translation import translation_aligner
 from nli_jax.checkpoints.aligners import GET_WORDNET, SHIPPED, load_aligner, open_resources, save_aligner
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import out_file
-from nli_jax.data.alignments import WRITERS, read_alignments
+from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments
 from nli_jax.data.wordnet import find_wordnet
 from nli_jax.data.writing import to_json
 from nli_jax.errors import InputError
@@ -47,8 +47,8 @@ def _train(arguments: Namespace) -> None:
 def _predict(arguments: Namespace) -> None:
     if len(arguments.sentences) != (0 if arguments.data or arguments.tokenised else 2):
         raise InputError("give a premise and a hypothesis, each in quotes, or else --data or --tokenised")
-    if arguments.tokenised:
-        pairs = read_alignments(arguments.tokenised)[: arguments.limit]
+    if arguments.tokenised or (arguments.data and is_bitext(arguments.data)):
+        pairs = read_alignments(arguments.tokenised or arguments.data)[: arguments.limit]
     else:
         rows = [p.texts for p in named_pairs(arguments, arguments.data)] if arguments.data else []
         pairs = [unaligned(*map(Sentence, texts)) for texts in rows or [arguments.sentences]]

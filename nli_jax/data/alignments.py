@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nli_jax.data.files import FileName, read_lines
 from nli_jax.data.records import BAR
+from nli_jax.data.writing import to_json
 from nli_jax.errors import InputError
 from nli_jax.text.alignment import MAX_TOKENS, Alignment, Link
 
@@ -79,7 +80,7 @@ def as_json(alignments: Sequence[Alignment]) -> str:
         | {"sureAlign": _written(pair.links), "possibleAlign": _written(pair.possible), "score": pair.score}
         for number, pair in enumerate(alignments, 1)
     )
-    return "[\n" + ",\n".join(map(json.dumps, records)) + "\n]"
+    return "[\n" + ",\n".join(map(to_json, records)) + "\n]"
 
 
 def as_pharaoh(alignments: Sequence[Alignment]) -> str:

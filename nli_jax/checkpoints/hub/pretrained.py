@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-
 from nli_jax.checkpoints.hub import onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, Source
-from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among
+from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among, write_weights
 from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND, from_config
@@ -73,8 +70,7 @@ class Pretrained:
             folder / CONFIG,
             {**self.config, **{key: "float32" for key in ("dtype", "torch_dtype") if key in self.config}},
         )
-        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        write_bytes(folder / WEIGHTS, safetensors.numpy.save(contiguous, {"format": "pt"}))
+        write_weights(folder, arrays)
         if "onnx" in formats:
             onnx_file.write_onnx(folder, self.encoder, self.encoder.with_weights(weights))
         if "safetensors" not in formats:

@@ -44,6 +44,10 @@ class Source:
                 list(threads.map(self._fetch, wanted))
         return list(filter(self._has, files))
 
+    def require(self, file: str) -> None:
+        if self.repository and not self._has(file):
+            self._fetch(file, required=True)
+
     def settings(self, file: str) -> dict[str, Any]:
         """A JSON file that it need not have."""
         return read_json(self.folder / file) if self.present(file) else {}
@@ -54,7 +58,7 @@ class Source:
     def _has(self, file: str) -> bool:
         return (self.folder / file).is_file()
 
-    def _fetch(self, file: str) -> None:
+    def _fetch(self, file: str, required: bool = False) -> None:
         """Weights are fetched last. If they are here and the hub is out of reach, a file that is not is absent."""
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
@@ -62,7 +66,7 @@ class Source:
             self._download(file, self.folder.name)
         except Exception as error:
             missing = isinstance(error, RemoteEntryNotFoundError) or _status(error) == 404
-            if not (missing or any(map(self._has, _WEIGHTS_OR_INDEX)) or self._known_missing(file)):
+            if required or not (missing or any(map(self._has, _WEIGHTS_OR_INDEX)) or self._known_missing(file)):
                 raise InputError(f"{self.name}: {file} is needed, and {self._advice(error)}") from error
             self._absent.add(file)
 

@@ -2,18 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import safetensors
+import safetensors.numpy
 
 from nli_jax.checkpoints.hub.source import CONFIG, Source
+from nli_jax.checkpoints.manifest import tree_digest
+from nli_jax.data.writing import write_bytes
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND
 from nli_jax.models.weights import Need
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+_DIGEST = "nli_jax_sha256"
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
@@ -28,9 +33,10 @@ def read_weights(source: Source) -> dict[str, Any]:
     files = [WEIGHTS] if found == WEIGHTS else sorted(set(source.settings(INDEX).get("weight_map", {}).values()))
     weights = {}
     for file in files:
-        source.present(file)
+        source.require(file)
         try:
             with safetensors.safe_open(source.folder / file, "numpy") as opened:
+                digest = (opened.metadata() or {}).get(_DIGEST)
                 kinds = {name: opened.get_slice(name).get_dtype() for name in opened.keys()}  # noqa: SIM118
             for name in (name for name, kind in kinds.items() if "F" in kind):  # others are indices, not weights
                 with safetensors.safe_open(source.folder / file, "numpy") as opened:  # closing unmaps what was read
@@ -38,7 +44,15 @@ def read_weights(source: Source) -> dict[str, Any]:
                 weights[re.sub(r"LayerNorm\.(gamma|beta)$", lambda old: _OLD_NAMES[old[0]], name)] = array
         except (OSError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(f"{source.folder / file}: the file is missing or damaged ({error})") from error
+        if digest and digest != tree_digest(weights):
+            raise InputError(f"{source.folder / file}: the file is damaged: its SHA-256 is not the one saved in it")
     return weights
+
+
+def write_weights(folder: Path, weights: Mapping[str, Any]) -> None:
+    """The digest is in the file's own metadata, which `transformers` drops when it saves other weights there."""
+    arrays = {name: np.ascontiguousarray(array) for name, array in weights.items()}
+    write_bytes(folder / WEIGHTS, safetensors.numpy.save(arrays, {"format": "pt", _DIGEST: tree_digest(arrays)}))
 
 
 def ties_among(names: Sequence[str], weights: Mapping[str, Any]) -> dict[str, str]:
