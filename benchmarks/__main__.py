@@ -13,7 +13,7 @@ CASES = {
     **{name: ("beside_peers", "word_model", name) for name in ("dam", "esim")},
     "search": ("beside_peers", "search"),
     **{name: ("cross_encoders", name) for name in ("short", "long")},
-    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "step", "audit", "align")},
+    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "step", "audit", "grounding", "align")},
 }
 _OF_A_STORED_MODEL = ("short", "long")
 _NEEDS = {

@@ -15,6 +15,7 @@ import nli_jax
 from benchmarks import workload
 from benchmarks.timing import Rivals, race
 from nli_jax.data.pairs import Pair
+from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
@@ -28,8 +29,9 @@ def sets(pairs: Sequence[Pair], repeats: int) -> None:
     networks = workload.networks(pairs)
     model, (editor, seeds) = networks.model(), workload.editor_and_seeds(pairs, networks)
     drawn = [candidate.sentences for candidate in workload.candidates(editor, seeds)]
+    scorer, plan = ModelScorer(model), compile_rules(load_rules(), LABELS)
     rivals: Rivals = {
-        "scoring": partial(score_sets, ModelScorer(model), compile_rules(load_rules(), LABELS), drawn),
+        "scoring": lambda: score_sets(scorer, ground_sets(plan, drawn)),
         "building and encoding": lambda: model.encode(
             [(c.sentences[0], c.sentences[1]) for c in workload.candidates(editor, seeds)]
         ),
@@ -114,6 +116,14 @@ def audit(pairs: Sequence[Pair], repeats: int) -> None:
     rivals = {f"{n:,} pairs": partial(nli_jax.audit, model, workload.distinct_pairs(pairs, n)) for n in (10**4, 10**5)}
     small, large = race(rivals, repeats).values()
     print(f"  {large.median / small.median:.1f}× the time")
+
+
+def grounding(pairs: Sequence[Pair], repeats: int) -> None:
+    """Whole audits of 100,000 pairs, with a model that costs next to nothing."""
+    many = workload.distinct_pairs(pairs, 10**5)
+    rivals = {name: partial(nli_jax.audit, workload.FreeScorer(), many, rules=name) for name in ("default", "claims")}
+    for name, timing in race(rivals, repeats).items():
+        print(f"  {name}: {sum(rule.groundings for rule in timing.answer.rules.values()):,} groundings")
 
 
 def align(pairs: Sequence[Pair], repeats: int) -> None:

@@ -15,15 +15,27 @@ from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embeddin
 from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
+from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.search.candidates import Bound, Candidate, make_seed, propose
 from nli_jax.search.editor import Editor, Seed, make_editor
 from nli_jax.search.reranking import LM_ROUND, rerank
 from nli_jax.text.edits import KINDS
+from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary, count_tokens
 
 SIZES = {"dam": 200, "esim": 300}
 SEEDS, DRAWS = 32, 512
+
+
+class FreeScorer(Scorer):
+    """Answers by the texts' lengths."""
+
+    labels = LABELS
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        answers = np.full((3, 3), 0.1, np.float32) + 0.7 * np.eye(3, dtype=np.float32)
+        return answers[[(len(premise) + 2 * len(hypothesis)) % 3 for premise, hypothesis in pairs]]
 
 
 def networks(pairs: Sequence[Pair], architecture: str = "dam") -> Networks:

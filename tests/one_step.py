@@ -11,12 +11,17 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
+from nli_jax.search.candidates import Candidate
 from nli_jax.training.objective import DataTerm, SearchedTerm
 from nli_jax.training.step import Step
 from tests.support import random_model
 
 PAIRS = nli_jax.read_pairs("synthetic:dev", limit=10)
 SETS = [(pair.premise, pair.hypothesis, PAIRS[0].hypothesis) for pair in PAIRS[3:10]]
+
+
+def as_candidates(sets, variant=0):
+    return [Candidate(sentences, (), sentences, variant) for sentences in sets]
 
 
 def results():
@@ -27,7 +32,7 @@ def results():
     for aggregate in ("max", "mean"):  # one gathers over the devices, and the other sums
         rng = np.random.default_rng(0)
         searched = SearchedTerm(model, 7, compile_rules(load_rules("R2,R5"), model.labels), 2.0, aggregate)
-        terms = [(data, data.rows(PAIRS, rng)), (searched, searched.rows(SETS, rng))]
+        terms = [(data, data.rows(PAIRS, rng)), (searched, searched.rows(as_candidates(SETS), rng))]
         state, metrics = step(step.init(model.params["params"]), terms, 1.0)
         found[aggregate] = np.append(ravel_pytree(jax.device_get(state.params))[0], list(metrics.values()))
     return found

@@ -3,9 +3,11 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import zlib
+from itertools import cycle, islice
 from pathlib import Path
 
 import jax
@@ -20,6 +22,8 @@ from nli_jax.text.vocabulary import Vocabulary, count_tokens
 
 ROOT = Path(__file__).parents[1]
 TINY_CONFIG = ROOT / "tests" / "tiny_config.py"
+STORED_MODEL = ROOT / "tests" / "stored" / "export-v1"
+"""Barely trained, with a language model: for tests that need any model that loads."""
 
 
 class FunctionScorer(Scorer):
@@ -50,31 +54,52 @@ def random_model(texts, architecture="dam", size=16, dropout=0.2):
     return classifier.with_params(classifier.init(jax.random.key(0), table))
 
 
-def _answers(rule, sentences, function):
-    substitution = dict(zip(rule.variables, sentences, strict=False))
-    for atom in (*rule.body, rule.head):
+def plain_texts(rule, sentences, variant=0):
+    """The text of each of the rule's terms, or None if one has none."""
+    texts = dict(zip(rule.variables, sentences, strict=False))
+
+    def value(term):
+        if term not in texts:
+            arguments = tuple(map(value, term.arguments))
+            others = tuple(texts[name] for name in rule.variables if name not in re.findall(r"\w+", str(term)))
+            outputs = [] if None in (*arguments, *others) else term.transform.outputs(arguments, others)
+            texts[term] = next(islice(cycle(outputs), variant, None), None)
+        return texts[term]
+
+    return None if None in [value(term) for atom in rule.atoms for term in (atom.premise, atom.hypothesis)] else texts
+
+
+def _answers(rule, sentences, function, variant):
+    substitution = plain_texts(rule, sentences, variant)
+    for atom in rule.atoms:
         yield atom, dict(zip(LABELS, function(substitution[atom.premise], substitution[atom.hypothesis]), strict=True))
 
 
-def plain_loss(rule, sentences, function, tnorm="godel"):
-    *body, head = (
-        1 - p[atom.label] if atom.negated else p[atom.label] for atom, p in _answers(rule, sentences, function)
-    )
-    if tnorm == "product":
-        return max(0, math.log(math.prod(body) / head))
-    return max(0, (min(body, default=1) if tnorm == "godel" else max(0, sum(body) - len(body) + 1)) - head)
+def plain_loss(rule, sentences, function, tnorm="godel", variant=0):
+    answers = _answers(rule, sentences, function, variant)
+    truths = [1 - p[atom.label] if atom.negated else p[atom.label] for atom, p in answers]
+    conjoin = {
+        "godel": lambda side: min(side, default=1),
+        "product": lambda side: math.log(math.prod(side)),
+        "lukasiewicz": lambda side: max(0, sum(side) - len(side) + 1),
+    }[tnorm]
+    gap = conjoin(truths[: len(rule.body)]) - conjoin(truths[len(rule.body) :])
+    return abs(gap) if rule.both_ways else max(0, gap)
 
 
-def plain_verdict(rule, sentences, function):
+def plain_verdict(rule, sentences, function, variant=0):
     """Whether the body holds, and whether the rule is violated."""
-    *body, head = ((max(p, key=p.get) == atom.label) != atom.negated for atom, p in _answers(rule, sentences, function))
-    return all(body), all(body) and not head
+    answers = _answers(rule, sentences, function, variant)
+    holds = [(max(p, key=p.get) == atom.label) != atom.negated for atom, p in answers]
+    body, head = all(holds[: len(rule.body)]), all(holds[len(rule.body) :])
+    return (body or head, body != head) if rule.both_ways else (body, body and not head)
 
 
 _variables = st.sampled_from("WXYZ")
 _atoms = st.builds(Atom, st.sampled_from(LABELS), _variables, _variables, st.booleans())
-rule_sets = st.lists(st.tuples(st.lists(_atoms, max_size=3), _atoms, st.floats(0, 3)), min_size=1, max_size=4).map(
-    lambda parts: RuleSet(tuple(Rule(f"r{i}", tuple(body), head, w) for i, (body, head, w) in enumerate(parts)))
+_sides = (st.lists(_atoms, min_size=least, max_size=most).map(tuple) for least, most in ((0, 3), (1, 2)))
+rule_sets = st.lists(st.tuples(*_sides, st.floats(0, 3), st.booleans()), min_size=1, max_size=4).map(
+    lambda rules: RuleSet(tuple(Rule(f"r{number}", *parts) for number, parts in enumerate(rules)))
 )
 
 

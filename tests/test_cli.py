@@ -1,10 +1,9 @@
 import json
-from pathlib import Path
 
 import pytest
 
 import nli_jax
-from tests.support import python, read_json_lines, write_json_lines
+from tests.support import STORED_MODEL, python, read_json_lines, write_json_lines
 
 DATA = ("--data", "synthetic:test", "--limit", 30)
 
@@ -22,24 +21,26 @@ def test_a_second_run_reuses_the_compiled_network(tmp_path):
         jax.monitoring.register_event_listener(lambda event, **_: print(event))
         main(sys.argv[1:])
     """
-    command = ("score", "--model", Path(__file__).with_name("stored") / "export-v1", *DATA)
+    command = ("score", "--model", STORED_MODEL, *DATA)
     first, second = (python("-c", script, *command, XDG_CACHE_HOME=str(tmp_path)) for _ in range(2))
     assert "cache_hits" not in first
     assert second.count("cache_hits") == first.count("cache_misses") > 0
 
 
-def test_score_keeps_the_input_order_and_repeats(cli, tiny_run, tmp_path):
+def test_score_keeps_the_input_order_and_repeats(cli, tmp_path):
     pairs = [
         ("A dog is running in the park.", "A dog is eating."),
         ("x", "y"),
         ("A boy is eating.", "A child is eating."),
     ]
     data = write_json_lines(tmp_path / "a.jsonl", ({"premise": p, "hypothesis": h} for p, h in [*pairs, pairs[0]]))
-    rows = cli("score", "--model", tiny_run, "--data", data).rows
+    rows = cli("score", "--model", STORED_MODEL, "--data", data).rows
     assert [(row["premise"], row["hypothesis"]) for row in rows] == [*pairs, pairs[0]]
     assert list(rows[0]) == ["premise", "hypothesis", "entailment", "neutral", "contradiction"]
     assert rows[0] == rows[3]
-    assert rows[0]["contradiction"] > 0.5 and rows[2]["entailment"] > 0.5
+    model = nli_jax.load(STORED_MODEL)
+    assert rows[:3] == [pytest.approx(nli_jax.score(model, [pair])[0], abs=1e-6) for pair in pairs]
+    assert abs(rows[0]["neutral"] - rows[2]["neutral"]) > 1e-4
 
 
 def test_an_audit_of_saved_scores_equals_an_audit_of_the_model(cli, tiny_run, tmp_path):
@@ -49,7 +50,15 @@ def test_an_audit_of_saved_scores_equals_an_audit_of_the_model(cli, tiny_run, tm
     saved = write_json_lines(tmp_path / "saved.jsonl", rows)
     assert cli("audit", "--predictions", saved, *DATA, "--json").rows == [direct | {"precision": None}]
     assert json.loads((tmp_path / "audit.json").read_text()) == direct
-    assert list(direct["rules"]["R5"]) == ["groundings", "body", "violations", "rate", "ci95", "mean_loss"]
+    assert list(direct["rules"]["R5"]) == [
+        "groundings",
+        "body",
+        "violations",
+        "rate",
+        "ci95",
+        "mean_loss",
+        "not_applicable",
+    ]
     write_json_lines(saved, rows[2:])
     assert f"lacks 2 of the {len(rows)} pairs" in cli("audit", "--predictions", saved, *DATA).error
 
@@ -68,7 +77,7 @@ def test_fail_above_sets_the_exit_status(cli, tmp_path):
 
 
 def test_an_attacks_finds_score_again_as_violations(cli, tiny_run, tmp_path):
-    command = ("attack", "--model", tiny_run, *DATA, "--out", tmp_path, "--budget", 2000, "--json")
+    command = ("attack", "--model", tiny_run, *DATA, "--out", tmp_path, "--budget", 700, "--json")
     (summary,) = cli(*command).rows
     finds = read_json_lines(tmp_path / "violations.jsonl")
     assert len(finds) == sum(rule["finds"] for rule in summary["rules"].values()) > 0
@@ -91,7 +100,7 @@ def test_an_attacks_finds_score_again_as_violations(cli, tiny_run, tmp_path):
 
 
 def test_an_attack_on_sampled_seeds_prints_marked_edits(cli, tiny_run, tmp_path):
-    result = cli("attack", "--model", tiny_run, "--sample", 20, "--out", tmp_path)
+    result = cli("attack", "--model", tiny_run, "--sample", 20, "--budget", 600, "--out", tmp_path)
     find = max(read_json_lines(tmp_path / "violations.jsonl"), key=lambda find: find["loss"])
     assert find["edits"]
     for edit in find["edits"]:
@@ -108,11 +117,14 @@ def test_an_attack_on_sampled_seeds_prints_marked_edits(cli, tiny_run, tmp_path)
         (("score", "--model", "MODEL", *DATA, "--rules", "R5"), "no row has enough sentences"),
         (("attack", "--model", "MODEL", *DATA, "--out", "OUT", "--budget", "3"), "a budget of at least 10"),
         (("attack", "--model", "MODEL", *DATA, "--out", "OUT", "--parser", "stanza"), "stanza.download"),
+        (("audit", "--model", "MODEL", *DATA, "--bind", "N"), "expected VARIABLE=COLUMN"),
+        (("audit", "--model", "MODEL", *DATA, "--bind", "Y=other"), "no further columns"),
+        (("audit", "--model", "MODEL", *DATA, "--transforms", "absent.py"), "absent.py: No such file"),
         (("run", "slowstart"), "neither a config file nor one of"),
     ],
 )
-def test_bad_input_is_one_line_and_status_2(cli, tiny_run, tmp_path, arguments, message):
-    result = cli(*({"MODEL": tiny_run, "OUT": tmp_path}.get(word, word) for word in arguments))
+def test_bad_input_is_one_line_and_status_2(cli, tmp_path, arguments, message):
+    result = cli(*({"MODEL": STORED_MODEL, "OUT": tmp_path}.get(word, word) for word in arguments))
     assert message in result.error
     assert (result.out, result.err.count("\n")) == ("", 1)
 

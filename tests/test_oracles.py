@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.scorer import SavedScorer
@@ -33,6 +34,6 @@ def test_the_stored_loss_is_our_r2_loss(real_data, tmp_path, model):
     _, rows, predictions = published(real_data, tmp_path, model)
     scorer = SavedScorer(predictions)
     sets = [(row["sentence1"].strip(), row["sentence2"].strip()) for row in rows]
-    losses = score_sets(scorer, compile_rules(load_rules("R2"), LABELS), sets).total
+    losses = score_sets(scorer, ground_sets(compile_rules(load_rules("R2"), LABELS), sets)).total
     assert losses.max() > 0.9
     np.testing.assert_allclose(losses, [float(row[f"c_loss_{model}"]) for row in rows], atol=1e-5)

@@ -6,7 +6,7 @@ import pytest
 from nli_jax import InputError, Pair, read_pairs
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.predictions import read_predictions
-from nli_jax.data.sets import read_sets
+from nli_jax.data.sets import as_sets
 from nli_jax.data.vectors import read_vectors
 
 PAIRS = [Pair("A crêpe, folded.", 'It is "food".', "entailment"), Pair("007", "n/a")]
@@ -188,9 +188,9 @@ def test_predictions_are_read_by_name(tmp_path):
     ],
 )
 def test_substitution_sets(tmp_path, name, content):
-    assert read_sets(save(tmp_path, name, content)) == [("a", "b", "c"), ("d", "e")]
+    assert [each.sentences for each in as_sets(save(tmp_path, name, content))] == [("a", "b", "c"), ("d", "e")]
 
 
 def test_a_stray_line_is_not_a_substitution_set(tmp_path):
     with pytest.raises(InputError, match=r"a\.csv:3: the y is empty"):
-        read_sets(save(tmp_path, "a.csv", "x,y\na,b\nend of table\n"))
+        as_sets(save(tmp_path, "a.csv", "x,y\na,b\nend of table\n"))

@@ -124,8 +124,12 @@ def test_past_the_floor_it_backs_off_towards_the_original(tmp_path):
 
 
 def test_a_word_level_model_is_repaired_into_an_export(tmp_path, cli):
-    flags = (*LABELLED, "--keep", "last", "--search-weight", 1, "--rules", "R2,R5", "--steps", 1, "--json")
+    (tmp_path / "mine.py").write_text("def trim(text):\n    return [text[:-1], text[2:]]")
+    text = f"{load_rules('R2,R5')}\ntrimmed: con(P, H) <-> con(P, trim(H))"
+    flags = (*LABELLED, "--keep", "last", "--search-weight", 1, "--steps", 1, "--json")
+    flags += ("--rules", text, "--transforms", tmp_path / "mine.py")
     (summary,) = cli("repair", "--model", STORED / "run-v1", *flags, "--out", tmp_path).rows
+    assert summary["audit"]["after"]["rules"]["trimmed"]["groundings"] == len(DEV)
     again = nli_jax.audit(nli_jax.load(tmp_path), DEV, rules="R2")
     assert again.rules["R2"].mean_loss == pytest.approx(summary["audit"]["after"]["rules"]["R2"]["mean_loss"], abs=1e-6)
     assert again.rules["R2"].mean_loss != pytest.approx(

@@ -7,7 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import nli_jax
-from tests.support import read_json_lines, write_json_lines
+from nli_jax.cli.main import main
+from nli_jax.text.labels import LABELS
+from tests.support import arbitrary, read_json_lines, write_json_lines
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></span><script>document.title='ran'</script> &amp; {{ 1 }}"
 
@@ -34,13 +36,26 @@ def show(browser):
     return show
 
 
-@pytest.fixture
-def audited(tiny_bert, tmp_path, cli):
-    pairs = nli_jax.read_pairs("synthetic:test", limit=60)
-    rows = [{"premise": f"{pair.premise} {'w' * 90} {MARKUP}", "hypothesis": pair.hypothesis} for pair in pairs]
-    data = write_json_lines(tmp_path / "<b>pairs.jsonl", rows)
-    assert cli("audit", "--model", tiny_bert, "--data", data, "--out", tmp_path).status == 0
-    return tmp_path
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    folder, pairs = tmp_path_factory.mktemp("audit"), nli_jax.read_pairs("synthetic:test", limit=12)
+    pairs = [(f"{pair.premise} {'w' * 90} {MARKUP}", pair.hypothesis) for pair in pairs]
+    assert main(["audit", *map(str, files(folder, pairs, "default")), "--out", str(folder)]) == 0
+    return folder
+
+
+def files(folder, pairs, rules):
+    """The flags for the pairs, and for arbitrary answers to all that the rules need."""
+    rows = []
+
+    def model(asked):
+        answers = [dict(zip(LABELS, arbitrary(*pair), strict=True)) for pair in asked]
+        rows.extend({"premise": p, "hypothesis": h} | answer for (p, h), answer in zip(asked, answers, strict=True))
+        return answers
+
+    nli_jax.audit(model, pairs, rules=rules)
+    data = write_json_lines(folder / "<b>pairs.jsonl", ({"premise": p, "hypothesis": h} for p, h in pairs))
+    return "--data", data, "--predictions", write_json_lines(folder / "saved.jsonl", rows), "--rules", rules
 
 
 def test_the_rates_are_the_audits(audited, show):
@@ -79,7 +94,12 @@ def test_nothing_runs_off_the_side(audited, tiny_run, show, width):
 
 
 def test_an_attack_shows_its_edits(tiny_run, tmp_path, cli, show):
-    assert cli("attack", "--model", tiny_run, "--data", "synthetic:test", "--limit", 30, "--out", tmp_path).status == 0
+    assert (
+        cli(
+            "attack", "--model", tiny_run, "--data", "synthetic:test", "--limit", 10, "--budget", 400, "--out", tmp_path
+        ).status
+        == 0
+    )
     finds = read_json_lines(tmp_path / "violations.jsonl") + read_json_lines(tmp_path / "already_broken.jsonl")
     page = show(tmp_path)
     assert page.locator("ins, del").count() > 0
@@ -87,6 +107,28 @@ def test_an_attack_shows_its_edits(tiny_run, tmp_path, cli, show):
         page = show(tmp_path)
         page.add_style_tag(content=f"{hidden} {{ display: none }}")
         assert set(page.locator(".sentence span").all_inner_texts()) <= {text for find in finds for text in find[key]}
+
+
+def test_a_passage_is_folded_around_what_a_transformation_changed(tmp_path, cli, show):
+    passage = (
+        " ".join(f"Ferry number {n} left the harbour with {n + 2} cars." for n in range(100)) + f" It said {MARKUP}."
+    )
+    pairs = [(passage, f"Ferry number {n} is late.") for n in range(12)]
+    rules = "padding: ent(P, H) <-> ent(pad(P), H)\njoining: ent(P, H) <-> ent(P, join(H, sentence(P)))"
+    assert cli("audit", *files(tmp_path, pairs, rules), "--out", tmp_path).status == 0
+    page = show(tmp_path)
+    padded, joined = page.locator(".case").all()
+    assert max(case.bounding_box()["height"] for case in (padded, joined)) < 600
+    assert page.locator("img, script").count() == 0
+    added = padded.locator("ins").all_text_contents()
+    assert len(added) == 2 and any(
+        row["premise"] == passage.join(added) for row in read_json_lines(tmp_path / "saved.jsonl")
+    )
+    quoted, again = joined.locator("mark").all_inner_texts()
+    assert quoted == again and quoted in passage
+    assert "number 50 " not in padded.inner_text()
+    padded.locator("summary").first.click()
+    assert "number 50 " in padded.inner_text()
 
 
 def test_a_comparison_shows_its_tables_and_disagreements_as_text(tmp_path, cli, show):

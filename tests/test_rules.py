@@ -16,7 +16,7 @@ from tests.support import rule_sets
 def test_a_rule_with_every_feature():
     (rule,) = parse_rules("version 1\n\n# comment\nchain [2.5]: ent(P, H) and not con(H, Z) -> not neu(Z, P)")
     body = Atom("entailment", "P", "H"), Atom("contradiction", "H", "Z", negated=True)
-    assert rule == Rule("chain", body, Atom("neutral", "Z", "P", negated=True), 2.5)
+    assert rule == Rule("chain", body, (Atom("neutral", "Z", "P", negated=True),), 2.5)
     assert rule.pairs == ((0, 1), (1, 2), (2, 0))
 
 
@@ -42,14 +42,21 @@ def test_a_rule_set_reads_back_from_its_text(rules):
     [
         ("b: cont(X, Y) -> con(Y, X)", 4, "expected ent, neu or con, found 'cont'"),
         ("b: con(X Y) -> con(Y, X)", 10, "expected ','"),
-        ("b: con(X, Y) con(Y, X)", 14, "expected 'and' or '->'"),
+        ("b: con(X, Y) con(Y, X)", 14, "expected 'and', '->' or '<->'"),
         ("b: con(X, Y) ->", 16, "found the end of the line"),
         ("b: con(X, 3) -> con(Y, X)", 11, "a variable"),
-        ("b: true -> ent(X, X) and ent(Y, Y)", 22, "a head is one atom"),
+        ("b: true -> ent(X, X) or ent(Y, Y)", 22, "expected 'and' or the end of the line"),
+        ("b: true -> ent(X, shout(X))", 19, "there is no transformation shout; the built-in ones are pad"),
+        ("b: true -> ent(X, join(X))", 19, "join takes 2 texts, not 1"),
+        ("b: true -> ent(pad(X, side=left), X)", 16, "pad has no option 'side'"),
+        ("b: true -> ent(pad(X, after=1.5), X)", 16, "a number of sentences"),
+        ("b: true -> ent(pad(X, after=1, after=2), X)", 32, "another option"),
+        ("b: true -> ent(pad(X, after=), X)", 29, "a number or a word"),
+        (f"b: true -> ent({'pad(' * 900}X", 48, "may nest 8 deep"),
         ("b [-1]: true -> ent(X, X)", 4, "a weight of zero or more"),
         ("b [nan]: true -> ent(X, X)", 4, "a weight of zero or more"),
         ("A: true -> ent(X, X)", 1, "already a rule named A"),
-        ("version 2", 9, "the version of rule files"),
+        ("version 3", 9, "the version of rule files"),
         ("b: ent(A,B) and ent(C,D) and ent(E,F) and ent(G,H) -> ent(I,A)", 59, "at most 8 variables"),
     ],
 )
@@ -63,7 +70,9 @@ def test_a_mistake_gets_its_line_and_column(tmp_path, line, column, message):
 
 
 @given(
-    st.lists(st.sampled_from([*"():,[]#\n X1-", "ent", "not", "and", "->", "true", "version", "ß", "²"])).map("".join)
+    st.lists(
+        st.sampled_from([*"():,[]#\n X1-", "ent", "not", "and", "->", "true", "version", "ß", "²", "<->", "pad(", "="])
+    ).map("".join)
 )
 def test_any_text_gives_rules_or_our_own_error(text):
     with contextlib.suppress(InputError):

@@ -147,18 +147,22 @@ def test_a_folder_is_never_taken_from_its_owner(cli, tiny_run, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["thesis.tex"]
 
 
-def test_a_run_on_a_users_files_with_vectors_notices_changed_data(cli, tmp_path):
+def test_a_run_on_a_users_files_with_vectors_notices_changed_data_and_functions(cli, tmp_path):
     (tmp_path / "vectors.txt").write_text("dog 1 0\ncat 0 1\nruns 1 1\n")
     (tmp_path / "pairs.csv").write_text(
         "premise,hypothesis,label\ndog runs,cat runs,neutral\ndog,dog,entailment\ncat,dog,\n"
     )
     files = (f"root={tmp_path}", "train=pairs.csv", "dev=pairs.csv", "vectors=vectors.txt")
     command = ("run", SMALL_CONFIG, "--workdir", tmp_path / "run", *flags("lm.epochs=0", *(f"data.{f}" for f in files)))
+    (tmp_path / "mine.py").write_text("shout = str.upper")
+    command += (*flags(f"transforms={tmp_path / 'mine.py'}", "rules=ent(P, H) -> ent(P, shout(H))"),)
     assert "1 pairs have no label" in cli(*command).err
     (tmp_path / "vectors.txt").unlink()
     assert nli_jax.load(tmp_path / "run").params["frozen"]["embeddings"].shape == (104, 2)
     (tmp_path / "pairs.csv").write_text("premise,hypothesis,label\ndog,cat,neutral\n")
     assert "the training pairs have changed" in cli(*command).error
+    (tmp_path / "mine.py").write_text("shout = str.title")
+    assert "transforms_sha256 was" in cli(*command).error
 
 
 def test_nan_stops_the_run_and_is_never_saved(cli, tmp_path):

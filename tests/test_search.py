@@ -85,7 +85,8 @@ def test_every_find_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
     assert {find.rule for find in finds} == set(RULES)
     assert {find.edits[0].kind for find in finds} == set(kinds)
     assert (max(len(find.edits) for find in finds) > 1) == (strategy == "beam")
-    edited = []
+    texts = list({text for find in finds for text in (*find.seed_sentences, *find.sentences)})
+    perplexity = dict(zip(texts, Fluency(lm).perplexities(texts), strict=True))
     for find in finds:
         rule = RULES[find.rule]
         assert plain_verdict(rule, find.sentences, mostly_sound)[1]
@@ -98,23 +99,24 @@ def test_every_find_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
             assert text[edit.start : edit.end] == edit.old
             rebuilt[edit.sentence] = text[: edit.start] + edit.new + text[edit.end :]
         assert tuple(rebuilt) == find.sentences
-        edited += [pair for pair in zip(find.seed_sentences, rebuilt, strict=True) if pair[0] != pair[1]]
-    before, after = (Fluency(lm).perplexities(texts) for texts in zip(*edited, strict=True))
-    assert all(np.isclose(after, find.perplexity, rtol=1e-5).any() for find in finds)
-    assert (after <= np.minimum(1.1 * before, 3.2) + 1e-5).all()
+        both = zip(find.seed_sentences, rebuilt, strict=True)
+        edited = [(perplexity[old], perplexity[new]) for old, new in both if old != new]
+        assert all(after <= min(1.1 * before, 3.2) + 1e-5 for before, after in edited)
+        assert np.isclose(edited, (find.seed_perplexity, find.perplexity), rtol=1e-5).all(axis=1).any()
+        assert find.perplexity / find.seed_perplexity == pytest.approx(max(b / a for a, b in edited), rel=1e-5)
 
 
 def test_seeds_that_already_break_a_rule_are_counted_apart(lm):
     seeds = {(pair.premise, pair.hypothesis, pair.hypothesis) for pair in PAIRS}
     broken = [seed for seed in seeds if any(plain_verdict(rule, seed, mostly_sound)[1] for rule in RULES.values())]
-    result = nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, lm=lm)
+    result = nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, lm=lm, budget=10 * len(seeds))
     assert result.seeds_already_broken == len(broken) > 0
     assert result.seeds_attacked == len(seeds) - len(broken)
     assert all(not find.edits and find.sentences == find.seed_sentences for find in result.already_broken)
-    assert nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, lm=lm, max_seeds=9).seeds_attacked == 9
+    assert nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, lm=lm, max_seeds=9, budget=200).seeds_attacked == 9
 
 
-@pytest.mark.parametrize("budget", [10, 333, 3000])
+@pytest.mark.parametrize("budget", [10, 333, 1500])
 @pytest.mark.parametrize("strategy", ["random", "beam"])
 def test_the_budget_counts_what_the_model_is_really_asked(lm, budget, strategy):
     scorer = FunctionScorer(lambda *_: certain("entailment"))
@@ -161,7 +163,7 @@ def test_the_gradient_predicts_a_small_change_of_a_word(folder, request):
 def test_margins_are_all_positive_just_where_a_rule_is_broken(rules, seed):
     plan = compile_rules(rules, LABELS)
     probabilities = np.random.default_rng(seed).dirichlet([1] * 3, (20, len(plan.pairs)))
-    np.testing.assert_equal(plan.margins(probabilities).min(axis=-1) > 0, plan.verdicts(probabilities.argmax(-1))[1])
+    np.testing.assert_equal(plan.margins(plan.leads(probabilities)) > 0, plan.verdicts(probabilities.argmax(-1))[1])
 
 
 def test_the_beam_reaches_what_no_single_edit_does(lm):
@@ -193,7 +195,8 @@ def test_the_beam_does_not_spend_its_budget_on_a_rule_that_is_always_near_but_ne
 def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
     model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
     config = configure({"search.strategy": "beam", "search.parser": "none", "search.edits_per_seed": 16}).search
-    sets = Adversary(model, plan, PAIRS, config, "godel").search(model.params, PAIRS, np.random.default_rng(0))
+    found = Adversary(model, plan, PAIRS, config, "godel").search(model.params, PAIRS, np.random.default_rng(0))
+    sets = [candidate.sentences for candidate in found]
     scorer = ModelScorer(model)
     answer = functools.cache(lambda *pair: scorer([pair])[0])
     assert 1 < len(sets) <= config.sets
@@ -239,17 +242,36 @@ def test_without_trees_it_says_once_that_only_word_edits_apply(lm, caplog):
 
 def test_without_a_bound_no_language_model_is_loaded(monkeypatch):
     monkeypatch.delattr("nli_jax.scoring.loading.load_lm")
-    assert nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, max_ratio=math.inf).finds[0].perplexity is None
+    assert nli_jax.attack(FunctionScorer(mostly_sound), PAIRS[:10], max_ratio=math.inf).finds[0].perplexity is None
 
 
-def test_the_same_seed_gives_the_same_finds_under_any_hash_seed(tiny_run, tmp_path):
-    def finds(seed, hash_seed):
-        out = tmp_path / f"{seed}-{hash_seed}"
-        command = f"-m nli_jax attack --data synthetic:test --limit 60 --budget 1500 --seed {seed}".split()
-        python(*command, "--model", tiny_run, "--out", out, PYTHONHASHSEED=hash_seed)
-        return (out / "violations.jsonl").read_text()
+def test_consistent_decoding_keeps_the_models_own_language_model(tiny_run, monkeypatch):
+    monkeypatch.delattr("nli_jax.scoring.loading.load_lm")
+    model = nli_jax.load(tiny_run)
+    find = nli_jax.attack(nli_jax.consistent(model), PAIRS, rules="R1,R5", max_seeds=10, budget=300).finds[0]
+    assert np.isclose(Fluency(model.lm).perplexities(find.sentences), find.perplexity, rtol=1e-4).any()
 
-    first = finds(0, "1")
+
+@pytest.mark.parametrize("strategy", ["random", "beam"])
+def test_an_attack_counts_the_pairs_without_an_answer(strategy):
+    def patchy(premise, hypothesis):
+        return mostly_sound(premise, hypothesis) * (len(premise + hypothesis) % 7 > 0)
+
+    scorer = FunctionScorer(patchy)
+    result = nli_jax.attack(scorer, PAIRS[:30], budget=500, max_ratio=math.inf, strategy=strategy)
+    assert result.to_dict()["unanswered"] == sum(not patchy(*pair).any() for pair in set(scorer.asked)) > 0
+    assert f"{result.unanswered} of the pairs" in str(result)
+
+
+def test_the_same_seed_gives_the_same_finds_under_any_hash_seed(tiny_run, tmp_path, cli):
+    """This process has a hash seed of its own."""
+
+    def finds(run, seed, folder):
+        command = f"attack --data synthetic:test --limit 40 --budget 900 --seed {seed} --rules default,casing".split()
+        run(*command, "--model", tiny_run, "--out", tmp_path / folder)
+        return (tmp_path / folder / "violations.jsonl").read_text()
+
+    first = finds(cli, 0, "a")
     assert first.count("\n") > 5
-    assert first == finds(0, "2")
-    assert first != finds(1, "1")
+    assert first == finds(functools.partial(python, "-m", "nli_jax", PYTHONHASHSEED="4321"), 0, "b")
+    assert first != finds(cli, 1, "c")

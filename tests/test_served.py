@@ -20,6 +20,7 @@ import nli_jax
 from nli_jax.data.pairs import Pair
 from nli_jax.data.predictions import read_predictions
 from nli_jax.errors import InputError, NliJaxError
+from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.served import server as transport
@@ -241,7 +242,7 @@ def patchy(premise, hypothesis):
 
 def test_a_rule_that_names_an_unanswered_pair_is_not_judged():
     rules, sets = load_rules(), [(f"a{n}", f"b{n}", f"c{n}") for n in range(60)]
-    scores = score_sets(FunctionScorer(patchy), compile_rules(rules, LABELS), sets)
+    scores = score_sets(FunctionScorer(patchy), ground_sets(compile_rules(rules, LABELS), sets))
     for row, sentences in enumerate(sets):
         for column, rule in enumerate(rules):
             known = all(patchy(sentences[i], sentences[j]).any() for i, j in rule.pairs)

@@ -13,8 +13,8 @@ from nli_jax.training.batches import Batches
 from nli_jax.training.objective import DataTerm, SearchedTerm
 from nli_jax.training.step import Step
 from tests import one_step
-from tests.one_step import PAIRS, SETS
-from tests.support import plain_loss, python, random_model
+from tests.one_step import PAIRS, SETS, as_candidates
+from tests.support import plain_loss, plain_texts, python, random_model
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_a_step_on_four_devices_equals_a_step_on_one(tmp_path):
 @pytest.mark.parametrize(("aggregate", "combine"), [("max", np.max), ("sum", np.sum), ("mean", np.mean)])
 def test_the_searched_term_is_equation_6(take_step, searched, answer, aggregate, combine):
     rules = load_rules()
-    _, metrics = take_step(searched(aggregate), SETS)
+    _, metrics = take_step(searched(aggregate), as_candidates(SETS))
     losses = [sum(plain_loss(rule, sentences, answer) for rule in rules) for sentences in SETS]
     assert metrics["loss"] == pytest.approx(0.3 * combine(losses), rel=1e-4)
 
@@ -61,8 +61,8 @@ def test_the_searched_term_is_equation_6(take_step, searched, answer, aggregate,
 def test_the_max_takes_its_gradient_from_the_worst_set_alone(model, take_step, searched, answer):
     rules = load_rules()
     worst = max(SETS, key=lambda sentences: sum(plain_loss(rule, sentences, answer) for rule in rules))
-    by_max, _ = take_step(searched("max"), SETS)
-    by_one, _ = take_step(searched("sum"), [worst])
+    by_max, _ = take_step(searched("max"), as_candidates(SETS))
+    by_one, _ = take_step(searched("sum"), as_candidates([worst]))
     after_max, after_one, before = (ravel_pytree(p)[0] for p in (by_max.params, by_one.params, model.params["params"]))
     np.testing.assert_allclose(after_max, after_one, atol=1e-6)
     assert np.abs(after_max - before).max() > 1e-3
@@ -80,6 +80,23 @@ def test_the_data_term_is_cross_entropy_plus_rules_both_ways(model, take_step, a
     )
     assert metrics["cross_entropy"] == pytest.approx(entropy, rel=1e-4)
     assert metrics["loss"] == pytest.approx(entropy + 0.7 * inconsistency, rel=1e-4)
+
+
+def test_a_transformed_rule_is_trained_forwards_and_only_where_it_applies(model, take_step, answer):
+    transforms = {"vary": lambda text: [f"{text} A dog", f"{text} A man"] if len(text) % 2 else None}
+    reflexive, varied = rules = load_rules(["R1", "v [2]: neu(P, H) <-> neu(P, vary(H))"], transforms)
+    plan, sets = compile_rules(rules, model.labels), [pair.texts for pair in PAIRS]
+    applying = [each for each in sets if plain_texts(varied, each)]
+    assert 0 < len(applying) < len(sets)
+    premises, hypotheses = (sum(plain_loss(reflexive, each[side:], answer) for each in sets) for side in (0, 1))
+    first, second = (2 * sum(plain_loss(varied, each, answer, variant=n) for each in applying) for n in (0, 1))
+
+    _, metrics = take_step(DataTerm(model, 16, plan, 1.0), PAIRS)
+    assert metrics["in_batch_inconsistency"] == pytest.approx(
+        ((premises + hypotheses) / 2 + first) / len(sets), rel=1e-5
+    )
+    _, metrics = take_step(SearchedTerm(model, 10, plan, 1.0, "sum"), as_candidates(sets, variant=1))
+    assert metrics["loss"] == pytest.approx(premises + second, rel=1e-5) != premises + first
 
 
 def test_an_epoch_uses_every_example_once_whichever_step_is_asked_first(model):

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nli_jax.auditing.counting import data_digest
 from nli_jax.auditing.result import FORMAT_VERSION, Audit
+from nli_jax.auditing.sample import Sample
 from nli_jax.data.files import FileName, read_lines
-from nli_jax.data.pairs import Pair
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.intervals import Interval, wilson
@@ -29,19 +28,20 @@ class Baseline:
     pairs: int
     labelled: int
     groundings: dict[str, int]
+    output_digests: dict[str, str]
     formulas: dict[str, str]
     data_digest: str | None
     """Version 1 has neither this nor `formulas`. Only its counts can show that it measured something else."""
 
-    def check_comparable(self, pairs: Sequence[Pair], rules: RuleSet, labels: Sequence[str]) -> None:
+    def check_comparable(self, sample: Sample, rules: RuleSet, labels: Sequence[str]) -> None:
         """Refuses other data, other labels or a changed rule, and says which rules cannot be compared."""
-        if self.pairs != len(pairs):
-            raise self._refusal(f"it has {self.pairs:,} pairs, and this audit {len(pairs):,}")
+        if self.pairs != len(sample.labels):
+            raise self._refusal(f"it has {self.pairs:,} pairs, and this audit {len(sample.labels):,}")
         if self.data_digest is None:
-            if self.labelled != (labelled := sum(pair.label is not None for pair in pairs)):
+            if self.labelled != (labelled := sum(label is not None for label in sample.labels)):
                 raise self._refusal(f"it has {self.labelled:,} labelled pairs, and this audit {labelled:,}")
             log.warning("%s does not record its data or rules, so only their counts are checked", self.path)
-        elif self.data_digest != data_digest(pairs):
+        elif self.data_digest != sample.digest:
             raise self._refusal("its pairs or their labels are not those of this audit")
         if self.labels != set(labels):
             raise self._refusal(f"its model has {len(self.labels)} classes, and this one {len(labels)}")
@@ -60,6 +60,9 @@ class Baseline:
         for name, counts in audit.rules.items():
             if (then := self.groundings.get(name, counts.groundings)) != counts.groundings:
                 raise self._refusal(f"its {name} has {then:,} groundings, and this audit's {counts.groundings:,}")
+        for name, digest in audit.output_digests.items():
+            if self.output_digests.get(name, digest) != digest:
+                raise self._refusal(f"the transformations of its {name} made other texts than they do now")
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(f"{self.path} cannot be the baseline: {reason}; audit the earlier model as you do this one")
@@ -91,6 +94,7 @@ def _baseline(path: FileName, stored: Mapping[str, Any]) -> Baseline:
         pairs=int(stored["pairs"]),
         labelled=int(stored["labelled"]),
         groundings={name: int(counts["groundings"]) for name, counts in rules.items()},
+        output_digests=dict(stored.get("output_digests", {})),
         formulas=dict(stored.get("formulas", {})),
         data_digest=stored.get("data_digest"),
     )

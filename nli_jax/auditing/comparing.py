@@ -1,26 +1,34 @@
 """Several models on the same pairs. It sets their tallies side by side, and counts nothing itself."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 from nli_jax.auditing.comparison import Comparison, Difference, Differences, letter
-from nli_jax.auditing.counting import Tally, predicted_labels, some_pairs, tally
+from nli_jax.auditing.counting import Tally, predicted_labels, sample_and_rules, tally
+from nli_jax.auditing.sample import Sample
 from nli_jax.data.given import Pairs
-from nli_jax.data.pairs import Pair
 from nli_jax.errors import InputError
-from nli_jax.logic.library import Rules, load_rules
+from nli_jax.logic.library import Rules
+from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import Transforms
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.intervals import Ratio, paired_difference
 from nli_jax.text.labels import NOT_ENTAILMENT, agree
 
 
-def compare(models: Mapping[str, AnyModel] | Sequence[AnyModel], pairs: Pairs, *, rules: Rules = None) -> Comparison:
+def compare(
+    models: Mapping[str, AnyModel] | Sequence[AnyModel],
+    pairs: Pairs,
+    *,
+    rules: Rules = None,
+    transforms: Transforms = None,
+    bind: Mapping[str, str] | None = None,
+) -> Comparison:
     """Audits each model on the same pairs, and gives their paired differences and the pairs on which they disagree.
 
     Args:
-        models: two or more, by name or in a list. Each, like `pairs` and `rules`, is as for `audit`.
+        models: two or more, by name or in a list. Each, like the other arguments, is as for `audit`.
 
     >>> def always(label):
     ...     return lambda pairs: [{"entailment": 0, "neutral": 0, "contradiction": 0} | {label: 1} for _ in pairs]
@@ -33,12 +41,15 @@ def compare(models: Mapping[str, AnyModel] | Sequence[AnyModel], pairs: Pairs, *
         models = {letter(number): model for number, model in enumerate(models)}
     if not isinstance(models, Mapping) or len(models) < 2:
         raise InputError("a comparison needs two or more models, in a list or in a dict by name")
-    given, rule_set = some_pairs(pairs), load_rules(rules)
-    scorers = {str(name): as_scorer(model, given[0].texts) for name, model in models.items()}
+    return side_by_side(models, *sample_and_rules(pairs, rules, transforms, bind))
+
+
+def side_by_side(models: Mapping[str, AnyModel], sample: Sample, rules: RuleSet) -> Comparison:
+    scorers = {str(name): as_scorer(model, sample.first_pair) for name, model in models.items()}
     # Three classes are a harder test than two, so where models differ in that, all take the easier.
     two_classes = len({len(scorer.labels) for scorer in scorers.values()}) > 1
-    judged = list(map(_in_two_classes, given)) if two_classes else given
-    tallies = {name: tally(scorer, judged, rule_set) for name, scorer in scorers.items()}
+    gold = list(map(_in_two_classes, sample.labels)) if two_classes else None
+    tallies = {name: tally(scorer, sample, rules, gold) for name, scorer in scorers.items()}
     said = {name: predicted_labels(scorer.labels, tallies[name].answers) for name, scorer in scorers.items()}
 
     differences, disputed = [], set()
@@ -49,14 +60,14 @@ def compare(models: Mapping[str, AnyModel] | Sequence[AnyModel], pairs: Pairs, *
         differences.append(_differences(first, second, tallies, len(rows)))
 
     def case(row: int) -> dict[str, Any]:
-        pair, answers = given[row], {}
+        ((premise, hypothesis),), answers = sample.text_pairs(sample.given[[row]]), {}
         for name, scorer in scorers.items():
             probabilities = dict(zip(scorer.labels, tallies[name].answers[row].tolist(), strict=True))
             answers[name] = {"label": said[name][row], "probabilities": probabilities}
-        return {"premise": pair.premise, "hypothesis": pair.hypothesis, "label": pair.label, "answers": answers}
+        return {"premise": premise, "hypothesis": hypothesis, "label": sample.labels[row], "answers": answers}
 
     return Comparison(
-        pairs=len(given),
+        pairs=len(sample.given),
         models={name: counted.audit for name, counted in tallies.items()},
         differences=tuple(differences),
         disagreements=tuple(sorted(map(case, sorted(disputed)), key=_least_confidence, reverse=True)),
@@ -64,8 +75,8 @@ def compare(models: Mapping[str, AnyModel] | Sequence[AnyModel], pairs: Pairs, *
     )
 
 
-def _in_two_classes(pair: Pair) -> Pair:
-    return pair if pair.label in (None, "entailment") else replace(pair, label=NOT_ENTAILMENT)
+def _in_two_classes(label: str | None) -> str | None:
+    return label if label in (None, "entailment") else NOT_ENTAILMENT
 
 
 def _differences(first: str, second: str, tallies: Mapping[str, Tally], disagreements: int) -> Differences:

@@ -97,7 +97,9 @@ class Comparison:
             rows.append(row("entailment, AUC", lambda audit: "-" if audit.auc is None else f"{audit.auc:.4f}"))
         for label in dict.fromkeys(label for audit in audits for label in audit.predicted):
             counts = (audit.predicted.get(label) for audit in audits)
-            rows.append([f"predicted {label}", *(percent(None if n is None else n / self.pairs) for n in counts)])
+            rows.append(
+                [f"predicted {label}", *(percent(None if n is None else n / (self.pairs or 1)) for n in counts)]
+            )
         for name in dict.fromkeys(name for audit in audits for name in audit.rules):
             rows.append([f"{name} rate", *(_rate(audit.rules.get(name)) for audit in audits)])
         if any(audit.unanswered for audit in audits):

@@ -1,27 +1,27 @@
 """The audit: how often a model's argmax labels break each rule on natural pairs (Table 4 of the paper)."""
 
-import hashlib
-import json
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 from nli_jax.auditing.detection import auc, balanced_accuracy
-from nli_jax.auditing.groundings import Groundings
 from nli_jax.auditing.result import Audit, RuleCounts
-from nli_jax.data.given import Pairs, as_pairs
-from nli_jax.data.pairs import Pair
+from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
+from nli_jax.data.given import Pairs
+from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
+from nli_jax.logic.grounding import Grounding
 from nli_jax.logic.library import Rules, load_rules
-from nli_jax.logic.plan import Plan, applicable, compile_rules
+from nli_jax.logic.plan import Plan, applicable
 from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import Transforms
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.intervals import ByGroup, Ratio
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, warn_of_truncation
-from nli_jax.scoring.sets import evidence, judge
+from nli_jax.scoring.sets import judge
 from nli_jax.text.labels import agree
 
 WORST_KEPT = 10
@@ -47,57 +47,77 @@ class Tally:
     """To the given pairs."""
 
 
-def audit(model: AnyModel, pairs: Pairs, *, rules: Rules = None) -> Audit:
+def audit(
+    model: AnyModel,
+    pairs: Pairs,
+    *,
+    rules: Rules = None,
+    transforms: Transforms = None,
+    bind: Mapping[str, str] | None = None,
+) -> Audit:
     """Counts how often a model breaks each rule, and measures its accuracy on the pairs that have labels.
 
     Args:
         model: from `load`, or a function from a list of (premise, hypothesis) to their probabilities by label.
         pairs: tuples of (premise, hypothesis) with an optional label, dicts, `Pair`s, a DataFrame or a file's path.
-        rules: built-in names such as "R2,R5", a rule file, a rule's text, or a list of those. By default R1 to R5.
+            A dict may instead have a tuple of `sentences`, or a `group`: a list of sentences, or a name for that of
+            its `sentence`.
+        rules: built-in names such as "R2,R5" or "claims", a rule file, a rule's text, or a list of those. By default
+            R1 to R5.
+        transforms: functions for rules to call, by name, or a Python file of them. Each takes one or more texts, and
+            gives a text, a list of them, or None where it does not apply.
+        bind: the column whose text a variable takes, as in {"N": "hypothesis_neg"}.
 
     >>> def model(pairs):  # whatever says "not" contradicts every premise
     ...     return [{"entailment": 0, "neutral": "not" not in h, "contradiction": "not" in h} for _, h in pairs]
     >>> result = audit(model, [("It rains.", "It does not rain.", "contradiction")], rules=["R2", "R3"])
     >>> result.accuracy, result.rules["R2"].rate, result.rules["R3"].rate
     (1.0, 1.0, None)
+    >>> shouting = {"rules": "loud: con(P, H) -> con(P, shout(H))", "transforms": {"shout": str.upper}}
+    >>> audit(model, [("It rains.", "It does not rain.")], **shouting).rules["loud"].violations
+    1
     """
-    given = some_pairs(pairs)
-    return tally(as_scorer(model, given[0].texts), given, load_rules(rules)).audit
+    sample, rule_set = sample_and_rules(pairs, rules, transforms, bind)
+    return tally(as_scorer(model, sample.first_pair), sample, rule_set).audit
 
 
-def some_pairs(pairs: Pairs) -> list[Pair]:
-    if not (given := as_pairs(pairs)):
-        raise InputError("there are no pairs to audit")
-    return given
+def sample_and_rules(
+    pairs: Pairs, rules: Rules, transforms: Transforms, bind: Mapping[str, str] | None
+) -> tuple[Sample, RuleSet]:
+    """From the arguments of `audit` and `compare`."""
+    sample = Sample(as_sets(pairs, bind))
+    sample.advise(rule_set := load_rules(rules, transforms, sample.bound))
+    return sample, rule_set
 
 
-def tally(scorer: Scorer, pairs: Sequence[Pair], asked: RuleSet) -> Tally:
-    """The counting that `audit`, `compare` and the gates share."""
-    rules = applicable(asked, scorer.labels)
-    groundings = Groundings(pairs)
-    keys = groundings.needed_keys(rules)
-    probabilities = scorer(groundings.text_pairs(keys))
+def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | None] | None = None) -> Tally:
+    """The counting that `audit`, `compare` and the gates share. `gold` takes the place of the sample's labels."""
+    rules, gold = applicable(asked, scorer.labels), gold or sample.labels
+    keys = sample.needed(rules)
+    probabilities = scorer(sample.text_pairs(keys))
     if not np.isfinite(probabilities).all():
         raise InputError("the model's outputs are not finite")
     warn_of_truncation(scorer)
 
-    counts, rates, worst = {}, {}, []
+    counts, rates, digests, worst = {}, {}, {}, []
     for rule in rules:
-        plan = compile_rules(RuleSet((rule,)), scorer.labels)
-        counts[rule.name], rates[rule.name], cases = _count(plan, scorer.labels, groundings, keys, probabilities)
+        plan = plan_of(rule, scorer.labels)
+        counts[rule.name], rates[rule.name], cases = _count(plan, scorer.labels, sample, keys, probabilities)
         worst += cases
+        if rule.calls:
+            digests[rule.name] = f"{sum(_checksum(grounding) for grounding, _ in sample.groundings(plan)):x}"
 
-    answers = probabilities[np.searchsorted(keys, groundings.keys(groundings.given))]
+    answers = probabilities[np.searchsorted(keys, sample.given)]
     said = predicted_labels(scorer.labels, answers)
-    labelled = np.array([pair.label is not None for pair in pairs])
+    labelled = np.array([label is not None for label in gold], bool)
     judged = labelled & answered(answers)
-    correct = [bool(pair.label and label and agree(pair.label, label)) for pair, label in zip(pairs, said, strict=True)]
+    correct = [bool(truth and label and agree(truth, label)) for truth, label in zip(gold, said, strict=True)]
     by_pair = np.array([correct, judged, labelled & ~judged])
-    accuracy = Measure(*(np.bincount(groundings.pool_of_pair, row) for row in by_pair))
-    entailed = np.array([pair.label == "entailment" for pair in pairs])[judged]
+    accuracy = Measure(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
+    entailed = np.array([label == "entailment" for label in gold], bool)[judged]
     entailment = scorer.labels.index("entailment")
     result = Audit(
-        pairs=len(pairs),
+        pairs=len(gold),
         labelled=int(judged.sum()),
         accuracy=accuracy.value,
         predicted={label: said.count(label) for label in scorer.labels},
@@ -111,7 +131,10 @@ def tally(scorer: Scorer, pairs: Sequence[Pair], asked: RuleSet) -> Tally:
         unanswered=int((~answered(probabilities)).sum()),
         precision=scorer.precision,
         formulas={rule.name: rule.formula for rule in rules},
-        data_digest=data_digest(pairs),
+        data_digest=sample.digest,
+        tuples=sample.tuples,
+        groups=sample.groups,
+        output_digests=digests,
     )
     return Tally(result, accuracy, rates, answers)
 
@@ -121,42 +144,38 @@ def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str 
     return [labels[best] if known else None for best, known in zip(answers.argmax(1), answered(answers), strict=True)]
 
 
-def data_digest(pairs: Sequence[Pair]) -> str:
-    """The same for the same sentences and labels, in any order and from any kind of file."""
-    rows = sorted((pair.premise, pair.hypothesis, pair.label or "") for pair in pairs)
-    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+def _checksum(grounding: Grounding) -> int:
+    """Of the texts that the transformations of one rule made. A sum, so that their order does not matter."""
+    (rule,), (positions,) = grounding.plan.rules, grounding.plan.positions
+    made = grounding.numbers[grounding.applies[:, 0]][:, positions[len(rule.variables) :]]
+    return sum(zlib.crc32(grounding.texts[number].encode(errors="replace")) for number in made.ravel().tolist())
 
 
 def _count(
-    plan: Plan,
-    labels: Sequence[str],
-    groundings: Groundings,
-    keys: Int[np.ndarray, " pairs"],
-    probabilities: Probabilities,
+    plan: Plan, labels: Sequence[str], sample: Sample, keys: Keys, probabilities: Probabilities
 ) -> tuple[RuleCounts, Measure, list[dict[str, Any]]]:
     """For a plan of one rule. The model has been run by now: this is array arithmetic."""
-    body, violations, undecided = np.zeros((3, len(groundings.pools)))
-    count, complete, loss, (rule,) = 0, 0, 0.0, plan.rules
-    known = answered(probabilities)
+    body, violations, undecided = np.zeros((3, sample.pools))
+    count, left_out, complete, loss = 0, 0, 0, 0.0
     worst: dict[tuple[str, ...], dict[str, Any]] = {}
-    for sets, pools in groundings.sets(plan.rules.arity):
-        rows = np.searchsorted(keys, groundings.keys(sets[:, np.array(plan.pairs)]))
-        scores = judge(plan, probabilities[rows])
+    for everything, pools in sample.groundings(plan):
+        applies = everything.applies[:, 0]
+        grounding, pools = everything.only(applies), pools[applies]
+        scores = judge(grounding, probabilities[np.searchsorted(keys, keys_of(grounding.pairs))])
         body += np.bincount(pools, scores.body[:, 0], len(body))
         violations += np.bincount(pools, scores.violated[:, 0], len(body))
-        gaps = ~known[rows].all(axis=1)
-        possible = plan.could_be_violated(scores.probabilities[gaps].argmax(axis=-1), known[rows[gaps]])
+        gaps = ~scores.judged[:, 0]
+        possible = plan.could_be_violated(scores.probabilities[gaps].argmax(-1), answered(scores.probabilities[gaps]))
         undecided += np.bincount(pools[gaps], possible[:, 0], len(body))
-        count += len(sets)
+        count += len(pools)
+        left_out += len(applies) - len(pools)
         complete += int((~gaps).sum())
         loss += float(scores.losses.sum(dtype=np.float64))
         broken = np.flatnonzero(scores.violated[:, 0])
         broken = broken[np.argsort(-scores.losses[broken, 0], kind="stable")]
         for row in broken[np.sort(np.unique(pools[broken], return_index=True)[1])[:WORST_KEPT]]:  # one a pool
-            sentences = tuple(groundings.texts[index] for index in sets[row])
-            answers = evidence(plan, rule, labels, sentences, scores.probabilities[row])
-            case = {"rule": rule.name, "sentences": sentences, "loss": float(scores.losses[row, 0])}
-            worst[sentences] = case | {"probabilities": answers}
+            case = scores.case(row, 0, labels)
+            worst[case["sentences"]] = case
     rate = Measure(violations, body, undecided)
     counts = RuleCounts(
         groundings=count,
@@ -165,5 +184,6 @@ def _count(
         rate=rate.value,
         ci95=rate.ci95,
         mean_loss=loss / complete if complete else None,
+        not_applicable=left_out,
     )
     return counts, rate, sorted(worst.values(), key=lambda case: -case["loss"])[:WORST_KEPT]

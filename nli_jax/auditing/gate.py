@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nli_jax.auditing.baseline import Baseline, Estimate
 from nli_jax.auditing.counting import Measure, Tally
-from nli_jax.data.pairs import Pair
+from nli_jax.auditing.sample import Sample
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.intervals import Ratio, unpaired_difference
@@ -27,15 +27,15 @@ class Gate:
     min_accuracy: float | None = None
     baseline: Baseline | None = None
 
-    def check_usable(self, pairs: Sequence[Pair], rules: RuleSet, labels: Sequence[str]) -> None:
+    def check_usable(self, sample: Sample, rules: RuleSet, labels: Sequence[str]) -> None:
         """Refuses, before the model is run, what no answers could settle."""
         usable = {rule.name for rule in rules.within(labels)}
         if unchecked := [name for name in self.max_rates if name not in usable]:
             raise InputError(f"--fail-above {unchecked[0]}: that rule needs a label which the model lacks")
-        if self.min_accuracy is not None and not any(pair.label for pair in pairs):
+        if self.min_accuracy is not None and not any(sample.labels):
             raise InputError("--min-accuracy needs labels, and no pair has one; see --label-column")
         if self.baseline:
-            self.baseline.check_comparable(pairs, rules, labels)
+            self.baseline.check_comparable(sample, rules, labels)
 
     def checks(self, tally: Tally) -> list[Check]:
         if self.baseline:

@@ -19,6 +19,8 @@ class RuleCounts:
     rate: float | None
     ci95: tuple[float, float] | None
     mean_loss: float | None
+    not_applicable: int = 0
+    """How many more groundings there would be, but that a transformation did not apply or a bound cell was empty."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Audit:
     """Read the rates with `accuracy` and `predicted`: a model that always says entailment breaks none of R1 to R5."""
 
     pairs: int
+    """That the data states: the first two sentences of each row, and every ordered two of each group."""
     labelled: int
     """How many pairs have both a label and an answer."""
     accuracy: float | None
@@ -36,7 +39,7 @@ class Audit:
     truncated: int = 0
     """How many sentences were longer than the model reads."""
     worst: tuple[dict[str, Any], ...] = field(default=(), repr=False, compare=False)
-    """Each rule's worst violations: their `rule`, `sentences`, `loss` and `probabilities`."""
+    """Each rule's worst violations: their `rule`, `sentences`, `transformed` texts, `loss` and `probabilities`."""
     accuracy_ci95: tuple[float, float] | None = None
     balanced_accuracy: float | None = None
     """Of entailment against the rest, as is `auc`. None unless the labels have both."""
@@ -48,6 +51,11 @@ class Audit:
     formulas: dict[str, str] = field(default_factory=dict, repr=False)
     """What each rule says. With `data_digest`, it tells whether two audits measured the same thing."""
     data_digest: str | None = field(default=None, repr=False)
+    tuples: int = 0
+    """How many rows had more or fewer sentences than two."""
+    groups: int = 0
+    output_digests: dict[str, str] = field(default_factory=dict, repr=False)
+    """By rule, of the texts that its transformations made."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `nli-jax audit --json` prints."""
@@ -63,9 +71,11 @@ class Audit:
     def _facts(self) -> list[tuple[str, str]]:
         accuracy = f"{percent(self.accuracy)} on {self.labelled:,} labelled pairs"
         ranking = f"{percent(self.balanced_accuracy)}, and AUC {self.auc or 0:.4f}, of entailment against the rest"
-        predicted = (f"{label} {count:,} ({count / self.pairs:.1%})" for label, count in self.predicted.items())
+        predicted = (f"{label} {count:,} ({count / (self.pairs or 1):.1%})" for label, count in self.predicted.items())
         facts = {
             "pairs": f"{self.pairs:,}",
+            "tuples": self.tuples and f"{self.tuples:,}",
+            "groups": self.groups and f"{self.groups:,}",
             "accuracy": accuracy if self.labelled else "no labelled answers" if self.unanswered else "no labels",
             "balanced": self.auc is not None and ranking,
             "predicted": ", ".join(predicted),
@@ -81,4 +91,8 @@ class Audit:
             [name, f"{r.groundings:,}", f"{r.body:,}", f"{r.violations:,}", percent(r.rate), interval(r.ci95)]
             for name, r in self.rules.items()
         ]
-        return [["rule", "groundings", "body holds", "violations", "rate", "95% interval"], *rows]
+        rows = [["rule", "groundings", "body holds", "violations", "rate", "95% interval"], *rows]
+        if not any(r.not_applicable for r in self.rules.values()):
+            return rows
+        left_out = ["not applicable", *(f"{r.not_applicable:,}" for r in self.rules.values())]
+        return [[*row, cell] for row, cell in zip(rows, left_out, strict=True)]

@@ -1,18 +1,20 @@
 """The adversarial sets A_m^k of Minervini & Riedel 2018, section 6."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nli_jax.data.pairs import Pair
 from nli_jax.errors import InputError
-from nli_jax.logic.plan import applicable, compile_rules
-from nli_jax.logic.rules import RuleSet
-from nli_jax.scoring.scorer import Scorer, warn_of_truncation
+from nli_jax.logic.grounding import ground_sets
+from nli_jax.logic.plan import Plan, applicable, compile_rules
+from nli_jax.logic.rules import Atom, Rule, RuleSet
+from nli_jax.scoring.scorer import RememberingScorer, Scorer, warn_of_truncation
 from nli_jax.scoring.sets import score_sets
-from nli_jax.text.labels import REVERSED
+from nli_jax.text.labels import NOT_ENTAILMENT, REVERSED, agree
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,8 @@ def select(
 ) -> list[dict[str, Any]]:
     """The `k` pairs with the highest J(S) + J(S′), each followed by its reverse.
 
+    A rule with a transformation takes a pair forwards only, and adds the pairs that it makes in place of the reverse.
+
     A reverse's `label_source` is "provided" if it is labelled in `provided`, "implied" for a contradiction, which is
     symmetric, and otherwise "heuristic": neutral, which is wrong for a paraphrase or a more specific hypothesis.
     """
@@ -34,27 +38,54 @@ def select(
         distinct.setdefault((pair.premise, pair.hypothesis), pair)
     if k > len(distinct):
         raise InputError(f"cannot select {k:,} pairs out of {len(distinct):,} distinct ones")
-    sets = [texts[::way] for texts in distinct for way in (1, -1)]
-    losses = (
-        score_sets(scorer, compile_rules(applicable(rules, scorer.labels), scorer.labels), sets)
-        .total.reshape(-1, 2)
-        .sum(axis=1)
-    )
+    scorer = RememberingScorer(scorer)
+    plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
+    forward = score_sets(scorer, ground_sets(plan, list(distinct)))
+    losses, reverses = forward.total, [texts[::-1] for texts in distinct]
+    if plain := plan.rules.plain:
+        losses = losses + score_sets(scorer, ground_sets(compile_rules(plain, scorer.labels), reverses)).total
     warn_of_truncation(scorer)
 
     corrections = {(pair.premise, pair.hypothesis): pair.label for pair in provided if pair.label}
     rows, candidates = [], list(distinct.values())
     for index in np.argsort(-losses, kind="stable")[:k]:
         pair = candidates[index]
-        if label := corrections.get((pair.hypothesis, pair.premise)):
-            source = "provided"
-        else:
-            label, source = REVERSED.get(pair.label or ""), "implied" if pair.label == "contradiction" else "heuristic"
-        rows += [_row(pair, "original", losses[index]), _row(pair.reversed(label), source, losses[index])]
+        source = "implied" if pair.label == "contradiction" else "heuristic"
+        made = {pair.reversed(REVERSED.get(pair.label or "")): source} if plain else {}
+        made |= dict.fromkeys(_made(plan, forward.grounding.texts_of(index), pair.label), "implied")
+        rows.append(_row(pair, "original", losses[index]))
+        for other, source in made.items():
+            label = corrections.get(other.texts)
+            rows.append(
+                _row(replace(other, label=label or other.label), "provided" if label else source, losses[index])
+            )
     used = {(row["premise"], row["hypothesis"]) for row in rows}
     if unused := len(corrections.keys() - used):
         log.warning("%d of the provided labels are for pairs that were not selected", unused)
     return rows
+
+
+def _made(plan: Plan, texts: Sequence[str | None], label: str | None) -> Iterator[Pair]:
+    """The pairs with a transformed text, each with the label that some rule derives from the given pair's."""
+    implied: dict[tuple[str, str], str | None] = {}
+    for rule, positions in zip(plan.rules, plan.positions, strict=True):
+        own = {term: text for term, at in zip(rule.terms, positions, strict=True) if (text := texts[at])}
+        for atom in rule.atoms if len(own) == len(positions) else ():
+            if atom.premise in rule.calls or atom.hypothesis in rule.calls:
+                pair = own[atom.premise], own[atom.hypothesis]
+                implied[pair] = implied.get(pair) or _implied(rule, atom, label)
+    return (Pair(*pair, label) for pair, label in implied.items())
+
+
+def _implied(rule: Rule, atom: Atom, label: str | None) -> str | None:
+    def certain(known: Atom) -> bool:
+        if not label or (known.premise, known.hypothesis) != rule.variables:
+            return False
+        return not agree(label, known.label) if known.negated else label == known.label
+
+    if not any(head == atom and all(map(certain, body)) for body, head in rule.implications):
+        return None
+    return atom.label if not atom.negated else NOT_ENTAILMENT if atom.label == "entailment" else None
 
 
 def _row(pair: Pair, source: str, loss: float) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from nli_jax.cli.flags import (
     FLAGS,
     add_shared,
     amount,
+    binding,
     bound,
     count,
     fraction,
@@ -70,6 +71,15 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
+def _add_sets(parser: argparse.ArgumentParser, groups: bool = True) -> None:
+    add = parser.add_argument_group("further columns" + ", and groups of sentences" * groups).add_argument
+    bind = "the rules' variable N takes this column's text; repeat the flag, or use commas"
+    add("--bind", action=_Keyed, type=binding, default={}, metavar="N=COLUMN", help=bind)
+    if groups:
+        add("--group-column", metavar="NAME", help="it lists a group's sentences, or names the group of the row's one")
+        add("--sentence-column", metavar="NAME", help="that one sentence (default: sentence, text, phrase or answer)")
+
+
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a config file, or a name such as quickstart")
     parser.add_argument("--workdir", type=Path, metavar="DIR", help="the run folder (default: runs/CONFIG)")
@@ -117,7 +127,8 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add_shared(
         parser, "--rules", help="score whole substitution sets against these rules: names such as R2,R5, or a file"
     )
-    add_shared(parser, "--tnorm", "--consistent")
+    add_shared(parser, "--transforms", "--tnorm", "--consistent")
+    _add_sets(parser, groups=False)
     add_model_options(parser)
     add_reading(parser)
     add_shared(parser, "--json", help="changes nothing: the output is always JSON Lines")
@@ -140,7 +151,8 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     )
     gate("--min-accuracy", type=fraction, metavar="A", help="if accuracy is below this fraction")
     gate("--baseline", metavar="FILE", help="if accuracy or a rate is worse than in this audit.json, beyond chance")
-    add_shared(parser, "--rules", "--consistent", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--transforms", "--consistent", "--overwrite", "--json")
+    _add_sets(parser)
     add_model_options(parser)
     add_reading(parser, labels=True)
 
@@ -152,14 +164,16 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     add("--predictions", **each, type=Path, metavar="FILE", help="saved probabilities, in place of any of the models")
     add_shared(parser, "--data", **DEFAULT_DATA)
     add("--out", type=Path, metavar="DIR", help="also write comparison.json and report.html here")
-    add_shared(parser, "--rules", "--consistent", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--transforms", "--consistent", "--overwrite", "--json")
+    _add_sets(parser)
     add_model_options(parser)
     add_reading(parser, labels=True)
 
 
 def _pairs(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "--data", **DEFAULT_DATA)
-    add_shared(parser, "--rules")
+    add_shared(parser, "--rules", "--transforms")
+    _add_sets(parser)
     add_reading(parser)
 
 
@@ -179,7 +193,7 @@ def _attack(parser: argparse.ArgumentParser) -> None:
     add("--strategy", choices=("beam", "gradient", "random"), default="beam", help="(default: %(default)s)")
     add("--corpus", metavar="FILE", help="pairs whose trees give the subtrees to insert (default: the data)")
     add("--parser", default="auto", help="for seeds without trees: auto, stanza, none, or a folder of stanza's models")
-    add_shared(parser, "--rules", "--consistent", "--seed", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--transforms", "--consistent", "--seed", "--overwrite", "--json")
     add_model_options(parser, precision="auto")
     add_reading(parser)
 
@@ -201,7 +215,7 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     add("--max-accuracy-drop", type=fraction, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")
     add("--dev-pairs", type=count, default=2000, metavar="N", help="the most dev pairs to use (default: %(default)s)")
     add("--keep", choices=("best", "last"), default="best", help="which checkpoint; last is for controls")
-    add_shared(parser, "--tnorm", "--lm", "--seed", "--overwrite", "--json")
+    add_shared(parser, "--transforms", "--tnorm", "--lm", "--seed", "--overwrite", "--json")
     add_stored_options(parser, precision="auto")
     add_reading(parser, labels=True)
 
@@ -212,14 +226,14 @@ def _select(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE", required=True, help="a .jsonl file")
     parser.add_argument("--labels", metavar="FILE", help="a pair file with corrected labels for reversed pairs")
     add_shared(parser, "--rules", help="rules of one or two variables: names, or a file (default: R1 to R4)")
-    add_shared(parser, "--overwrite", "--json")
+    add_shared(parser, "--transforms", "--overwrite", "--json")
     add_model_options(parser)
     add_reading(parser, labels=True)
 
 
 def _rules(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("rules", nargs="?", metavar="RULES", help=FLAGS["--rules"]["help"])
-    add_shared(parser, "--json")
+    add_shared(parser, "--transforms", "--json")
 
 
 def _export(parser: argparse.ArgumentParser) -> None:

@@ -5,12 +5,12 @@ from argparse import Namespace
 
 from nli_jax.cli.named_model import decoded, model_name, named_model
 from nli_jax.cli.named_pairs import layout
+from nli_jax.cli.named_rules import named_rules
 from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import read_source
 from nli_jax.data.writing import write_json, write_json_lines
 from nli_jax.errors import InputError
-from nli_jax.logic.library import load_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.report import page
@@ -27,7 +27,7 @@ _FINDS, _ALREADY_BROKEN, _SUMMARY = "violations.jsonl", "already_broken.jsonl", 
 
 
 def main(arguments: Namespace) -> None:
-    rules, source = load_rules(arguments.rules), "the language model" if arguments.sample else arguments.data
+    rules, source = named_rules(arguments), "the language model" if arguments.sample else arguments.data
     with out_folder(arguments, [_SUMMARY, _FINDS, _ALREADY_BROKEN, page.FILE]) as staging:
         try:
             result, stopped = _attack(arguments, rules), None
@@ -47,7 +47,8 @@ def main(arguments: Namespace) -> None:
     else:
         places = f"All finds are in {arguments.out / _FINDS}; see also {arguments.out / page.FILE}."
         ending = f"Edits are marked [-removed-]{{+added+}}. {places}"
-        print(f"Seeds from {source}.\n{result}", *map(describe, examples(finds, EXAMPLES)), ending, sep="\n\n")
+        shown = (describe(find, rules) for find in examples(finds, EXAMPLES))
+        print(f"Seeds from {source}.\n{result}", *shown, ending, sep="\n\n")
     if stopped:
         raise stopped
 

@@ -5,14 +5,13 @@ from argparse import Namespace
 from contextlib import nullcontext
 
 from nli_jax.auditing.baseline import read_baseline
-from nli_jax.auditing.counting import some_pairs, tally
+from nli_jax.auditing.counting import tally
 from nli_jax.auditing.gate import Gate
 from nli_jax.cli.named_model import decoded, model_name, named_model
-from nli_jax.cli.named_pairs import named_pairs
+from nli_jax.cli.named_rules import named_rules, named_sample
 from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
-from nli_jax.logic.library import load_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page
 from nli_jax.scoring.scorer import SavedScorer
@@ -24,14 +23,14 @@ _SUMMARY = "audit.json"
 
 
 def main(arguments: Namespace) -> int:
-    rules = load_rules(arguments.rules)
+    rules = named_rules(arguments)
     gate = _gate(arguments, rules)
     with out_folder(arguments, [_SUMMARY, page.FILE]) if arguments.out else nullcontext() as folder:
-        pairs = some_pairs(named_pairs(arguments, arguments.data))
+        sample = named_sample(arguments, rules)
         saved = arguments.predictions
         model = decoded(arguments, named_model(arguments) if saved is None else SavedScorer(saved), rules)
-        gate.check_usable(pairs, rules, model.labels)
-        counted = tally(model, pairs, rules)
+        gate.check_usable(sample, rules, model.labels)
+        counted = tally(model, sample, rules)
         result, checks = counted.audit, gate.checks(counted)
         if folder:
             write_json(folder / _SUMMARY, result.to_dict())

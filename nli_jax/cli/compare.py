@@ -5,14 +5,13 @@ from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
 
-from nli_jax.auditing.comparing import compare
+from nli_jax.auditing.comparing import side_by_side
 from nli_jax.auditing.comparison import Comparison
 from nli_jax.cli.named_model import decoded, named_model
-from nli_jax.cli.named_pairs import named_pairs
+from nli_jax.cli.named_rules import named_rules, named_sample
 from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
-from nli_jax.logic.library import load_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page
 from nli_jax.scoring.scorer import SavedScorer, Scorer
@@ -25,10 +24,10 @@ _SUMMARY = "comparison.json"
 def main(arguments: Namespace) -> None:
     if len(arguments.models) < 2 or not all(arguments.models):
         raise InputError("a comparison needs two or more models: name each with --model or --predictions")
-    rules = load_rules(arguments.rules)
+    rules = named_rules(arguments)
     with out_folder(arguments, [_SUMMARY, page.FILE]) if arguments.out else nullcontext() as folder:
-        pairs = named_pairs(arguments, arguments.data)
-        result = compare(_models(arguments, rules), pairs, rules=rules)
+        sample = named_sample(arguments, rules)
+        result = side_by_side(_models(arguments, rules), sample, rules)
         if folder:
             write_json(folder / _SUMMARY, result.to_dict())
             _report(arguments, rules, result).write(folder)

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -55,6 +56,14 @@ def rates(text: str) -> list[tuple[str, float]]:
     return [(name.strip().lower(), fraction(rate)) for name, _, rate in entries]
 
 
+def binding(text: str) -> list[tuple[str, str]]:
+    """Of `VARIABLE=COLUMN,...`."""
+    entries = [tuple(map(str.strip, entry.split("=", 1))) for entry in re.split(r",(?=\s*\w+\s*=)", text)]
+    if not all(len(entry) == 2 and entry[0].isidentifier() and entry[1] for entry in entries):
+        raise argparse.ArgumentTypeError(f"expected VARIABLE=COLUMN, as in N=hypothesis_neg, not {text!r}")
+    return [(variable.upper(), column) for variable, column in entries]
+
+
 def names(text: str) -> list[str]:
     return text.lower().replace(",", " ").split()
 
@@ -80,7 +89,8 @@ FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "FILE",
         "help": "pairs as CSV, TSV, JSON, Parquet or Excel; or tfds:snli/test, synthetic:test",
     },
-    "--rules": {"help": "built-in names such as R2,R5 or extended, or a rule file (default: R1 to R5)"},
+    "--rules": {"help": "built-in names such as R2,R5, extended or claims, or a rule file (default: R1 to R5)"},
+    "--transforms": {"metavar": "FILE", "help": "a Python file, whose functions the rules may call; it is run"},
     "--json": {"action": "store_true", "help": "print the result as JSON"},
     "--overwrite": {"action": "store_true", "help": "replace earlier results in --out"},
 }

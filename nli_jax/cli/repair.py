@@ -11,7 +11,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.named_model import named_stored
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import out_model, print_json
-from nli_jax.logic.syntax import parse_rules
+from nli_jax.logic.library import load_rules
 from nli_jax.report import page
 from nli_jax.report.comparison import compare, describe_choice
 from nli_jax.training.choice import candidate_name
@@ -51,7 +51,7 @@ def _report(arguments: Namespace, name: str, summary: dict[str, Any], audits: di
     return page.Page(
         "Repair",
         {"Model": arguments.model, "Trained on": arguments.train, "Kept": candidate_name(summary), "Measured on": name},
-        parse_rules(summary["rules"]),
+        load_rules(summary["rules"], arguments.transforms),
         summary["audit"],
         cases={f"Violations {when} the repair": audits[when].worst for when in ("after", "before")},
         curves={

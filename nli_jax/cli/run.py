@@ -8,13 +8,13 @@ from typing import Any
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.output import print_json
 from nli_jax.data.files import read_lines
-from nli_jax.logic.library import load_rules
 from nli_jax.report import page
 from nli_jax.report.comparison import compare
 from nli_jax.report.finds import describe, examples
 from nli_jax.runtime import hosts
 from nli_jax.training.config import load_config
 from nli_jax.training.run import run
+from nli_jax.training.tasks import rules_of
 
 EXAMPLES = 4
 
@@ -37,7 +37,8 @@ def main(arguments: Namespace) -> None:
     }
     facts = {"Config": arguments.config, "Model": config.model.architecture, "Measured on": results["data"]}
     curves = page.training_curves(_rows(folder.metrics))
-    report = page.Page("Run", facts, load_rules(config.rules), results["audit"], results["attack"], cases, curves)
+    rules = rules_of(config)
+    report = page.Page("Run", facts, rules, results["audit"], results["attack"], cases, curves)
     written = report.write(folder.path)
     if arguments.json:
         print_json(results)
@@ -47,7 +48,7 @@ def main(arguments: Namespace) -> None:
         when = next(iter(results["attack"]))
         print(f"\nFinds in {results['data']} against the model {when}, marked [-removed-]{{+added+}}:")
         for find in examples((find for find in finds if find["model"] == when), EXAMPLES):
-            print(f"\n{describe(find)}")
+            print(f"\n{describe(find, rules)}")
     print(f"\nThe run is in {folder.path}, which loads as --model; see also {written}.")
 
 

@@ -6,17 +6,17 @@ from collections import Counter
 from nli_jax.auditing.selection import DEFAULT_RULES, select
 from nli_jax.cli.named_model import named_model
 from nli_jax.cli.named_pairs import layout, named_pairs
+from nli_jax.cli.named_rules import named_rules
 from nli_jax.cli.output import out_file, print_json
 from nli_jax.data.sources import read_source
 from nli_jax.data.writing import write_json_lines
 from nli_jax.errors import InputError
-from nli_jax.logic.library import load_rules
 
 
 def main(arguments: Namespace) -> None:
     if arguments.out.suffix.lower() != ".jsonl":
         raise InputError(f"--out {arguments.out}: the set is written as JSON Lines, so its name must end in .jsonl")
-    rules = load_rules(arguments.rules or DEFAULT_RULES)
+    rules = named_rules(arguments, DEFAULT_RULES)
     with out_file(arguments) as file:
         pairs = named_pairs(arguments, arguments.data)
         provided = read_source(arguments.labels, None, layout(arguments)) if arguments.labels else []

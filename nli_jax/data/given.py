@@ -1,6 +1,7 @@
 """Pairs as a Python program holds them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ Pairs: TypeAlias = Iterable[Pair | Sequence[Any] | Mapping[str, Any]] | FileName
 """`Pair`s; tuples of a premise, a hypothesis and perhaps a label; dicts; a DataFrame; or what `read_pairs` takes."""
 
 _ROLES = ("premise", "hypothesis", "label")
-_SOURCE = "the pairs"
+SOURCE = "the pairs"
 
 
 class _GivenRow(Row):
@@ -35,11 +36,16 @@ def as_pairs(given: Pairs, labelled: bool = True) -> list[Pair]:
     layout = Layout(labelled=labelled)
     if isinstance(given, str | PathLike):
         return read_source(given, None, layout)
+    return with_rows_read(given, lambda rows: pairs_of(rows, layout, SOURCE))
+
+
+def with_rows_read(given: Any, read: Callable[[list[Row]], list[Any]]) -> list[Any]:
+    """The whole `Pair`s as they are, and in place of the other items what `read` makes of them, which may be fewer."""
     items = _items(given)
     rows = [_row(number, item) for number, item in enumerate(items) if not _is_whole(item)]
-    for row, pair in zip(rows, pairs_of(rows, layout, _SOURCE), strict=True):
-        items[row.line] = pair
-    return items
+    for row, made in zip_longest(rows, read(rows)):
+        items[row.line] = made
+    return [item for item in items if item is not None]
 
 
 def _items(given: Any) -> list[Any]:
@@ -56,7 +62,11 @@ def _items(given: Any) -> list[Any]:
 
 def _is_whole(item: object) -> bool:
     """Whether it is a `Pair` with text on both sides, which is then taken as it is."""
-    return isinstance(item, Pair) and all(isinstance(text, str) and text.strip() for text in item.texts)
+    return isinstance(item, Pair) and _is_text(item.premise) and _is_text(item.hypothesis)
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())
 
 
 def _row(number: int, item: Any) -> Row:
@@ -69,7 +79,7 @@ def _row(number: int, item: Any) -> Row:
         if len(values) not in (2, 3):
             raise _error(number, f"expected (premise, hypothesis), with or without a label, not {repr(item)[:60]}")
         item = dict(zip(_ROLES, values, strict=False))
-    return _GivenRow(_SOURCE, number, {normalise(str(name)): _plain(value) for name, value in item.items()})
+    return _GivenRow(SOURCE, number, {normalise(str(name)): _plain(value) for name, value in item.items()})
 
 
 def _plain(value: Any) -> Any:

@@ -63,10 +63,14 @@ class Layout:
         entries = [entry.rpartition("=") for entry in text["label_map"].split(",") if entry.strip()]
         if not all(equals for _, equals, _ in entries):
             raise InputError(f"the label map must be SPELLING=LABEL, between commas, not {text['label_map']!r}")
+        meanings: dict[str, str] = {}
+        for spelling, _, label in entries:
+            if meanings.setdefault(spelling.strip(), label.strip()) != label.strip():
+                raise InputError(f"the label map gives {spelling.strip()!r} two meanings")
         return cls(
             columns={role: name for role in _COLUMNS if (name := text[f"{role}_column"])},
             label_order=text["label_order"].replace(",", " ").split() or None,
-            label_map={spelling.strip(): label.strip() for spelling, _, label in entries},
+            label_map=meanings,
             sheet=text["sheet"] or None,
             labelled="label_map" in options,
             quoting=text["quoting"] or "auto",

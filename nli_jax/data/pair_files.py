@@ -1,10 +1,11 @@
 """Pairs from rows: their sentences, their trees, and what their labels mean."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import Any, TypeVar
 
 from nli_jax.data.files import FileName
 from nli_jax.data.layout import Layout
@@ -17,6 +18,8 @@ from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree, label_named, mode
 from nli_jax.text.tree import check_brackets
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _NO_LABEL = ("", "-", "-1", "hidden")
 _NUMBERS = {str(number): number for number in range(len(LABELS))}
@@ -43,18 +46,27 @@ def read_pair_file(path: FileName, limit: int | None, layout: Layout) -> list[Pa
 
 def pairs_of(rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:
     """A pair for each row, up to `limit`. `source` names them all in messages."""
+    return with_labels(
+        rows, layout, source, limit, lambda row, label: Pair(*layout.texts(row), label, *_parses(row, layout))
+    )
+
+
+def with_labels(
+    rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None, make: Callable[[Row, str | None], T]
+) -> list[T]:
+    """What `make` gives for each row and its label: a dataclass with a field `label`."""
     labels, rows = _Labels(layout), iter(rows)
-    pairs: list[Pair] = []
+    made: list[Any] = []
     written = []
     for row in islice(rows, limit):
-        spelling = labels.written(row, first=not pairs) if layout.labelled else ""
-        pairs.append(Pair(*layout.texts(row), labels.meaning(row, spelling), *_parses(row, layout)))
+        spelling = labels.written(row, first=not made) if layout.labelled else ""
+        made.append(make(row, labels.meaning(row, spelling)))
         written.append(spelling)
     labels.check_numbers(written, rows, source)
     if "unknown" in written:  # in the three-way RTE challenges, NO is a contradiction
         denied = {"no", "false"} - set(labels.mapped)
-        return [replace(p, label="contradiction") if w in denied else p for p, w in zip(pairs, written, strict=True)]
-    return pairs
+        return [replace(p, label="contradiction") if w in denied else p for p, w in zip(made, written, strict=True)]
+    return made
 
 
 class _Labels:

@@ -1,44 +1,197 @@
-"""Files of substitution sets: a sentence for each variable of a rule."""
+"""Substitution sets as users give them: pairs, tuples with a sentence for each variable of a rule, and groups."""
 
-from collections.abc import Collection
-from functools import partial
-from itertools import count, islice, takewhile
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain, count, islice, takewhile
+from os import PathLike
+from typing import Any
 
 from nli_jax.data.files import FileName
+from nli_jax.data.given import SOURCE, Pairs, with_rows_read
 from nli_jax.data.layout import Layout
-from nli_jax.data.rows import Row
-from nli_jax.data.sources import is_named, read_pairs
+from nli_jax.data.pair_files import with_labels
+from nli_jax.data.pairs import Pair
+from nli_jax.data.rows import Row, normalise
+from nli_jax.data.sources import is_named, read_source
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
+from nli_jax.progress import counted
+
+MAX_VARIANT = 255
+"""Of a transformation's outputs, counted from 0, the last that a search tries."""
+
+_GROUP_COLUMNS = ("group", "groupid")
+_SENTENCE_COLUMNS = ("sentence", "text", "phrase", "answer")
 
 
-def read_sets(path: FileName, limit: int | None = None, layout: Layout | None = None) -> list[tuple[str, ...]]:
-    """Reads a `sentences` list, the columns x, y, z, or a pair with any further columns sentence3, sentence4, ..."""
-    if is_named(path):
-        return [(pair.premise, pair.hypothesis) for pair in read_pairs(path, limit=limit)]
-    layout = layout or Layout()
-    rows = read_rows(path, partial(_is_header, layout), f"x, y and z, or {layout.header}", layout)
-    sets = [_sentences(row, layout) for row in islice(rows, limit)]
-    if not sets:
-        raise InputError(f"{path}: the file has a header but no rows")
+@dataclass(slots=True)
+class SentenceSet:
+    sentences: tuple[str, ...]
+    label: str | None = None
+    """Of the first two."""
+    is_group: bool = False
+    """Whether the sentences have no order, so that a rule takes them in every one."""
+    bound: Mapping[str, str | None] | None = None
+    variant: int = 0
+    """Which output its transformations take. Only an attack's finds have one."""
+
+
+@dataclass(frozen=True)
+class SetLayout(Layout):
+    """What the user has said about a file of sets."""
+
+    bind: Mapping[str, str] = field(default_factory=dict)
+    """A column for each bound variable."""
+    group_column: str | None = None
+    sentence_column: str | None = None
+    lists_first: bool = False
+    """Whether a `sentences` list wins over a pair in the same row."""
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "SetLayout":
+        own = {name: options[name] for name in ("bind", "group_column", "sentence_column") if options.get(name)}
+        return cls(**vars(Layout.of(options)), **own)
+
+    @cached_property
+    def bound_names(self) -> dict[str, str]:
+        return {variable: normalise(column) for variable, column in self.bind.items()}
+
+    @cached_property
+    def group_names(self) -> tuple[str, ...]:
+        return (normalise(self.group_column),) if self.group_column else _GROUP_COLUMNS
+
+    @cached_property
+    def sentence_names(self) -> tuple[str, ...]:
+        return (normalise(self.sentence_column),) if self.sentence_column else _SENTENCE_COLUMNS
+
+    @cached_property
+    def paths(self) -> list[list[str]]:
+        named = (*self.columns.values(), *self.bind.values(), self.group_column, self.sentence_column)
+        return [[*map(normalise, str(name).split("."))] for name in named if "." in str(name)]
+
+    @property
+    def header(self) -> str:
+        if self.group_column or self.sentence_column:
+            group, sentence = self.group_column or "group", self.sentence_column or "sentence"
+            return f"{group} and {sentence}; name other columns with --group-column and --sentence-column"
+        return f"{super().header}. Tuples have the columns x, y and z; for groups, see --group-column"
+
+    def may_use(self, name: str) -> bool:
+        return super().may_use(name) or name in (*self.bound_names.values(), *self.group_names, *self.sentence_names)
+
+    def is_header(self, names: Collection[str]) -> bool:
+        if self.has_groups(names):
+            return any(name in names for name in self.group_names) and any(n in names for n in self.sentence_names)
+        return self.has_tuple(names) or (bool(self.bind) and all(n in names for n in self.bound_names.values()))
+
+    def has_tuple(self, names: Collection[str]) -> bool:
+        return self.has_pair(names) or ("x" in names and "y" in names)
+
+    def has_groups(self, names: Collection[str]) -> bool:
+        """Unless the user says so, a `group` beside a pair is only a note on it."""
+        if self.group_column or self.sentence_column:
+            return True
+        is_other = self.has_tuple(names) or "sentences" in names or bool(self.bind)
+        return not is_other and any(name in names for name in self.group_names)
+
+
+def as_sets(given: Pairs, bind: Mapping[str, str] | None = None) -> list[SentenceSet]:
+    """Whatever `as_pairs` takes, where a dict or a row may also hold a tuple or a group.
+
+    >>> [each.sentences for each in as_sets([("a", "b", "neutral"), {"x": "c", "y": "d", "z": "e"}])]
+    [('a', 'b'), ('c', 'd', 'e')]
+    """
+    if not isinstance(bind, Mapping | None):
+        raise InputError(f"bind is a dict such as {{'N': 'hypothesis_neg'}}, not {bind!r}")
+    layout = SetLayout(bind={str(variable).upper(): str(column) for variable, column in (bind or {}).items()})
+    if isinstance(given, str | PathLike):
+        return read_sets(given, None, layout)
+    items = with_rows_read(given, lambda rows: _sets_of(rows, layout, SOURCE, None))
+    return [_of_pair(item, layout) if isinstance(item, Pair) else item for item in items]
+
+
+def read_sets(source: FileName, limit: int | None, layout: SetLayout) -> list[SentenceSet]:
+    """Up to `limit` pairs, tuples or whole groups. docs/files.md describes them."""
+    if is_named(source):
+        return [_of_pair(pair, layout) for pair in read_source(source, limit, layout)]
+    rows = counted(read_rows(source, layout.is_header, layout.header, layout), "reading", " rows")
+    if not (sets := _sets_of(rows, layout, source, limit)):
+        raise InputError(f"{source}: the file has no pairs")
     return sets
 
 
-def _is_header(layout: Layout, names: Collection[str]) -> bool:
-    return layout.has_pair(names) or ("x" in names and "y" in names)
+def _of_pair(pair: Pair, layout: SetLayout) -> SentenceSet:
+    if layout.bind or layout.group_column or layout.sentence_column:
+        raise InputError("these pairs have no further columns to bind or to group by; give a file, or rows as dicts")
+    return SentenceSet(pair.texts, pair.label)
 
 
-def _sentences(row: Row, layout: Layout) -> tuple[str, ...]:
-    if "sentences" in row.cells:
-        values = row.cells["sentences"]
-        if not isinstance(values, list) or not values:
-            raise row.error("sentences must be a list of one or more texts")
-        return tuple(row.sentence(value, f"sentence {number}") for number, value in enumerate(values, 1))
-    if "x" in row.cells and not layout.has_pair(row.cells):
-        first, further = [row.text(["x"]), row.text(["y"])], iter("z")
+def _sets_of(rows: Iterable[Row], layout: SetLayout, source: FileName, limit: int | None) -> list[SentenceSet]:
+    """The first row decides whether they are groups."""
+    rows = iter(rows)
+    first = list(islice(rows, 1))
+    if first and layout.has_groups(first[0].cells):
+        return _groups(chain(first, rows), layout)[:limit]
+    sets = with_labels(chain(first, rows), layout, source, limit, partial(_tuple, layout))
+    for variable, column in layout.bind.items():
+        if sets and not any((each.bound or {})[variable] for each in sets):
+            raise first[0].error(
+                f"no row has text under {column}, for {variable}; the fields are {', '.join(first[0].cells)[:200]}"
+            )
+    return sets
+
+
+def _tuple(layout: SetLayout, row: Row, label: str | None) -> SentenceSet:
+    cells, has_pair = row.cells, layout.has_pair(row.cells)
+    bound = {variable: _optional(row, name) for variable, name in layout.bound_names.items()} or None
+    if "sentences" in cells and (layout.lists_first or not has_pair):
+        return SentenceSet(_listed(row, "sentences"), label, bound=bound, variant=_variant(row))
+    further: Iterable[str]
+    if "x" in cells and not has_pair:
+        first, further = (row.text(["x"]), row.text(["y"])), "z"
+    elif bound and not has_pair and not layout.columns:
+        return SentenceSet(tuple(row.text([name]) for name in layout.bound_names.values()), label, bound=bound)
     else:
-        first, further = [*layout.texts(row)], (f"sentence{n}" for n in count(3))
-    columns = list(takewhile(row.cells.__contains__, further))
-    while columns and not row.cells[columns[-1]]:
+        first, further = layout.texts(row), (f"sentence{n}" for n in count(3))
+    columns = list(takewhile(cells.__contains__, further))
+    while columns and not cells[columns[-1]]:
         columns.pop()
-    return (*first, *(row.text([column]) for column in columns))
+    return SentenceSet((*first, *(row.text([column]) for column in columns)), label, bound=bound)
+
+
+def _groups(rows: Iterable[Row], layout: SetLayout) -> list[SentenceSet]:
+    """A group's cell lists its sentences, or else names it. A sentence that repeats in a group counts once."""
+    if layout.bind:
+        raise InputError("a variable takes a column of one row, so --bind does not go with groups")
+    groups: dict[object, list[str]] = {}
+    for row in rows:
+        column = row.column(layout.group_names)
+        value = row.readable(row.cells.get(column or ""), "group")
+        if isinstance(value, list | tuple):
+            groups[object()] = list(_listed(row, column or ""))
+        elif value is None or not str(value).strip():
+            raise row.error(f"no {layout.group_column or 'group'}; every row of a file of groups needs one")
+        else:
+            sentence = row.text(layout.sentence_names, "; name it with --sentence-column")
+            groups.setdefault(str(value).strip(), []).append(sentence)
+    return [SentenceSet(tuple(dict.fromkeys(sentences)), is_group=True) for sentences in groups.values()]
+
+
+def _listed(row: Row, column: str) -> tuple[str, ...]:
+    values = row.cells[column]
+    if not isinstance(values, list | tuple) or not values:
+        raise row.error(f"{column} must be a list of one or more texts")
+    return tuple(row.sentence(value, f"sentence {number}") for number, value in enumerate(values, 1))
+
+
+def _optional(row: Row, column: str) -> str | None:
+    value = row.cells.get(column)
+    return None if value is None or (isinstance(value, str) and not value.strip()) else row.sentence(value, column)
+
+
+def _variant(row: Row) -> int:
+    variant = row.cells.get("variant", 0) if "transformed" in row.cells else 0
+    if not isinstance(variant, int) or not 0 <= variant <= MAX_VARIANT:
+        raise row.error(f"a find's variant is a whole number from 0 to {MAX_VARIANT}, not {variant!r}")
+    return variant

@@ -4,11 +4,14 @@ Rules quantify over all sentences and name none. So whatever satisfies them stil
 and small cases decide: one sentence for whether they can be satisfied, and as many as a rule has variables for whether
 it follows from the others.
 
+That fails for a rule with a transformation, whose outputs a subset may lack. Such a rule is never a premise here. As a
+conclusion, each of its terms is one more sentence: a proof is then sound, but a counterexample may be impossible.
+
 A cell is an ordered pair of sentences. A set of labels for every cell is one integer, with three bits a cell. As a
 clause, it holds if any cell has one of the labels given for it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 
@@ -32,8 +35,15 @@ _LOWEST_BITS = sum(1 << shift for shift in _SHIFTS.values())
 
 
 def satisfying_constants(rules: RuleSet) -> list[str]:
-    """The labels that a model could always answer and break no rule. With none, no model can satisfy the rules."""
+    """The labels that a model could always answer and break no rule."""
     return [label for label in LABELS if not any(_broken_by_constant(rule, label) for rule in rules)]
+
+
+def satisfiable(rules: RuleSet) -> bool | None:
+    """None where it depends on the transformations."""
+    if satisfying_constants(rules):
+        return True
+    return None if satisfying_constants(rules.plain) else False
 
 
 def counterexample(rule: Rule, others: Iterable[Rule]) -> Labelling | None:
@@ -42,7 +52,7 @@ def counterexample(rule: Rule, others: Iterable[Rule]) -> Labelling | None:
 
 
 def follows_from(rule: Rule, others: Sequence[Rule]) -> list[Rule] | None:
-    """Some of `others` that together imply `rule`, none of them needless. None if it is independent of them."""
+    """Some of the plain `others` that together imply `rule`, none of them needless. None if they do not."""
     search = _Search(rule, others)
     if search.run():
         return None
@@ -60,21 +70,22 @@ class _Search:
     """For a labelling that breaks `rule` and none of `others`."""
 
     def __init__(self, rule: Rule, others: Sequence[Rule]) -> None:
-        if max(each.arity for each in (rule, *others)) > MAX_VARIABLES:
+        if max(len(each.terms) for each in (rule, *others)) > MAX_VARIABLES:
             raise InputError(f"implications are checked for rules of at most {MAX_VARIABLES} variables")
-        clauses = [_clauses(other, rule.arity) for other in others]
+        clauses = [_clauses(other, len(rule.terms)) for other in others]
         self._clauses = np.concatenate([np.zeros(0, np.int64), *clauses])
         self._owners = np.repeat(np.arange(len(others)), [len(own) for own in clauses])
         # Distinct sentences are enough: copying a sentence, with its labels, breaks no rule that held before.
-        self._breaking = _ANY_LABEL * _LOWEST_BITS & ~_clause(rule, range(rule.arity))
-        self._cells = list(product(range(rule.arity), range(rule.arity)))
+        sentences = range(len(rule.terms))
+        self._breaking = [_ANY_LABEL * _LOWEST_BITS & ~clause for clause in _instance(rule, sentences)]
+        self._cells = list(product(sentences, sentences))
 
     def run(self, only: set[int] | None = None) -> Labelling | None:
         """With `only` those of the others. If there is no such labelling, `used` has those that show it."""
         self.used: set[int] = set()
         self._branches = iter(range(MAX_BRANCHES))
         rows = np.arange(len(self._owners)) if only is None else np.flatnonzero(np.isin(self._owners, list(only)))
-        if (allowed := self._solve(self._breaking, rows)) is None:
+        if not (allowed := next(filter(None, (self._solve(start, rows) for start in self._breaking)), None)):
             return None
         return {
             cell: next(label for bit, label in enumerate(LABELS) if allowed >> _SHIFTS[cell] + bit & 1)
@@ -111,19 +122,21 @@ def _true_labels(atom: Atom) -> int:
 
 
 def _broken_by_constant(rule: Rule, label: str) -> bool:
-    return not _clause(rule, [0] * rule.arity) >> LABELS.index(label) & 1
+    return not all(clause >> LABELS.index(label) & 1 for clause in _instance(rule, [0] * len(rule.terms)))
 
 
-def _clause(rule: Rule, sentences: Sequence[int]) -> int:
-    """The rule on these sentences: an atom of the body is false, or the head is true."""
-    literals = [*(_ANY_LABEL - _true_labels(atom) for atom in rule.body), _true_labels(rule.head)]
-    clause = 0
-    for (i, j), labels in zip(rule.pairs, literals, strict=True):
-        clause |= labels << _SHIFTS[sentences[i], sentences[j]]
-    return clause
+def _instance(rule: Rule, sentences: Sequence[int]) -> Iterator[int]:
+    """The rule on these sentences, a clause for each implication: an atom of its body is false, or its head true."""
+    shifts = {atom: _SHIFTS[sentences[i], sentences[j]] for atom, (i, j) in zip(rule.atoms, rule.pairs, strict=True)}
+    for body, head in rule.implications:
+        clause = _true_labels(head) << shifts[head]
+        for atom in body:
+            clause |= _ANY_LABEL - _true_labels(atom) << shifts[atom]
+        yield clause
 
 
 @lru_cache(maxsize=1 << 14)
 def _clauses(rule: Rule, sentences: int) -> Clauses:
     """The rule on every choice among so many sentences."""
-    return np.unique([_clause(rule, chosen) for chosen in product(range(sentences), repeat=rule.arity)])
+    choices = product(range(sentences), repeat=rule.arity)
+    return np.unique([clause for chosen in choices for clause in _instance(rule, chosen)])

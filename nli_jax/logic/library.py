@@ -2,48 +2,71 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import Rule, RuleSet
 from nli_jax.logic.syntax import ARROWS, parse_rules
+from nli_jax.logic.transforms import Resolver, Transforms, resolver
 
-DEFAULT_RULES = parse_rules("""
+_DEFAULT = """
 R1: true -> ent(X, X)
 R2: con(X, Y) -> con(Y, X)
 R3: ent(X, Y) -> not con(Y, X)
 R4: neu(X, Y) -> not con(Y, X)
 R5: ent(X, Y) and ent(Y, Z) -> ent(X, Z)
-""")
+"""
 """Table 1 of Minervini & Riedel 2018."""
 
-FURTHER_RULES = parse_rules("""
+_FURTHER = """
 R6: ent(X, Y) and con(Y, Z) -> con(X, Z)
 R7: neu(X, Y) and ent(Y, Z) -> not con(X, Z)
 R8: neu(X, Y) and con(Y, Z) -> not ent(X, Z)
-""")
+"""
 """The transitivity rules that Li, Gupta, Mehta & Srikumar 2019 add to R5."""
 
-_BUILT_IN = {rule.name: (rule,) for rule in (*DEFAULT_RULES, *FURTHER_RULES)} | {
-    "DEFAULT": DEFAULT_RULES.rules,
-    "EXTENDED": DEFAULT_RULES.rules + FURTHER_RULES.rules,
+_CLAIMS = """
+padding: ent(P, H) -> ent(pad(P), H)
+no_gain: not ent(P, H) -> not ent(pad(P), H)
+quoting: true -> ent(P, sentence(P))
+negation: ent(P, H) -> not ent(P, negate(H))
+joining: not ent(P, H) -> not ent(P, join(H, sentence(P)))
+casing: ent(P, H) <-> ent(P, recase(H))
+punctuation: ent(P, H) <-> ent(P, repunctuate(H))
+contractions: ent(P, H) <-> ent(P, contract(H))
+ordering: ent(P, H) <-> ent(reorder(P), H)
+"""
+"""For checking claims against passages. They need two classes only, and P is never a hypothesis."""
+
+_BUILT_IN = {"default": _DEFAULT, "extended": _DEFAULT + _FURTHER, "claims": _CLAIMS} | {
+    line.partition(":")[0].lower(): line for line in (_DEFAULT + _FURTHER + _CLAIMS).splitlines() if line
 }
+"""As text, so that a user's own transformation can take the place of a built-in one."""
+DEFAULT_RULES = parse_rules(_DEFAULT)
 
 Rules = RuleSet | str | PathLike[str] | Iterable[RuleSet | str | PathLike[str]] | None
 
 
-def load_rules(rules: Rules = None) -> RuleSet:
+def load_rules(rules: Rules = None, transforms: Transforms = None, bound: Iterable[str] = ()) -> RuleSet:
     """The rules that `rules` stands for: built-in names between commas, a rule file, rules' text, or a list of those.
 
-    None stands for R1 to R5.
+    None stands for R1 to R5. `transforms` are the user's own, and the variables in `bound` take the text of a column.
 
     >>> print(load_rules(["r2", "ent(A, B) -> not neu(B, A)"]))
     R2: con(X, Y) -> con(Y, X)
     line2: ent(A, B) -> not neu(B, A)
     """
-    if rules is None:
-        return DEFAULT_RULES
+    found, names = _gathered(DEFAULT_RULES if rules is None else rules, resolver(transforms)), set(bound)
+    if unused := names.difference(*(rule.variables for rule in found)):
+        raise InputError(f"{min(unused)} is bound to a column, but no rule has that variable; see --rules")
+    if not names:
+        return found
+    return RuleSet(tuple(replace(rule, bound=tuple(sorted(names.intersection(rule.variables)))) for rule in found))
+
+
+def _gathered(rules: Rules, resolve: Resolver) -> RuleSet:
     if isinstance(rules, RuleSet):
         return rules
     items = [rules] if isinstance(rules, str) or not isinstance(rules, Iterable) else list(rules)
@@ -52,24 +75,25 @@ def load_rules(rules: Rules = None) -> RuleSet:
     named: dict[str, Rule] = {}
     lines = 0
     for item in items:
-        for rule in _named_by(item, lines):
+        for rule in _named_by(item, lines, resolve):
             if named.setdefault(rule.name.lower(), rule) != rule:
                 raise InputError(f"two different rules are named {rule.name}")
         lines += str(item).count("\n") + 1
     return RuleSet(tuple(named.values()))
 
 
-def _named_by(item: object, lines_before: int) -> Iterable[Rule]:
+def _named_by(item: object, lines_before: int, resolve: Resolver) -> Iterable[Rule]:
     """The items of a list count as the lines of one text, for errors and for rules without names."""
     if isinstance(item, RuleSet):
         return item
     if not isinstance(item, str | PathLike):
         raise InputError(f"rules are given by name, as a file or as text, not as {item!r}")
-    names = item.upper().replace(",", " ").split() if isinstance(item, str) else []
+    names = item.lower().replace(",", " ").split() if isinstance(item, str) else []
     if names and all(name in _BUILT_IN for name in names):
-        return [rule for name in names for rule in _BUILT_IN[name]]
+        return [rule for name in names for rule in parse_rules(_BUILT_IN[name], name, resolve)]
     if os.path.isfile(item):  # noqa: PTH113 (pathlib raises on a text too long to be a name)
-        return parse_rules("".join(read_lines(item)), str(item))
+        return parse_rules("".join(read_lines(item)), str(item), resolve)
     if isinstance(item, str) and any(arrow in item for arrow in ARROWS):
-        return parse_rules("\n" * lines_before + item)
-    raise InputError(f"{str(item)!r} is neither a rule file nor built-in names (R1 to R8, default, extended)")
+        return parse_rules("\n" * lines_before + item, resolve=resolve)
+    known = "default, extended, claims, or a rule of those such as R2 or padding"
+    raise InputError(f"{str(item)!r} is neither a rule file nor built-in names ({known})")

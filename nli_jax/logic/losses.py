@@ -1,6 +1,7 @@
 """The inconsistency loss (Minervini & Riedel 2018, Eq. 4) under three t-norms.
 
-Each takes the log-probabilities of a rule's atoms. A negated atom has probability 1 - p, and an empty body 1.
+It is [T(body) - T(head)]₊, and for an equivalence |T(body) - T(head)|. A t-norm T takes the log-probabilities of one
+side's atoms. A negated atom has probability 1 - p, and `true` 1.
 """
 
 from collections.abc import Callable
@@ -12,26 +13,26 @@ from jaxtyping import Array, Float
 
 from nli_jax.logic.plan import Plan
 
-Body = Float[Array, "*batch atoms"]
-Head = Float[Array, "*batch"]
+Atoms = Float[Array, "*batch atoms"]
+Truth = Float[Array, "*batch"]
 
 
-def godel(body: Body, head: Head) -> Head:
-    """[min p(atom) - p(head)]₊, the paper's loss."""
-    return jax.nn.relu(jnp.exp(body.min(axis=-1, initial=0.0)) - jnp.exp(head))
+def godel(atoms: Atoms) -> Truth:
+    """min p(atom), as in the paper."""
+    return jnp.exp(atoms.min(axis=-1))
 
 
-def product(body: Body, head: Head) -> Head:
-    """[Σ log p(atom) - log p(head)]₊. In log space a saturated model still has a gradient; the loss is unbounded."""
-    return jax.nn.relu(body.sum(axis=-1) - head)
+def product(atoms: Atoms) -> Truth:
+    """Σ log p(atom). In log space a saturated model still has a gradient; the loss is unbounded."""
+    return atoms.sum(axis=-1)
 
 
-def lukasiewicz(body: Body, head: Head) -> Head:
-    """[[1 - Σ (1 - p(atom))]₊ - p(head)]₊."""
-    return jax.nn.relu(jax.nn.relu(1 + jnp.expm1(body).sum(axis=-1)) - jnp.exp(head))
+def lukasiewicz(atoms: Atoms) -> Truth:
+    """[1 - Σ (1 - p(atom))]₊."""
+    return jax.nn.relu(1 + jnp.expm1(atoms).sum(axis=-1))
 
 
-TNORMS: dict[str, Callable[[Body, Head], Head]] = {"godel": godel, "product": product, "lukasiewicz": lukasiewicz}
+TNORMS: dict[str, Callable[[Atoms], Truth]] = {"godel": godel, "product": product, "lukasiewicz": lukasiewicz}
 
 
 def rule_losses(
@@ -49,5 +50,5 @@ def rule_losses(
     # An atom is a set of labels. Summing the other labels, not taking 1 - p, stays exact where p rounds to 1.
     counted = (np.arange(log_probabilities.shape[-1]) == plan.label[..., None]) != plan.negated[..., None]
     atoms = jax.nn.logsumexp(log_probabilities[plan.pair], axis=-1, where=counted)
-    atoms = jnp.where(plan.absent, 0.0, atoms)
-    return TNORMS[tnorm](atoms[:, :-1], atoms[:, -1])
+    body, head = (TNORMS[tnorm](jnp.where(side, atoms, 0.0)) for side in (plan.body, plan.head))
+    return jax.nn.relu(body - head) + plan.both_ways * jax.nn.relu(head - body)

@@ -4,65 +4,87 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nli_jax.errors import InputError
-from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.rules import Rule, RuleSet, Term, parts
+from nli_jax.text.transforms.library import Transform
 
 log = logging.getLogger(__name__)
+
+ByAtom = Bool[np.ndarray, "*batch rules atoms"]
+ByRule = Bool[np.ndarray, "*batch rules"]
+
+
+class Step(NamedTuple):
+    """Makes a text from earlier ones, given by position. `others` are the rule's remaining variables."""
+
+    transform: Transform
+    arguments: tuple[int, ...]
+    others: tuple[int, ...]
+
+
+Source = int | str | Step
+"""Where a text comes from: that sentence of the substitution set, that bound variable's column, or a step."""
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Each rule is a row of atoms, its head last. Shorter bodies are padded in front with atoms that are `absent`."""
+    """Each rule is a row of atoms. A short row ends in atoms that are in neither its `body` nor its `head`."""
 
     rules: RuleSet
+    sources: tuple[Source, ...]
+    """The texts of one grounding, which the rules share. The set's own sentences come first, and are at least two."""
+    positions: tuple[tuple[int, ...], ...]
+    """For each rule, where its terms are in `sources`."""
     pairs: tuple[tuple[int, int], ...]
-    """The distinct ordered pairs of positions in a substitution set that the model must score."""
+    """The distinct ordered pairs of positions that the model must score."""
     pair: Int[np.ndarray, "rules atoms"]
     label: Int[np.ndarray, "rules atoms"]
     negated: Bool[np.ndarray, "rules atoms"]
-    absent: Bool[np.ndarray, "rules atoms"]
+    body: Bool[np.ndarray, "rules atoms"]
+    head: Bool[np.ndarray, "rules atoms"]
+    both_ways: Bool[np.ndarray, " rules"]
     weights: Float[np.ndarray, " rules"]
 
-    def ground(self, sentences: Sequence[str]) -> list[tuple[str, str]]:
-        """The text pairs that one substitution set needs, in the order of `pairs`."""
-        return [(sentences[premise], sentences[hypothesis]) for premise, hypothesis in self.pairs]
+    @cached_property
+    def uses(self) -> Bool[np.ndarray, "rules pairs"]:
+        """Whether the rule names the pair."""
+        return ((self.pair[..., None] == np.arange(len(self.pairs))) & (self.body | self.head)[..., None]).any(axis=1)
 
-    def verdicts(
-        self, predicted: Int[np.ndarray, "*batch pairs"]
-    ) -> tuple[Bool[np.ndarray, "*batch rules"], Bool[np.ndarray, "*batch rules"]]:
-        """Whether each rule's body holds under these labels, and whether the rule is violated."""
+    def verdicts(self, predicted: Int[np.ndarray, "*batch pairs"]) -> tuple[ByRule, ByRule]:
+        """Whether each rule's body holds under these labels (either side of an equivalence), and if it is violated."""
         holds = self._holds(predicted)
-        body = np.asarray(holds[..., :-1].all(axis=-1))
-        return body, body & ~holds[..., -1]
+        body, head = _all(holds, self.body), _all(holds, self.head)
+        tested = body | (head & self.both_ways)
+        return tested, tested & ~(body & head)
 
     def could_be_violated(
         self, predicted: Int[np.ndarray, "*batch pairs"], known: Bool[np.ndarray, "*batch pairs"]
-    ) -> Bool[np.ndarray, "*batch rules"]:
+    ) -> ByRule:
         """Whether nothing in the labels of the `known` pairs rules a violation out."""
         holds, unknown = self._holds(predicted), ~known[..., self.pair]
-        return (holds | unknown)[..., :-1].all(axis=-1) & (~holds | unknown)[..., -1]
+        may, must = holds | unknown, holds & ~unknown
+        backward = _all(may, self.head) & ~_all(must, self.body)
+        return (_all(may, self.body) & ~_all(must, self.head)) | (backward & self.both_ways)
 
-    def _holds(self, predicted: Int[np.ndarray, "*batch pairs"]) -> Bool[np.ndarray, "*batch rules atoms"]:
-        return ((predicted[..., self.pair] == self.label) != self.negated) | self.absent
-
-    @cached_property
-    def signs(self) -> Int[np.ndarray, "rules atoms"]:
-        """1 where a violation needs the atom's label to be predicted, and -1 where it needs another."""
-        is_head = np.arange(self.negated.shape[1]) == self.negated.shape[1] - 1
-        return np.where(self.negated == is_head, 1, -1)
-
-    def margins(
-        self, probabilities: Float[np.ndarray, "*batch pairs labels"]
-    ) -> Float[np.ndarray, "*batch rules atoms"]:
-        """How firmly each atom is as a violation needs it, in log odds. A rule is broken when all are above zero."""
+    def leads(self, probabilities: Float[np.ndarray, "*batch pairs labels"]) -> Float[np.ndarray, "*batch rules atoms"]:
+        """How firmly each atom holds, in log odds. It is false below zero."""
         logs = np.log(probabilities.astype(float).clip(min=1e-30))
         ranked = np.sort(logs, axis=-1)
         leads = logs - np.where(logs == ranked[..., -1:], ranked[..., -2:-1], ranked[..., -1:])
-        return np.where(self.absent, np.inf, self.signs * leads[..., self.pair, self.label])
+        return np.where(self.negated, -1, 1) * leads[..., self.pair, self.label]
+
+    def margins(self, leads: Float[np.ndarray, "*batch rules atoms"]) -> Float[np.ndarray, "*batch rules"]:
+        """How near each rule is to a violation, by its least willing atom. It is broken above zero."""
+        body, head = (np.where(side, leads, np.inf).min(axis=-1) for side in (self.body, self.head))
+        return np.maximum(np.minimum(body, -head), np.where(self.both_ways, np.minimum(head, -body), -np.inf))
+
+    def _holds(self, predicted: Int[np.ndarray, "*batch pairs"]) -> ByAtom:
+        return (predicted[..., self.pair] == self.label) != self.negated
 
 
 def applicable(rules: RuleSet, labels: Sequence[str]) -> RuleSet:
@@ -71,7 +93,7 @@ def applicable(rules: RuleSet, labels: Sequence[str]) -> RuleSet:
     if skipped := ", ".join(rule.name for rule in rules if rule not in kept.rules):
         reason = f"the model only tells {' from '.join(labels)}"
         if not kept:
-            raise InputError(f"none of the rules ({skipped}) applies: {reason}; R1 and R5 need no more")
+            raise InputError(f"none of the rules ({skipped}) applies: {reason}; claims, R1 and R5 need no more")
         log.warning("not checking %s: %s", skipped, reason)
     return kept
 
@@ -79,14 +101,35 @@ def applicable(rules: RuleSet, labels: Sequence[str]) -> RuleSet:
 @lru_cache(maxsize=64)
 def compile_rules(rules: RuleSet, labels: tuple[str, ...]) -> Plan:
     """The plan for a model whose outputs are `labels`, in that order. Cached, so that its compilations are reused."""
-    pairs = tuple(dict.fromkeys(pair for rule in rules for pair in rule.pairs))
+    sources: dict[Source, int] = {place: place for place in range(max(rules.arity, 2))}
+    positions = tuple(_place(rule, sources) for rule in rules)
+    pairs: dict[tuple[int, int], int] = {}
     shape = len(rules), max(len(rule.atoms) for rule in rules)
-    pair, label = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
-    negated, absent = np.zeros(shape, bool), np.ones(shape, bool)
-    for row, rule in enumerate(rules):
-        for column, (atom, positions) in enumerate(zip(rule.atoms, rule.pairs, strict=True), -len(rule.atoms)):
+    (pair, label), (negated, body, head) = np.zeros((2, *shape), np.int32), np.zeros((3, *shape), bool)
+    for row, (rule, at) in enumerate(zip(rules, positions, strict=True)):
+        body[row, : len(rule.body)] = head[row, len(rule.body) : len(rule.atoms)] = True
+        for column, (atom, (i, j)) in enumerate(zip(rule.atoms, rule.pairs, strict=True)):
             if atom.label not in labels:
                 raise InputError(f"rule {rule.name} needs the label {atom.label}; the model has {', '.join(labels)}")
-            pair[row, column], label[row, column] = pairs.index(positions), labels.index(atom.label)
-            negated[row, column], absent[row, column] = atom.negated, False
-    return Plan(rules, pairs, pair, label, negated, absent, np.array([rule.weight for rule in rules], np.float32))
+            pair[row, column] = pairs.setdefault((at[i], at[j]), len(pairs))
+            label[row, column], negated[row, column] = labels.index(atom.label), atom.negated
+    both_ways = np.array([rule.both_ways for rule in rules])
+    weights = np.array([rule.weight for rule in rules], np.float32)
+    return Plan(rules, tuple(sources), positions, tuple(pairs), pair, label, negated, body, head, both_ways, weights)
+
+
+def _place(rule: Rule, sources: dict[Source, int]) -> tuple[int, ...]:
+    """The position of each of the rule's terms among `sources`, to which the new ones are added."""
+    at: dict[Term, int] = {}
+    for term in rule.terms:
+        if isinstance(term, str):
+            source: Source = rule.places.get(term, term)
+        else:
+            others = tuple(at[name] for name in rule.variables if name not in set(parts(term)))
+            source = Step(term.transform, tuple(at[argument] for argument in term.arguments), others)
+        at[term] = sources.setdefault(source, len(sources))
+    return tuple(at.values())
+
+
+def _all(holds: ByAtom, side: Bool[np.ndarray, "rules atoms"]) -> ByRule:
+    return np.asarray((holds | ~side).all(axis=-1))

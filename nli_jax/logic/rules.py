@@ -1,16 +1,46 @@
-"""Rules of the form `body -> head`, over the labels that a model gives to ordered pairs of sentences."""
+"""Rules of the form `body -> head`, over the labels that a model gives to ordered pairs of texts."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+
+from nli_jax.text.transforms.library import Transform
+
+Options = tuple[tuple[str, str | int | float], ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A transformation of other terms. `transform` already has the `options`, which are here to be written."""
+
+    transform: Transform
+    arguments: tuple["Term", ...]
+    options: Options = ()
+
+    def __str__(self) -> str:
+        written = [*map(str, self.arguments), *(f"{name}={value}" for name, value in self.options)]
+        return f"{self.transform.name}({', '.join(written)})"
+
+
+Term = str | Call
+"""A variable's name, or a call."""
+
+
+def parts(term: Term) -> Iterator[Term]:
+    """The terms inside it, each after its own, and then itself."""
+    for argument in term.arguments if isinstance(term, Call) else ():
+        yield from parts(argument)
+    yield term
 
 
 @dataclass(frozen=True)
 class Atom:
-    """The model gives `label` (or does not, if `negated`) to the pair of variables (`premise`, `hypothesis`)."""
+    """The model gives `label` (or does not, if `negated`) to the pair of terms (`premise`, `hypothesis`)."""
 
     label: str
-    premise: str
-    hypothesis: str
+    premise: Term
+    hypothesis: Term
     negated: bool = False
 
     def __str__(self) -> str:
@@ -19,39 +49,75 @@ class Atom:
 
 @dataclass(frozen=True)
 class Rule:
-    """Wherever every atom of `body` holds, `head` must. `weight` scales the rule's loss."""
+    """Wherever every atom of `body` holds, every atom of `head` must. `weight` scales the rule's loss."""
 
     name: str
     body: tuple[Atom, ...]
-    head: Atom
+    head: tuple[Atom, ...]
     weight: float = 1.0
+    both_ways: bool = False
+    """Whether it is an equivalence: the head implies the body too."""
+    bound: tuple[str, ...] = ()
+    """The variables that take the text of a column."""
 
     @property
     def atoms(self) -> tuple[Atom, ...]:
-        return (*self.body, self.head)
+        return (*self.body, *self.head)
 
     @property
     def labels(self) -> set[str]:
         return {atom.label for atom in self.atoms}
 
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The variables in order of first appearance, and then the calls, each after its arguments."""
+        found = (part for atom in self.atoms for term in (atom.premise, atom.hypothesis) for part in parts(term))
+        return tuple(sorted(dict.fromkeys(found), key=lambda term: isinstance(term, Call)))
+
     @property
     def variables(self) -> tuple[str, ...]:
-        """In order of first appearance, which is the order in which they take the sentences of a substitution set."""
-        return tuple(dict.fromkeys(name for atom in self.atoms for name in (atom.premise, atom.hypothesis)))
+        return tuple(term for term in self.terms if isinstance(term, str))
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(term for term in self.terms if isinstance(term, Call))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it speaks of any sentences at all: it has no transformation and no bound variable."""
+        return not self.calls and not self.bound
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """The sentence of a substitution set that each unbound variable takes: the next, in order of appearance.
+
+        Where a bound variable may have broken that order, P and H are the first two.
+        """
+        free = [name for name in self.variables if name not in self.bound]
+        named = {name: place for place, name in enumerate("PH") if self.bound and name in free}
+        others = (place for place in count() if place not in named.values())
+        return {name: named[name] if name in named else next(others) for name in free}
 
     @property
     def arity(self) -> int:
-        return len(self.variables)
+        """How many sentences a substitution set needs."""
+        return max(self.places.values(), default=-1) + 1
+
+    @cached_property
+    def pairs(self) -> tuple[tuple[int, int], ...]:
+        """For each atom, the positions of its premise and hypothesis in `terms`."""
+        return tuple((self.terms.index(atom.premise), self.terms.index(atom.hypothesis)) for atom in self.atoms)
 
     @property
-    def pairs(self) -> tuple[tuple[int, int], ...]:
-        """For each atom, the positions of its premise and hypothesis in a substitution set."""
-        position = self.variables.index
-        return tuple((position(atom.premise), position(atom.hypothesis)) for atom in self.atoms)
+    def implications(self) -> list[tuple[tuple[Atom, ...], Atom]]:
+        """Bodies with one atom for a head, which together say what the rule says."""
+        backward = [(self.head, atom) for atom in self.body if self.both_ways]
+        return [(self.body, atom) for atom in self.head] + backward
 
     @property
     def formula(self) -> str:
-        return f"{' and '.join(map(str, self.body)) or 'true'} -> {self.head}"
+        body, head = (" and ".join(map(str, side)) or "true" for side in (self.body, self.head))
+        return f"{body} {'<->' if self.both_ways else '->'} {head}"
 
     def __str__(self) -> str:
         weight = "" if self.weight == 1 else f" [{self.weight!r}]"
@@ -74,6 +140,10 @@ class RuleSet:
     def arity(self) -> int:
         """How many sentences a substitution set needs to ground every rule."""
         return max((rule.arity for rule in self), default=0)
+
+    @property
+    def plain(self) -> "RuleSet":
+        return RuleSet(tuple(rule for rule in self if rule.is_plain))
 
     def with_arity(self, arities: Iterable[int]) -> "RuleSet":
         allowed = set(arities)

@@ -1,27 +1,35 @@
 """The rule language. docs/rules.md describes it for users.
 
-line   = "version" number | [name ["[" weight "]"] ":"] body "->" atom
-body   = "true" | atom {"and" atom}
-atom   = ["not"] predicate "(" variable "," variable ")"
+line   = "version" number | [name ["[" weight "]"] ":"] body ("->" | "<->") atoms
+body   = "true" | atoms
+atoms  = atom {"and" atom}
+atom   = ["not"] predicate "(" term "," term ")"
+term   = variable | name "(" term {"," term} {"," name "=" value} ")"
 """
 
 import math
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from nli_jax.errors import InputError
-from nli_jax.logic.rules import Atom, Rule, RuleSet
+from nli_jax.logic.rules import Atom, Call, Rule, RuleSet, Term
+from nli_jax.logic.transforms import Resolver, resolver
 from nli_jax.text.labels import LABELS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has no transformations, no `<->`, and one atom in a head. Its rules read the same in version 2."""
 MAX_VARIABLES = 8
+MAX_NESTING = 8
 MAX_WEIGHT = 1e30
 """Losses are float32, which ends at 3e38, and an atom adds at most 88: a million weighted atoms have a finite sum."""
-ARROWS = ("->", "=>", "→", "⇒")
+_IMPLIES, _EQUALS = ("->", "=>", "→", "⇒"), ("<->", "<=>", "↔", "⇔")
+ARROWS = _IMPLIES + _EQUALS
 
-_TOKEN = re.compile(r"->|=>|&&|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])|\w+(?:[-.]\w+)*|\S")
+_TOKEN = re.compile(r"<?->|<?=>|&&|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])|\w+(?:[-.]\w+)*|\S")
 _SYNONYMS = {
-    **dict.fromkeys(ARROWS, "->"),
+    **dict.fromkeys(_IMPLIES, "->"),
+    **dict.fromkeys(_EQUALS, "<->"),
     **dict.fromkeys(("&", "&&", "∧"), "and"),
     **dict.fromkeys(("!", "~", "¬"), "not"),
     "⊤": "true",
@@ -29,15 +37,16 @@ _SYNONYMS = {
 _PREDICATES = {spelling: label for label in LABELS for spelling in (label, label[:3])}
 
 
-def parse_rules(text: str, source: str = "<rules>") -> RuleSet:
-    """Reads a rule a line. `source` names the text in errors.
+def parse_rules(text: str, source: str = "<rules>", resolve: Resolver | None = None) -> RuleSet:
+    """Reads a rule a line. `source` names the text in errors, and `resolve` finds transformations.
 
     >>> print(parse_rules("symmetry [0.5]: CON(a, b) => con(b, a)  # a comment"))
     symmetry [0.5]: con(A, B) -> con(B, A)
     """
     rules: dict[str, Rule] = {}
+    resolve = resolve or resolver()
     for number, written in enumerate(text.split("\n"), 1):
-        line = _Line(written.partition("#")[0].rstrip(), source, number)
+        line = _Line(written.partition("#")[0].rstrip(), source, number, resolve)
         if line.peek() == "version" and line.peek(1) not in (":", "["):
             line.version()
         elif line.peek():
@@ -51,9 +60,9 @@ def parse_rules(text: str, source: str = "<rules>") -> RuleSet:
 class _Line:
     """A recursive-descent parser over the tokens of one line."""
 
-    def __init__(self, text: str, source: str, number: int) -> None:
+    def __init__(self, text: str, source: str, number: int, resolve: Resolver) -> None:
         self._tokens = [(match[0], match.start() + 1) for match in _TOKEN.finditer(text)] + [("", len(text) + 1)]
-        self._source, self._number, self._position = source, number, 0
+        self._source, self._number, self._resolve, self._position = source, number, resolve, 0
         self._variables: set[str] = set()
 
     def peek(self, ahead: int = 0) -> str:
@@ -63,7 +72,8 @@ class _Line:
 
     def version(self) -> None:
         self._take()
-        self._expect(str(FORMAT_VERSION), f"{FORMAT_VERSION}, the version of rule files that this release reads")
+        if not any(self._accept(str(version + 1)) for version in range(FORMAT_VERSION)):
+            raise self._unexpected(f"1 to {FORMAT_VERSION}, the version of rule files that this release reads")
         self._expect("", "the end of the line")
 
     def rule(self, taken: Collection[str]) -> Rule:
@@ -78,11 +88,12 @@ class _Line:
             self._take()
             weight = self._weight() if self._accept("[") else weight
             self._expect(":")
-        body = self._body()
-        self._expect("->", "'and' or '->'" if body else "'->'")
-        head = self._atom()
-        self._expect("", "the end of the line, as a head is one atom")
-        return Rule(name, body, head, weight)
+        body = () if self._accept("true") else self._atoms()
+        if not (both_ways := self._accept("<->")):
+            self._expect("->", "'and', '->' or '<->'" if body else "'->'")
+        head = self._atoms()
+        self._expect("", "'and' or the end of the line")
+        return Rule(name, body, head, weight, both_ways)
 
     def _weight(self) -> float:
         try:
@@ -95,9 +106,7 @@ class _Line:
         self._expect("]")
         return weight
 
-    def _body(self) -> tuple[Atom, ...]:
-        if self._accept("true"):
-            return ()
+    def _atoms(self) -> tuple[Atom, ...]:
         atoms = [self._atom()]
         while self._accept("and"):
             atoms.append(self._atom())
@@ -109,11 +118,48 @@ class _Line:
             raise self._unexpected("ent, neu or con")
         label = _PREDICATES[self._take()]
         self._expect("(")
-        premise = self._variable()
+        premise = self._term()
         self._expect(",")
-        hypothesis = self._variable()
+        hypothesis = self._term()
         self._expect(")")
         return Atom(label, premise, hypothesis, negated)
+
+    def _term(self, depth: int = 0) -> Term:
+        if self.peek(1) != "(" or not self.peek().isidentifier():
+            return self._variable()
+        if depth == MAX_NESTING:
+            raise self._error(f"transformations may nest {MAX_NESTING} deep")
+        start, name = self._position, self._take()
+        self._take()
+        arguments = [self._term(depth + 1)]
+        options: dict[str, str | int | float] = {}
+        while self._accept(","):
+            if not options and self.peek(1) != "=":
+                arguments.append(self._term(depth + 1))
+            elif self.peek() in options or not self.peek().isidentifier():
+                raise self._unexpected("another option, such as after=0")
+            else:
+                option = self._take()
+                self._expect("=")
+                options[option] = self._value()
+        self._expect(")", "',' or ')'")
+        written = tuple(sorted(options.items()))
+        try:
+            return Call(self._resolve(name, len(arguments), written), tuple(arguments), written)
+        except InputError as error:
+            self._position = start
+            raise self._error(str(error)) from None
+
+    def _value(self) -> str | int | float:
+        """A number, or a word as it is written."""
+        written = self._tokens[self._position][0]
+        if not any(map(str.isalnum, written)):
+            raise self._unexpected("a number or a word")
+        self._take()
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(written)
+        return written
 
     def _variable(self) -> str:
         name = self.peek().upper()

@@ -1,14 +1,18 @@
-"""Violations as text, with their edits marked as `git diff --word-diff` marks them."""
+"""Violations as text, with edits and transformations marked as `git diff --word-diff` marks them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nli_jax.logic.library import DEFAULT_RULES
+from nli_jax.logic.rules import Rule, RuleSet, Term
+from nli_jax.report.marks import Run, changed, edited, folded, with_quote
 from nli_jax.text.figures import printable
 
 Row = Mapping[str, Any]
 """A row of violations.jsonl."""
 
 _ROW_KEYS = ("premise", "hypothesis")
+_MARKS = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
 
 
 def examples(finds: Iterable[Row], count: int) -> list[Row]:
@@ -24,20 +28,37 @@ def examples(finds: Iterable[Row], count: int) -> list[Row]:
     return chosen
 
 
-def describe(find: Row) -> str:
-    """The rule, the numbered sentences, and the model's answer for each pair that the rule names."""
-    sentences = list(find["sentences"])
-    lines = [f"{find['rule']}  inconsistency {find['seed_loss']:.2f} -> {find['loss']:.2f}"]
-    for position, seed in enumerate(find["seed_sentences"]):
+def describe(find: Row, rules: RuleSet = DEFAULT_RULES) -> str:
+    """The rule, its numbered texts, and the model's answer for each pair that it names."""
+    rule = next(rule for rule in rules if rule.name == find["rule"])
+    lines = [f"{rule.name}  inconsistency {find['seed_loss']:.2f} -> {find['loss']:.2f}"]
+    for number, (name, runs) in enumerate(marked_terms(find, rule).items(), 1):
         lines.append(
-            f"  {position + 1}. {_marked(seed, [edit for edit in find['edits'] if edit['sentence'] == position])}"
+            f"  {number}. {'' if name in rule.variables else f'{name}: '}{printable(''.join(map(_mark, runs)))}"
         )
     answers = []
-    for row in find["probabilities"]:
+    for (premise, hypothesis), row in zip(dict.fromkeys(rule.pairs), find["probabilities"], strict=True):
         label, _ = answer_of(row)
-        premise, hypothesis = (sentences.index(row[key]) + 1 for key in _ROW_KEYS)
-        answers.append(f"{premise} -> {hypothesis} {label} {row[label]:.2f}")
+        answers.append(f"{premise + 1} -> {hypothesis + 1} {label} {row[label]:.2f}")
     return "\n".join([*lines, "     " + ";  ".join(answers)])
+
+
+def marked_terms(row: Row, rule: Rule) -> dict[str, list[Run]]:
+    """By term: a variable's text against its seed, and a transformation's against its first argument."""
+    texts: dict[Term, str] = dict(zip(rule.variables, row["sentences"], strict=True))
+    runs: dict[Term, list[Run]] = {}
+    for number, (name, seed) in enumerate(
+        zip(rule.variables, row.get("seed_sentences", row["sentences"]), strict=True)
+    ):
+        runs[name] = edited(seed, [edit for edit in row.get("edits", ()) if edit["sentence"] == number])
+    for call in rule.calls:
+        source = call.arguments[0]
+        text = texts[call] = row["transformed"][str(call)]
+        if text in texts[source] and 1.1 * len(text) + 2 < len(texts[source]):  # a part of it, not a trimmed copy
+            runs[source], runs[call] = list(with_quote(runs[source], text)), [Run(text, "quoted")]
+        else:
+            runs[call] = changed(texts[source], text)
+    return {str(term): own for term, own in runs.items()}
 
 
 def answer_of(row: Row) -> tuple[str, dict[str, float]]:
@@ -50,13 +71,9 @@ def _traits(find: Row) -> set[str]:
     return {find["rule"], *(edit["kind"] for edit in find["edits"])}
 
 
-def _marked(text: str, edits: Sequence[Row]) -> str:
-    for edit in sorted(edits, key=lambda edit: -edit["start"]):
-        marks = _mark(edit["old"], "[-", "-]") + _mark(edit["new"], "{+", "+}")
-        text = text[: edit["start"]] + marks + text[edit["end"] :]
-    return printable(text)
-
-
-def _mark(text: str, opening: str, closing: str) -> str:
+def _mark(run: Run) -> str:
+    start, hidden, end = folded(run.text)
+    text = f"{start} [...]{end}" if hidden else start
+    opening, closing = _MARKS.get(run.kind, ("", ""))
     words = text.strip()
     return text.replace(words, f"{opening}{words}{closing}") if words else text

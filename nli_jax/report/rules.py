@@ -15,9 +15,16 @@ def in_words(rule: Rule) -> str:
     >>> from nli_jax.logic.library import load_rules
     >>> in_words(load_rules("R3").rules[0])
     'If X entails Y, then Y does not contradict X.'
+    >>> in_words(load_rules("quoting").rules[0])
+    'Always, P entails sentence(P). Here sentence(P) is one sentence of P.'
     """
-    head = _atom(rule.head)
-    return f"If {' and '.join(map(_atom, rule.body))}, then {head}." if rule.body else f"Always, {head}."
+    body, head = (" and ".join(map(_atom, side)) for side in (rule.body, rule.head))
+    if not body:
+        claim = f"Always, {head}."
+    else:
+        claim = f"{body} if and only if {head}." if rule.both_ways else f"If {body}, then {head}."
+    meanings = "; ".join(f"{call} is {call.transform.meaning.format(*call.arguments)}" for call in rule.calls)
+    return f"{claim} Here {meanings}." if meanings else claim
 
 
 def relation(premise: str, label: str, hypothesis: str, negated: bool = False) -> str:
@@ -25,4 +32,4 @@ def relation(premise: str, label: str, hypothesis: str, negated: bool = False) -
 
 
 def _atom(atom: Atom) -> str:
-    return relation(atom.premise, atom.label, atom.hypothesis, atom.negated)
+    return relation(str(atom.premise), atom.label, str(atom.hypothesis), atom.negated)

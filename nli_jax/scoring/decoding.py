@@ -6,9 +6,11 @@ import numpy as np
 
 from nli_jax.data.pairs import Pair
 from nli_jax.errors import InputError
+from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import Transforms
 from nli_jax.models.model import Model
 from nli_jax.scoring.answers import score
 from nli_jax.scoring.callables import AnyModel, as_scorer
@@ -19,12 +21,13 @@ _SMALLEST = 1e-30
 _TIE_BREAK = 1 + 1e-6
 
 
-def consistent(model: AnyModel, *, rules: Rules = None) -> AnyModel:
+def consistent(model: AnyModel, *, rules: Rules = None, transforms: Transforms = None) -> AnyModel:
     """A model for `score`, `audit` and `attack` that gives a pair and its reverse their likeliest allowed labels.
 
     Of `rules`, it obeys those that relate a pair to its reverse (by default R2 to R4). It asks `model` both ways.
+    It obeys none that has a transformation, and takes `transforms` only to read them.
     """
-    rule_set = load_rules(rules)
+    rule_set = load_rules(rules, transforms)
     if isinstance(model, Model | Scorer):
         return ConsistentScorer(as_scorer(model), rule_set)
     return lambda pairs: score(ConsistentScorer(as_scorer(model, pairs[0]), rule_set), [Pair(*pair) for pair in pairs])
@@ -32,7 +35,7 @@ def consistent(model: AnyModel, *, rules: Rules = None) -> AnyModel:
 
 def decodable(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
     """The rules that speak only of a pair and its reverse."""
-    between_two = (rule for rule in rules if rule.arity == 2 and all(i != j for i, j in rule.pairs))
+    between_two = (rule for rule in rules.plain if rule.arity == 2 and all(i != j for i, j in rule.pairs))
     return RuleSet(tuple(between_two)).within(labels)
 
 
@@ -49,9 +52,9 @@ class ConsistentScorer(Wrapper):
             raise InputError("consistent decoding needs a rule between a pair and its reverse that fits this model")
         plan, count = compile_rules(obeyed, self.labels), len(self.labels)
         labellings = np.array(list(product(range(count), repeat=2)))
-        _, violated = plan.verdicts(labellings[:, [premise for premise, _ in plan.pairs]])
-        one_way = ~violated.any(axis=1).reshape(count, count)
-        self._allowed = one_way & one_way.T
+        is_reverse = ground_sets(plan, [("a", "b"), ("b", "a")]).pairs[..., 0]  # "a" is text 0, and "b" text 1
+        _, violated = plan.verdicts(labellings[:, is_reverse])
+        self._allowed = ~violated.any(axis=(1, 2)).reshape(count, count)
         if not self._allowed.diagonal().any():
             raise InputError("no model can satisfy these rules; `nli-jax rules` explains them")
 

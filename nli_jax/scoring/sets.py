@@ -10,11 +10,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from nli_jax.data.predictions import prediction_row
+from nli_jax.logic.grounding import Grounding
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan
-from nli_jax.logic.rules import Rule
 from nli_jax.scoring.scorer import Scorer, answered
-from nli_jax.text.encoding import numbered
 
 _LOSS_CHUNK = 1024
 _SMALLEST = np.finfo(np.float32).tiny
@@ -22,7 +21,11 @@ _SMALLEST = np.finfo(np.float32).tiny
 
 @dataclass(frozen=True)
 class SetScores:
+    grounding: Grounding
     probabilities: Float[np.ndarray, "sets pairs labels"]
+    """Zeros for a pair that is not needed, or not answered."""
+    judged: Bool[np.ndarray, "sets rules"]
+    """Whether the rule applies and has all its answers. If not, its body does not hold and its loss is zero."""
     losses: Float[np.ndarray, "sets rules"]
     """Unweighted."""
     total: Float[np.ndarray, " sets"]
@@ -31,37 +34,45 @@ class SetScores:
     violated: Bool[np.ndarray, "sets rules"]
     """Under argmax labels."""
 
+    def case(self, row: int, index: int, labels: Sequence[str]) -> dict[str, Any]:
+        """What a reader needs of one grounding of rule number `index`: its texts, its loss, and the model's answers."""
+        plan, texts = self.grounding.plan, self.grounding.texts_of(row)
+        rule, at = plan.rules.rules[index], plan.positions[index]
+        own = {term: texts[position] or "" for term, position in zip(rule.terms, at, strict=True)}
+        answers = {
+            (atom.premise, atom.hypothesis): self.probabilities[row, pair]
+            for atom, pair in zip(rule.atoms, plan.pair[index], strict=False)
+        }
+        return {
+            "rule": rule.name,
+            "sentences": tuple(own[name] for name in rule.variables),
+            "transformed": {str(call): own[call] for call in rule.calls},
+            "loss": float(self.losses[row, index]),
+            "probabilities": tuple(prediction_row((own[p], own[h]), labels, a) for (p, h), a in answers.items()),
+        }
 
-def score_sets(scorer: Scorer, plan: Plan, sets: Sequence[Sequence[str]], tnorm: str = "godel") -> SetScores:
+
+def score_sets(scorer: Scorer, grounding: Grounding, tnorm: str = "godel") -> SetScores:
     """Scores each distinct pair once, across rules and sets."""
-    texts, numbers = numbered(sets)
-    probabilities = scorer.among(texts, numbers[:, plan.pairs].reshape(-1, 2)) if sets else scorer([])
-    return judge(plan, probabilities.reshape(len(sets), len(plan.pairs), len(scorer.labels)), tnorm)
+    answers = scorer.among(grounding.texts, grounding.pairs[grounding.needed])
+    probabilities = np.zeros((*grounding.needed.shape, len(scorer.labels)), answers.dtype)
+    probabilities[grounding.needed] = answers
+    return judge(grounding, probabilities, tnorm)
 
 
-def judge(plan: Plan, probabilities: Float[np.ndarray, "sets pairs labels"], tnorm: str = "godel") -> SetScores:
-    """The losses and verdicts that follow from the probabilities of each set's pairs.
-
-    A rule that names an unanswered pair is not judged: its body does not hold, and its loss is zero.
-    """
-    count = len(probabilities)
+def judge(
+    grounding: Grounding, probabilities: Float[np.ndarray, "sets pairs labels"], tnorm: str = "godel"
+) -> SetScores:
+    """The losses and verdicts that follow from the probabilities of each set's pairs."""
+    plan, count = grounding.plan, len(probabilities)
     padded = np.zeros((count // _LOSS_CHUNK + 1, _LOSS_CHUNK, *probabilities.shape[1:]), np.float32)
     padded.reshape(-1, *probabilities.shape[1:])[:count] = np.log(probabilities.clip(min=_SMALLEST), dtype=np.float32)
     losses = np.concatenate([_compiled_losses(plan, tnorm)(chunk) for chunk in padded])[:count]
     body, violated = plan.verdicts(probabilities.argmax(axis=-1))
-    judged = (answered(probabilities)[:, plan.pair] | plan.absent).all(axis=-1)
+    judged = grounding.applies & ~(~answered(probabilities) @ plan.uses.T)
     losses = np.where(judged, losses, 0)
-    return SetScores(probabilities, losses, losses @ plan.weights, body & judged, violated & judged)
-
-
-def evidence(
-    plan: Plan, rule: Rule, labels: Sequence[str], sentences: Sequence[str], answers: Float[np.ndarray, "pairs labels"]
-) -> tuple[dict[str, Any], ...]:
-    """Of one set's `answers`, a `score` row for each pair that the rule names."""
-    named = dict.fromkeys(rule.pairs)
-    return tuple(
-        prediction_row((sentences[i], sentences[j]), labels, answers[plan.pairs.index((i, j))]) for i, j in named
-    )
+    total = (losses * plan.weights).sum(axis=-1)
+    return SetScores(grounding, probabilities, judged, losses, total, body & judged, violated & judged)
 
 
 @lru_cache(maxsize=64)

@@ -11,8 +11,10 @@ import numpy as np
 from nli_jax.data.given import Pairs, as_pairs
 from nli_jax.data.pairs import sentences_of
 from nli_jax.errors import InputError
+from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import Plan, applicable, compile_rules
+from nli_jax.logic.transforms import Transforms
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.progress import progress_bar
 from nli_jax.runtime.buckets import scaled_chunk
@@ -20,7 +22,7 @@ from nli_jax.runtime.precision import for_language_model
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.fluency import RememberingFluency
 from nli_jax.scoring.loading import language_model_for
-from nli_jax.scoring.scorer import Scorer, answered, warn_of_truncation
+from nli_jax.scoring.scorer import Scorer, warn_of_truncation
 from nli_jax.scoring.sets import score_sets
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.budget import BudgetedScorer
@@ -43,6 +45,7 @@ def attack(
     pairs: Pairs,
     *,
     rules: Rules = None,
+    transforms: Transforms = None,
     budget: int | None = None,
     max_seeds: int | None = None,
     lm: LanguageModel | None = None,
@@ -57,6 +60,7 @@ def attack(
     """Searches edits of `pairs` for fluent sentences on which the model breaks a rule.
 
     Args:
+        transforms: As for `audit`. The search also tries a transformation's later outputs.
         budget: The most distinct ordered pairs to put to the model in all; by default 200 for each seed. Up to half go
             to checking seeds, and the gradient of a pair counts as three.
         max_seeds: Stop taking seeds once this many break no rule.
@@ -83,7 +87,7 @@ def attack(
     if not pairs:
         raise InputError("there are no pairs to attack")
     scorer = as_scorer(model, pairs[0].texts).quick()
-    plan = compile_rules(applicable(load_rules(rules), scorer.labels), scorer.labels)
+    plan = compile_rules(applicable(load_rules(rules, transforms), scorer.labels), scorer.labels)
     if lm is None and (min(max_ratio, max_perplexity) < math.inf or scorer.lm):
         lm = language_model_for(scorer)
     fluency = (
@@ -98,7 +102,9 @@ def attack(
     exact = budgeted.exact()
     clean, broken = _screen(budgeted, exact, plan, distinct, max_seeds, budget // 2)
     if not clean and not broken:
-        raise InputError(f"nothing to attack: there must be a seed, and a budget of at least {2 * len(plan.pairs)}")
+        raise InputError(
+            f"nothing to attack: it takes a seed that a rule fits, and a budget of at least {2 * len(plan.pairs)}"
+        )
 
     given = sentences_of(pairs)
     sentences = with_trees([given[text] for texts in clean for text in texts], parser)
@@ -110,7 +116,7 @@ def attack(
     ]
     already_broken = tuple(
         make_find(exact, plan, rule, row, Candidate(broken[row], (), broken[row]), budgeted.queries)
-        for row, rule in np.argwhere(score_sets(exact, plan, broken).violated).tolist()
+        for row, rule in np.argwhere(score_sets(exact, ground_sets(plan, broken)).violated).tolist()
     )
 
     def result(interrupted: bool) -> Attack:
@@ -126,6 +132,7 @@ def attack(
             budget=budget,
             interrupted=interrupted,
             precision=scorer.precision,
+            unanswered=budgeted.unanswered,
         )
 
     try:
@@ -151,12 +158,14 @@ def _screen(
     """The seeds that break no rule and those that do, in order, until `wanted` are clean or the budget is spent."""
     clean: list[Texts] = []
     broken: list[Texts] = []
-    affordable = takewhile(lambda texts: scorer.reserve(plan.ground(texts), budget), seeds)
+    needs = ((texts, next(ground_sets(plan, [texts]).text_pairs())) for texts in seeds)
+    affordable = (texts for texts, _ in takewhile(lambda need: scorer.reserve(need[1], budget), needs))
     while block := list(islice(affordable, max(wanted - len(clean), 0))):
-        scores = score_sets(exact, plan, block)
-        for texts, violated, answers in zip(block, scores.violated, scores.probabilities, strict=True):
+        scores = score_sets(exact, ground_sets(plan, block))
+        tested = (scores.judged == scores.grounding.applies).all(axis=1) & scores.judged.any(axis=1)
+        for texts, violated, is_tested in zip(block, scores.violated, tested, strict=True):
             if violated.any():
                 broken.append(texts)
-            elif answered(answers).all():  # else nobody knows whether it is clean, and it counts as not tried
+            elif is_tested:  # else an answer is missing or no rule applies, and it counts as not tried
                 clean.append(texts)
     return clean, broken

@@ -5,7 +5,7 @@ of search for each group of rules that share pairs, and the lines that are neare
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, groupby, islice
 
@@ -15,10 +15,10 @@ from jaxtyping import Float
 from nli_jax.logic.plan import Plan, compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.gradients import Gradients, Slope
-from nli_jax.scoring.scorer import answered
-from nli_jax.scoring.sets import score_sets
-from nli_jax.search.candidates import Candidate, Texts, propose
+from nli_jax.scoring.sets import SetScores, score_sets
+from nli_jax.search.candidates import Candidate, Texts, grounded, propose, variants
 from nli_jax.search.hunt import Hunt, Offer, Target
+from nli_jax.text.encoding import TextPair
 
 GRADIENT_QUERIES = 3
 """What the gradient of one pair costs: a forward pass, and a backward one at twice that."""
@@ -55,7 +55,9 @@ class _Group:
 @dataclass(eq=False)
 class _Node:
     candidate: Candidate
-    probabilities: Float[np.ndarray, "pairs labels"]
+    leads: Float[np.ndarray, "rules atoms"]
+    rule: int
+    """The one that it is nearest to breaking."""
     margin: float
     rounds: int = 0
     slopes: dict[int, Slope] = field(default_factory=dict)
@@ -67,7 +69,8 @@ class _Line:
     target: Target
     group: _Group
     beam: list[_Node]
-    tried: set[Texts]
+    tried: set[tuple[Texts, int]]
+    variants: Iterator[Candidate]
     rounds: int = 0
     idle: int = 0
 
@@ -83,30 +86,31 @@ class _Line:
 def beam_search(hunt: Hunt, targets: Sequence[Target], gradients: Gradients | None) -> None:
     lines = []
     for plan in _groups(hunt.plan, hunt.scorer.labels):
-        seeds = [Candidate.unedited(target.seed[: plan.rules.arity]) for target in targets]
-        nodes = _nodes(plan, seeds, score_sets(hunt.scorer, plan, [seed.sentences for seed in seeds]).probabilities)
-        group = _Group(plan)
-        lines += [_Line(t, group, [node], {node.candidate.sentences}) for t, node in zip(targets, nodes, strict=True)]
+        seeds, group = [Candidate.unedited(target.seed[: plan.rules.arity]) for target in targets], _Group(plan)
+        for target, node in zip(targets, _nodes(seeds, score_sets(hunt.scorer, grounded(plan, seeds))), strict=True):
+            if node.margin > -np.inf:
+                lines.append(_Line(target, group, [node], {node.candidate.key}, variants(plan, target.seed)))
 
     while lines := [line for line in lines if not line.target.finds and line.idle < _PATIENCE]:
         nearest = {line.target: line for line in sorted(lines, key=lambda line: line.promise)}
         count = max(_LINES_PER_ROUND, len(nearest) // 16)
         chosen = sorted(nearest.values(), key=lambda line: -line.promise)[:count]
-        if not _advance(hunt, sorted(chosen, key=lambda line: line.plan.pairs), gradients):
+        if not _advance(hunt, sorted(chosen, key=lambda line: (line.plan.pairs, str(line.plan.rules))), gradients):
             return
 
 
 def _groups(plan: Plan, labels: tuple[str, ...]) -> list[Plan]:
     """R2 to R4 need the same two pairs, so a try at them need not pay for those of R1 and R5."""
-    needs = {rule: frozenset(rule.pairs) for rule in plan.rules}
+    needs = {rule: tuple(uses) for rule, uses in zip(plan.rules, plan.uses.tolist(), strict=True)}
     groups = (tuple(rule for rule in needs if needs[rule] == pairs) for pairs in dict.fromkeys(needs.values()))
     return [compile_rules(RuleSet(rules), labels) for rules in groups]
 
 
-def _nodes(plan: Plan, candidates: Sequence[Candidate], probabilities: np.ndarray) -> list[_Node]:
-    margins = plan.margins(probabilities).min(axis=-1).max(axis=-1)
-    margins[~answered(probabilities).all(axis=-1)] = -np.inf
-    return list(map(_Node, candidates, probabilities, margins.tolist()))
+def _nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[_Node]:
+    plan = scores.grounding.plan
+    leads = plan.leads(scores.probabilities)
+    margins = np.where(scores.judged, plan.margins(leads), -np.inf)
+    return list(map(_Node, candidates, leads, margins.argmax(axis=-1).tolist(), margins.max(axis=-1).tolist()))
 
 
 def _advance(hunt: Hunt, lines: list[_Line], gradients: Gradients | None) -> bool:
@@ -114,14 +118,19 @@ def _advance(hunt: Hunt, lines: list[_Line], gradients: Gradients | None) -> boo
     parents = {line: max(line.beam, key=lambda node: node.margin - 2 * _TIRING * node.rounds) for line in lines}
     if gradients:
         _differentiate(hunt, parents, gradients)
-    chosen = _first_fluent(hunt, {line: _children(hunt, line, parents[line], gradients) for line in lines})
+    wanted = max(_CHILDREN, _LINES_PER_ROUND // len(lines))
+    queues = {
+        line: _with_variants(line, parents[line], _children(hunt, line, parents[line], gradients), wanted)
+        for line in lines
+    }
+    chosen = _first_fluent(hunt, queues, wanted)
     for group, grouped in groupby(lines, lambda line: line.group):
         plan, members, before = group.plan, list(grouped), hunt.scorer.queries
         offers = [offer for line in members for offer in chosen[line]]
         scores = hunt.put(plan, offers)
         if len(scores.total) < len(offers):
             return False
-        nodes = iter(_nodes(plan, [offer.candidate for offer in offers], scores.probabilities))
+        nodes = iter(_nodes([offer.candidate for offer in offers], scores))
         group.queries += hunt.scorer.queries - before
         for line in members:
             group.finds += bool(line.target.finds)
@@ -136,12 +145,11 @@ def _differentiate(hunt: Hunt, parents: dict[_Line, _Node], gradients: Gradients
     """Gives new parents the slope of each atom of their nearest rule, as far as the budget allows."""
     wanted = []
     for line, node in parents.items():
-        plan = line.plan
-        rule = plan.margins(node.probabilities).min(axis=-1).argmax()
-        atoms = np.flatnonzero(~plan.absent[rule]).tolist()
-        if not node.slopes and hunt.scorer.charge(GRADIENT_QUERIES * len(atoms), hunt.budget):
-            pairs = plan.ground(node.candidate.sentences)
-            wanted += [(node, atom, pairs[plan.pair[rule, atom]], plan.label[rule, atom]) for atom in atoms]
+        plan, rule = line.plan, node.rule
+        atoms = range(len(plan.rules.rules[rule].atoms))
+        if not node.slopes and node.margin > -np.inf and hunt.scorer.charge(GRADIENT_QUERIES * len(atoms), hunt.budget):
+            _, (pairs,) = _atom_pairs(plan, rule, [node.candidate])
+            wanted += [(node, atom, pairs[atom], plan.label[rule, atom]) for atom in atoms]
     slopes = gradients([pair for _, _, pair, _ in wanted], [label for *_, label in wanted])
     for (node, atom, _, _), slope in zip(wanted, slopes, strict=True):
         node.slopes[atom] = slope
@@ -156,24 +164,35 @@ def _children(hunt: Hunt, line: _Line, parent: _Node, gradients: Gradients | Non
     crossed = [
         parent.candidate.then(move) for node in line.beam if node is not parent for move in node.candidate.moves[-1:]
     ]
-    children = [c for c in (*crossed[:1], *drawn) if c.sentences not in line.tried and len(c.moves) <= MAX_MOVES]
+    children = [c for c in (*crossed[:1], *drawn) if c.key not in line.tried and len(c.moves) <= MAX_MOVES]
     if not (gradients and guided and children):
         return children
-    margins = plan.margins(parent.probabilities)
-    rule = margins.min(axis=-1).argmax()
-    estimates = [
-        margins[rule, atom]
-        + plan.signs[rule, atom]
-        * gradients.change(slope, [plan.ground(c.sentences)[plan.pair[rule, atom]] for c in children])
-        for atom, slope in parent.slopes.items()
-    ]
-    return [children[index] for index in np.argsort(-np.min(estimates, axis=0), kind="stable")]
+    children, pairs = _atom_pairs(plan, parent.rule, children)
+    leads = np.tile(parent.leads, (len(children), 1, 1))
+    for atom, slope in parent.slopes.items() if children else ():
+        sign = -1 if plan.negated[parent.rule, atom] else 1
+        leads[:, parent.rule, atom] += sign * gradients.change(slope, [own[atom] for own in pairs])
+    return [children[index] for index in np.argsort(-plan.margins(leads)[:, parent.rule], kind="stable")]
 
 
-def _first_fluent(hunt: Hunt, queues: dict[_Line, list[Candidate]]) -> dict[_Line, list[Offer]]:
+def _atom_pairs(plan: Plan, rule: int, candidates: list[Candidate]) -> tuple[list[Candidate], list[list[TextPair]]]:
+    """The candidates that the rule applies to, and for each the pair of every atom."""
+    grounding = grounded(plan, candidates)
+    applies, texts = grounding.applies[:, rule], grounding.texts
+    rows = grounding.pairs[applies][:, plan.pair[rule]].tolist()
+    return list(compress(candidates, applies)), [[(texts[i], texts[j]) for i, j in row] for row in rows]
+
+
+def _with_variants(line: _Line, parent: _Node, edited: list[Candidate], wanted: int) -> list[Candidate]:
+    """The transformations' next outputs go first, and take half of a round's places, or all if there is no edit."""
+    others = islice(line.variants, wanted // 2 if edited else wanted)
+    return [*(parent.candidate._replace(variant=other.variant) for other in others), *edited]
+
+
+def _first_fluent(hunt: Hunt, queues: dict[_Line, list[Candidate]], wanted: int) -> dict[_Line, list[Offer]]:
     """The language model is asked only down each queue, until enough have passed."""
     chosen: dict[_Line, list[Offer]] = {line: [] for line in queues}
-    wanted, end = max(_CHILDREN, _LINES_PER_ROUND // len(queues)), 0
+    end = 0
     while waiting := [
         line for line in queues if len(chosen[line]) < wanted and end < min(len(queues[line]), _LM_DEPTH)
     ]:
@@ -181,9 +200,9 @@ def _first_fluent(hunt: Hunt, queues: dict[_Line, list[Candidate]]) -> dict[_Lin
         asked = [(line, candidate) for line in waiting for candidate in queues[line][start:end]]
         passed, _ = hunt.bound.check([candidate for _, candidate in asked])
         for line, candidate in compress(asked, ~passed):
-            line.tried.add(candidate.sentences)
+            line.tried.add(candidate.key)
         for line, candidate in compress(asked, passed):
-            if len(chosen[line]) < wanted and candidate.sentences not in line.tried:
+            if len(chosen[line]) < wanted and candidate.key not in line.tried:
                 chosen[line].append(Offer(line.target, candidate))
-                line.tried.add(candidate.sentences)
+                line.tried.add(candidate.key)
     return chosen

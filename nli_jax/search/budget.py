@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer
+from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, answered
 from nli_jax.text.encoding import TextPair
 
 
@@ -17,6 +17,10 @@ class BudgetedScorer(RememberingScorer):
     @property
     def queries(self) -> int:
         return len(self._paid) + self._charged
+
+    @property
+    def unanswered(self) -> int:
+        return sum(not answered(answer) for answer in self._answers.values())
 
     def charge(self, queries: int, budget: int) -> bool:
         """Counts other work as that many queries, if they are within `budget`."""

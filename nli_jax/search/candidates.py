@@ -1,7 +1,7 @@
 """Seeds, the candidates that edits make of them, and the bound on a candidate's perplexity."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from nli_jax.data.sets import MAX_VARIANT
 from nli_jax.errors import InputError
+from nli_jax.logic.grounding import Grounding, ground_sets
+from nli_jax.logic.plan import Plan
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.search.editor import Editor, Move, Seed
 from nli_jax.text.edits import Edit
@@ -39,11 +42,17 @@ class Candidate(NamedTuple):
     seed: Texts
     moves: tuple[Move, ...]
     sentences: Texts
+    variant: int = 0
+    """Which output the rules' transformations take."""
 
     @classmethod
     def unedited(cls, seed: Seed) -> "Candidate":
         texts = tuple(sentence.text for sentence in seed)
         return cls(texts, (), texts)
+
+    @property
+    def key(self) -> tuple[Texts, int]:
+        return self.sentences, self.variant
 
     def then(self, move: Move) -> "Candidate":
         """With that move too, in place of any that it clashes with."""
@@ -52,7 +61,25 @@ class Candidate(NamedTuple):
         edits = sorted((placed for each in moves for placed in each), key=_last_first) if self.moves else move
         for position, edit in edits:
             sentences[position] = edit.apply(sentences[position])
-        return Candidate(self.seed, moves, tuple(sentences))
+        return Candidate(self.seed, moves, tuple(sentences), self.variant)
+
+
+def grounded(plan: Plan, candidates: Sequence[Candidate]) -> Grounding:
+    return ground_sets(plan, [each.sentences for each in candidates], [each.variant for each in candidates])
+
+
+def variants(plan: Plan, seed: Seed) -> Iterator[Candidate]:
+    """The unedited seed with each later output of the plan's transformations, until they come round again."""
+    if not any(rule.calls for rule in plan.rules):
+        return
+    unedited, seen = Candidate.unedited(seed), set()
+    for variant in range(MAX_VARIANT + 1):
+        candidate = unedited._replace(variant=variant)
+        if (texts := grounded(plan, [candidate]).texts_of(0)) in seen:
+            return
+        seen.add(texts)
+        if variant:
+            yield candidate
 
 
 def _last_first(placed: tuple[int, Edit]) -> int:

@@ -1,7 +1,7 @@
 """What an attack returns."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,10 @@ class Find:
     """Which of the attack's seeds it came from, counting those that broke no rule, or those that did, from 0."""
     queries: int
     """How many the attack had made by then."""
+    transformed: dict[str, str] = field(default_factory=dict)
+    """The text of each of the rule's transformed terms, such as "pad(P)"."""
+    variant: int = 0
+    """Which output the transformations took, from 0. An audit takes the first."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -63,6 +67,8 @@ class Attack:
     interrupted: bool = False
     precision: str | None = None
     """That of the model's matrix products during the search; None if it runs elsewhere."""
+    unanswered: int = 0
+    """How many of the distinct pairs put to the model got no answer. No rule was judged on them."""
 
     @property
     def success_rate(self) -> float | None:
@@ -72,6 +78,8 @@ class Attack:
     def to_dict(self) -> dict[str, Any]:
         """The summary that `nli-jax attack --json` prints."""
         made, given = (Counter(find.rule for find in finds) for finds in (self.finds, self.already_broken))
+        kinds = Counter(change.kind for find in self.finds for change in find.edits)
+        kinds.update("variant" for find in self.finds if find.variant)
         broken = (np.arange(self.seeds_attacked) < self.seeds_broken).astype(float)
         return {
             "seeds_untried": self.seeds_untried,
@@ -81,11 +89,12 @@ class Attack:
             "success_rate": self.success_rate,
             "ci95": clustered_wilson(broken, np.ones_like(broken)),
             "queries": self.queries,
+            "unanswered": self.unanswered,
             "budget": self.budget,
             "interrupted": self.interrupted,
             "precision": self.precision,
             "rules": {name: {"finds": made[name], "already_broken": given[name]} for name in self.rules},
-            "edits": dict(Counter(change.kind for find in self.finds for change in find.edits).most_common()),
+            "edits": dict(kinds.most_common()),
         }
 
     def _outcome(self) -> list[str]:
@@ -94,6 +103,7 @@ class Attack:
             f"The search broke {self.seeds_broken:,} of {self.seeds_attacked:,} seeds that broke no rule{rate}, "
             f"with {self.queries:,} of {self.budget:,} queries.",
             f"{self.seeds_already_broken:,} other seeds already broke a rule; {self.seeds_untried:,} were not tried.",
+            *[f"{self.unanswered:,} of the pairs put to the model got no answer."] * bool(self.unanswered),
         ]
 
     def __str__(self) -> str:

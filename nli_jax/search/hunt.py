@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from random import Random
 from typing import NamedTuple
 
@@ -12,9 +11,9 @@ from jaxtyping import Float
 
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer
-from nli_jax.scoring.sets import SetScores, evidence, score_sets
+from nli_jax.scoring.sets import SetScores, score_sets
 from nli_jax.search.budget import BudgetedScorer
-from nli_jax.search.candidates import Bound, Candidate
+from nli_jax.search.candidates import Bound, Candidate, grounded
 from nli_jax.search.editor import Editor, Seed
 from nli_jax.search.finds import Change, Find
 
@@ -49,15 +48,20 @@ class Hunt:
 
     def put(self, plan: Plan, offers: Sequence[Offer]) -> SetScores:
         """Scores as many of the offers as the budget allows, in order, and keeps each target's worst for each rule."""
-        taken = list(takewhile(lambda o: self.scorer.reserve(plan.ground(o.candidate.sentences), self.budget), offers))
-        scores = score_sets(self.scorer, plan, [offer.candidate.sentences for offer in taken])
-        self._keep(plan, [taken[row] for row in np.flatnonzero(scores.violated.any(axis=1))])
+        grounding = grounded(plan, [offer.candidate for offer in offers])
+        paid = 0
+        for pairs in grounding.text_pairs():
+            if not self.scorer.reserve(pairs, self.budget):
+                break
+            paid += 1
+        scores = score_sets(self.scorer, grounding.only(np.arange(len(offers)) < paid))
+        self._keep(plan, [offers[row] for row in np.flatnonzero(scores.violated.any(axis=1)).tolist()])
         self.on_queries(self.scorer.queries)
         return scores
 
     def _keep(self, plan: Plan, suspects: list[Offer]) -> None:
         judge = self.exact or self.scorer
-        scores = score_sets(judge, plan, [offer.candidate.sentences for offer in suspects])
+        scores = score_sets(judge, grounded(plan, [offer.candidate for offer in suspects]))
         fluent, perplexities = self.bound.exact.check([offer.candidate for offer in suspects])
         violations = np.argwhere(scores.violated & fluent[:, None]).tolist()
         for row, rule in sorted(violations, key=lambda at: -scores.losses[at[0], at[1]]):
@@ -78,21 +82,19 @@ def make_find(
 ) -> Find:
     """The violation of rule number `index` by a scored candidate, from the seed of that `number`."""
     rule, seed = plan.rules.rules[index], candidate.seed
-    scores = score_sets(scorer, plan, [seed, candidate.sentences])
+    scores = score_sets(scorer, grounded(plan, [Candidate(seed, (), seed), candidate]))
     placed = sorted((placed for move in candidate.moves for placed in move), key=lambda at: (at[0], at[1].start))
     before, after = (None if math.isnan(value) else float(value) for value in perplexities)
     return Find(
-        rule=rule.name,
-        sentences=candidate.sentences[: rule.arity],
+        **scores.case(1, index, scorer.labels),
+        variant=candidate.variant if rule.calls else 0,
         seed_sentences=seed[: rule.arity],
         edits=tuple(
             Change(position, edit.kind, edit.start, edit.end, seed[position][edit.start : edit.end], edit.text)
             for position, edit in placed
             if position < rule.arity
         ),
-        loss=float(scores.losses[1, index]),
         seed_loss=float(scores.losses[0, index]),
-        probabilities=evidence(plan, rule, scorer.labels, candidate.sentences, scores.probabilities[1]),
         perplexity=after,
         seed_perplexity=before,
         seed=number,

@@ -1,9 +1,9 @@
-"""The paper's strategy: rounds of random single edits, shared evenly among the seeds."""
+"""The paper's strategy: rounds of random single edits, and variants, shared evenly among the seeds."""
 
 from collections.abc import Sequence
 from itertools import compress, islice, zip_longest
 
-from nli_jax.search.candidates import Texts, propose
+from nli_jax.search.candidates import Texts, propose, variants
 from nli_jax.search.hunt import Hunt, Offer, Target
 
 _DRAWS_PER_SEED = 16
@@ -18,10 +18,14 @@ _PATIENCE = 256
 def random_edits(hunt: Hunt, targets: Sequence[Target]) -> None:
     """Queries are what is scarce here, so the language model filters before the model scores."""
     seen: dict[Target, set[Texts]] = {target: set() for target in targets}
+    others = {target: variants(hunt.plan, target.seed) for target in targets}
     idle = dict.fromkeys(targets, 0)
     while active := [target for target in targets if not target.finds and idle[target] < _PATIENCE]:
         draws = max(_DRAWS_PER_SEED, min(_DRAWS_PER_ROUND // len(active), _PATIENCE // 4))
-        drawn = [[(t, new) for new in propose(hunt.editor, t.seed, draws, t.rng, seen[t])] for t in active]
+        drawn = [
+            [(t, new) for new in (*islice(others[t], draws // 2), *propose(hunt.editor, t.seed, draws, t.rng, seen[t]))]
+            for t in active
+        ]
         in_turns = [each for row in zip_longest(*drawn) for each in row if each]  # so the last queries are shared
         passed, _ = hunt.bound.check([candidate for _, candidate in in_turns])
         offers = [Offer(target, candidate) for target, candidate in compress(in_turns, passed)]

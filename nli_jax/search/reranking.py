@@ -8,7 +8,7 @@ import numpy as np
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.scoring.sets import score_sets
-from nli_jax.search.candidates import Bound, Candidate
+from nli_jax.search.candidates import Bound, Candidate, grounded
 
 LM_ROUND = 8
 """How many candidates the language model is asked about at a time."""
@@ -22,7 +22,7 @@ def rerank(
     The language model costs more than a small NLI model, so it is asked only down the ranking, until enough have
     passed. The winners are those of filtering first.
     """
-    losses = score_sets(scorer, plan, [candidate.sentences for candidate in candidates], tnorm).total
+    losses = score_sets(scorer, grounded(plan, candidates), tnorm).total
     winners: dict[tuple[str, ...], tuple[float, Candidate]] = {}
     undecided = (index for index in np.argsort(-losses, kind="stable") if candidates[index].seed not in winners)
     while len(winners) < keep and (asked := list(islice(undecided, LM_ROUND))):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, islice
 from random import Random
 
 import numpy as np
@@ -21,7 +21,7 @@ from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.budget import BudgetedScorer
-from nli_jax.search.candidates import Bound, Candidate, make_seed, propose, sample_pairs
+from nli_jax.search.candidates import Bound, Candidate, make_seed, propose, sample_pairs, variants
 from nli_jax.search.editor import make_editor
 from nli_jax.search.hunt import Hunt, Target
 from nli_jax.search.reranking import LM_ROUND, rerank
@@ -42,7 +42,7 @@ class Adversary:
         self._sentences = with_trees(list(sentences_of(pairs).values()), config.parser)
         self._editor = make_editor(model.lm, self._sentences, config.edits.split(","))
 
-    def search(self, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[tuple[str, ...]]:
+    def search(self, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[Candidate]:
         """Up to n_a sets, worst first. The processes share out the seeds, which changes no seed's random edits."""
         config, number = self._config, int(rng.integers(2**31))
         if self._sampler:
@@ -59,12 +59,13 @@ class Adversary:
         ]
         scorer = ModelScorer(dataclasses.replace(self._model, params=params))
         winners = (self._by_beam if config.strategy == "beam" else self._by_random_edits)(scorer, targets)
-        everywhere = hosts.gather([[-loss, winner.sentences] for loss, winner in winners])
-        return [tuple(sentences) for _, sentences in sorted(everywhere)[: config.sets]]
+        everywhere = hosts.gather([[-loss, winner.sentences, winner.variant] for loss, winner in winners])
+        return [Candidate((), (), tuple(texts), variant) for _, texts, variant in sorted(everywhere)[: config.sets]]
 
     def _by_random_edits(self, scorer: Scorer, targets: list[Target]) -> list[tuple[float, Candidate]]:
         draws = self._config.edits_per_seed
         candidates = [new for target in targets for new in propose(self._editor, target.seed, draws, target.rng, set())]
+        candidates += [new for target in targets for new in islice(variants(self._plan, target.seed), draws // 2)]
         return rerank(scorer, self._plan, self._bound, candidates, self._config.sets, self._tnorm)
 
     def _by_beam(self, scorer: Scorer, targets: list[Target]) -> list[tuple[float, Candidate]]:
@@ -73,7 +74,9 @@ class Adversary:
         budget = len(targets) * self._config.edits_per_seed * len(self._plan.pairs)
         beam_search(Hunt(budgeted, self._plan, self._editor, self._bound, budget, lambda queries: None), targets, None)
         found = [
-            Candidate(Candidate.unedited(t.seed).seed, (), (*find.sentences, *find.sentences[-1:] * arity)[:arity])
+            Candidate.unedited(t.seed)._replace(
+                sentences=(*find.sentences, *find.sentences[-1:] * arity)[:arity], variant=find.variant
+            )
             for t in targets
             for find in t.finds
         ]

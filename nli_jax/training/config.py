@@ -40,6 +40,7 @@ def default_config() -> ConfigDict:
             "init_from": "",  # a run folder whose model and language model this run starts from
             "lm_from": "",  # a run folder whose language model alone this run starts from
             "rules": "R1,R2,R3,R4,R5",  # names or a file; for the search and the audit
+            "transforms": "",  # a Python file of functions that the rules may call
             "tnorm": "godel",
             "log_every": 100,  # steps
             "checkpoint_every": 2000,  # steps; the dev set is scored at each checkpoint

@@ -13,6 +13,8 @@ from nli_jax.runtime.precision import FLOAT32, computing_in
 from nli_jax.text.encoding import Batch
 
 Positions = tuple[int, int]
+_STAND_IN = "."
+"""For a text that a transformation did not give. Shapes are fixed, so it is run, and its rules are masked."""
 
 
 class SetLayout:
@@ -31,9 +33,9 @@ class SetLayout:
         """Where those pairs are in the result of `log_probabilities`."""
         return np.array([self._outputs.index(pair) for pair in pairs])
 
-    def encode(self, sets: Sequence[Sequence[str]], same_width: bool = False) -> Batch:
+    def encode(self, sets: Sequence[Sequence[str | None]], same_width: bool = False) -> Batch:
         """Arrays of the shape (sets, runs, tokens)."""
-        pairs = [(sentences[i], sentences[j]) for sentences in sets for i, j in self._runs]
+        pairs = [(texts[i] or _STAND_IN, texts[j] or _STAND_IN) for texts in sets for i, j in self._runs]
         batch = buckets.take(self._model.encode(pairs), same_width=same_width)
         return {name: ids.reshape(len(sets), len(self._runs), -1) for name, ids in batch.items()}
 

@@ -9,12 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nli_jax.data.pairs import Pair
+from nli_jax.logic.grounding import Grounding, ground_sets
 from nli_jax.logic.losses import rule_losses
-from nli_jax.logic.plan import Plan
+from nli_jax.logic.plan import Plan, compile_rules
 from nli_jax.models.lm.language_model import LanguageModel, Params
 from nli_jax.models.model import Model
 from nli_jax.runtime import buckets, devices
 from nli_jax.scoring.scorer import Scorer
+from nli_jax.search.candidates import Candidate, grounded
 from nli_jax.text.labels import agree
 from nli_jax.training.layout import SetLayout
 from nli_jax.training.step import Metrics, Rows, Term
@@ -25,6 +27,7 @@ AGGREGATES = ("max", "sum", "mean")
 class DataTerm(Term):
     """Mean cross-entropy, plus `weight` × the mean loss of `plan`'s rules on the same pairs, taken both ways.
 
+    A rule with a transformation takes them forwards only, as its premise may be a passage.
     A label stands for all of the model's that agree with it. An unlabelled pair's loss is the Kullback-Leibler
     divergence from an anchor's answer.
     """
@@ -33,9 +36,10 @@ class DataTerm(Term):
         self, model: Model, size: int, plan: Plan | None = None, weight: float = 0.0, tnorm: str = "godel"
     ) -> None:
         self._labels, self._size, self._plan, self._weight, self._tnorm = model.labels, size, plan, weight, tnorm
-        forward = plan.pairs if plan else ()
-        self._directions = forward, [(1 - i, 1 - j) for i, j in forward]
-        self._layout = SetLayout(model, [(0, 1), *forward, *self._directions[1]])
+        plain = plan.rules.plain if plan else None
+        self._backward = compile_rules(plain, model.labels) if plain else None
+        self._reversed = [(1 - i, 1 - j) for i, j in self._backward.pairs] if self._backward else []
+        self._layout = SetLayout(model, [(0, 1), *(plan.pairs if plan else ()), *self._reversed])
         super().__init__(self._loss)
 
     def rows(self, pairs: Sequence[Pair], rng: np.random.Generator, anchor: Scorer | None = None) -> Rows:
@@ -44,12 +48,21 @@ class DataTerm(Term):
         target = np.zeros(allowed.shape, np.float32)
         if anchor and (unlabelled := [row for row, pair in enumerate(filled) if not pair.label]):
             target[unlabelled] = anchor([filled[row].texts for row in unlabelled])
-        return rows | {
-            "ids": self._layout.encode([pair.texts for pair in filled]),
-            "allowed": allowed,
-            "target": target,
-            "weight": np.full(len(filled), self._weight, np.float32),
-        }
+        sets = [pair.texts for pair in filled]
+        texts = (
+            _grounded_rows(self._layout, ground_sets(self._plan, sets))
+            if self._plan
+            else {"ids": self._layout.encode(sets)}
+        )
+        return (
+            rows
+            | texts
+            | {
+                "allowed": allowed,
+                "target": target,
+                "weight": np.full(len(filled), self._weight, np.float32),
+            }
+        )
 
     def _loss(self, params: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
         values = jax.vmap(self._row, (None, 0))(params, rows)
@@ -63,8 +76,11 @@ class DataTerm(Term):
         values = {"loss": loss, "cross_entropy": loss, "accuracy": row["allowed"][predicted]}
         values |= {f"predicted_{label}": predicted == index for index, label in enumerate(self._labels)}
         if plan := self._plan:
-            both = [rule_losses(plan, outputs[self._layout.index(pairs)], self._tnorm) for pairs in self._directions]
-            inconsistency = (both[0] + both[1]) @ plan.weights / 2
+            losses = row["applies"] * rule_losses(plan, outputs[self._layout.index(plan.pairs)], self._tnorm)
+            inconsistency = losses @ (plan.weights / [1 + rule.is_plain for rule in plan.rules])
+            if backward := self._backward:
+                losses = rule_losses(backward, outputs[self._layout.index(self._reversed)], self._tnorm)
+                inconsistency += losses @ backward.weights / 2
             values |= {"loss": loss + row["weight"] * inconsistency, "in_batch_inconsistency": inconsistency}
         return values
 
@@ -79,10 +95,10 @@ class SearchedTerm(Term):
         self._layout = SetLayout(model, plan.pairs)
         super().__init__(self._loss)
 
-    def rows(self, sets: Sequence[Sequence[str]], rng: np.random.Generator) -> Rows:
+    def rows(self, sets: Sequence[Candidate], rng: np.random.Generator) -> Rows:
         filled, rows = _fill(sets, self._size, rng)
         weight = np.full(len(filled), self._weight, np.float32)
-        return rows | {"ids": self._layout.encode(filled, same_width=True), "weight": weight}
+        return rows | _grounded_rows(self._layout, grounded(self._plan, filled), same_width=True) | {"weight": weight}
 
     def _loss(self, params: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
         losses = jax.vmap(self._set_loss, (None, 0))(params, rows)
@@ -97,7 +113,8 @@ class SearchedTerm(Term):
 
     def _set_loss(self, params: Params, row: Rows) -> Float[Array, ""]:
         outputs = self._layout.log_probabilities(params, row["ids"], jax.random.wrap_key_data(row["key"]))
-        return rule_losses(self._plan, outputs[self._layout.index(self._plan.pairs)], self._tnorm) @ self._plan.weights
+        losses = rule_losses(self._plan, outputs[self._layout.index(self._plan.pairs)], self._tnorm)
+        return (row["applies"] * losses) @ self._plan.weights
 
 
 class LanguageTerm(Term):
@@ -116,6 +133,11 @@ class LanguageTerm(Term):
             params, rows["ids"], jax.random.wrap_key_data(rows["key"])
         )
         return rows["share"] @ losses, {"tokens": rows["share"] @ tokens}
+
+
+def _grounded_rows(layout: SetLayout, grounding: Grounding, same_width: bool = False) -> Rows:
+    sets = [grounding.texts_of(row) for row in range(len(grounding.numbers))]
+    return {"ids": layout.encode(sets, same_width), "applies": grounding.applies}
 
 
 def _fill(items: Sequence[Any], size: int, rng: np.random.Generator) -> tuple[list[Any], Rows]:

@@ -22,6 +22,7 @@ from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable
 from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import digest_of
 from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
 from nli_jax.runtime.precision import AUTO, for_training
@@ -51,6 +52,7 @@ class Settings:
     model: str
     model_labels: Sequence[str] | None
     rules: str | None
+    transforms: str | None
     weight: float
     search_weight: float
     tnorm: str
@@ -73,10 +75,11 @@ def repair(
     """Trains in `scratch`, resuming work left there, and writes to `out`. Returns the summary, and its audits."""
     model = _trainable(stored, settings)
     names = settings.rules or ("R2,R3,R4" if "contradiction" in model.labels else "R1")
-    rules = applicable(load_rules(names), model.labels)
+    rules = applicable(load_rules(names, settings.transforms), model.labels)
     config = _config(settings, names, rules, len(data.train), stored.learning_rate)
     fast = dataclasses.replace(model, precision=for_training(settings.precision or AUTO, model.gains))
-    _claim(scratch, dataclasses.asdict(settings) | {"rule_text": str(rules), "data": data.digest(True)}, restart)
+    contents = {"rule_text": str(rules), "transforms_file": digest_of(settings.transforms), "data": data.digest(True)}
+    _claim(scratch, dataclasses.asdict(settings) | contents, restart)
     original = RememberingScorer(ModelScorer(model))
     choice = CheckpointChoice(scratch, model, original, data.dev, rules, settings.max_accuracy_drop, settings.keep)
     with closing(MetricsLog(scratch)) as metrics:
@@ -110,7 +113,7 @@ def _config(settings: Settings, names: str, rules: RuleSet, pairs: int, usual_ra
     steps = settings.steps or min(_MAX_EPOCHS * per_epoch, _MAX_STEPS)
     return configure(
         {
-            **{"seed": settings.seed, "rules": names, "tnorm": settings.tnorm},
+            **{"seed": settings.seed, "rules": names, "transforms": settings.transforms or "", "tnorm": settings.tnorm},
             **{"checkpoint_every": -(-steps // _CANDIDATES), "log_every": 50},
             f"{_PHASE}.epochs": (steps - 0.5) / per_epoch,  # rounds up to `steps` whatever the floats do
             f"{_PHASE}.batch_size": settings.batch_size,

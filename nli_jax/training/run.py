@@ -20,7 +20,7 @@ from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.writing import locked, write_json, write_json_lines
 from nli_jax.errors import InputError
-from nli_jax.logic.library import load_rules
+from nli_jax.logic.transforms import digest_of
 from nli_jax.models.model import Model
 from nli_jax.runtime import hosts
 from nli_jax.search.attacking import attack
@@ -29,7 +29,7 @@ from nli_jax.text.parser import find_parser
 from nli_jax.training.config import flatten
 from nli_jax.training.loop import Trainer
 from nli_jax.training.preparation import Data, inherit, initial_networks, read_data
-from nli_jax.training.tasks import ClassifierTask, LanguageTask, in_batch_rules
+from nli_jax.training.tasks import ClassifierTask, LanguageTask, in_batch_rules, rules_of
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def run(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
 
 def _check(config: ConfigDict) -> None:
     """Finds now the mistakes that would otherwise show only after a phase of training."""
-    load_rules(config.rules)
+    rules_of(config)
     check_kinds(config.search.edits.split(","))
     if config.search.parser != "auto":
         find_parser(config.search.parser)
@@ -105,7 +105,8 @@ def _resolved(config: ConfigDict) -> dict[str, Any]:
     """The config as strict JSON, which has no infinity, with the text of the rules that it names."""
     values = jax.tree.map(lambda value: "inf" if value == math.inf else value, config.to_dict())
     names = {"rules": config.rules, "in_batch": config.in_batch.rules}
-    return values | {"rule_text": {key: str(load_rules(name)) for key, name in names.items() if name}}
+    texts = {key: str(rules_of(config, name)) for key, name in names.items() if name}
+    return values | {"rule_text": texts, "transforms_sha256": digest_of(config.transforms)}
 
 
 def _check_same_run(folder: RunFolder, resolved: dict[str, Any], data: Data) -> None:
@@ -151,14 +152,14 @@ def _evaluate(config: ConfigDict, models: dict[str, Model], data: Data) -> tuple
     name, pairs = (
         (config.data.test, data.test) if data.test else (config.data.dev or "held-out training pairs", data.dev)
     )
-    audits = {when: audit(model, pairs, rules=config.rules) for when, model in models.items()}
+    audits = {when: audit(model, pairs, rules=rules_of(config)) for when, model in models.items()}
     worst = [{"model": when, **case} for when, result in audits.items() for case in result.worst]
     attacks, finds = {}, []
     for when, model in models.items() if config.attack.seeds else ():
         found = attack(
             model,
             pairs,
-            rules=config.rules,
+            rules=rules_of(config),
             budget=config.attack.budget or None,
             max_seeds=config.attack.seeds,
             max_ratio=config.search.max_ratio,

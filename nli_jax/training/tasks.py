@@ -67,7 +67,7 @@ class ClassifierTask:
         self._label_counts = Counter(pair.label for pair in self._pairs)
         self._collapsed = False
 
-        rules, search, regularise = load_rules(config.rules).within(model.labels), config.search, phase == "regularise"
+        rules, search, regularise = rules_of(config).within(model.labels), config.search, phase == "regularise"
         self._dev_rules = rules.with_arity([2])
         in_batch = (
             compile_rules(in_batch_rules(config).within(model.labels), model.labels)
@@ -115,8 +115,13 @@ class ClassifierTask:
         self._collapsed = collapsed
 
 
+def rules_of(config: ConfigDict, names: str = "") -> RuleSet:
+    """Those `names`, or else the config's `rules`, with its `transforms`."""
+    return load_rules(names or config.rules, config.transforms)
+
+
 def in_batch_rules(config: ConfigDict) -> RuleSet:
-    rules = load_rules(config.in_batch.rules) if config.in_batch.rules else load_rules(config.rules).with_arity([1, 2])
+    rules = rules_of(config, config.in_batch.rules) if config.in_batch.rules else rules_of(config).with_arity([1, 2])
     if not 1 <= rules.arity <= 2:
         raise InputError(
             "the in-batch term has only a pair to work on: in_batch.rules must be rules of one or two variables"

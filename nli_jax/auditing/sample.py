@@ -1,0 +1,211 @@
+"""Which sentences an audit puts in place of a rule's variables."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Int
+
+from nli_jax.data.sets import SentenceSet
+from nli_jax.errors import InputError
+from nli_jax.logic.grounding import NONE, Column, Grounding, Texts, ground
+from nli_jax.logic.library import DEFAULT_RULES
+from nli_jax.logic.plan import Plan, compile_rules
+from nli_jax.logic.rules import Rule, RuleSet
+from nli_jax.text.encoding import TextPair
+from nli_jax.text.labels import LABELS
+from nli_jax.text.segmenting import sentence_spans
+
+log = logging.getLogger(__name__)
+
+MAX_POOL_GROUNDINGS = 30_000_000
+"""For one rule in one pool: 311 sentences under a rule of three variables."""
+MAX_POOL_TEXTS = 1_000_000
+"""The limit where each grounding needs texts of its own: with a transformation, or as one of a group's pairs."""
+_CHUNK = 1 << 16
+_PASSAGE_SENTENCES, _PASSAGE_WORDS = 3, 60
+
+Keys = Int[np.ndarray, "*pairs"]
+"""One number for each ordered pair of texts."""
+
+
+class Sample:
+    """Pairs, tuples and groups, as numbers. docs/auditing.md says which groundings a rule gets from each.
+
+    Groundings from one pool are not independent. A group is a pool. So is a first sentence with all its pairs and
+    tuples, joined to the pool of any of their other sentences that is a first sentence too.
+    """
+
+    def __init__(self, sets: Sequence[SentenceSet]) -> None:
+        if not sets:
+            raise InputError("there are no pairs to audit")
+        self._sets, self._texts = sets, Texts()
+        rows = [each for each in sets if not each.is_group]
+        self._sizes = np.array([len(row.sentences) for row in rows], np.int64)
+        self._rows = self._texts.table([row.sentences for row in rows])
+        self._variants = np.array([row.variant for row in rows], np.int64)
+        self._bound = {
+            name: self._texts.numbers((row.bound or {})[name] for row in rows) for name in sets[0].bound or ()
+        }
+        self._pool_of_row = _link(self._rows.tolist())
+        first_group = int(self._pool_of_row.max(initial=-1)) + 1
+        groups = [self._texts.numbers(each.sentences).tolist() for each in sets if each.is_group]
+        self._groups = dict(enumerate(groups, first_group))
+        self.pools, self.tuples, self.groups = first_group + len(groups), int((self._sizes != 2).sum()), len(groups)
+
+        self._check_sizes(self._groups, 2, MAX_POOL_TEXTS, "the audit")
+        paired = self._sizes >= 2
+        given = [(self._rows[paired, :2].reshape(-1, 2), self._pool_of_row[paired]), *_choices(self._groups, 2)]
+        pairs, self.pool_of_pair = map(np.concatenate, zip(*given, strict=True))
+        self.given = keys_of(pairs)
+        """The pairs that the data itself states: a row's first two sentences, and every two of a group."""
+        self.labels = [row.label for row in rows if len(row.sentences) >= 2]
+        self.labels += [None] * (len(pairs) - len(self.labels))
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same sentences and labels, in any order and from any kind of file."""
+        return hashlib.sha256(json.dumps(sorted(map(_identity, self._sets))).encode()).hexdigest()
+
+    @property
+    def bound(self) -> list[str]:
+        """The variables that take the text of a column."""
+        return list(self._bound)
+
+    @property
+    def first_pair(self) -> TextPair:
+        return self.text_pairs(self.given[:1])[0] if len(self.given) else (self._texts.texts[0],) * 2
+
+    def groundings(self, plan: Plan) -> Iterator[tuple[Grounding, Column]]:
+        """For a plan of one rule, in chunks, with the pool that each grounding comes from."""
+        (rule,) = plan.rules
+        rows = np.flatnonzero(self._sizes >= rule.arity)
+        sets, pools = self._rows[rows], self._groups
+        of_premises = rule.calls and rule.variables == ("P",)  # claims would dilute the rate of a rule about passages
+        if rule.arity == 1 and not rule.bound and not of_premises:
+            rows, places = np.nonzero(self._rows != NONE)
+            sets = self._rows[rows, places][:, None]
+        elif rule.arity > 2 and not rule.bound:
+            pools = self._pools_of_pairs | pools
+        self._check_sizes(pools, rule.arity, MAX_POOL_TEXTS if rule.calls else MAX_POOL_GROUNDINGS, f"rule {rule.name}")
+        for start in range(0, len(rows), _CHUNK):
+            chunk = rows[start : start + _CHUNK]
+            bound = {name: column[chunk] for name, column in self._bound.items()}
+            grounding = ground(plan, self._texts, sets[start : start + _CHUNK], self._variants[chunk], bound)
+            yield grounding, self._pool_of_row[chunk]
+        for chosen, pool in _choices(pools, rule.arity):
+            yield ground(plan, self._texts, chosen), pool
+
+    def needed(self, rules: RuleSet) -> Keys:
+        """The distinct pairs that the model must score, sorted. A pool of n sentences needs at most n² of them."""
+        keys = [self.given]
+        for rule in rules:
+            for grounding, _ in self.groundings(plan_of(rule, LABELS)):
+                keys.append(_distinct(keys_of(grounding.pairs)[grounding.needed]))
+        return _distinct(np.concatenate(keys))
+
+    def text_pairs(self, keys: Keys) -> list[TextPair]:
+        texts = self._texts.texts
+        return [(texts[key >> 32], texts[key & 0xFFFFFFFF]) for key in keys.tolist()]
+
+    def advise(self, rules: RuleSet) -> None:
+        """Warns where the rules do not suit the data."""
+        if self._sizes.max(initial=0) > max(rules.arity, 3) and not self._bound:
+            log.warning(
+                "a row is a tuple, so its sentences after the first %d go into no rule together; if each is a group, "
+                "pass --group-column sentences (in Python, name the list group)",
+                max(rules.arity, 1),
+            )
+        premises = [premise for premise, _ in self.text_pairs(self.given[:: len(self.given) // 100 + 1])]
+        if rules == DEFAULT_RULES and 2 * sum(map(_is_passage, premises)) > len(premises):
+            log.warning("the premises are passages, which R1 to R5 turn into hypotheses; try --rules claims")
+
+    @cached_property
+    def _pools_of_pairs(self) -> dict[int, list[int]]:
+        members: dict[int, dict[int, None]] = {}
+        is_pair = self._sizes == 2
+        for pool, pair in zip(self._pool_of_row[is_pair].tolist(), self._rows[is_pair, :2].tolist(), strict=True):
+            members.setdefault(pool, {}).update(dict.fromkeys(pair))
+        return {pool: list(members[pool]) for pool in sorted(members)}
+
+    def _check_sizes(self, pools: dict[int, list[int]], arity: int, limit: int, user: str) -> None:
+        number, largest = max(pools.items(), key=lambda pool: len(pool[1]), default=(0, []))
+        if math.perm(len(largest), arity) > limit:
+            kind = "group of" if number in self._groups else "premise"
+            raise InputError(
+                f"the {kind} {self._texts.texts[largest[0]][:60]!r} links {len(largest):,} sentences, which gives "
+                f"{user} more than {limit:,} groundings in one pool; use --limit, or leave the rule out with --rules"
+            )
+
+
+def plan_of(rule: Rule, labels: tuple[str, ...]) -> Plan:
+    return compile_rules(RuleSet((rule,)), labels)
+
+
+def keys_of(pairs: Int[np.ndarray, "*pairs 2"]) -> Keys:
+    return pairs[..., 0] << 32 | pairs[..., 1]
+
+
+def _distinct(keys: Keys) -> Keys:
+    """Sorted. `np.unique` hashes them first, which takes ten times as long."""
+    ordered = np.sort(keys)
+    return ordered[np.diff(ordered, prepend=NONE) != 0]
+
+
+def _identity(each: SentenceSet) -> tuple[str, ...]:
+    if len(each.sentences) == 2 and not (each.is_group or each.bound or each.variant):
+        return (*each.sentences, each.label or "")
+    sentences = sorted(each.sentences) if each.is_group else each.sentences
+    return (json.dumps([sentences, each.label, each.is_group, each.bound, each.variant], sort_keys=True),)
+
+
+def _is_passage(text: str) -> bool:
+    return len(text.split()) >= _PASSAGE_WORDS or len(sentence_spans(text)) >= _PASSAGE_SENTENCES
+
+
+def _choices(pools: dict[int, list[int]], arity: int) -> Iterator[tuple[Int[np.ndarray, "sets arity"], Column]]:
+    """In chunks: every ordered choice of distinct sentences from each pool, and the pool's number."""
+    by_size: dict[int, list[int]] = {}
+    for number, pool in pools.items():
+        by_size.setdefault(len(pool), []).append(number)
+    for size, numbers in sorted(by_size.items()):
+        members, total = np.array([pools[number] for number in numbers]), math.perm(size, arity)
+        step = max(_CHUNK // len(numbers), 1)
+        for start in range(0, total, step):
+            chosen = _permutations(size, arity, np.arange(start, min(start + step, total)))
+            yield members[:, chosen].reshape(-1, arity), np.repeat(numbers, len(chosen))
+
+
+def _permutations(size: int, length: int, ranks: Column) -> Int[np.ndarray, "sets length"]:
+    """Those of `itertools.permutations` at these ranks, from their Lehmer codes.
+
+    >>> from itertools import permutations
+    >>> _permutations(4, 3, np.arange(24)).tolist() == list(map(list, permutations(range(4), 3)))
+    True
+    """
+    digits = list(np.unravel_index(ranks, range(size, size - length, -1)))
+    for place in reversed(range(length)):
+        for later in digits[place + 1 :]:
+            later += later >= digits[place]
+    return np.stack(digits, axis=1)
+
+
+def _link(rows: list[list[int]]) -> Column:
+    """The pool of each row, by union-find over the first sentences."""
+    parent = {row[0]: row[0] for row in rows}
+
+    def root(node: int) -> int:
+        while parent[node] != node:
+            parent[node] = parent[parent[node]]
+            node = parent[node]
+        return node
+
+    for first, *others in rows:
+        for other in others:
+            if other in parent:
+                parent[root(other)] = root(first)
+    return np.unique(np.array([root(row[0]) for row in rows], np.int64), return_inverse=True)[1]
