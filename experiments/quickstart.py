@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
             "log_every": 50,
             "checkpoint_every": 500,
             "data": {"train": "synthetic:train", "dev": "synthetic:dev", "test": "synthetic:test"},
-            "model": {"size": 64, "random_dimensions": 64},
+            "model": {"size": 64, "random_dimensions": 64, "vector_norm": 4.0, "dropout": 0.02},
             "lm": {"epochs": 4.0, "size": 64, "embedding_size": 32, "learning_rate": 1e-2},
             "train": {"epochs": 10.0, "learning_rate": 3e-3},
             "regularise": {"epochs": 5.0, "learning_rate": 2e-3},

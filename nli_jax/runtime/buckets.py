@@ -52,7 +52,7 @@ def by_width(row_widths: Int[np.ndarray, "rows arrays"]) -> Int[np.ndarray, " ro
 def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None), same_width: bool = False) -> Batch:
     """Those rows, each array padded to the bucket of its longest row, or with `same_width` all to the widest."""
     taken = {name: ids[rows] for name, ids in _tokens(encoded).items()}
-    least = 0 if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
+    least = encoded.shapes.cpu_width if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
     needed = {name: max(_widths(ids, encoded).max(), least) for name, ids in taken.items()}
     padded = {name: encoded.batch[name][rows] for name in encoded.shapes.fixed}
     for name, ids in taken.items():

@@ -35,7 +35,9 @@ def tabulate(shortcut: Shortcut, params: Any, encoded: Encoded) -> tuple[Any, En
     joined = np.full((len(padded), lengths.max()), PAD, np.int32)
     joined[np.arange(lengths.max()) < lengths[:, None]] = (used.cumsum() - 1)[ids]
     tables = _tables(shortcut.per_word, params, np.pad(words, (0, ROWS - len(words))), -(-len(words) // _CHUNK))
-    return (params, tables), Encoded({"words": joined}, encoded.truncated, SHAPES)
+    return (params, tables), Encoded(
+        {"words": joined}, encoded.truncated, SHAPES._replace(cpu_width=2 * encoded.shapes.cpu_width)
+    )
 
 
 @partial(jax.jit, static_argnums=0)

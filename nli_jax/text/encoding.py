@@ -24,8 +24,15 @@ class Shapes(NamedTuple):
     """The most tokens in one call on a CPU."""
     accelerator_width: int = 32
     """The narrowest on a GPU or TPU, where padding costs a small network less than compiling for every bucket."""
+    cpu_width: int = 0
+    """The narrowest on a CPU, for a network so small that the same holds there."""
     fixed: tuple[str, ...] = ()
     """The arrays that are not tokens, and keep their width."""
+
+
+def word_shapes(size: int) -> Shapes:
+    """For a word-level network with that many hidden units."""
+    return Shapes(cpu_width=16 if size <= 64 else 0)
 
 
 class Encoded(NamedTuple):

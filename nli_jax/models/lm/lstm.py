@@ -17,7 +17,7 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.network import Example, Params
 from nli_jax.models.recurrence import Dense, State, lstm
 from nli_jax.runtime.precision import dot
-from nli_jax.text.encoding import PAD, Encoded
+from nli_jax.text.encoding import PAD, Encoded, word_shapes
 from nli_jax.text.vocabulary import BOUNDARY, Vocabulary, detokenise
 
 UNKNOWN = 1
@@ -75,7 +75,7 @@ class WordLanguageModel:
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         ids, truncated = self.vocabulary.table(texts)
-        return Encoded({"ids": ids}, truncated)
+        return Encoded({"ids": ids}, truncated, word_shapes(self.size))
 
     def apply(
         self, params: Params, example: Example, key: PRNGKeyArray | None = None

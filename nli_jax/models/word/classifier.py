@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from nli_jax.models.model import NUDGE, Model, Shortcut, Tables
 from nli_jax.models.network import Example, Params
 from nli_jax.models.word.architectures import ARCHITECTURES
-from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered
+from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered, word_shapes
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary
 
@@ -65,7 +65,9 @@ class WordClassifier:
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
         texts, numbers = numbered(pairs)
         table, truncated = self.vocabulary.table(texts)
-        return Encoded({name: table[numbers[:, side]] for side, name in enumerate(_SIDES)}, truncated)
+        return Encoded(
+            {name: table[numbers[:, side]] for side, name in enumerate(_SIDES)}, truncated, word_shapes(self.size)
+        )
 
     def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:
         logits = self._logits(params, example, key)
