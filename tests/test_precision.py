@@ -10,6 +10,7 @@ import torch
 
 import nli_jax
 from nli_jax import InputError
+from nli_jax.models.layers import ACTIVATIONS
 from nli_jax.runtime import precision
 from nli_jax.scoring import automatic
 from nli_jax.scoring.callables import as_scorer
@@ -47,6 +48,12 @@ def test_int8_gives_each_row_its_own_scale():
     for weight in (W, precision.converted(W, "int8")):
         y = precision.computing_in(precision.dot, "int8")(X, weight)
         np.testing.assert_allclose(y, on_grid(X) @ on_grid(W).T, atol=1e-4)
+
+
+def test_the_quick_gelu_is_within_a_thousandth():
+    x = np.linspace(-60, 60, 12001, dtype=np.float32)
+    quick = precision.computing_in(ACTIVATIONS["gelu"], "bfloat16")(jnp.asarray(x))
+    np.testing.assert_allclose(quick, torch.nn.functional.gelu(torch.from_numpy(x)), atol=1.1e-3)
 
 
 @pytest.mark.parametrize("reduced", ["bfloat16", "int8"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import jax
@@ -11,14 +11,27 @@ from jaxtyping import Array, Bool, Float, Int
 
 from nli_jax.runtime.packing import SHAPES as PACKED
 from nli_jax.runtime.packing import STARTS
-from nli_jax.runtime.precision import product
+from nli_jax.runtime.precision import is_reduced, product
 from nli_jax.text.encoding import PAD, Shapes
 
 SHAPES = Shapes(widths=(16, 24, 32, 40, 48, 64, *PACKED.widths), chunk_tokens=1024, accelerator_width=0)
 """For rows of one text each, as training takes them."""
 
+_NORMAL_REACH = 3.8
+_NORMAL_SERIES = (-4.79465110e-7, 2.65820005e-5, -6.14738151e-4, 7.84327504e-3, -6.26165907e-2, 3.96558691e-1)
+"""A least-squares fit of (Φ(x) − ½) / x in powers of x², highest first, that makes Φ reach 0 and 1 at the ends."""
+
+
+def _gelu(x: Array) -> Array:
+    """In reduced precision, `erf` would take a tenth of the time. The polynomial is within 0.001, less than rounding."""
+    if not is_reduced():
+        return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
+    near = x.clip(-_NORMAL_REACH, _NORMAL_REACH)
+    return x * (0.5 + near * reduce(lambda total, term: total * (near * near) + term, _NORMAL_SERIES))
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": lambda x: x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2,
+    "gelu": _gelu,
     "gelu_new": partial(jax.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from nli_jax.runtime.precision import converted, dot
+from nli_jax.runtime.precision import converted, dot, is_reduced
 
 
 class Need(NamedTuple):
@@ -58,8 +58,12 @@ class Weights:
         self, name: str, x: Float[Array, "*batch features"], epsilon: float, bias: bool = True, centre: bool = True
     ) -> Float[Array, "*batch features"]:
         """Layer normalisation; without `centre` and `bias`, by the root mean square."""
-        x = x - x.mean(axis=-1, keepdims=True) if centre else x
-        normalised = x * jax.lax.rsqrt((x * x).mean(axis=-1, keepdims=True) + epsilon)
+        mean = x.mean(axis=-1, keepdims=True) if centre else 0.0
+        if is_reduced():  # one pass fewer, and a few bits less exact
+            variance = ((x * x).mean(axis=-1, keepdims=True) - mean * mean).clip(min=0)
+        else:
+            variance = ((x - mean) ** 2).mean(axis=-1, keepdims=True)
+        normalised = (x - mean) * jax.lax.rsqrt(variance + epsilon)
         y = normalised * self.array(f"{name}.weight", x.shape[-1])
         return y + self.array(f"{name}.bias", x.shape[-1]) if bias else y
 

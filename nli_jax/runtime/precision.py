@@ -21,6 +21,8 @@ PRECISIONS = FLOAT32, BFLOAT16, INT8, AUTO = "float32", "bfloat16", "int8", "aut
 
 _WORTHWHILE = 1.4
 """How many times faster a product must get, for what the conversions around it cost."""
+_WHOLE = 1.5 * 2**23
+"""Adding this rounds a float32 to a whole number, and leaves that in its lowest bits: faster than `round` and a cast."""
 _current = jax.make_user_context(FLOAT32)
 
 
@@ -119,7 +121,8 @@ def _trial(x: Array, weight: Array) -> Array:
 
 def _quantise(x: Float[Array, "*rows inputs"]) -> Quantised:
     scales = jnp.abs(x).max(axis=-1).clip(min=1e-20) / 127
-    return Quantised(jnp.round(x * (1 / scales)[..., None]).astype(jnp.int8), scales)
+    shifted = x * (1 / scales)[..., None] + _WHOLE
+    return Quantised(jax.lax.bitcast_convert_type(shifted, jnp.int32).astype(jnp.int8), scales)
 
 
 def _in_bfloat16(x: Array, weight: Array) -> Array:

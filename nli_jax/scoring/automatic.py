@@ -13,8 +13,8 @@ from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
 from nli_jax.text.encoding import TextPair
 
 _TRIAL_PAIRS = 24
-_MARGIN_PER_ERROR = 2.0
-_WIDEST_MARGIN = 0.4
+_MARGIN_PER_ERROR = 3.0
+_WIDEST_MARGIN = 0.5
 """In log odds. Beyond it, so many pairs would be scored twice that the next precision is faster."""
 
 
