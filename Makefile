@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements.txt
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.txt
+# Nothing is compiled at installation. Without bytecode, every new process would parse JAX and torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench system-packages
 

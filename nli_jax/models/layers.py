@@ -23,7 +23,7 @@ _NORMAL_SERIES = (-4.79465110e-7, 2.65820005e-5, -6.14738151e-4, 7.84327504e-3, 
 
 
 def _gelu(x: Array) -> Array:
-    """In reduced precision, `erf` would take a tenth of the time. The polynomial is within 0.001, less than rounding."""
+    """In reduced precision, `erf` would take a tenth of the time. This polynomial is within 0.001."""
     if not is_reduced():
         return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
     near = x.clip(-_NORMAL_REACH, _NORMAL_REACH)

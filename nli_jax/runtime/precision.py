@@ -22,7 +22,7 @@ PRECISIONS = FLOAT32, BFLOAT16, INT8, AUTO = "float32", "bfloat16", "int8", "aut
 _WORTHWHILE = 1.4
 """How many times faster a product must get, for what the conversions around it cost."""
 _WHOLE = 1.5 * 2**23
-"""Adding this rounds a float32 to a whole number, and leaves that in its lowest bits: faster than `round` and a cast."""
+"""Adding this rounds a float32 to a whole number, left in its lowest bits: faster than `round` and a cast."""
 _current = jax.make_user_context(FLOAT32)
 
 
