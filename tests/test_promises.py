@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import nli_jax
+from nli_jax.auditing.comparison import Comparison
 from nli_jax.checkpoints import aligners, export, run_folder
 from nli_jax.cli.arguments import make_parser
 from nli_jax.logic.library import load_rules
@@ -34,7 +35,7 @@ def flags(parser, command="nli-jax"):
 
 
 def surface():
-    results = (inspect.signature(nli_jax.audit).return_annotation, Attack, Find)
+    results = (inspect.signature(nli_jax.audit).return_annotation, Attack, Find, Comparison)
     called = [getattr(nli_jax, name) for name in nli_jax.__all__ if name != "InputError"]
     arguments = [
         f"{each.__name__}({'*, ' if p.kind == p.KEYWORD_ONLY else f'{n}: '}{p.name}{'=' * (p.default is not p.empty)})"

@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int
 from nli_jax.checkpoints.manifest import check_digest, file_digest
 from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
-from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.text import vocabulary
 from nli_jax.text.encoding import PAD
 

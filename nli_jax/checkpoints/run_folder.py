@@ -10,7 +10,7 @@ from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
 from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.data.writing import SWAP, write_json
 from nli_jax.errors import InputError
-from nli_jax.models.lm.language_model import Params
+from nli_jax.models.network import Params
 
 FORMAT_VERSION = 2
 MODEL_PHASES = ("train", "regularise")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 
 
 class Stored(Protocol):

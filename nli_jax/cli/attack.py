@@ -54,7 +54,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _attack(arguments: Namespace, rules: RuleSet) -> Attack:
-    model = named_model(arguments, searching=True)
+    model = named_model(arguments)
     max_ratio = DEFAULT_MAX_RATIO if arguments.max_ratio is None else arguments.max_ratio
     bounded = min(max_ratio, arguments.max_perplexity) < math.inf
     lm = language_model_for(model, arguments.lm) if bounded or arguments.lm else model.lm

@@ -6,6 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from nli_jax.errors import InputError
+from nli_jax.text.labels import meanings_in
+
 _LARGEST = 1e30
 """Well within float32, in which weights and rates are used."""
 
@@ -69,14 +72,10 @@ def names(text: str) -> list[str]:
 
 
 def label_map(text: str) -> dict[str, str]:
-    entries = [entry.rpartition("=") for entry in text.split(",") if entry.strip()]
-    if not all(equals for _, equals, _ in entries):
-        raise argparse.ArgumentTypeError(f"expected SPELLING=LABEL, between commas, not {text!r}")
-    meanings: dict[str, str] = {}
-    for spelling, _, label in entries:
-        if meanings.setdefault(spelling.strip(), label.strip()) != label.strip():
-            raise argparse.ArgumentTypeError(f"{spelling.strip()!r} is given two meanings")
-    return meanings
+    try:
+        return meanings_in(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 FLAGS: dict[str, dict[str, Any]] = {

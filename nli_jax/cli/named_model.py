@@ -15,11 +15,11 @@ from nli_jax.text.prompts import Judge
 _PASSED_ON = ("precision", "backend", "answers", "api", "api_model", "cache", "concurrency", "timeout")
 
 
-def named_model(arguments: Namespace, name: str | None = None, searching: bool = False) -> Scorer:
+def named_model(arguments: Namespace, name: str | None = None) -> Scorer:
     """The model of `--model`, or that of `name` under the same flags."""
     options = {flag: getattr(arguments, flag) for flag in _PASSED_ON}
     model = load(name or arguments.model, labels=arguments.model_labels, prompt=named_prompt(arguments), **options)
-    return as_scorer(model).quick() if searching else as_scorer(model)
+    return as_scorer(model)
 
 
 def named_stored(arguments: Namespace) -> Stored:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nli_jax.data.rows import Row, normalise
 from nli_jax.errors import InputError
-from nli_jax.text.labels import label_named
+from nli_jax.text.labels import label_named, meanings_in
 
 QUOTINGS = ("auto", "csv", "none")
 OPTIONS = {
@@ -60,17 +60,10 @@ class Layout:
         {'agree': 'entailment', 'skip': '-'}
         """
         text = {option: options.get(option) or "" for option in OPTIONS}
-        entries = [entry.rpartition("=") for entry in text["label_map"].split(",") if entry.strip()]
-        if not all(equals for _, equals, _ in entries):
-            raise InputError(f"the label map must be SPELLING=LABEL, between commas, not {text['label_map']!r}")
-        meanings: dict[str, str] = {}
-        for spelling, _, label in entries:
-            if meanings.setdefault(spelling.strip(), label.strip()) != label.strip():
-                raise InputError(f"the label map gives {spelling.strip()!r} two meanings")
         return cls(
             columns={role: name for role in _COLUMNS if (name := text[f"{role}_column"])},
             label_order=text["label_order"].replace(",", " ").split() or None,
-            label_map=meanings,
+            label_map=meanings_in(text["label_map"]),
             sheet=text["sheet"] or None,
             labelled="label_map" in options,
             quoting=text["quoting"] or "auto",

@@ -15,9 +15,6 @@ from nli_jax.text.transforms.library import Transform
 
 log = logging.getLogger(__name__)
 
-_HEED_OTHERS = ("pad",)
-"""No other transformation looks at a grounding's other sentences, so a passage's claims share its outputs."""
-
 ByAtom = Bool[np.ndarray, "*batch rules atoms"]
 ByRule = Bool[np.ndarray, "*batch rules"]
 
@@ -128,7 +125,7 @@ def _place(rule: Rule, sources: dict[Source, int]) -> tuple[int, ...]:
         if isinstance(term, str):
             source: Source = rule.places.get(term, term)
         else:
-            heeded = rule.variables if term.transform.name in _HEED_OTHERS else ()
+            heeded = rule.variables if term.transform.heeds_others else ()
             others = tuple(at[name] for name in heeded if name not in set(parts(term)))
             source = Step(term.transform, tuple(at[argument] for argument in term.arguments), others)
         at[term] = sources.setdefault(source, len(sources))

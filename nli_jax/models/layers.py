@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -27,7 +27,10 @@ def _gelu(x: Array) -> Array:
     if not is_reduced():
         return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
     near = x.clip(-_NORMAL_REACH, _NORMAL_REACH)
-    return x * (0.5 + near * reduce(lambda total, term: total * (near * near) + term, _NORMAL_SERIES))
+    series = jnp.full_like(x, _NORMAL_SERIES[0])
+    for term in _NORMAL_SERIES[1:]:
+        series = series * (near * near) + term
+    return x * (0.5 + near * series)
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

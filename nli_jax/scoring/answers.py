@@ -41,12 +41,12 @@ def score(model: AnyModel, pairs: Pairs) -> Scores:
     >>> score(model, [("A dog runs fast", "A dog runs")])
     [{'premise': 'A dog runs fast', 'hypothesis': 'A dog runs', 'entailment': 1.0, 'not_entailment': 0.0}]
     """
-    texts = [pair.texts for pair in as_pairs(pairs)]
+    texts = [pair.texts for pair in as_pairs(pairs, labelled=False)]
     if not texts:
         return Scores()
     scorer = as_scorer(model, texts[0])
     probabilities = scorer(texts)
     warn_of_truncation(scorer)
     if unanswered := (~answered(probabilities)).sum():
-        log.warning("%d pairs got no answer; all their probabilities are 0", unanswered)
+        log.warning("%d pairs got no answer; their probabilities are null", unanswered)
     return Scores(prediction_row(pair, scorer.labels, row) for pair, row in zip(texts, probabilities, strict=True))

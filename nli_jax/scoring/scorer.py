@@ -132,6 +132,7 @@ class SavedScorer(Scorer):
         self.labels, self._predictions = read_predictions(path)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        pairs = [(premise.strip(), hypothesis.strip()) for premise, hypothesis in pairs]  # as the file was read
         if missing := [pair for pair in pairs if pair not in self._predictions]:
             raise InputError(
                 f"{self._path} lacks {len(missing):,} of the {len(pairs):,} pairs that these rules need, such as "

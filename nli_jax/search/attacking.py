@@ -83,7 +83,7 @@ def attack(
     """
     if strategy not in STRATEGIES:
         raise InputError(f"the strategies are {', '.join(STRATEGIES)}, not {strategy!r}")
-    pairs = as_pairs(pairs)
+    pairs = as_pairs(pairs, labelled=False)
     if not pairs:
         raise InputError("there are no pairs to attack")
     scorer = as_scorer(model, pairs[0].texts).quick()
@@ -108,7 +108,7 @@ def attack(
 
     given = sentences_of(pairs)
     sentences = with_trees([given[text] for texts in clean for text in texts], parser)
-    donors = (given if corpus is None else sentences_of(as_pairs(corpus))) | sentences
+    donors = (given if corpus is None else sentences_of(as_pairs(corpus, labelled=False))) | sentences
     editor = make_editor(lm, donors, edits)
     targets = [
         Target(number, make_seed((texts[0], texts[-1]), sentences, len(texts)), Random(f"{seed} {texts}"))

@@ -11,8 +11,8 @@ from ml_collections import ConfigDict
 
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.logic.plan import Plan
-from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.runtime import hosts
 from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.runtime.precision import FLOAT32

@@ -13,8 +13,8 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
 from nli_jax.data.writing import write_json
 from nli_jax.logic.rules import RuleSet
-from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.text.figures import percent
 from nli_jax.training.step import Metrics

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.runtime import buckets
 from nli_jax.runtime.precision import FLOAT32, computing_in
 from nli_jax.text.encoding import Batch

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.errors import DivergenceError
-from nli_jax.models.lm.language_model import Params
+from nli_jax.models.network import Params
 from nli_jax.progress import progress_bar
 from nli_jax.runtime import devices
 from nli_jax.text.encoding import Encoded

@@ -12,8 +12,9 @@ from nli_jax.data.pairs import Pair
 from nli_jax.logic.grounding import Grounding, ground_sets
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan, compile_rules
-from nli_jax.models.lm.language_model import LanguageModel, Params
+from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.runtime import buckets, devices
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.candidates import Candidate, grounded

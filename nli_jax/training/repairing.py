@@ -23,8 +23,8 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable
 from nli_jax.logic.rules import RuleSet
 from nli_jax.logic.transforms import digest_of
-from nli_jax.models.lm.language_model import Params
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.runtime.precision import AUTO, for_training
 from nli_jax.scoring.decoding import ConsistentScorer, decodable
 from nli_jax.scoring.loading import language_model_for

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from nli_jax.models.lm.language_model import Params
+from nli_jax.models.network import Params
 from nli_jax.runtime import devices
 
 OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {

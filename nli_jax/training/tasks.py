@@ -14,8 +14,9 @@ from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
-from nli_jax.models.lm.language_model import LanguageModel, Params
+from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.text.labels import REVERSED

@@ -18,8 +18,9 @@ from nli_jax.models.hub.classifier import CrossEncoder
 from nli_jax.models.hub.families import FAMILIES
 from nli_jax.models.layers import SHAPES
 from nli_jax.models.lm.gpt2 import Gpt2
-from nli_jax.models.lm.language_model import LanguageModel, Params
+from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.text.prompts import Judge
 from nli_jax.text.subwords import PairTokenizer, PromptTokenizer, SegmentTokenizer
 

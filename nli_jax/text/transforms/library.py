@@ -24,6 +24,8 @@ class Transform:
     arity: int
     meaning: str
     outputs: Outputs
+    heeds_others: bool = False
+    """If not, it is given none, and a passage's claims share its outputs."""
 
 
 _PLAIN: dict[str, tuple[int, str, Callable[..., Iterator[str]]]] = {
@@ -67,4 +69,4 @@ def _pad(options: Mapping[str, str | int]) -> Transform:
         raise InputError("pad adds nothing when before and after are both 0")
     side = "around" if before and after else "before" if before else "after"
     meaning = f"{{0}} with {'an unrelated sentence' if before + after == 1 else 'unrelated sentences'} {side} it"
-    return Transform("pad", 1, meaning, lambda texts, others: padding.pad(texts[0], others, before, after))
+    return Transform("pad", 1, meaning, lambda texts, others: padding.pad(texts[0], others, before, after), True)
