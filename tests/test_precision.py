@@ -70,6 +70,7 @@ def test_every_kind_of_network_follows_the_policy(reduced, tiny_bert, tmp_path):
 def test_results_record_the_precision(tiny_bert, cli):
     audit = ("audit", "--model", tiny_bert, "--data", "synthetic:test", "--limit", 2, "--json")
     assert [cli(*audit, *flags).rows[0]["precision"] for flags in ((), ("--precision", "int8"))] == ["float32", "int8"]
+    assert [row["precision"] for row in cli("score", *audit[1:], "--precision", "int8").rows] == ["int8"] * 2
     with pytest.raises(InputError, match="the precisions are"):
         nli_jax.load(tiny_bert, precision="half")
 

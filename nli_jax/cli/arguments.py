@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from nli_jax.cli import align_arguments
 from nli_jax.cli.flags import (
@@ -24,57 +24,18 @@ from nli_jax.cli.flags import (
     whole,
 )
 from nli_jax.cli.model_flags import add_model_options, add_stored_options
+from nli_jax.cli.parser import GIVEN, OVERRIDDEN, Keyed, Parser
 from nli_jax.cli.reading_flags import add_reading
 
 log = logging.getLogger(__name__)
 
 _OVERRIDE = "--config."
-_GIVEN = "_given"
-_OVERRIDDEN = "%s is given more than once; the later value, %s, replaces the earlier"
-
-
-class _Once(argparse.Action):
-    """Stores a flag's value. Given a second, different one, argparse would silently keep the last.
-
-    That is refused if it would drop a model, a file, a rule or a floor. Scripts do override a setting so, as in
-    `$USUAL --steps 4`, and get a warning.
-    """
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        if vars(namespace).setdefault(_GIVEN, {}).setdefault(self.dest, values) != values:
-            if not (self.choices or self.type in (count, whole, amount, positive, bound)):
-                hint = "; `nli-jax compare` takes several" if self.dest in ("model", "predictions") else ""
-                parser.error(f"{option_string} is given more than once, and takes one value{hint}")
-            log.warning(_OVERRIDDEN, option_string, values)
-        setattr(namespace, self.dest, values)
-
-
-class _Keyed(argparse.Action):
-    """Gathers the (key, value) entries of a flag that may be repeated, and refuses two values for one key."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        gathered = dict(getattr(namespace, self.dest))
-        for key, value in values:
-            if gathered.setdefault(key, value) != value:
-                parser.error(f"{option_string} gives {key} more than once, as {gathered[key]} and as {value}")
-        setattr(namespace, self.dest, gathered)
-
-
-class _Parser(argparse.ArgumentParser):
-    """Every command's parser is one, so every flag that takes one value is a `_Once`."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.register("action", None, _Once)
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
 def _add_sets(parser: argparse.ArgumentParser, groups: bool = True) -> None:
     add = parser.add_argument_group("further columns" + ", and groups of sentences" * groups).add_argument
     bind = "the rules' variable N takes this column's text; repeat the flag, or use commas"
-    add("--bind", action=_Keyed, type=binding, default={}, metavar="N=COLUMN", help=bind)
+    add("--bind", action=Keyed, type=binding, default={}, metavar="N=COLUMN", help=bind)
     if groups:
         add("--group-column", metavar="NAME", help="it lists a group's sentences, or names the group of the row's one")
         add("--sentence-column", metavar="NAME", help="that one sentence (default: sentence, text, phrase or answer)")
@@ -143,7 +104,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     gate = parser.add_argument_group("gates", "Exit with status 1:").add_argument
     gate(
         "--fail-above",
-        action=_Keyed,
+        action=Keyed,
         type=rates,
         default={},
         metavar="RULE=RATE",
@@ -320,7 +281,7 @@ _COMMANDS = {
 def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The whole, and each command's own."""
     description = "Find where a natural language inference model breaks logic, and train it to stop."
-    parser = _Parser(prog="nli-jax", description=description, allow_abbrev=False)
+    parser = Parser(prog="nli-jax", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"nli-jax {metadata.version('nli-jax')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (add_flags, summary, example) in _COMMANDS.items():
@@ -332,7 +293,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentP
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser, commands = make_parser()
     arguments, rest = parser.parse_known_args(argv)
-    vars(arguments).pop(_GIVEN, None)
+    vars(arguments).pop(GIVEN, None)
     arguments.overrides = {}
     for word in rest:
         key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
@@ -341,7 +302,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         if not equals:
             commands[arguments.command].error(f"write an override as {word}=VALUE")
         if arguments.overrides.get(key, value) != value:
-            log.warning(_OVERRIDDEN, _OVERRIDE + key, value)
+            log.warning(OVERRIDDEN, _OVERRIDE + key, value)
         arguments.overrides[key] = value
     manual = arguments.command == "run" and arguments.coordinator not in (None, "auto")
     if manual and arguments.process_id not in range(arguments.processes or 0):

@@ -16,7 +16,7 @@ from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable, compile_rules
 from nli_jax.scoring.answers import score
-from nli_jax.scoring.scorer import warn_of_truncation
+from nli_jax.scoring.scorer import precision_note, warn_of_truncation
 from nli_jax.scoring.sets import SetScores, score_sets
 
 
@@ -41,7 +41,8 @@ def main(arguments: Namespace) -> None:
     grounding = ground_sets(plan, [each.sentences for each in sets], [each.variant for each in sets], bound)
     scores = score_sets(scorer, grounding, arguments.tnorm)
     warn_of_truncation(scorer)
-    print_json_lines(_rows(sets, scores, scorer.labels))
+    note = precision_note(scorer)
+    print_json_lines(row | note for row in _rows(sets, scores, scorer.labels))
 
 
 def _rows(sets: Sequence[SentenceSet], scores: SetScores, labels: Sequence[str]) -> Iterator[dict[str, Any]]:

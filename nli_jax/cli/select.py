@@ -11,6 +11,7 @@ from nli_jax.cli.output import out_file, print_json
 from nli_jax.data.sources import read_source
 from nli_jax.data.writing import write_json_lines
 from nli_jax.errors import InputError
+from nli_jax.scoring.scorer import precision_note
 
 
 def main(arguments: Namespace) -> None:
@@ -20,14 +21,17 @@ def main(arguments: Namespace) -> None:
     with out_file(arguments) as file:
         pairs = named_pairs(arguments, arguments.data)
         provided = read_source(arguments.labels, None, layout(arguments)) if arguments.labels else []
-        rows = select(named_model(arguments), pairs, arguments.k, rules, provided)
+        scorer = named_model(arguments)
+        rows = select(scorer, pairs, arguments.k, rules, provided)
         write_json_lines(file, rows)
 
     sources = Counter(row["label_source"] or "unlabelled" for row in rows)
     labels = Counter(row["label"] for row in rows if row["label"])
     majority = max(labels.values()) / labels.total() if labels else None
     if arguments.json:
-        print_json({"rows": len(rows), "label_sources": sources, "majority_baseline": majority})
+        print_json(
+            {"rows": len(rows), "label_sources": sources, "majority_baseline": majority} | precision_note(scorer)
+        )
         return
     print(f"Wrote {len(rows):,} rows to {arguments.out}: {', '.join(f'{n:,} {name}' for name, n in sources.items())}.")
     if majority:

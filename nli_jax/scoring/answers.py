@@ -6,7 +6,7 @@ from typing import Any
 from nli_jax.data.given import Pairs, as_pairs
 from nli_jax.data.predictions import prediction_row
 from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import answered, warn_of_truncation
+from nli_jax.scoring.scorer import answered, precision_note, warn_of_truncation
 from nli_jax.text.figures import html_table
 
 log = logging.getLogger(__name__)
@@ -49,4 +49,5 @@ def score(model: AnyModel, pairs: Pairs) -> Scores:
     warn_of_truncation(scorer)
     if unanswered := (~answered(probabilities)).sum():
         log.warning("%d pairs got no answer; their probabilities are null", unanswered)
-    return Scores(prediction_row(pair, scorer.labels, row) for pair, row in zip(texts, probabilities, strict=True))
+    rows, note = zip(texts, probabilities, strict=True), precision_note(scorer)
+    return Scores(prediction_row(pair, scorer.labels, row) | note for pair, row in rows)

@@ -16,6 +16,8 @@ from nli_jax.text.labels import in_usual_order, model_labels
 
 CALL_PAIRS = 256
 """The most pairs that a function is given at once."""
+_NOT_LABELS = "premise", "hypothesis", "precision"
+"""The other keys of a row of `score`, which a function may pass on."""
 
 Function = Callable[[list[TextPair]], Sequence[Any]]
 AnyModel = Model | Scorer | Function
@@ -60,7 +62,7 @@ def as_scorer(model: AnyModel, first: TextPair | None = None) -> Scorer:
 def _by_label(answer: Any, pair: TextPair) -> dict[str, float]:
     try:
         named = answer if isinstance(answer, Mapping) else {item["label"]: item["score"] for item in answer}
-        written = {name: float(value) for name, value in named.items() if name not in ("premise", "hypothesis")}
+        written = {name: float(value) for name, value in named.items() if name not in _NOT_LABELS}
     except (TypeError, LookupError, ValueError):
         raise InputError(
             "the function must give each pair a dict of every label's probability by name, or the list that a "

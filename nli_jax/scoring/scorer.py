@@ -141,6 +141,11 @@ class SavedScorer(Scorer):
         return np.array([self._predictions[pair] for pair in pairs])
 
 
+def precision_note(scorer: Scorer) -> dict[str, str]:
+    """For a row of answers. One in float32 has none."""
+    return {"precision": scorer.precision} if scorer.precision and scorer.exact() is not scorer else {}
+
+
 def warn_of_truncation(scorer: Scorer) -> None:
     if scorer.truncated:
         log.warning("%d sentences were longer than the model reads, and were cut", scorer.truncated)
