@@ -61,7 +61,8 @@ def _export(folder: Path, encoder: CrossEncoder, example: dict[str, np.ndarray])
     transformers.logging.disable_progress_bar()
     judge = bool(encoder.family.JUDGE)
     kind = transformers.AutoModelForSeq2SeqLM if judge else transformers.AutoModelForSequenceClassification
-    network = kind.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False, use_safetensors=True)
+    attention = "eager" if judge else None  # the exporter fails on T5's fused attention
+    network = kind.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False, attn_implementation=attention)
     network.config.use_cache = False
 
     class Logits(torch.nn.Module):
