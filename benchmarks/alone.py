@@ -85,25 +85,26 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
 def step(pairs: Sequence[Pair], repeats: int) -> None:
     """Twenty DAM steps on 64 pairs, without and with a search over 32 seeds × 8 edits."""
     from nli_jax.training.batches import Batches
-    from nli_jax.training.config import configure
-    from nli_jax.training.step import Step
-    from nli_jax.training.tasks import ClassifierTask
+    from nli_jax.training.settings import Search
+    from nli_jax.training.step import Step, make_optimizer
+    from nli_jax.training.tasks import ClassifierTask, Objective
 
     model = workload.networks(pairs).model()
 
     def steps(weight: float) -> Callable[[], None]:
-        config = configure({"search.weight": weight, "search.seeds": 32, "search.parser": "none"})
-        task = ClassifierTask(model, pairs, [], config, "regularise")
+        objective = Objective(load_rules(), search=Search(weight, seeds=32, parser="none"))
+        task = ClassifierTask("regularise", model, pairs, objective, 64)
         batches, take = (
             Batches(task.inputs, task.encode, 64, [0]),
-            Step({"frozen": model.params["frozen"]}, "adam", 0, 5),
+            Step(model.params, make_optimizer("adam", lambda _: 0.0, 0, 5)),
         )
 
         def run() -> None:
-            state = take.init(model.params["params"])
+            state = take.init()
             for number in range(20):
-                terms = task.terms(take.variables(state), batches[number], np.random.default_rng(number))
-                state, _ = take(state, terms, 0.0)
+                state, _ = take(
+                    state, task.terms(take.variables(state), batches[number], np.random.default_rng(number))
+                )
 
         return run
 

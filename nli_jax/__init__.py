@@ -10,19 +10,36 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nli_jax.auditing.comparing import compare
     from nli_jax.auditing.counting import audit
+    from nli_jax.checkpoints.wrapped import wrap
     from nli_jax.data.pairs import Pair
     from nli_jax.data.sources import read_pairs
     from nli_jax.errors import InputError
+    from nli_jax.logic.standalone import rule_loss
     from nli_jax.scoring.answers import score
     from nli_jax.scoring.decoding import consistent
     from nli_jax.scoring.loading import load, load_lm
     from nli_jax.search.attacking import attack
+    from nli_jax.training.repairing import repair
 
 if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # else JAX takes 75% of a GPU that torch or stanza may share
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Pair", "attack", "audit", "compare", "consistent", "load", "load_lm", "read_pairs", "score"]
+__all__ = [
+    "InputError",
+    "Pair",
+    "attack",
+    "audit",
+    "compare",
+    "consistent",
+    "load",
+    "load_lm",
+    "read_pairs",
+    "repair",
+    "rule_loss",
+    "score",
+    "wrap",
+]
 
 _MODULES = {
     "InputError": "errors",
@@ -34,6 +51,9 @@ _MODULES = {
     "load": "scoring.loading",
     "load_lm": "scoring.loading",
     "read_pairs": "data.sources",
+    "repair": "training.repairing",
+    "rule_loss": "logic.standalone",
+    "wrap": "checkpoints.wrapped",
     "score": "scoring.answers",
 }
 

@@ -4,6 +4,7 @@ import sys
 
 import jax
 import numpy as np
+import optax
 from jax.flatten_util import ravel_pytree
 
 import nli_jax
@@ -27,13 +28,13 @@ def as_candidates(sets, variant=0):
 def results():
     model = random_model(sentences_of(PAIRS))
     data = DataTerm(model, 10, compile_rules(load_rules("R2,R3"), model.labels), 0.7)
-    step = Step({"frozen": model.params["frozen"]}, "sgd", 0.0, np.inf)
+    step = Step(model.params, optax.sgd(1.0))
     found = {"scores": ModelScorer(model, chunk_size=2)([sentences[:2] for sentences in SETS])}
     for aggregate in ("max", "mean"):  # one gathers over the devices, and the other sums
         rng = np.random.default_rng(0)
         searched = SearchedTerm(model, 7, compile_rules(load_rules("R2,R5"), model.labels), 2.0, aggregate)
         terms = [(data, data.rows(PAIRS, rng)), (searched, searched.rows(as_candidates(SETS), rng))]
-        state, metrics = step(step.init(model.params["params"]), terms, 1.0)
+        state, metrics = step(step.init(), terms)
         found[aggregate] = np.append(ravel_pytree(jax.device_get(state.params))[0], list(metrics.values()))
     return found
 

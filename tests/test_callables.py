@@ -78,10 +78,18 @@ def test_consistent_decoding_picks_the_likeliest_labelling_that_the_rules_allow(
 
 
 @pytest.mark.parametrize("function", [arbitrary, lambda premise, hypothesis: np.full(3, 1 / 3)])
-def test_a_decoded_model_breaks_no_two_variable_rule_even_on_ties(function):
-    result = nli_jax.audit(nli_jax.consistent(FunctionScorer(function)), PAIRS, rules="R2,R3,R4")
+@pytest.mark.parametrize("method", ["joint", "longer"])
+def test_a_decoded_model_breaks_no_two_variable_rule_even_on_ties(function, method):
+    result = nli_jax.audit(nli_jax.consistent(FunctionScorer(function), method=method), PAIRS, rules="R2,R3,R4")
     assert sum(rule.body for rule in result.rules.values()) == len(PAIRS)
     assert [rule.violations for rule in result.rules.values()] == [0, 0, 0]
+
+
+def test_a_clearly_longer_premise_keeps_its_answer_and_takes_one_query():
+    inner, pair = FunctionScorer(arbitrary), ("A dog runs in the park.", "A dog runs.")
+    decoded = nli_jax.consistent(inner, method="longer")
+    np.testing.assert_allclose(decoded([pair])[0], arbitrary(*pair))
+    assert inner.asked == [pair]
 
 
 def test_decoding_needs_a_rule_between_a_pair_and_its_reverse(tiny_run, cli):

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+import nli_jax
 from nli_jax.cli.arguments import parse_arguments
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.syntax import parse_rules
@@ -68,6 +69,14 @@ def test_the_quickstart_ends_with_fewer_violations(tmp_path, cli):
 def test_documented_programs_run(page, after_the_demo, capsys):
     exec(blocks(ROOT / page, "python")[0], {})
     assert "95% interval" in capsys.readouterr().out
+
+
+def test_the_documented_ways_to_train_run(after_the_demo, cli):
+    for program in blocks(ROOT / "docs" / "repair.md", "python"):
+        exec(program, {"__name__": __name__})
+    assert nli_jax.load("runs/mended").lm
+    (after_the_demo / "ablation.py").write_text(blocks(ROOT / "docs" / "runs.md", "python")[0])
+    assert "| R3,R4 |" in cli("study", "ablation.py", "--preset", "synthetic").out
 
 
 def test_the_documented_rules_are_the_built_in_ones():

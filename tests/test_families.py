@@ -3,7 +3,6 @@
 import dataclasses
 import math
 
-import jax
 import numpy as np
 import pytest
 import torch
@@ -14,7 +13,7 @@ from nli_jax import Pair
 from nli_jax.checkpoints.names import load_stored
 from nli_jax.models.hub.families import FAMILIES
 from nli_jax.training.objective import DataTerm
-from nli_jax.training.step import Step
+from nli_jax.training.step import Step, make_optimizer
 from tests.pretrained import MINILM, our_probabilities, save_classifier, their_probabilities
 
 SHORT = [
@@ -72,9 +71,9 @@ def assert_as_in_transformers(name, model, pairs):
 def train_and_save(stored, frozen_layers, pairs, folder, rate):
     """One step, on the labels. Returns the trained model."""
     model = stored.model(frozen_layers)
-    term, step = DataTerm(model, len(pairs)), Step({"frozen": model.params["frozen"]}, "sgd", 0.0, 1.0)
-    state, _ = step(step.init(model.params["params"]), [(term, term.rows(pairs, np.random.default_rng(0)))], rate)
-    stored.save(jax.device_get(step.variables(state)), folder)
+    term, step = DataTerm(model, len(pairs)), Step(model.params, make_optimizer("sgd", rate, 0.0, 1.0))
+    state, _ = step(step.init(), [(term, term.rows(pairs, np.random.default_rng(0)))])
+    stored.with_trained(state.params).save(folder)
     assert sorted(file.name for file in folder.iterdir()) == sorted(stored.file_names())
     return dataclasses.replace(model, params=step.variables(state))
 

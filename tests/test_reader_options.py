@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nli_jax import InputError, Pair, read_pairs
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.given import as_pairs
-from nli_jax.training.config import configure, flatten
+from nli_jax.training.config import configure, flatten, typed
 from nli_jax.training.preparation import read_data
 from nli_jax.training.run import run
 from tests.support import ROOT, write_json_lines
@@ -142,7 +142,7 @@ def test_flags_configs_and_python_take_the_same_options(tmp_path, cli):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     assert {"premise": "P", "hypothesis": "H"} in cli("pairs", "--data", path, "--rules", "R2", *flags).rows
     options |= {"label_column": 1, "label_order": "n, c, e", "label_map": "agree=e", "train": path, "dev": path}
-    configured = read_data(configure({f"data.{key}": value for key, value in options.items()}).data).train
+    configured = read_data(typed(configure({f"data.{key}": value for key, value in options.items()})).data).train
     columns = {"premise": 3, "hypothesis": 2, "label": 1}
     called = read_pairs(path, columns=columns, label_order=["n", "c", "e"], label_map={"agree": "e"}, quoting="csv")
     assert configured == called == [Pair("P", "H", "entailment"), Pair("Q", "I", "contradiction")]

@@ -2,6 +2,7 @@ from functools import cache
 
 import jax
 import numpy as np
+import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 
@@ -24,9 +25,9 @@ def model():
 
 @pytest.fixture(scope="module")
 def take_step(model):
-    step = Step({"frozen": model.params["frozen"]}, "sgd", 0.0, np.inf)
-    state = step.init(model.params["params"])
-    return lambda term, items: step(state, [(term, term.rows(items, np.random.default_rng(0)))], 1.0)
+    step = Step(model.params, optax.sgd(1.0))
+    state = step.init()
+    return lambda term, items: step(state, [(term, term.rows(items, np.random.default_rng(0)))])
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,11 @@
 """Which files of a folder belong to the run or the model in it. Any others are the user's."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nli_jax.checkpoints.manifest import read_json
+from nli_jax.data.writing import locked, staged, undo_swap
 from nli_jax.errors import InputError
 
 RUN_MANIFEST = "run.json"
@@ -25,6 +26,28 @@ _MODEL_FILES = {
     "repair.json": ("report.html",),
 }
 """By the file that marks each kind of result, patterns for those that come with it."""
+
+
+@contextmanager
+def replacing_model(
+    folder: Path, names: Sequence[str], overwrite: bool, inputs: Sequence[Path] = (), scratch: Sequence[str] = ()
+) -> Iterator[Path]:
+    """Gives a folder to write a model's `names` in. No file stays of the one that it replaces, nor does `scratch`."""
+    check_place(folder, names, inputs)
+    with locked(folder):
+        undo_swap(folder)
+        names = [*names, *displaced(folder, names)]
+        check_place(folder, names, inputs)
+        with staged(folder, names, overwrite, scratch) as staging:
+            yield staging
+
+
+def check_place(folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
+    if (folder / RUN_MANIFEST).exists() and set(names) & set(RUN_FILES):
+        raise InputError(f"{folder} is a run folder, whose own files this would replace; choose another --out")
+    for path in (folder / name for name in names):
+        if path.is_file() and any(map(path.samefile, inputs)):
+            raise InputError(f"{path} is an input of this command, so it cannot be replaced; choose another --out")
 
 
 def displaced(folder: Path, arriving: Sequence[str]) -> list[str]:

@@ -4,17 +4,13 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nli_jax.checkpoints import hub
 from nli_jax.checkpoints.contents import RUN_MANIFEST
 from nli_jax.checkpoints.hub.pretrained import read_classifier
-from nli_jax.checkpoints.stored import Stored
 from nli_jax.errors import InputError
+from nli_jax.models.model import Stored
 from nli_jax.text.prompts import Judge
-
-if TYPE_CHECKING:
-    from nli_jax.checkpoints.networks import Networks
 
 Name = str | PathLike[str]
 _WITHOUT_OWNER = re.compile(r"\w[\w.-]*(@[\w./-]+)?")
@@ -26,18 +22,11 @@ def load_stored(model: Name, labels: Sequence[str] | None = None, judge: Judge |
         return read_classifier(as_given(model), labels, judge or Judge())
     if labels or judge:
         raise InputError(f"{'--model-labels' if labels else 'a prompt'} is for transformers; {model} needs none")
-    return load_networks(model)
-
-
-def load_networks(model: Name) -> "Networks":
-    """Flax and orbax take seconds to import, and a transformer needs neither."""
-    from nli_jax.checkpoints import export
+    from nli_jax.checkpoints import export  # Flax and orbax take seconds to import, and a transformer needs neither
     from nli_jax.checkpoints.networks import Networks
     from nli_jax.checkpoints.run_folder import RunFolder
 
     path = Path(model)
-    if is_transformer(model):
-        raise InputError(f"{model}: this takes a run folder or an export, not a transformer")
     if isinstance(model, str) and _WITHOUT_OWNER.fullmatch(model) and not path.exists():
         raise InputError(
             f"{model} does not exist here. A model on the Hugging Face hub needs its owner too, as its page shows it: "

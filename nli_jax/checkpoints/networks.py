@@ -45,15 +45,16 @@ class Networks:
         if frozen_layers:
             raise InputError("--freeze is for transformers; of a word-level model, only the vectors are frozen")
         lm = self.lm.with_params(self.lm_params) if self.lm else None
-        return dataclasses.replace(self.classifier.with_params(self.params), lm=lm)
+        return dataclasses.replace(self.classifier.with_params(self.params), lm=lm, stored=self)
 
     def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
         return export.file_names(formats)
 
-    def save(self, params: Params, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
-        trained = dataclasses.replace(self, params=params)
-        reached = self.reached if params is self.params else None
-        export.write_export(trained.model(), trained.arrays(), self.describe(), reached, folder, formats)
+    def with_trained(self, trained: Any) -> "Networks":
+        return dataclasses.replace(self, params=self.params | {"params": trained}, reached=None)
+
+    def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
+        export.write_export(self.model(), self.arrays(), self.describe(), self.reached, folder, formats)
 
     @classmethod
     def from_export(cls, folder: Path) -> "Networks":

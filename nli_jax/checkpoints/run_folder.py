@@ -5,16 +5,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.checkpoints.manifest import check_digest, file_digest, read_json, read_manifest, tree_digest
 from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
 from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.data.writing import SWAP, write_json
 from nli_jax.errors import InputError
-from nli_jax.models.network import Params
+from nli_jax.models.model import Stored
+from nli_jax.text.prompts import Judge
 
 FORMAT_VERSION = 2
 MODEL_PHASES = ("train", "regularise")
-_INITIAL = "initial"
+_INITIAL, _BASE = "initial", "base"
 
 
 class RunFolder:
@@ -44,16 +46,28 @@ class RunFolder:
             raise InputError(f"{self.path} {problem}; `nli-jax run` makes one")
         return read_manifest(self.manifest, FORMAT_VERSION)
 
-    def save_initial(self, networks: Networks) -> None:
-        """Stores all that training starts from, frozen vectors included, so that the folder needs no other file."""
-        write_json(self.networks, networks.describe())
-        self.store(_INITIAL).save(0, networks.arrays())
+    def save_initial(self, stored: Stored) -> None:
+        """Stores all that training starts from, frozen weights included, so that the folder needs no other file."""
+        if isinstance(stored, Networks):
+            write_json(self.networks, stored.describe())
+            self.store(_INITIAL).save(0, stored.arrays())
+        else:
+            (self.path / _BASE).mkdir(exist_ok=True)
+            stored.save(self.path / _BASE)
+            write_json(self.networks, {"transformer": _BASE})
+            self.store(_INITIAL).save(0, {_BASE: 1})
 
-    def load_initial(self) -> Networks:
-        arrays = self.store(_INITIAL).restore()
+    def load_initial(self) -> Stored:
+        return self._rebuild(self.store(_INITIAL).restore())
+
+    def _rebuild(self, arrays: dict[str, Any] | None) -> Stored:
         if arrays is None:
             raise InputError(f"{self.path}: the run has no checkpoint yet")
-        return Networks.rebuild(self.networks, arrays)
+        return (
+            read_classifier(self.path / _BASE, None, Judge())
+            if _BASE in arrays
+            else Networks.rebuild(self.networks, arrays)
+        )
 
     def has_begun(self) -> bool:
         return self.results.exists() or bool(self._latest_steps())
@@ -67,27 +81,24 @@ class RunFolder:
         digests = {self.networks.name: file_digest(self.networks)}
         write_json(self.manifest, self.read_manifest() | {"final": final, "sha256": digests})
 
-    def load_latest(self) -> Networks:
+    def load_latest(self) -> Stored:
         """The model that the run ended with; or, with a warning, that which an unfinished run has reached."""
         manifest, steps = self.read_manifest(), self._model_steps()
         states = {series: self._restore(series) for series in steps}
         finished = "final" in manifest or self.results.exists()
         if finished:
             self._check_end(manifest, steps, states)
-        if _INITIAL not in states:
-            raise InputError(f"{self.path}: the run has no checkpoint yet")
-        networks = Networks.rebuild(self.networks, states[_INITIAL])
+        stored = self._rebuild(states.get(_INITIAL))
         if finished and manifest["version"] > 1:
             check_digest(self.networks, self.manifest, manifest.get("sha256"))
         phase = next((phase for phase in MODEL_PHASES if phase in steps), _INITIAL)
         reached = {"phase": phase, "step": steps[phase], "finished": finished}
         warn_if_unfinished(self.path, reached)
-
-        def trained(initial: Params, series: str) -> Params:
-            return initial | {"params": states[series]["params"]} if series in states.keys() - {_INITIAL} else initial
-
-        params, lm_params = trained(networks.params, phase), trained(networks.lm_params, "lm")
-        return dataclasses.replace(networks, params=params, lm_params=lm_params, reached=reached)
+        stored = stored if phase == _INITIAL else stored.with_trained(states[phase]["params"])
+        if not isinstance(stored, Networks):
+            return stored
+        lm_params = stored.lm_params | ({"params": states["lm"]["params"]} if "lm" in states else {})
+        return dataclasses.replace(stored, lm_params=lm_params, reached=reached)
 
     def _restore(self, series: str) -> dict[str, Any]:
         return self.store(series).restore() or {}

@@ -58,7 +58,7 @@ def _study(parser: argparse.ArgumentParser) -> None:
     add(
         "study",
         metavar="STUDY",
-        help="accuracy, violations, transfer, weights, examples, rule_sets, tnorms, edits, methods",
+        help="accuracy, violations, transfer, weights, examples, rule_sets, tnorms, edits, methods; or a file",
     )
     add("--preset", required=True, help="paper, authors, cpu or synthetic")
     add("--workdir", type=Path, metavar="DIR", help="studies that share it share their runs (default: runs/PRESET)")
@@ -88,7 +88,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
     add_shared(
         parser, "--rules", help="score whole substitution sets against these rules: names such as R2,R5, or a file"
     )
-    add_shared(parser, "--transforms", "--tnorm", "--consistent")
+    add_shared(parser, "--transforms", "--tnorm", "--consistent", "--decoding")
     _add_sets(parser, groups=False)
     add_model_options(parser)
     add_reading(parser)
@@ -112,7 +112,7 @@ def _audit(parser: argparse.ArgumentParser) -> None:
     )
     gate("--min-accuracy", type=fraction, metavar="A", help="if accuracy is below this fraction")
     gate("--baseline", metavar="FILE", help="if accuracy or a rate is worse than in this audit.json, beyond chance")
-    add_shared(parser, "--rules", "--transforms", "--consistent", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--transforms", "--consistent", "--decoding", "--overwrite", "--json")
     _add_sets(parser)
     add_model_options(parser)
     add_reading(parser, labels=True)
@@ -125,7 +125,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     add("--predictions", **each, type=Path, metavar="FILE", help="saved probabilities, in place of any of the models")
     add_shared(parser, "--data", **DEFAULT_DATA)
     add("--out", type=Path, metavar="DIR", help="also write comparison.json and report.html here")
-    add_shared(parser, "--rules", "--transforms", "--consistent", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--transforms", "--consistent", "--decoding", "--overwrite", "--json")
     _add_sets(parser)
     add_model_options(parser)
     add_reading(parser, labels=True)
@@ -154,7 +154,7 @@ def _attack(parser: argparse.ArgumentParser) -> None:
     add("--strategy", choices=("beam", "gradient", "random"), default="beam", help="(default: %(default)s)")
     add("--corpus", metavar="FILE", help="pairs whose trees give the subtrees to insert (default: the data)")
     add("--parser", default="auto", help="for seeds without trees: auto, stanza, none, or a folder of stanza's models")
-    add_shared(parser, "--rules", "--transforms", "--consistent", "--seed", "--overwrite", "--json")
+    add_shared(parser, "--rules", "--transforms", "--consistent", "--decoding", "--seed", "--overwrite", "--json")
     add_model_options(parser, precision="auto")
     add_reading(parser)
 
@@ -167,10 +167,15 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     add("--test", metavar="FILE", help="yet other pairs, for the final table (default: --dev)")
     add("--out", type=Path, metavar="DIR", required=True, help="where to write the model and the report")
     add_shared(parser, "--rules", help="built-in names or a rule file (default: R2,R3,R4; for two classes, R1)")
+    add(
+        "--method",
+        choices=("teach", "penalty"),
+        help="teach also gives derived pairs targets that obey the rules (default)",
+    )
     add("--weight", type=amount, default=1.0, metavar="λ", help="of the rules on the pairs, both ways (default: 1)")
     add("--search-weight", type=amount, default=0.0, metavar="λ", help="of the rules on searched edits (default: 0)")
     add("--freeze", type=whole, metavar="N", help="how many of the lowest layers stay as they are (default: half)")
-    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800)")
+    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 1,200; with penalty, 800)")
     add("--batch-size", type=count, default=16, metavar="N", help="(default: %(default)s)")
     add("--learning-rate", type=positive, metavar="X", help="the peak (default: 5e-5; for word-level models, 3e-4)")
     add("--max-accuracy-drop", type=fraction, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")
@@ -304,6 +309,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         if arguments.overrides.get(key, value) != value:
             log.warning(OVERRIDDEN, _OVERRIDE + key, value)
         arguments.overrides[key] = value
+    if vars(arguments).get("decoding") and not arguments.consistent:
+        commands[arguments.command].error("--decoding is for --consistent")
     manual = arguments.command == "run" and arguments.coordinator not in (None, "auto")
     if manual and arguments.process_id not in range(arguments.processes or 0):
         commands["run"].error("--coordinator needs --processes N, and a --process-id below N")

@@ -11,5 +11,5 @@ def main(arguments: Namespace) -> None:
     formats = [arguments.format] if arguments.format else stored.formats
     names = stored.file_names(formats)
     with out_model(arguments, names) as staging:
-        stored.save(stored.model().params, staging, formats)
+        stored.save(staging, formats)
     print(f"Wrote {', '.join(names)} to {arguments.out}.")

@@ -81,6 +81,7 @@ def label_map(text: str) -> dict[str, str]:
 FLAGS: dict[str, dict[str, Any]] = {
     "--model": {"help": "a name on the Hugging Face hub, a transformers folder, a run folder, an export or a URL"},
     "--consistent": {"action": "store_true", "help": "label each pair together with its reverse, within the rules"},
+    "--decoding": {"choices": ("joint", "longer"), "help": "for --consistent: longer asks most pairs only one way"},
     "--lm": {"help": "the judge of fluency: a GPT-2 model or a run folder (default: the model's own, or distilgpt2)"},
     "--tnorm": {"choices": ("godel", "product", "lukasiewicz"), "default": "godel", "help": "for the losses"},
     "--seed": {"type": whole, "default": 0, "metavar": "N", "help": "the random seed (default: 0)"},

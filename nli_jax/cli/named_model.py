@@ -3,11 +3,11 @@
 from argparse import Namespace
 
 from nli_jax.checkpoints.names import load_stored
-from nli_jax.checkpoints.stored import Stored
 from nli_jax.data.files import read_lines
 from nli_jax.logic.rules import RuleSet
+from nli_jax.models.model import Stored
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.decoding import ConsistentScorer
+from nli_jax.scoring.decoding import DECODERS
 from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.text.prompts import Judge
@@ -36,4 +36,4 @@ def model_name(arguments: Namespace) -> str:
 
 
 def decoded(arguments: Namespace, scorer: Scorer, rules: RuleSet) -> Scorer:
-    return ConsistentScorer(scorer, rules) if arguments.consistent else scorer
+    return DECODERS[arguments.decoding or "joint"](scorer, rules) if arguments.consistent else scorer

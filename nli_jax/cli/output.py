@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nli_jax.checkpoints import contents
-from nli_jax.data.writing import locked, staged, to_json, undo_swap
+from nli_jax.data.writing import locked, staged, to_json
 from nli_jax.errors import InputError
 
 
@@ -27,7 +27,7 @@ def out_folder(arguments: Namespace, names: Sequence[str]) -> Iterator[Path]:
 
     List first the file that marks the result as whole.
     """
-    _check(arguments.out, names, _inputs(arguments))
+    contents.check_place(arguments.out, names, _inputs(arguments))
     with locked(arguments.out), staged(arguments.out, names, arguments.overwrite) as staging:
         yield staging
 
@@ -36,7 +36,7 @@ def out_folder(arguments: Namespace, names: Sequence[str]) -> Iterator[Path]:
 def out_file(arguments: Namespace) -> Iterator[Path]:
     """As `out_folder`, where `--out` is one file. Other commands may write beside it meanwhile."""
     folder, name = arguments.out.parent, arguments.out.name
-    _check(folder, [name], _inputs(arguments))
+    contents.check_place(folder, [name], _inputs(arguments))
     with locked(folder, name), staged(folder, [name], arguments.overwrite, only=name) as staging:
         yield staging / name
 
@@ -49,13 +49,8 @@ def out_model(arguments: Namespace, names: Sequence[str], scratch: Sequence[str]
         if folder.is_dir() and folder.samefile(source):
             raise InputError(f"--out {folder} is the model's own folder; nli-jax never replaces the original")
         inputs += filter(Path.is_file, source.iterdir())
-    _check(folder, names, inputs)
-    with locked(folder):
-        undo_swap(folder)
-        names = [*names, *contents.displaced(folder, names)]
-        _check(folder, names, inputs)
-        with staged(folder, names, arguments.overwrite, scratch) as staging:
-            yield staging
+    with contents.replacing_model(folder, names, arguments.overwrite, inputs, scratch) as staging:
+        yield staging
 
 
 def _inputs(arguments: Namespace) -> list[Path]:
@@ -64,11 +59,3 @@ def _inputs(arguments: Namespace) -> list[Path]:
     values += [item for value in values if isinstance(value, list | tuple) for item in value]
     names = [value for value in values if isinstance(value, str | Path)]
     return [*map(Path, filter(os.path.isfile, names))]  # unlike pathlib's, it takes a text too long to be a name
-
-
-def _check(folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
-    if (folder / contents.RUN_MANIFEST).exists() and set(names) & set(contents.RUN_FILES):
-        raise InputError(f"{folder} is a run folder, whose own files this would replace; choose another --out")
-    for path in (folder / name for name in names):
-        if path.is_file() and any(map(path.samefile, inputs)):
-            raise InputError(f"{path} is an input of this command, so it cannot be replaced; choose another --out")

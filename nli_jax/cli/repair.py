@@ -1,34 +1,64 @@
 """`nli-jax repair`."""
 
 import dataclasses
-import logging
+import shutil
 from argparse import Namespace
-from random import Random
 from typing import Any
 
-from nli_jax.auditing.result import Audit
+from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.run_folder import RunFolder
-from nli_jax.cli.named_model import named_stored
+from nli_jax.cli.named_model import named_prompt, named_stored
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import out_model, print_json
-from nli_jax.logic.library import load_rules
+from nli_jax.data.writing import write_json
+from nli_jax.errors import InputError
+from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import digest_of
 from nli_jax.report import page
 from nli_jax.report.comparison import compare, describe_choice
+from nli_jax.scoring.loading import language_model_for
 from nli_jax.training.choice import candidate_name
-from nli_jax.training.preparation import Data
-from nli_jax.training.repairing import SCRATCH, SUMMARY, Settings, repair
+from nli_jax.training.repairing import (
+    SUMMARY,
+    Repaired,
+    Settings,
+    repair_data,
+    rules_to_repair,
+    run_repair,
+    write_repaired,
+)
 
-log = logging.getLogger(__name__)
+SCRATCH = ".training"
+_NAMING = "model", "model_labels", "rules", "transforms", "lm", "precision", "prompt", "answers"
+"""The flags that say what is repaired, beside the settings that say how."""
 
 
 def main(arguments: Namespace) -> None:
-    settings = Settings(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)})
-    data, stored = _data(arguments), named_stored(arguments)
+    sources = (arguments.train, arguments.dev, arguments.test)
+    train, dev, test = (named_pairs(arguments, source) if source else [] for source in sources)
+    data, stored = repair_data(train, dev, test, arguments.dev_pairs), named_stored(arguments)
+    model = dataclasses.replace(stored.model(), precision=arguments.precision)
+    if arguments.search_weight:
+        model = dataclasses.replace(model, lm=language_model_for(model, arguments.lm))
+    rules, scratch = rules_to_repair(model, arguments.rules, arguments.transforms), RunFolder(arguments.out / SCRATCH)
     name = arguments.test or f"{arguments.dev} (which chose the checkpoint; --test gives an unbiased figure)"
+
     with out_model(arguments, [*stored.file_names(), SUMMARY, page.FILE], [SCRATCH]) as staging:
-        scratch = RunFolder(arguments.out / SCRATCH)
-        summary, audits = repair(stored, settings, data, scratch, staging, restart=arguments.overwrite)
-        _report(arguments, name, summary, audits).write(staging)
+        unfinished = read_json(scratch.config) if scratch.config.exists() else None
+        settings = _settings(arguments, unfinished)
+        described = {flag: getattr(arguments, flag) for flag in _NAMING} | dataclasses.asdict(settings)
+        contents = {
+            "rule_text": str(rules),
+            "transforms_file": digest_of(arguments.transforms),
+            "data": data.digest(True),
+        }
+        _claim(
+            scratch, unfinished, described | contents | {"prompt_text": named_prompt(arguments)}, arguments.overwrite
+        )
+        repaired = run_repair(model, data, rules, settings, scratch, described)
+        summary = repaired.to_dict()
+        write_repaired(repaired, staging)
+        _report(arguments, name, rules, repaired).write(staging)
     if arguments.json:
         print_json(summary)
         return
@@ -36,24 +66,35 @@ def main(arguments: Namespace) -> None:
     print(compare(name, summary["audit"], {}), describe_choice(summary), ending, sep="\n\n")
 
 
-def _data(arguments: Namespace) -> Data:
-    train, dev = named_pairs(arguments, arguments.train), named_pairs(arguments, arguments.dev)
-    test = named_pairs(arguments, arguments.test) if arguments.test else []
-    if len(dev) > arguments.dev_pairs:
-        log.info("using a fixed sample of %d of the %d dev pairs; see --dev-pairs", arguments.dev_pairs, len(dev))
-        dev = Random(0).sample(dev, arguments.dev_pairs)
-    if shared := len({pair.texts for pair in train} & {pair.texts for pair in dev + test}):
-        log.warning("%d of the dev and test pairs are also training pairs, which flatters the result", shared)
-    return Data(train, dev, test)
+def _settings(arguments: Namespace, unfinished: dict[str, Any] | None) -> Settings:
+    """An unfinished repair goes on by its own method. One that names none is from when there was only the penalty."""
+    usual = unfinished.get("method", "penalty") if unfinished and not arguments.overwrite else Settings.method
+    flags: dict[str, Any] = vars(arguments) | {"method": arguments.method or usual}
+    return Settings(**{field.name: flags[field.name] for field in dataclasses.fields(Settings)})
 
 
-def _report(arguments: Namespace, name: str, summary: dict[str, Any], audits: dict[str, Audit]) -> page.Page:
+def _claim(scratch: RunFolder, unfinished: dict[str, Any] | None, identity: dict[str, Any], restart: bool) -> None:
+    """Makes sure that any unfinished work there is this same repair's."""
+    earlier = {"method": "penalty"} | unfinished if unfinished else identity
+    if changed := [key for key, value in identity.items() if earlier.get(key) != value]:
+        if not restart:
+            raise InputError(
+                f"{scratch.path.parent} holds an unfinished repair with another {changed[0].replace('_', ' ')}; "
+                "choose another --out, or pass --overwrite"
+            )
+        shutil.rmtree(scratch.path)
+    scratch.path.mkdir(exist_ok=True)
+    write_json(scratch.config, identity)
+
+
+def _report(arguments: Namespace, name: str, rules: RuleSet, repaired: Repaired) -> page.Page:
+    summary, audits = repaired.to_dict(), {"after": repaired.after, "before": repaired.before}
     return page.Page(
         "Repair",
         {"Model": arguments.model, "Trained on": arguments.train, "Kept": candidate_name(summary), "Measured on": name},
-        load_rules(summary["rules"], arguments.transforms),
+        rules,
         summary["audit"],
-        cases={f"Violations {when} the repair": audits[when].worst for when in ("after", "before")},
+        cases={f"Violations {when} the repair": audit.worst for when, audit in audits.items()},
         curves={
             f"dev {title}": [(c["step"], c[key]) for c in summary["candidates"] if c["share"] == 1]
             for title, key in ((summary["measure"], "accuracy"), ("violations", "violations"))

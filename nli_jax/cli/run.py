@@ -12,9 +12,8 @@ from nli_jax.report import page
 from nli_jax.report.comparison import compare
 from nli_jax.report.finds import describe, examples
 from nli_jax.runtime import hosts
-from nli_jax.training.config import load_config
-from nli_jax.training.run import run
-from nli_jax.training.tasks import rules_of
+from nli_jax.training.config import load_config, typed
+from nli_jax.training.run import rules_of, run
 
 EXAMPLES = 4
 
@@ -35,9 +34,13 @@ def main(arguments: Namespace) -> None:
         for heading, rows in (("Violations that a search made", finds), ("Violations in the data", worst))
         for when in results["audit"]
     }
-    facts = {"Config": arguments.config, "Model": config.model.architecture, "Measured on": results["data"]}
+    facts = {
+        "Config": arguments.config,
+        "Model": config.init_from or config.model.architecture,
+        "Measured on": results["data"],
+    }
     curves = page.training_curves(_rows(folder.metrics))
-    rules = rules_of(config)
+    rules = rules_of(typed(config))
     report = page.Page("Run", facts, rules, results["audit"], results["attack"], cases, curves)
     written = report.write(folder.path)
     if arguments.json:

@@ -21,7 +21,10 @@ def main(arguments: Namespace) -> None:
     changes = "".join(f", {key}={value}" for key, value in arguments.overrides.items() if key != "data.root")
     spread = ": mean ± standard deviation" if len(seeds) > 1 else ""
     note = f"Preset `{arguments.preset}`{changes}; seeds {', '.join(map(str, seeds))}{spread}. Rates are in percent."
-    folder, plots = workspace.path / arguments.study, {f"{name}.png": plot for name, plot in study.plots.items()}
+    folder, plots = (
+        workspace.path / Path(arguments.study).stem,
+        {f"{name}.png": plot for name, plot in study.plots.items()},
+    )
     with locked(folder), staged(folder, [_MARKDOWN, _CSV, *plots], overwrite=True) as staging:
         results = run_study(study, workspace, seeds)
         text = markdown(study, results, note)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -47,3 +48,33 @@ class Model(Network):
     shortcut: Shortcut | None = None
     precision: str | None = None
     """As the user asked for it. None leaves it to the task: float32 to measure, and auto to search."""
+    stored: "Stored | None" = None
+    """What it was loaded from, through which it is trained and written."""
+
+
+class Stored(Protocol):
+    """A model's life outside a program: every kind is run, trained and written through this."""
+
+    @property
+    def layers(self) -> int:
+        """How many layers training can be told to leave alone."""
+
+    @property
+    def learning_rate(self) -> float:
+        """A peak rate that suits fine-tuning it."""
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        """Those that `export` writes unless it is told which."""
+
+    def model(self, frozen_layers: int = 0) -> Model:
+        """Its trainable parameters are `params["params"]`, which leaves out that many of the lowest layers."""
+
+    def with_trained(self, trained: Any) -> "Stored":
+        """With those trainable parameters in place of its own."""
+
+    def file_names(self, formats: Sequence[str] = ...) -> tuple[str, ...]:
+        """What `save` would write. Refuses a format that this kind of model does not have."""
+
+    def save(self, folder: Path, formats: Sequence[str] = ...) -> None:
+        """By default, in the format that loads as a model again."""

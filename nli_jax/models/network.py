@@ -1,8 +1,8 @@
 """What an NLI model and a language model have in common."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 from jaxtyping import Array, Int
 
@@ -26,6 +26,9 @@ class Network:
     """To a reduced precision, once. Without it, every call converts what it multiplies by."""
     gains: bool = False
     """Whether its matrices are large enough for reduced precision to pay."""
+
+    def with_params(self, params: Params) -> Self:
+        return replace(self, params=params)
 
     def params_in(self, precision: str) -> Params:
         return self.convert(self.params, precision) if self.convert and precision != FLOAT32 else self.params

@@ -1,6 +1,7 @@
 """Consistent decoding: labelling a pair and its reverse together, for a model that cannot be retrained."""
 
-from itertools import product
+from functools import partial
+from itertools import compress, product
 
 import numpy as np
 
@@ -19,18 +20,35 @@ from nli_jax.text.encoding import TextPair, numbered
 
 _SMALLEST = 1e-30
 _TIE_BREAK = 1 + 1e-6
+_CLEARLY_LONGER = 1.3
+"""In characters."""
 
 
-def consistent(model: AnyModel, *, rules: Rules = None, transforms: Transforms = None) -> AnyModel:
-    """A model for `score`, `audit` and `attack` that gives a pair and its reverse their likeliest allowed labels.
+def consistent(
+    model: AnyModel, *, rules: Rules = None, transforms: Transforms = None, method: str = "joint"
+) -> AnyModel:
+    """A model for `score`, `audit` and `attack` that gives a pair and its reverse labels that are allowed together.
 
-    Of `rules`, it obeys those that relate a pair to its reverse (by default R2 to R4). It asks `model` both ways.
-    It obeys none that has a transformation, and takes `transforms` only to read them.
+    Of `rules`, it obeys those that relate a pair to its reverse (by default R2 to R4). It obeys none that has a
+    transformation, and takes `transforms` only to read them.
+
+    Args:
+        method: "joint" asks `model` both ways, and takes the likeliest two labels. "longer" lets the direction with
+            the clearly longer premise decide alone, so that most natural pairs take one query.
+
+    >>> def model(pairs):  # it sees a contradiction only in a hypothesis with "not"
+    ...     sure, unsure = {"ent": 0.1, "neu": 0.1, "con": 0.8}, {"ent": 0.3, "neu": 0.4, "con": 0.3}
+    ...     return [sure if "not" in hypothesis else unsure for _, hypothesis in pairs]
+    >>> (row,) = score(consistent(model), [("It does not rain.", "It rains.")])
+    >>> row["contradiction"] > 0.5
+    True
     """
-    rule_set = load_rules(rules, transforms)
+    if method not in DECODERS:
+        raise InputError(f"the methods are {' and '.join(DECODERS)}, not {method!r}")
+    decode = partial(DECODERS[method], rules=load_rules(rules, transforms))
     if isinstance(model, Model | Scorer):
-        return ConsistentScorer(as_scorer(model), rule_set)
-    return lambda pairs: score(ConsistentScorer(as_scorer(model, pairs[0]), rule_set), [Pair(*pair) for pair in pairs])
+        return decode(as_scorer(model))
+    return lambda pairs: score(decode(as_scorer(model, pairs[0])), [Pair(*pair) for pair in pairs])
 
 
 def decodable(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
@@ -59,7 +77,7 @@ class ConsistentScorer(Wrapper):
             raise InputError("no model can satisfy these rules; `nli-jax rules` explains them")
 
     def around(self, inner: Scorer) -> Scorer:
-        return ConsistentScorer(inner, self._rules)
+        return type(self)(inner, self._rules)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         rows, row, direction = without_reverses(*numbered(pairs))
@@ -73,3 +91,32 @@ class ConsistentScorer(Wrapper):
         best = np.stack([joint.max(axis=2), joint.max(axis=1)], axis=1)
         known = answered(both[0::2]) & answered(both[1::2])
         return (known[:, None, None] * best / best.sum(axis=2, keepdims=True))[row, direction]
+
+
+class LongerDecides(ConsistentScorer):
+    """Models are trained on premises that say more than their hypotheses, so that direction's label stands.
+
+    Its reverse takes the likeliest label that is allowed with it. Texts of like length are decoded jointly.
+    """
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        premises, hypotheses = np.array([list(map(len, pair)) for pair in pairs]).T
+        leads, follows = premises > _CLEARLY_LONGER * hypotheses, hypotheses > _CLEARLY_LONGER * premises
+        leading, following, even = (list(compress(pairs, kind)) for kind in (leads, follows, ~(leads | follows)))
+        asked = self.inner([*leading, *following, *(pair[::-1] for pair in following)])
+        own, theirs = np.split(asked, [len(leading) + len(following)])
+
+        usable = self._allowed.any(axis=1)
+        beside_theirs = self._allowed[(theirs * usable).argmax(axis=1)] & answered(theirs)[:, None]
+        allowed = np.concatenate([np.tile(usable, (len(leading), 1)), beside_theirs]) & answered(own)[:, None]
+        kept = own.astype(float).clip(min=_SMALLEST) * allowed
+        decoded = np.zeros((len(pairs), len(self.labels)))
+        decoded[[*np.flatnonzero(leads), *np.flatnonzero(follows)]] = kept / kept.sum(axis=1, keepdims=True).clip(
+            min=_SMALLEST
+        )
+        if even:
+            decoded[~(leads | follows)] = super().score_distinct(even)
+        return decoded
+
+
+DECODERS = {"joint": ConsistentScorer, "longer": LongerDecides}

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from nli_jax.auditing.counting import audit
@@ -18,6 +19,7 @@ from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.attacking import attack
 from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Row, Study
 from nli_jax.studies.workspace import Workspace, digest
+from nli_jax.training.config import call_in_file
 
 _PACKAGE = "nli_jax.experiments.studies"
 
@@ -26,12 +28,16 @@ Result = dict[str, Any]
 
 
 def load_study(name: str, preset: str) -> Study:
+    """A shipped study by name, or a Python file of the user's that defines `get_study(preset)`."""
     modules = (module.name for module in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__))
     names = [module for module in modules if module != "presets"]
     presets = importlib.import_module(f"{_PACKAGE}.presets").PRESETS
-    for kind, given, known in (("study", name, names), ("preset", preset, presets)):
+    own = Path(name).is_file()
+    for kind, given, known in (("study", name, [*names, name] if own else names), ("preset", preset, presets)):
         if given not in known:
             raise InputError(f"there is no {kind} {given!r}; choose one of {', '.join(known)}")
+    if own:
+        return call_in_file(Path(name), "get_study", presets[preset])
     return importlib.import_module(f"{_PACKAGE}.{name}").get_study(presets[preset])
 
 

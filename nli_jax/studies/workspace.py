@@ -19,7 +19,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.loading import load
 from nli_jax.studies.spec import Run, Selected, TrainedParser
-from nli_jax.training.config import configure
+from nli_jax.training.config import configure, typed
 from nli_jax.training.parser_run import PARSER_RESULTS, run_parser
 from nli_jax.training.preparation import read_configured
 from nli_jax.training.run import run
@@ -36,7 +36,7 @@ class Workspace:
 
     def __post_init__(self) -> None:
         self._checked: set[Path] = set()
-        self._data = configure(self.overrides).data
+        self._data = typed(configure(self.overrides)).data
 
     def pairs(self, data: str | Selected, seed: int) -> list[Pair]:
         if isinstance(data, str):

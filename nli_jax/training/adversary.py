@@ -7,7 +7,6 @@ from itertools import chain, islice
 from random import Random
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.logic.plan import Plan
@@ -27,12 +26,11 @@ from nli_jax.search.hunt import Hunt, Target
 from nli_jax.search.reranking import LM_ROUND, rerank
 from nli_jax.search.trees import with_trees
 from nli_jax.text.parser import find_parser
+from nli_jax.training.settings import Search
 
 
 class Adversary:
-    """`config` is the `search` section of a run's config."""
-
-    def __init__(self, model: Model, plan: Plan, pairs: Sequence[Pair], config: ConfigDict, tnorm: str) -> None:
+    def __init__(self, model: Model, plan: Plan, pairs: Sequence[Pair], config: Search, tnorm: str) -> None:
         self._model, self._plan, self._config, self._tnorm = model, plan, config, tnorm
         lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
         fluency = Fluency(model.lm, scaled_chunk(lm_rows), model.precision or FLOAT32) if model.lm else None

@@ -22,6 +22,7 @@ from nli_jax.training.step import Metrics
 log = logging.getLogger(__name__)
 
 _BISECTIONS = 4
+_CHOSEN, _CANDIDATES = "chosen", "candidates.json"
 
 
 class CheckpointChoice:
@@ -30,11 +31,12 @@ class CheckpointChoice:
     The original, as step 0, is a candidate too. Where no dev pair has a label, its answers stand in for labels.
     If the last checkpoint is below the floor, the way to it is bisected for a model above (Wortsman et al. 2022).
     With `keep` "last" there is no choice: a control must get as many steps as what it is compared with.
+    With a `folder`, the choice so far outlives the process.
     """
 
     def __init__(
         self,
-        folder: RunFolder,
+        folder: RunFolder | None,
         model: Model,
         original: Scorer,
         dev: Sequence[Pair],
@@ -43,20 +45,24 @@ class CheckpointChoice:
         keep: str,
     ) -> None:
         self._model, self._dev, self._rules, self._keep = model, dev, rules, keep
-        self._store, self._file = folder.store("chosen"), folder.path / "candidates.json"
+        self._folder, self._best = folder, None
+        file = folder and folder.path / _CANDIDATES
         self._measure = "accuracy" if any(pair.label for pair in dev) else "agreement"
         if self._measure == "agreement":
             answers = original([pair.texts for pair in dev]).argmax(axis=1)
             self._dev = [Pair(*pair.texts, model.labels[answer]) for pair, answer in zip(dev, answers, strict=True)]
-        stored = read_json(self._file)["candidates"] if self._file.exists() else [self._judge(0, 1, original)]
+        stored = read_json(file)["candidates"] if file and file.exists() else [self._judge(0, 1, original)]
         self._candidates = {(candidate["step"], candidate["share"]): candidate for candidate in stored}
         self._floor = self._candidates[0, 1]["accuracy"] - max_drop
 
     def consider(self, step: int, params: Params) -> Metrics:
         candidate = self._add(step, 1, params)
         if self._chosen() is candidate:
-            self._store.save(step, params["params"], keep=2)  # a step taken again on a GPU may lose to the one before
-        write_json(self._file, self.to_dict())
+            self._best = params["params"]
+            if self._folder:  # two are kept, as a step taken again on a GPU may lose to the one before
+                self._folder.store(_CHOSEN).save(step, params["params"], keep=2)
+        if self._folder:
+            write_json(self._folder.path / _CANDIDATES, self.to_dict())
         return {"dev_accuracy": candidate["accuracy"], "dev_violations": candidate["violations"]}
 
     def settle(self, last: Params) -> Params:
@@ -71,7 +77,9 @@ class CheckpointChoice:
         if (share := self._chosen()["share"]) < 1:
             return self._blend(last, share)
         if step := self._chosen()["step"]:
-            return self._model.params | {"params": self._store.restore(step)}
+            return self._model.params | {
+                "params": self._folder.store(_CHOSEN).restore(step) if self._folder else self._best
+            }
         log.warning(
             "no checkpoint had fewer violations and kept dev %s at %.2f%%, so the model is written UNCHANGED; "
             "try more pairs, a lower --weight or --learning-rate, or a wider --max-accuracy-drop",

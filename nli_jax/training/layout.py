@@ -23,15 +23,15 @@ class SetLayout:
     def __init__(self, model: Model, pairs: Iterable[Positions]) -> None:
         self._model = model
         self._runs: list[Positions] = []
-        self._outputs: list[Positions] = []
+        self.outputs: list[Positions] = []
         for pair in pairs:
-            if pair not in self._outputs:
+            if pair not in self.outputs:
                 self._runs.append(pair)
-                self._outputs += [pair, (pair[1], pair[0])] if model.apply_both else [pair]
+                self.outputs += [pair, (pair[1], pair[0])] if model.apply_both else [pair]
 
     def index(self, pairs: Iterable[Positions]) -> Int[np.ndarray, " pairs"]:
         """Where those pairs are in the result of `log_probabilities`."""
-        return np.array([self._outputs.index(pair) for pair in pairs])
+        return np.array([self.outputs.index(pair) for pair in pairs])
 
     def encode(self, sets: Sequence[Sequence[str | None]], same_width: bool = False) -> Batch:
         """Arrays of the shape (sets, runs, tokens)."""
@@ -45,4 +45,4 @@ class SetLayout:
         """For one set. Its pairs share the dropout key, so that a rule compares the answers of one thinned network."""
         apply = computing_in(self._model.apply_both or self._model.apply, self._model.precision or FLOAT32)
         logits = jax.vmap(apply, (None, 0, None))(params, runs, key)
-        return jax.nn.log_softmax(logits.reshape(len(self._outputs), -1))
+        return jax.nn.log_softmax(logits.reshape(len(self.outputs), -1))

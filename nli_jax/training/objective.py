@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.grounding import Grounding, ground_sets
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan, compile_rules
+from nli_jax.logic.teaching import Teacher, Use
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
@@ -23,6 +24,7 @@ from nli_jax.training.layout import SetLayout
 from nli_jax.training.step import Metrics, Rows, Term
 
 AGGREGATES = ("max", "sum", "mean")
+LABEL_SHARE = 0.5
 
 
 class DataTerm(Term):
@@ -31,39 +33,70 @@ class DataTerm(Term):
     A rule with a transformation takes them forwards only, as its premise may be a passage.
     A label stands for all of the model's that agree with it. An unlabelled pair's loss is the Kullback-Leibler
     divergence from an anchor's answer.
+
+    To `teach`, every pair that the rules name has such a loss, from the nearest answers to the anchor's that obey them.
+    A label then only moves its pair's target, by `LABEL_SHARE` of the way.
     """
 
     def __init__(
-        self, model: Model, size: int, plan: Plan | None = None, weight: float = 0.0, tnorm: str = "godel"
+        self,
+        model: Model,
+        size: int,
+        plan: Plan | None = None,
+        weight: float = 0.0,
+        tnorm: str = "godel",
+        teach: bool = False,
     ) -> None:
         self._labels, self._size, self._plan, self._weight, self._tnorm = model.labels, size, plan, weight, tnorm
         plain = plan.rules.plain if plan else None
-        self._backward = compile_rules(plain, model.labels) if plain else None
-        self._reversed = [(1 - i, 1 - j) for i, j in self._backward.pairs] if self._backward else []
-        self._layout = SetLayout(model, [(0, 1), *(plan.pairs if plan else ()), *self._reversed])
+        backward = compile_rules(plain, model.labels) if plain else None
+        named = [(plan, plan.pairs)] if plan else []
+        named += [(backward, tuple((1 - i, 1 - j) for i, j in backward.pairs))] if backward else []
+        self._layout = SetLayout(model, [(0, 1), *(pair for _, pairs in named for pair in pairs)])
+        self._uses = [Use(each, self._layout.index(pairs)) for each, pairs in named]
+        self._rule_weights = np.array([rule.weight / (1 + rule.is_plain) for each, _ in named for rule in each.rules])
+        self._teach, self._teacher = teach, Teacher(self._uses, len(model.labels)) if teach and plan else None
         super().__init__(self._loss)
 
     def rows(self, pairs: Sequence[Pair], rng: np.random.Generator, anchor: Scorer | None = None) -> Rows:
         filled, rows = _fill(pairs, self._size, rng)
         allowed = np.array([[not pair.label or agree(pair.label, own) for own in self._labels] for pair in filled])
-        target = np.zeros(allowed.shape, np.float32)
-        if anchor and (unlabelled := [row for row, pair in enumerate(filled) if not pair.label]):
-            target[unlabelled] = anchor([filled[row].texts for row in unlabelled])
-        sets = [pair.texts for pair in filled]
-        texts = (
-            _grounded_rows(self._layout, ground_sets(self._plan, sets))
-            if self._plan
-            else {"ids": self._layout.encode(sets)}
-        )
-        return (
-            rows
-            | texts
-            | {
-                "allowed": allowed,
-                "target": target,
-                "weight": np.full(len(filled), self._weight, np.float32),
-            }
-        )
+        sets: Sequence[Sequence[str | None]] = [pair.texts for pair in filled]
+        applies = np.ones((len(filled), len(self._rule_weights)), bool)
+        if self._plan:
+            grounding = ground_sets(self._plan, [pair.texts for pair in filled])
+            sets, applies[:, : len(self._plan.rules)] = _texts(grounding), grounding.applies
+
+        target = np.zeros((len(filled), len(self._layout.outputs), len(self._labels)), np.float32)
+        if anchor and self._teach:
+            target[:] = self._taught(anchor, sets, allowed, applies)
+        elif anchor and (unlabelled := [row for row, pair in enumerate(filled) if not pair.label]):
+            target[unlabelled, 0] = anchor([filled[row].texts for row in unlabelled])
+        weight = np.full(len(filled), self._weight, np.float32)
+        rows |= {"ids": self._layout.encode(sets), "allowed": allowed, "target": target}
+        return rows | ({"applies": applies, "weight": weight} if self._plan else {})
+
+    def _taught(
+        self,
+        anchor: Scorer,
+        sets: Sequence[Sequence[str | None]],
+        allowed: Bool[np.ndarray, "sets labels"],
+        applies: Bool[np.ndarray, "sets rules"],
+    ) -> Float[np.ndarray, "sets pairs labels"]:
+        """Zeros for a pair that no rule names in that set."""
+        places = np.arange(len(self._layout.outputs))
+        named = [np.isin(places, use.places[row]) for use in self._uses for row in use.plan.uses]
+        needed = (places == 0) | (applies @ np.array(named, bool).reshape(-1, len(places)))
+        texts = [
+            (sets[row][i] or "", sets[row][j] or "")
+            for row, place in np.argwhere(needed)
+            for i, j in [self._layout.outputs[place]]
+        ]
+        own = np.ones((*needed.shape, len(self._labels)))
+        own[needed] = anchor(texts)
+        labelled = own[:, 0].clip(min=1e-30) * allowed
+        own[:, 0] += LABEL_SHARE * (labelled / labelled.sum(axis=1, keepdims=True) - own[:, 0])
+        return (self._teacher(own, applies) if self._teacher else own) * needed[..., None]
 
     def _loss(self, params: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
         values = jax.vmap(self._row, (None, 0))(params, rows)
@@ -72,16 +105,15 @@ class DataTerm(Term):
 
     def _row(self, params: Params, row: Rows) -> Metrics:
         outputs = self._layout.log_probabilities(params, row["ids"], jax.random.wrap_key_data(row["key"]))
-        divergence = (jax.scipy.special.xlogy(row["target"], row["target"]) - row["target"] * outputs[0]).sum()
-        loss, predicted = divergence - jax.nn.logsumexp(outputs[0], where=row["allowed"]), outputs[0].argmax()
+        loss = (jax.scipy.special.xlogy(row["target"], row["target"]) - row["target"] * outputs).sum()
+        if not self._teach:
+            loss -= jax.nn.logsumexp(outputs[0], where=row["allowed"])
+        predicted = outputs[0].argmax()
         values = {"loss": loss, "cross_entropy": loss, "accuracy": row["allowed"][predicted]}
         values |= {f"predicted_{label}": predicted == index for index, label in enumerate(self._labels)}
-        if plan := self._plan:
-            losses = row["applies"] * rule_losses(plan, outputs[self._layout.index(plan.pairs)], self._tnorm)
-            inconsistency = losses @ (plan.weights / [1 + rule.is_plain for rule in plan.rules])
-            if backward := self._backward:
-                losses = rule_losses(backward, outputs[self._layout.index(self._reversed)], self._tnorm)
-                inconsistency += losses @ backward.weights / 2
+        if self._uses:
+            losses = jnp.concatenate([rule_losses(plan, outputs[places], self._tnorm) for plan, places in self._uses])
+            inconsistency = (row["applies"] * losses) @ self._rule_weights
             values |= {"loss": loss + row["weight"] * inconsistency, "in_batch_inconsistency": inconsistency}
         return values
 
@@ -99,7 +131,9 @@ class SearchedTerm(Term):
     def rows(self, sets: Sequence[Candidate], rng: np.random.Generator) -> Rows:
         filled, rows = _fill(sets, self._size, rng)
         weight = np.full(len(filled), self._weight, np.float32)
-        return rows | _grounded_rows(self._layout, grounded(self._plan, filled), same_width=True) | {"weight": weight}
+        grounding = grounded(self._plan, filled)
+        ids = self._layout.encode(_texts(grounding), same_width=True)
+        return rows | {"ids": ids, "applies": grounding.applies, "weight": weight}
 
     def _loss(self, params: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
         losses = jax.vmap(self._set_loss, (None, 0))(params, rows)
@@ -136,9 +170,8 @@ class LanguageTerm(Term):
         return rows["share"] @ losses, {"tokens": rows["share"] @ tokens}
 
 
-def _grounded_rows(layout: SetLayout, grounding: Grounding, same_width: bool = False) -> Rows:
-    sets = [grounding.texts_of(row) for row in range(len(grounding.numbers))]
-    return {"ids": layout.encode(sets, same_width), "applies": grounding.applies}
+def _texts(grounding: Grounding) -> list[tuple[str | None, ...]]:
+    return [grounding.texts_of(row) for row in range(len(grounding.numbers))]
 
 
 def _fill(items: Sequence[Any], size: int, rng: np.random.Generator) -> tuple[list[Any], Rows]:

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from nli_jax.checkpoints.manifest import read_json
-from nli_jax.checkpoints.names import load_networks
+from nli_jax.checkpoints.names import load_stored
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.glove import vector_file
@@ -21,9 +21,11 @@ from nli_jax.data.sources import locate, read_source
 from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
+from nli_jax.models.model import Stored
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
 from nli_jax.text.vocabulary import Vocabulary, count_tokens
 from nli_jax.training.config import default_config, flatten
+from nli_jax.training.settings import Run, Sources
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +48,12 @@ class Data:
         return digest.hexdigest()
 
 
-def read_configured(config: ConfigDict, name: str) -> list[Pair]:
+def read_configured(config: Sources, name: str) -> list[Pair]:
     """A file or a named set, read as the `data` section `config` says."""
-    return read_source(locate(name, config.root), config.limit or None, Layout.of(config.to_dict()))
+    return read_source(locate(name, config.root), config.limit or None, Layout.of(vars(config)))
 
 
-def read_data(config: ConfigDict) -> Data:
-    """`config` is the `data` section."""
+def read_data(config: Sources) -> Data:
     if not config.train or not (config.dev or config.dev_from_train):
         raise InputError("a run needs pair files: give --config.data.train=FILE and --config.data.dev=FILE")
     data = Data(*(read_configured(config, name) if name else [] for name in (config.train, config.dev, config.test)))
@@ -76,7 +77,8 @@ def read_data(config: ConfigDict) -> Data:
 
 def inherit(config: ConfigDict, source: RunFolder) -> None:
     """Copies into `config` the settings that shaped the networks of the run that it starts from."""
-    source.read_manifest()
+    if not source.manifest.exists():
+        return
     stored, defaults = dict(flatten(read_json(source.config))), default_config()
     for key in _INHERITED:
         if config[key] not in (defaults[key], stored[key]):
@@ -84,11 +86,15 @@ def inherit(config: ConfigDict, source: RunFolder) -> None:
         config.update_from_flattened_dict({key: stored[key]})
 
 
-def initial_networks(config: ConfigDict, data: Data) -> Networks:
-    """Those of `init_from`, or new ones. A new language model is made if one is to be trained and there is none."""
+def initial_model(config: Run, data: Data) -> Stored:
+    """That of `init_from`, or a new one. A language model is made if one is to be trained and there is none."""
     model_key, lm_key = jax.random.split(jax.random.key(config.seed))
     if config.init_from:
-        networks = RunFolder(config.init_from).load_latest()
+        networks = load_stored(config.init_from)
+        if not isinstance(networks, Networks):
+            if config.lm.epochs:
+                raise InputError("a transformer's run trains no language model: set lm.epochs=0; lm_from names one")
+            return networks
         classifier = dataclasses.replace(networks.classifier, dropout=config.model.dropout)
         networks = dataclasses.replace(networks, classifier=classifier)
     else:
@@ -96,7 +102,10 @@ def initial_networks(config: ConfigDict, data: Data) -> Networks:
         classifier = WordClassifier(vocabulary, config.model.architecture, config.model.size, config.model.dropout)
         networks = Networks(classifier, classifier.init(model_key, table), None, {})
     if config.lm_from:
-        lender = load_networks(config.lm_from)
+        if not isinstance(lender := load_stored(config.lm_from), Networks):
+            raise InputError(
+                f"lm_from={config.lm_from}: a word-level run takes the language model of a run or an export"
+            )
         networks = dataclasses.replace(networks, lm=lender.lm, lm_params=lender.lm_params)
     if networks.lm or config.lm.epochs == 0:
         return networks
@@ -105,7 +114,7 @@ def initial_networks(config: ConfigDict, data: Data) -> Networks:
     return dataclasses.replace(networks, lm=lm, lm_params=lm.init(lm_key))
 
 
-def _embeddings(config: ConfigDict, data: Data) -> tuple[Vocabulary, np.ndarray]:
+def _embeddings(config: Run, data: Data) -> tuple[Vocabulary, np.ndarray]:
     rng = np.random.default_rng(config.seed)
     counts = count_tokens(sentences_of(data.train))
     if config.data.vectors:

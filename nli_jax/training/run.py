@@ -4,11 +4,11 @@ import dataclasses
 import logging
 import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from ml_collections import ConfigDict
@@ -16,22 +16,34 @@ from ml_collections import ConfigDict
 from nli_jax.auditing.counting import audit
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.metrics import MetricsLog
-from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
+from nli_jax.data.pairs import sentences_of
 from nli_jax.data.writing import locked, write_json, write_json_lines
 from nli_jax.errors import InputError
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.rules import RuleSet
 from nli_jax.logic.transforms import digest_of
-from nli_jax.models.model import Model
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.models.model import Model, Stored
+from nli_jax.models.network import Network
 from nli_jax.runtime import hosts
+from nli_jax.runtime.precision import for_training
+from nli_jax.scoring.fluency import Fluency
+from nli_jax.scoring.loading import language_model_for
 from nli_jax.search.attacking import attack
 from nli_jax.search.editor import check_kinds
 from nli_jax.text.parser import find_parser
-from nli_jax.training.config import flatten
-from nli_jax.training.loop import Trainer
-from nli_jax.training.preparation import Data, inherit, initial_networks, read_data
-from nli_jax.training.tasks import ClassifierTask, LanguageTask, in_batch_rules, rules_of
+from nli_jax.training.config import flatten, typed
+from nli_jax.training.fitting import Hook, Task, fit
+from nli_jax.training.hooks import Averages, Checkpoints
+from nli_jax.training.preparation import Data, inherit, initial_model, read_data
+from nli_jax.training.settings import Run
+from nli_jax.training.step import Metrics
+from nli_jax.training.tasks import ClassifierTask, LanguageTask, Objective
 
 log = logging.getLogger(__name__)
+
+N = TypeVar("N", bound=Network)
 
 _FREE_TO_CHANGE = ("log_every", "checkpoint_every", "data.root")
 """Keys that may differ when a run resumes. The training pairs themselves are checked by their digest."""
@@ -41,23 +53,24 @@ def run(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     """Starts or resumes the run in `folder`, and returns its results. A finished run is not run again."""
     if config.init_from:
         inherit(config, folder if folder.store("initial").latest_step() == 0 else RunFolder(config.init_from))
-    _check(config)
-    data = read_data(config.data)
+    settings = typed(config)
+    _check(settings)
+    data = read_data(settings.data)
     with ExitStack() as stack:
         if hosts.is_first():
-            stack.enter_context(_claim(folder, config, data))
+            stack.enter_context(_claim(folder, settings, data))
             if folder.store("initial").latest_step() is None and not folder.results.exists():
-                networks = initial_networks(config, data)
-                _check_lm(config, networks)
-                folder.save_initial(networks)
+                initial = initial_model(settings, data)
+                _starting_model(settings, initial)
+                folder.save_initial(initial)
         hosts.wait_for_all("the run folder is ready")
         if folder.results.exists():
             folder.load_latest()  # the results speak of a model, which must still be there
             log.info("%s: this run has already finished", folder.path)
             return read_json(folder.results)
         metrics = stack.enter_context(closing(MetricsLog(folder))) if hosts.is_first() else None
-        models = _train(Trainer(config, folder, metrics), folder.load_initial(), data)
-        results, finds, worst = _evaluate(config, models, data)
+        models = _train(settings, folder, metrics, data)
+        results, finds, worst = _evaluate(settings, models, data)
         if hosts.is_first():
             folder.record_end()
             write_json_lines(folder.violations, finds)
@@ -66,26 +79,44 @@ def run(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
         return results
 
 
-def _check(config: ConfigDict) -> None:
+def _check(config: Run) -> None:
     """Finds now the mistakes that would otherwise show only after a phase of training."""
-    rules_of(config)
+    objective_of(config)
     check_kinds(config.search.edits.split(","))
     if config.search.parser != "auto":
         find_parser(config.search.parser)
-    if config.in_batch.weight:
-        in_batch_rules(config)
 
 
-def _check_lm(config: ConfigDict, networks: Networks) -> None:
-    search = config.search
+def rules_of(config: Run, names: str = "") -> RuleSet:
+    return load_rules(names or config.rules, config.transforms)
+
+
+def objective_of(config: Run) -> Objective:
+    """That of the phase `regularise`."""
+    rules, in_batch = rules_of(config), config.in_batch
+    on_pairs = rules_of(config, in_batch.rules) if in_batch.rules else rules.with_arity([1, 2])
+    if in_batch.weight and not 1 <= on_pairs.arity <= 2:
+        raise InputError(
+            "the in-batch term has only a pair to work on: in_batch.rules must be rules of one or two variables"
+        )
+    weight = in_batch.weight * (2 * config.regularise.batch_size if in_batch.aggregate == "sum" else 1)
+    return Objective(rules, config.tnorm, on_pairs, weight, config.search, swap=config.swap)
+
+
+def _starting_model(config: Run, stored: Stored) -> Model:
+    """With the language model that its searches need. A transformer has none of its own, and borrows one."""
+    model, search = stored.model(config.model.freeze), config.search
     searches = config.attack.seeds or (config.regularise.epochs and search.weight)
     needs_lm = search.seeds_from == "lm" or min(search.max_ratio, search.max_perplexity) < math.inf
-    if searches and needs_lm and networks.lm is None:
+    if model.lm or not (searches and needs_lm):
+        return model
+    if not stored.layers:
         raise InputError("the search needs a language model: set lm.epochs above zero, or init_from a run that has one")
+    return dataclasses.replace(model, lm=language_model_for(model, config.lm_from or None))
 
 
 @contextmanager
-def _claim(folder: RunFolder, config: ConfigDict, data: Data) -> Iterator[None]:
+def _claim(folder: RunFolder, config: Run, data: Data) -> Iterator[None]:
     """Locks the folder, and makes sure that it is empty or holds this same run."""
     if not folder.manifest.exists() and any(not file.name.startswith(".") for file in folder.path.glob("*")):
         raise InputError(f"{folder.path} is not empty and is not a run folder; choose another --workdir")
@@ -101,9 +132,9 @@ def _claim(folder: RunFolder, config: ConfigDict, data: Data) -> Iterator[None]:
         yield
 
 
-def _resolved(config: ConfigDict) -> dict[str, Any]:
+def _resolved(config: Run) -> dict[str, Any]:
     """The config as strict JSON, which has no infinity, with the text of the rules that it names."""
-    values = jax.tree.map(lambda value: "inf" if value == math.inf else value, config.to_dict())
+    values = jax.tree.map(lambda value: "inf" if value == math.inf else value, dataclasses.asdict(config))
     names = {"rules": config.rules, "in_batch": config.in_batch.rules}
     texts = {key: str(rules_of(config, name)) for key, name in names.items() if name}
     return values | {"rule_text": texts, "transforms_sha256": digest_of(config.transforms)}
@@ -130,24 +161,52 @@ def _versions() -> dict[str, Any]:
     }
 
 
-def _train(trainer: Trainer, networks: Networks, data: Data) -> dict[str, Model]:
+def _train(config: Run, folder: RunFolder, metrics: MetricsLog | None, data: Data) -> dict[str, Model]:
     """The model after the last phase; and before it, if that phase regularised a model that had been trained."""
-    config = trainer.config
-    if lm := networks.model().lm:
-        lm_params = trainer.fit("lm", lm.params, partial(LanguageTask, lm, data.train, data.dev, config.lm.batch_size))
-        networks = dataclasses.replace(networks, lm_params=lm_params)
 
-    def fit(phase: str, model: Model) -> Model:
-        task = partial(ClassifierTask, model, data.train, data.dev, config, phase)
-        return dataclasses.replace(model, params=trainer.fit(phase, model.params, task))
+    def phase(name: str, network: N, make_task: Callable[[], Task], evaluate: Callable[[N], Metrics]) -> N:
+        """Only the process that has `metrics` writes. A task is not even made for a phase that has finished."""
+        settings, checkpoints = getattr(config, name), Checkpoints(folder.store(name), config.checkpoint_every)
+        if settings.epochs == 0 or (checkpoints.finished and checkpoints.start):
+            return network.with_params(
+                network.params | ({"params": checkpoints.start.trained} if checkpoints.start else {})
+            )
+        task, hooks = make_task(), list[Hook]()
+        if metrics:
+            readers: list[Callable[[int, Metrics], None]] = [task.watch, partial(metrics.write, name)]
+            averages = Averages(
+                config.log_every,
+                readers,
+                lambda _, params: evaluate(network.with_params(params)),
+                config.checkpoint_every,
+            )
+            hooks += [averages, checkpoints]
+        return network.with_params(fit(task, settings, config.seed, hooks, checkpoints.start))
 
-    before = fit("train", networks.model())
-    after = fit("regularise", before)
+    def perplexity(lm: LanguageModel) -> Metrics:
+        return {"dev_perplexity": Fluency(lm).corpus_perplexity(list(sentences_of(data.dev)))}
+
+    def figures(model: Model) -> Metrics:
+        result = audit(model, data.dev, rules=rules_of(config).within(model.labels).with_arity([2]))
+        rates = {"dev_accuracy": result.accuracy} | {f"dev_{name}": rule.rate for name, rule in result.rules.items()}
+        return {name: value for name, value in rates.items() if value is not None}
+
+    def classifier(name: str, model: Model, objective: Objective) -> Model:
+        fast = dataclasses.replace(model, precision=for_training(config.precision, model.gains))
+        task = partial(ClassifierTask, name, fast, data.train, objective, getattr(config, name).batch_size)
+        return phase(name, model, task, figures)
+
+    model = _starting_model(config, folder.load_initial())
+    if lm := model.lm:
+        task = partial(LanguageTask, lm, data.train, config.lm.batch_size)
+        model = dataclasses.replace(model, lm=phase("lm", lm, task, perplexity))
+    before = classifier("train", model, Objective())
+    after = classifier("regularise", before, objective_of(config))
     compared = config.regularise.epochs and (config.train.epochs or config.init_from)
     return {"before": before, "after": after} if compared else {"after": after}
 
 
-def _evaluate(config: ConfigDict, models: dict[str, Model], data: Data) -> tuple[dict[str, Any], list[Any], list[Any]]:
+def _evaluate(config: Run, models: dict[str, Model], data: Data) -> tuple[dict[str, Any], list[Any], list[Any]]:
     """The results, the attacks' finds, and the audits' worst violations."""
     name, pairs = (
         (config.data.test, data.test) if data.test else (config.data.dev or "held-out training pairs", data.dev)

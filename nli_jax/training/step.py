@@ -19,6 +19,17 @@ OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {
 }
 WARMUP_SHARE = 1 / 30
 
+
+def _warm_cosine(peak: float, steps: int) -> optax.Schedule:
+    warmup = int(steps * WARMUP_SHARE)
+    return optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, steps)
+
+
+SCHEDULES: dict[str, Callable[[float, int], optax.Schedule]] = {
+    "cosine": _warm_cosine,
+    "constant": lambda peak, steps: optax.constant_schedule(peak),
+}
+
 Metrics = dict[str, Any]
 Rows = dict[str, Any]
 """Arrays with the same number of rows, which divides evenly among the devices."""
@@ -30,6 +41,11 @@ class TrainState(NamedTuple):
     params: PyTree
     """The trainable collection alone."""
     opt_state: optax.OptState
+
+    @property
+    def moments(self) -> list[Any]:
+        """The optimiser's arrays, but for the last, which is the schedule's count of steps."""
+        return jax.tree.leaves(self.opt_state)[:-1]
 
 
 class Term:
@@ -45,26 +61,29 @@ class Term:
 
 
 class Step:
-    """`frozen` holds the variables that are not trained. Weight decay is decoupled, as in AdamW."""
+    """Trains the collection "params" of `variables`, and leaves the others alone."""
 
-    def __init__(self, frozen: Params, optimizer: str, weight_decay: float, clip_norm: float) -> None:
-        self._frozen = devices.replicate(frozen)
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(clip_norm), OPTIMIZERS[optimizer](), optax.add_decayed_weights(weight_decay)
+    def __init__(self, variables: Params, optimizer: optax.GradientTransformation) -> None:
+        self._initial, self._optimizer = variables["params"], optimizer
+        self._frozen = devices.replicate({name: each for name, each in variables.items() if name != "params"})
+        self._update = jax.jit(partial(_update, optimizer))
+
+    def init(self) -> TrainState:
+        return devices.replicate(TrainState(self._initial, self._optimizer.init(self._initial)))
+
+    def resume(self, step: int, trained: PyTree, moments: list[Any]) -> TrainState:
+        """After the last step there are no `moments`, and no more steps to need them."""
+        leaves, structure = jax.tree.flatten(self._optimizer.init(trained))
+        return devices.replicate(
+            TrainState(trained, jax.tree.unflatten(structure, [*(moments or leaves[:-1]), np.int32(step)]))
         )
-        self._update = jax.jit(partial(_update, self._optimizer))
-
-    def init(self, params: PyTree) -> TrainState:
-        return devices.replicate(TrainState(params, self._optimizer.init(params)))
 
     def variables(self, state: TrainState) -> Params:
         return self._frozen | {"params": state.params}
 
-    def __call__(
-        self, state: TrainState, terms: Sequence[tuple[Term, Rows]], learning_rate: float
-    ) -> tuple[TrainState, Metrics]:
+    def __call__(self, state: TrainState, terms: Sequence[tuple[Term, Rows]]) -> tuple[TrainState, Metrics]:
         results = [term.gradient(self.variables(state), devices.shard(rows)) for term, rows in terms]
-        state, norm = self._update(state, [grads for grads, _ in results], learning_rate)
+        state, norm = self._update(state, [grads for grads, _ in results])
         norm, parts = jax.device_get((norm, [part for _, part in results]))
         metrics: Metrics = {"gradient_norm": float(norm)}
         for part in parts:
@@ -72,18 +91,21 @@ class Step:
         return state, metrics
 
 
+def make_optimizer(
+    name: str, rates: optax.Schedule, weight_decay: float, clip_norm: float
+) -> optax.GradientTransformation:
+    """Weight decay is decoupled, as in AdamW."""
+    return optax.chain(
+        optax.clip_by_global_norm(clip_norm),
+        OPTIMIZERS[name](),
+        optax.add_decayed_weights(weight_decay),
+        optax.scale_by_learning_rate(rates),
+    )
+
+
 def _update(
-    optimizer: optax.GradientTransformation, state: TrainState, grads: list[PyTree], learning_rate: float
+    optimizer: optax.GradientTransformation, state: TrainState, grads: list[PyTree]
 ) -> tuple[TrainState, Float[Array, ""]]:
     total = jax.tree.map(lambda *parts: sum(parts), *grads)
     updates, opt_state = optimizer.update(total, state.opt_state, state.params)
-    params = jax.tree.map(lambda param, update: param - learning_rate * update, state.params, updates)
-    return TrainState(params, opt_state), optax.tree.norm(total)
-
-
-def learning_rates(peak: float, schedule: str, steps: int) -> Float[np.ndarray, " steps"]:
-    if schedule == "constant":
-        return np.full(steps, peak)
-    warmup = int(steps * WARMUP_SHARE)
-    decay = (1 + np.cos(np.linspace(0, np.pi, steps - warmup, endpoint=False))) / 2
-    return peak * np.concatenate([np.arange(1, warmup + 1) / (warmup + 1), decay])
+    return TrainState(optax.apply_updates(state.params, updates), opt_state), optax.tree.norm(total)

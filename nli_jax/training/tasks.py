@@ -1,27 +1,23 @@
 """What the phases of a run train: the language model, and the classifier with or without rules."""
 
-import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from nli_jax.auditing.counting import audit
 from nli_jax.data.pairs import Pair, sentences_of
-from nli_jax.errors import InputError
-from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
-from nli_jax.scoring.fluency import Fluency
-from nli_jax.scoring.scorer import Scorer
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.text.labels import REVERSED
 from nli_jax.training.adversary import Adversary
 from nli_jax.training.objective import DataTerm, LanguageTerm, SearchedTerm
+from nli_jax.training.settings import Search
 from nli_jax.training.step import Metrics, Rows, Term
 
 log = logging.getLogger(__name__)
@@ -30,60 +26,66 @@ COLLAPSE_RATIO = 0.1
 """A label has vanished when it is predicted less than this many times as often as the data has it."""
 
 
+@dataclass(frozen=True)
+class Objective:
+    """What a classifier minimises beside its cross-entropy."""
+
+    rules: RuleSet = field(default_factory=lambda: RuleSet(()))
+    """For the search."""
+    tnorm: str = "godel"
+    in_batch: RuleSet = field(default_factory=lambda: RuleSet(()))
+    """Of one or two variables, for the batch's own pairs."""
+    in_batch_weight: float = 0.0
+    search: Search = field(default_factory=lambda: Search(weight=0.0))
+    teach: bool = False
+    """Whether the pairs that the in-batch rules derive get targets too, from `logic.teaching`."""
+    swap: float = 0.0
+
+
 class LanguageTask:
-    def __init__(self, lm: LanguageModel, train: Sequence[Pair], dev: Sequence[Pair], batch_size: int) -> None:
-        self.inputs = list(sentences_of(train))
-        self.encode = lm.encode
-        self._lm, self._dev, self._term = lm, list(sentences_of(dev)), LanguageTerm(lm, batch_size)
+    name = "lm"
+
+    def __init__(self, lm: LanguageModel, train: Sequence[Pair], batch_size: int) -> None:
+        self.params, self.inputs, self.encode = lm.params, list(sentences_of(train)), lm.encode
+        self._term = LanguageTerm(lm, batch_size)
 
     def terms(self, params: Params, examples: np.ndarray, rng: np.random.Generator) -> list[tuple[Term, Rows]]:
         return [(self._term, self._term.rows([self.inputs[index] for index in examples], rng))]
-
-    def evaluate(self, step: int, params: Params) -> Metrics:
-        return {"dev_perplexity": Fluency(dataclasses.replace(self._lm, params=params)).corpus_perplexity(self._dev)}
 
     def watch(self, step: int, averages: Metrics) -> None:
         """A language model has no labels to collapse to."""
 
 
 class ClassifierTask:
-    """Cross-entropy on the labelled pairs; in the phase "regularise", plus whichever rule terms have a weight.
+    """Cross-entropy on the labelled pairs, and the rule terms that have a weight.
 
-    With an `anchor`, unlabelled pairs take part too, with its answers as their targets.
+    If it is `anchored`, unlabelled pairs take part too, with the untrained model's answers as their targets.
     """
 
     def __init__(
         self,
+        name: str,
         model: Model,
         train: Sequence[Pair],
-        dev: Sequence[Pair],
-        config: ConfigDict,
-        phase: str,
-        anchor: Scorer | None = None,
+        objective: Objective,
+        batch_size: int,
+        anchored: bool = False,
     ) -> None:
-        self._pairs = [pair for pair in train if pair.label or anchor]
+        self._pairs = [pair for pair in train if pair.label or anchored]
+        self.name, self.params, self.encode = name, model.params, model.encode
         self.inputs = [pair.texts for pair in self._pairs]
-        self.encode = model.encode
-        self._model, self._dev, self._phase, self._anchor = model, dev, phase, anchor
-        self._label_counts = Counter(pair.label for pair in self._pairs)
-        self._collapsed = False
+        self._labels, self._swap = model.labels, objective.swap
+        self._anchor = ModelScorer(model, batch_size) if anchored else None
+        self._label_counts, self._collapsed = Counter(pair.label for pair in self._pairs), False
 
-        rules, search, regularise = rules_of(config).within(model.labels), config.search, phase == "regularise"
-        self._dev_rules = rules.with_arity([2])
-        in_batch = (
-            compile_rules(in_batch_rules(config).within(model.labels), model.labels)
-            if regularise and config.in_batch.weight
-            else None
-        )
-        size = config[phase].batch_size
-        weight = config.in_batch.weight * (2 * size if config.in_batch.aggregate == "sum" else 1)
-        self._data = DataTerm(model, size, in_batch, weight, config.tnorm)
-        self._swap = config.swap if regularise else 0.0
+        in_batch, weight, search = objective.in_batch.within(model.labels), objective.in_batch_weight, objective.search
+        plan = compile_rules(in_batch, model.labels) if in_batch and weight else None
+        self._data = DataTerm(model, batch_size, plan, weight, objective.tnorm, objective.teach)
         self._search: tuple[Adversary, SearchedTerm] | None = None
-        if regularise and search.weight:
-            plan = compile_rules(rules, model.labels)
-            term = SearchedTerm(model, search.sets, plan, search.weight, search.aggregate, config.tnorm)
-            self._search = Adversary(model, plan, train, search, config.tnorm), term
+        if search.weight:
+            plan = compile_rules(objective.rules.within(model.labels), model.labels)
+            term = SearchedTerm(model, search.sets, plan, search.weight, search.aggregate, objective.tnorm)
+            self._search = Adversary(model, plan, train, search, objective.tnorm), term
 
     def terms(self, params: Params, examples: np.ndarray, rng: np.random.Generator) -> list[tuple[Term, Rows]]:
         batch = [self._pairs[index] for index in examples]
@@ -99,32 +101,14 @@ class ClassifierTask:
                 terms.append((term, term.rows(sets, rng)))
         return terms
 
-    def evaluate(self, step: int, params: Params) -> Metrics:
-        result = audit(dataclasses.replace(self._model, params=params), self._dev, rules=self._dev_rules)
-        figures = {"dev_accuracy": result.accuracy} | {f"dev_{name}": rule.rate for name, rule in result.rules.items()}
-        return {name: value for name, value in figures.items() if value is not None}
-
     def watch(self, step: int, averages: Metrics) -> None:
-        shares = {label: averages[f"predicted_{label}"] for label in self._model.labels}
+        """Warns when a label vanishes from the predictions."""
+        shares = {label: averages[f"predicted_{label}"] for label in self._labels}
         collapsed = any(
             share < COLLAPSE_RATIO * self._label_counts[label] / len(self._pairs) for label, share in shares.items()
         )
         if collapsed and not self._collapsed:
             found = ", ".join(f"{share:.0%} {label}" for label, share in shares.items())
             message = "predictions have collapsed at step %d of the %s phase: %s. A lower λ or learning rate may help"
-            log.warning(message, step, self._phase, found)
+            log.warning(message, step, self.name, found)
         self._collapsed = collapsed
-
-
-def rules_of(config: ConfigDict, names: str = "") -> RuleSet:
-    """Those `names`, or else the config's `rules`, with its `transforms`."""
-    return load_rules(names or config.rules, config.transforms)
-
-
-def in_batch_rules(config: ConfigDict) -> RuleSet:
-    rules = rules_of(config, config.in_batch.rules) if config.in_batch.rules else rules_of(config).with_arity([1, 2])
-    if not 1 <= rules.arity <= 2:
-        raise InputError(
-            "the in-batch term has only a pair to work on: in_batch.rules must be rules of one or two variables"
-        )
-    return rules

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from nli_jax.checkpoints.hub import onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, Source
@@ -20,7 +22,6 @@ from nli_jax.models.layers import SHAPES
 from nli_jax.models.lm.gpt2 import Gpt2
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
-from nli_jax.models.network import Params
 from nli_jax.text.prompts import Judge
 from nli_jax.text.subwords import PairTokenizer, PromptTokenizer, SegmentTokenizer
 
@@ -51,7 +52,10 @@ class Pretrained:
         return self.encoder.family.layers
 
     def model(self, frozen_layers: int = 0) -> Model:
-        return self.encoder.with_weights(self.weights, frozen_layers)
+        return dataclasses.replace(self.encoder.with_weights(self.weights, frozen_layers), stored=self)
+
+    def with_trained(self, trained: Any) -> "Pretrained":
+        return dataclasses.replace(self, weights={**self.weights, **jax.device_put(trained)})
 
     def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
         if unknown := set(formats) - set(_FORMATS):
@@ -62,9 +66,8 @@ class Pretrained:
             onnx_file.check_extra()
         return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self.source.present(*_COPIED)
 
-    def save(self, params: Params, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
-        weights = {**self.weights, **params["params"]}
-        arrays = weights | {name: weights[self.encoder.ties[name]] for name in self.copies}
+    def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
+        arrays = {**self.weights, **{name: self.weights[self.encoder.ties[name]] for name in self.copies}}
         for name in self.source.present(*_COPIED):
             write_bytes(folder / name, (self.source.folder / name).read_bytes())
         write_json(
@@ -73,7 +76,7 @@ class Pretrained:
         )
         write_weights(folder, arrays)
         if "onnx" in formats:
-            onnx_file.write_onnx(folder, self.encoder, self.encoder.with_weights(weights))
+            onnx_file.write_onnx(folder, self.encoder, self.model())
         if "safetensors" not in formats:
             (folder / WEIGHTS).unlink()
 

@@ -1,0 +1,102 @@
+"""A network of the user's own, as a model."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import flax.serialization
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from nli_jax.data.writing import write_bytes
+from nli_jax.errors import InputError
+from nli_jax.models.layers import SHAPES
+from nli_jax.models.model import Model
+from nli_jax.models.network import Example, Params
+from nli_jax.text.encoding import Encoded, TextPair, pad
+from nli_jax.text.labels import LABELS, in_usual_order, model_labels
+
+FILE = "variables.msgpack"
+
+Apply = Callable[[Params, dict[str, Int[Array, "rows _tokens"]]], Float[Array, "rows labels"]]
+Tokenise = Callable[[str, str], Mapping[str, Sequence[int]]]
+
+
+def wrap(apply: Apply, variables: Mapping[str, Any], tokenise: Tokenise, *, labels: Sequence[str] = LABELS) -> Model:
+    """Makes a Flax network a model that can be scored, attacked and repaired.
+
+    Args:
+        apply: From `variables` and a batch to logits, without dropout. The batch has an array for each name that
+            `tokenise` gives, padded on the right with -1. The logits must not depend on how much padding there is.
+        variables: A repair trains their collection "params", and leaves the others alone.
+        tokenise: From a premise and a hypothesis to lists of ids, by name.
+        labels: What the logits mean, in order.
+
+    >>> import nli_jax
+    >>> def apply(variables, batch):
+    ...     return (batch["letters"] >= 0).sum(axis=1, keepdims=True) * variables["params"]["slopes"]
+    >>> variables = {"params": {"slopes": jnp.array([0.0, 1.0, 0.0])}}
+    >>> model = wrap(apply, variables, lambda premise, hypothesis: {"letters": hypothesis.encode()})
+    >>> round(nli_jax.score(model, [("It rains.", "Wet.")])[0]["neutral"], 2)
+    0.96
+    """
+    if not isinstance(variables, Mapping) or "params" not in variables:
+        raise InputError('the variables must be a dict with the collection "params", as a Flax module\'s init gives')
+    return Wrapped(_Functions(apply, tokenise, model_labels(labels, "labels")), dict(variables)).model()
+
+
+@dataclass(frozen=True, eq=False)
+class _Functions:
+    """Apart from the variables, so that new ones reuse the compilations."""
+
+    network: Apply
+    tokenise: Tokenise
+    outputs: tuple[str, ...]
+
+    def encode(self, pairs: Sequence[TextPair]) -> Encoded:
+        rows = [self.tokenise(*pair) for pair in pairs]
+        for pair, row in zip(pairs, rows, strict=True):
+            if not isinstance(row, Mapping) or not row or row.keys() != rows[0].keys():
+                raise InputError(
+                    f"tokenise must give every pair a dict of the same names; for {pair} it gave {row!r:.60}"
+                )
+            if any(len(ids) > SHAPES.widths[-1] or min(ids, default=0) < 0 for ids in row.values()):
+                raise InputError(f"tokenise must give at most {SHAPES.widths[-1]:,} ids, none negative: {pair!r:.80}")
+        return Encoded({name: pad([row[name] for row in rows]) for name in rows[0]}, shapes=SHAPES)
+
+    def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:
+        logits = self.network(params, {name: ids[None] for name, ids in example.items()})
+        if jnp.shape(logits) != (1, len(self.outputs)):
+            raise InputError(
+                f"apply must give logits of the shape (rows, {len(self.outputs)}), not {jnp.shape(logits)}"
+            )
+        return logits[0, [self.outputs.index(label) for label in in_usual_order(self.outputs)]].astype(jnp.float32)
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """A `Stored` model whose code is the user's, so that only its variables are saved, as Flax serialises them."""
+
+    functions: _Functions
+    variables: Params
+
+    layers = 0
+    learning_rate = 3e-4
+    formats = ("msgpack",)
+
+    def model(self, frozen_layers: int = 0) -> Model:
+        if frozen_layers:
+            raise InputError('to freeze part of a wrapped model, keep it in another collection than "params"')
+        own = self.functions
+        return Model(self.variables, in_usual_order(own.outputs), own.encode, own.apply, stored=self)
+
+    def with_trained(self, trained: Any) -> "Wrapped":
+        return dataclasses.replace(self, variables=self.variables | {"params": trained})
+
+    def file_names(self, formats: Sequence[str] = ()) -> tuple[str, ...]:
+        return (FILE,)
+
+    def save(self, folder: Path, formats: Sequence[str] = ()) -> None:
+        write_bytes(folder / FILE, flax.serialization.to_bytes(self.variables))
