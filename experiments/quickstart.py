@@ -2,7 +2,7 @@
 
     nli-jax run quickstart
 
-Up to four minutes on slow cores. It ends in a table of violations before and after regularising, and a few finds.
+About a minute on two cores. It ends in a table of violations before and after regularising, and a few finds.
 """
 
 from ml_collections import ConfigDict

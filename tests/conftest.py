@@ -4,7 +4,6 @@ import os
 import shutil
 from pathlib import Path
 
-import filelock
 import huggingface_hub.constants
 import jax
 import pytest
@@ -12,7 +11,7 @@ from hypothesis import settings
 
 from nli_jax.cli.main import main
 from nli_jax.runtime.devices import keep_compilations
-from tests.support import TINY_CONFIG
+from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -78,12 +77,9 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def tiny_run(tmp_path_factory, common_folder):
-    """A finished run with every phase and both rule terms. One worker trains it, and each gets a copy."""
-    folder = common_folder / "tiny"
-    with filelock.FileLock(common_folder / "tiny.lock"):
-        assert main(["run", str(TINY_CONFIG), "--workdir", str(folder)]) == 0
-        return shutil.copytree(folder, tmp_path_factory.mktemp("runs") / "tiny")
+def tiny_run(tmp_path_factory):
+    """A finished run of tiny_config.py. It is stored, as training it gives another model on each kind of processor."""
+    return shutil.copytree(ROOT / "tests" / "stored" / "tiny-run", tmp_path_factory.mktemp("runs") / "tiny")
 
 
 @pytest.fixture(scope="session")

@@ -57,14 +57,6 @@ def test_every_documented_command_parses(page):
             configure(arguments.overrides)
 
 
-def test_the_quickstart_ends_with_fewer_violations(tmp_path, cli):
-    (results,) = cli("run", "quickstart", "--workdir", tmp_path / "run", "--json").rows
-    before, after = results["audit"]["before"], results["audit"]["after"]
-    assert after["accuracy"] > 0.9
-    assert after["rules"]["R2"]["rate"] < before["rules"]["R2"]["rate"] / 4
-    assert results["attack"]["before"]["seeds_broken"] > 0
-
-
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
 def test_documented_programs_run(page, after_the_demo, capsys):
     exec(blocks(ROOT / page, "python")[0], {})

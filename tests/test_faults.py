@@ -34,7 +34,14 @@ def with_file_limit(size, *arguments):
 
 
 def test_a_full_disk_stops_training_and_loses_nothing(tmp_path, cli):
-    settings = {"data.limit": 64, "lm.epochs": 0, "train.epochs": 2, "regularise.epochs": 0, "attack.seeds": 0}
+    settings = {
+        "data.limit": 64,
+        "rules": "R2",
+        "lm.epochs": 0,
+        "train.epochs": 2,
+        "regularise.epochs": 0,
+        "attack.seeds": 0,
+    }
     command = ("run", TINY_CONFIG, *(f"--config.{key}={value}" for key, value in settings.items()), "--workdir")
     whole = tmp_path / "whole"
     assert cli(*command, whole).status == 0

@@ -98,7 +98,14 @@ def test_every_parameter_gets_a_finite_gradient(model):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_it_learns_a_small_set_and_survives_saving_and_export(cli, tmp_path, architecture):
     settings = (f"model.architecture={architecture}", "data.dev=synthetic:train", "data.limit=24", "attack.seeds=0")
-    settings += ("lm.epochs=0", "regularise.epochs=0", "train.epochs=150", "model.dropout=0")
+    settings += (
+        "lm.epochs=0",
+        "regularise.epochs=0",
+        "train.epochs=60",
+        "train.learning_rate=0.015",
+        "model.dropout=0",
+    )
+    settings += ("train.batch_size=24", "rules=R2")
     command = ("run", TINY_CONFIG, "--workdir", tmp_path / "run", "--json", *(f"--config.{s}" for s in settings))
     assert cli(*command).rows[0]["audit"]["after"]["accuracy"] == 1
     assert cli("export", "--model", tmp_path / "run", "--out", tmp_path / "out").status == 0
@@ -143,7 +150,7 @@ def test_products_are_in_full_float32_unless_the_user_says_otherwise():
 
 
 def test_compilations_are_bounded_by_buckets_not_lengths():
-    model, traced = random_model(["a dog"]), []
+    model, traced = random_model(["a dog"], size=72), []
 
     def apply(params, example, key):
         traced.append(tuple(ids.shape for ids in example.values()))

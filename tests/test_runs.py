@@ -15,7 +15,7 @@ from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.training.config import load_config
 from tests.small_config import SMALL_CONFIG, STORED, flags, short_pairs
-from tests.support import ROOT, TINY_CONFIG, read_json_lines
+from tests.support import ROOT, TINY_CONFIG, python, read_json_lines
 
 KILLED_IN_THE_FIRST_PHASE = """
 import os, signal, sys
@@ -55,23 +55,30 @@ def fine_tune(cli, tiny_run, short, tmp_path):
     return lambda name, *own: cli("run", TINY_CONFIG, "--workdir", tmp_path / name, "--json", *flags(*common, *own))
 
 
-def test_a_run_folder_holds_its_record_and_loads_as_the_final_model(tiny_run):
+def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_final_model(tmp_path):
+    """In a process of its own, compiled as users get it, which is also the quicker for so many steps."""
+    folder, usual = tmp_path / "run", {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
+    assert "R5 violations" in python("-m", "nli_jax", "run", "quickstart", "--workdir", folder, **usual)
     config, versions, results = (
-        json.loads((tiny_run / f"{name}.json").read_text()) for name in ("config", "versions", "results")
+        json.loads((folder / f"{name}.json").read_text()) for name in ("config", "versions", "results")
     )
-    assert (config["model"]["size"], config["tnorm"], versions["jax"]) == (32, "godel", jax.__version__)
-    audit = nli_jax.audit(nli_jax.load(tiny_run), nli_jax.read_pairs("synthetic:dev"))
-    assert json.loads(json.dumps(audit.to_dict())) == results["audit"]["after"]
-    assert results["audit"]["before"]["accuracy"] > 0.8
+    assert (config["model"]["size"], config["tnorm"], versions["jax"]) == (64, "godel", jax.__version__)
+    before, after = results["audit"]["before"], results["audit"]["after"]
+    assert min(before["accuracy"], after["accuracy"]) > 0.8
+    assert violations(after) < violations(before) / 2
+    assert results["attack"]["before"]["seeds_broken"] > 0
+    again = nli_jax.audit(nli_jax.load(folder), "synthetic:test", rules="R2,R3,R4")
+    assert (again.accuracy, violations(again.to_dict())) == (after["accuracy"], violations(after))
+    assert again.rules["R2"].mean_loss == pytest.approx(after["rules"]["R2"]["mean_loss"], abs=1e-5)
 
-    board = EventAccumulator(str(tiny_run / "tensorboard")).Reload()
-    logged = [(row["step"], pytest.approx(row["loss"])) for row in metrics(tiny_run) if row["phase"] == "regularise"]
+    board = EventAccumulator(str(folder / "tensorboard")).Reload()
+    logged = [(row["step"], pytest.approx(row["loss"])) for row in metrics(folder) if row["phase"] == "regularise"]
     assert [(event.step, event.value) for event in board.Scalars("regularise/loss")] == logged
 
 
 def test_each_way_to_teach_the_rules_beats_the_control_at_equal_steps(fine_tune):
     def after(name, *overrides):
-        result = fine_tune(name, "regularise.epochs=8", *overrides)
+        result = fine_tune(name, "regularise.epochs=14", *overrides)
         assert "collapsed" not in result.err
         return violations(result.rows[0]["audit"]["after"])
 

@@ -1,3 +1,6 @@
+"""The run that stored/tiny-run holds, less its tensorboard folder: every phase, and both rule terms."""
+
+
 def get_config():
     return {
         "log_every": 10,

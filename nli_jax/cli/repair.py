@@ -16,6 +16,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.logic.transforms import digest_of
 from nli_jax.report import page
 from nli_jax.report.comparison import compare, describe_choice
+from nli_jax.runtime.precision import AUTO, for_training
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.training.choice import candidate_name
 from nli_jax.training.repairing import (
@@ -38,6 +39,7 @@ def main(arguments: Namespace) -> None:
     train, dev, test = (named_pairs(arguments, source) if source else [] for source in sources)
     data, stored = repair_data(train, dev, test, arguments.dev_pairs), named_stored(arguments)
     model = dataclasses.replace(stored.model(), precision=arguments.precision)
+    for_training(model.precision or AUTO, gains=False)  # refuses int8 before the folder is claimed
     if arguments.search_weight:
         model = dataclasses.replace(model, lm=language_model_for(model, arguments.lm))
     rules, scratch = rules_to_repair(model, arguments.rules, arguments.transforms), RunFolder(arguments.out / SCRATCH)
