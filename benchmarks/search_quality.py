@@ -18,8 +18,6 @@ VARIANTS = {
     "random+aligned": ("random", (*KINDS, ALIGNED)),
     "aligned": ("random", (ALIGNED,)),
     "beam": ("beam", KINDS),
-    "gradient": ("gradient", KINDS),
-    "gradient+aligned": ("gradient", (*KINDS, ALIGNED)),
 }
 
 

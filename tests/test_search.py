@@ -1,10 +1,8 @@
-import dataclasses
 import functools
 import json
 import math
 from random import Random
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,7 +14,6 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.scoring.gradients import Gradients
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.candidates import Bound, make_seed, propose
 from nli_jax.search.editor import make_editor
@@ -126,37 +123,11 @@ def test_the_budget_counts_what_the_model_is_really_asked(lm, budget, strategy):
     assert result.seeds_attacked + result.seeds_untried == len({(pair.premise, pair.hypothesis) for pair in PAIRS})
 
 
-def test_a_gradient_is_paid_for(tiny_run, monkeypatch):
-    spent = {"pairs": 0, "gradients": 0}
-    for kind, owner, name in (("pairs", ModelScorer, "score_distinct"), ("gradients", Gradients, "__call__")):
-
-        def counting(self, pairs, *more, kind=kind, method=getattr(owner, name)):  # noqa: B008
-            spent[kind] += len(pairs)
-            return method(self, pairs, *more)
-
-        monkeypatch.setattr(owner, name, counting)
-    result = nli_jax.attack(nli_jax.load(tiny_run), PAIRS, budget=900, max_seeds=30, strategy="gradient")
-    assert spent["gradients"] > 0
-    assert spent["pairs"] + 3 * spent["gradients"] == result.queries <= 900
-
-
-@pytest.mark.parametrize("folder", ["tiny_run", "tiny_bert"])
-def test_the_gradient_predicts_a_small_change_of_a_word(folder, request):
-    """The new word's vector is moved to lie next to the old one's, where the first-order estimate is exact."""
-    model = nli_jax.load(request.getfixturevalue(folder))
-    pair, edited = ("A dog is running.", "A man is eating."), ("A dog is running.", "A boy is eating.")
-    name, table = list(model.word_vectors(model.params).items())[-1]
-    old, new = model.encode([pair, edited]).batch[name]
-    (old,), (new,) = old[old != new], new[old != new]
-    moved = np.array(table)
-    moved[new] = moved[old] + 0.01 * (moved[new] - moved[old])
-    model = dataclasses.replace(model, params=jax.tree.map(lambda x: moved if x is table else x, model.params))
-
-    logs = np.log(ModelScorer(model)([pair, edited]))
-    gradients = Gradients(model)
-    estimate, longer = gradients.change(*gradients([pair], [1]), [edited, (pair[0], "A man is eating now.")])
-    assert estimate == pytest.approx(np.diff(logs[:, 1] - logs[:, [0, 2]].max(axis=1))[0], rel=0.1)
-    assert np.isnan(longer)
+def test_gradient_is_another_name_for_the_beam(tiny_run):
+    model = nli_jax.load(tiny_run)
+    beam, gradient = (nli_jax.attack(model, PAIRS, budget=300, max_seeds=10, strategy=s) for s in ("beam", "gradient"))
+    assert beam.finds
+    assert gradient == beam
 
 
 @given(rule_sets, st.integers(0, 1000))

@@ -53,13 +53,12 @@ class Row:
     ids: Int[Array, " tokens"]
     types: Int[Array, " tokens"]
     starts: Int[Array, " slots"]
-    nudge: Float[Array, "tokens hidden"] | int = 0
 
     @classmethod
-    def of(cls, example: Mapping[str, Any], nudge: Float[Array, "tokens hidden"] | int = 0) -> "Row":
+    def of(cls, example: Mapping[str, Any]) -> "Row":
         """A slot that holds no text begins past the row's end. Its results are finite, and mean nothing."""
         ids, starts = jnp.asarray(example["ids"]), example.get(STARTS, jnp.zeros(1, int))
-        return cls(ids, example.get("types", ids * 0), jnp.where(starts == PAD, len(ids), starts), nudge)
+        return cls(ids, example.get("types", ids * 0), jnp.where(starts == PAD, len(ids), starts))
 
     @cached_property
     def slot_of(self) -> Int[Array, " tokens"]:

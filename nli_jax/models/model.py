@@ -11,9 +11,6 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.network import Example, Network, Params
 from nli_jax.text.encoding import Encoded, TextPair
 
-NUDGE = " nudge"
-"""Under an array's name with this after it, an example may hold vectors to add to those of that array's words."""
-
 Tables = tuple[Float[Array, "words _features"], ...]
 
 
@@ -43,8 +40,6 @@ class Model(Network):
     """The logits of a pair and of its reverse, for a model that gets the second nearly free."""
     lm: LanguageModel | None = None
     """The language model that a search against this model uses, unless it is given another."""
-    word_vectors: Callable[[Params], dict[str, Float[Array, "ids dimensions"]]] | None = None
-    """The table that each array of word ids is looked up in, for a model that takes a `NUDGE`."""
     shortcut: Shortcut | None = None
     precision: str | None = None
     """As the user asked for it. None leaves it to the task: float32 to measure, and auto to search."""

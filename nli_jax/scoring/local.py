@@ -13,7 +13,6 @@ from nli_jax.progress import progress_bar
 from nli_jax.runtime import buckets, devices
 from nli_jax.runtime.packing import map_packed
 from nli_jax.runtime.precision import FLOAT32, computing_in
-from nli_jax.scoring.gradients import Gradients
 from nli_jax.scoring.scorer import Probabilities, Scorer, without_reverses
 from nli_jax.scoring.word_table import tabulate
 from nli_jax.text.encoding import TextPair, numbered
@@ -37,9 +36,6 @@ class ModelScorer(Scorer):
 
     def exact(self) -> Scorer:
         return self if self.precision == FLOAT32 else self._in_float32
-
-    def gradients(self) -> Gradients | None:
-        return Gradients(self.model) if self.model.word_vectors else None
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         return self.among(*numbered(pairs)) if self.model.apply_both else self._run(self.model.apply, pairs)

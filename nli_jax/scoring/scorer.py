@@ -11,7 +11,6 @@ from nli_jax.data.files import FileName
 from nli_jax.data.predictions import read_predictions
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
-from nli_jax.scoring.gradients import Gradients
 from nli_jax.text.encoding import TextPair
 
 log = logging.getLogger(__name__)
@@ -53,10 +52,6 @@ class Scorer(ABC):
         """The same model as fast as the user allows, for ranking a search's candidates."""
         return self
 
-    def gradients(self) -> Gradients | None:
-        """Of the model behind it, if that has any, as a guide for search."""
-        return None
-
 
 class Wrapper(Scorer):
     """A scorer that answers by asking another, and passes on all else about it. Wrappers nest in any order."""
@@ -77,9 +72,6 @@ class Wrapper(Scorer):
 
     def quick(self) -> Scorer:
         return self._over(self.inner.quick())
-
-    def gradients(self) -> Gradients | None:
-        return self.inner.gradients()
 
     def _over(self, inner: Scorer) -> Scorer:
         return self if inner is self.inner else self.around(inner)

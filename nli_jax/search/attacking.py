@@ -62,13 +62,12 @@ def attack(
     Args:
         transforms: As for `audit`. The search also tries a transformation's later outputs.
         budget: The most distinct ordered pairs to put to the model in all; by default 200 for each seed. Up to half go
-            to checking seeds, and the gradient of a pair counts as three.
+            to checking seeds.
         max_seeds: Stop taking seeds once this many break no rule.
         lm: The judge of fluency; by default the model's own, or else distilgpt2 from the hub.
         max_ratio: The most that an edit may multiply its sentence's perplexity by.
         max_perplexity: The highest perplexity that an edited sentence may have.
-        strategy: "random" single edits, as in the paper; a "beam" over several; or "gradient", which is that beam
-            with words proposed by the model's gradient, if it has one.
+        strategy: "random" single edits, as in the paper, or a "beam" over several. "gradient" also names the beam.
         edits: Any of "word", "remove", "insert" and "aligned".
         corpus: Pairs whose trees give the subtrees to insert, besides the seeds' own; by default `pairs`.
         parser: For seeds without trees: "auto", "stanza", "none" or a folder of stanza's resources.
@@ -141,7 +140,7 @@ def attack(
             if strategy == "random":
                 random_edits(hunt, targets)
             else:
-                beam_search(hunt, targets, scorer.gradients() if strategy == "gradient" else None)
+                beam_search(hunt, targets)
     except KeyboardInterrupt:
         raise InterruptedAttack(result(interrupted=True)) from None
     warn_of_truncation(scorer)

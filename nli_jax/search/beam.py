@@ -6,29 +6,24 @@ of search for each group of rules that share pairs, and the lines that are neare
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress, groupby, islice
 
 import numpy as np
-from jaxtyping import Float
 
 from nli_jax.logic.plan import Plan, compile_rules
 from nli_jax.logic.rules import RuleSet
-from nli_jax.scoring.gradients import Gradients, Slope
 from nli_jax.scoring.sets import SetScores, score_sets
 from nli_jax.search.candidates import Candidate, Texts, grounded, propose, variants
 from nli_jax.search.hunt import Hunt, Offer, Target
-from nli_jax.text.encoding import TextPair
 
-GRADIENT_QUERIES = 3
-"""What the gradient of one pair costs: a forward pass, and a backward one at twice that."""
 MAX_MOVES = 4
 LM_ROWS = 32
 """The fewest candidates that the language model gets at a time. Its chunks should be no smaller."""
 _WIDTH = 3
 _CHILDREN = 2
 """Of one parent, in one round; more when few lines are left."""
-_DRAWS, _GUIDED_DRAWS = 32, 384
+_DRAWS = 32
 _LM_TURN, _LM_DEPTH = 4, 36
 """The fewest candidates that the language model gets from a queue at a time, and how far down it looks."""
 _LINES_PER_ROUND = 16
@@ -55,13 +50,8 @@ class _Group:
 @dataclass(eq=False)
 class _Node:
     candidate: Candidate
-    leads: Float[np.ndarray, "rules atoms"]
-    rule: int
-    """The one that it is nearest to breaking."""
     margin: float
     rounds: int = 0
-    slopes: dict[int, Slope] = field(default_factory=dict)
-    """By atom of its nearest rule."""
 
 
 @dataclass(eq=False)
@@ -83,7 +73,7 @@ class _Line:
         return self.beam[0].margin - _TIRING * self.rounds + _TRUST * self.group.record
 
 
-def beam_search(hunt: Hunt, targets: Sequence[Target], gradients: Gradients | None) -> None:
+def beam_search(hunt: Hunt, targets: Sequence[Target]) -> None:
     lines = []
     for plan in _groups(hunt.plan, hunt.scorer.labels):
         seeds, group = [Candidate.unedited(target.seed[: plan.rules.arity]) for target in targets], _Group(plan)
@@ -95,7 +85,7 @@ def beam_search(hunt: Hunt, targets: Sequence[Target], gradients: Gradients | No
         nearest = {line.target: line for line in sorted(lines, key=lambda line: line.promise)}
         count = max(_LINES_PER_ROUND, len(nearest) // 16)
         chosen = sorted(nearest.values(), key=lambda line: -line.promise)[:count]
-        if not _advance(hunt, sorted(chosen, key=lambda line: (line.plan.pairs, str(line.plan.rules))), gradients):
+        if not _advance(hunt, sorted(chosen, key=lambda line: (line.plan.pairs, str(line.plan.rules)))):
             return
 
 
@@ -110,19 +100,14 @@ def _nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[_Node]:
     plan = scores.grounding.plan
     leads = plan.leads(scores.probabilities)
     margins = np.where(scores.judged, plan.margins(leads), -np.inf)
-    return list(map(_Node, candidates, leads, margins.argmax(axis=-1).tolist(), margins.max(axis=-1).tolist()))
+    return list(map(_Node, candidates, margins.max(axis=-1).tolist()))
 
 
-def _advance(hunt: Hunt, lines: list[_Line], gradients: Gradients | None) -> bool:
+def _advance(hunt: Hunt, lines: list[_Line]) -> bool:
     """One round for these lines, which come sorted by plan. False once the budget is spent."""
     parents = {line: max(line.beam, key=lambda node: node.margin - 2 * _TIRING * node.rounds) for line in lines}
-    if gradients:
-        _differentiate(hunt, parents, gradients)
     wanted = max(_CHILDREN, _LINES_PER_ROUND // len(lines))
-    queues = {
-        line: _with_variants(line, parents[line], _children(hunt, line, parents[line], gradients), wanted)
-        for line in lines
-    }
+    queues = {line: _with_variants(line, parents[line], _children(hunt, line, parents[line]), wanted) for line in lines}
     chosen = _first_fluent(hunt, queues, wanted)
     for group, grouped in groupby(lines, lambda line: line.group):
         plan, members, before = group.plan, list(grouped), hunt.scorer.queries
@@ -141,46 +126,14 @@ def _advance(hunt: Hunt, lines: list[_Line], gradients: Gradients | None) -> boo
     return True
 
 
-def _differentiate(hunt: Hunt, parents: dict[_Line, _Node], gradients: Gradients) -> None:
-    """Gives new parents the slope of each atom of their nearest rule, as far as the budget allows."""
-    wanted = []
-    for line, node in parents.items():
-        plan, rule = line.plan, node.rule
-        atoms = range(len(plan.rules.rules[rule].atoms))
-        if not node.slopes and node.margin > -np.inf and hunt.scorer.charge(GRADIENT_QUERIES * len(atoms), hunt.budget):
-            _, (pairs,) = _atom_pairs(plan, rule, [node.candidate])
-            wanted += [(node, atom, pairs[atom], plan.label[rule, atom]) for atom in atoms]
-    slopes = gradients([pair for _, _, pair, _ in wanted], [label for *_, label in wanted])
-    for (node, atom, _, _), slope in zip(wanted, slopes, strict=True):
-        node.slopes[atom] = slope
-
-
-def _children(hunt: Hunt, line: _Line, parent: _Node, gradients: Gradients | None) -> list[Candidate]:
-    """In the order to try them. With slopes, the best by their estimate; but every other round, as they were drawn."""
-    plan, seed = line.plan, line.target.seed[: line.plan.rules.arity]
-    guided = gradients and parent.slopes and parent.rounds % 2 == 0
-    draws = _GUIDED_DRAWS if guided else _DRAWS
-    drawn = propose(hunt.editor, seed, draws, line.target.rng, set(), parent.candidate)
+def _children(hunt: Hunt, line: _Line, parent: _Node) -> list[Candidate]:
+    """In the order to try them: the parent with another good candidate's last move, then with new ones."""
+    seed = line.target.seed[: line.plan.rules.arity]
+    drawn = propose(hunt.editor, seed, _DRAWS, line.target.rng, set(), parent.candidate)
     crossed = [
         parent.candidate.then(move) for node in line.beam if node is not parent for move in node.candidate.moves[-1:]
     ]
-    children = [c for c in (*crossed[:1], *drawn) if c.key not in line.tried and len(c.moves) <= MAX_MOVES]
-    if not (gradients and guided and children):
-        return children
-    children, pairs = _atom_pairs(plan, parent.rule, children)
-    leads = np.tile(parent.leads, (len(children), 1, 1))
-    for atom, slope in parent.slopes.items() if children else ():
-        sign = -1 if plan.negated[parent.rule, atom] else 1
-        leads[:, parent.rule, atom] += sign * gradients.change(slope, [own[atom] for own in pairs])
-    return [children[index] for index in np.argsort(-plan.margins(leads)[:, parent.rule], kind="stable")]
-
-
-def _atom_pairs(plan: Plan, rule: int, candidates: list[Candidate]) -> tuple[list[Candidate], list[list[TextPair]]]:
-    """The candidates that the rule applies to, and for each the pair of every atom."""
-    grounding = grounded(plan, candidates)
-    applies, texts = grounding.applies[:, rule], grounding.texts
-    rows = grounding.pairs[applies][:, plan.pair[rule]].tolist()
-    return list(compress(candidates, applies)), [[(texts[i], texts[j]) for i, j in row] for row in rows]
+    return [c for c in (*crossed[:1], *drawn) if c.key not in line.tried and len(c.moves) <= MAX_MOVES]
 
 
 def _with_variants(line: _Line, parent: _Node, edited: list[Candidate], wanted: int) -> list[Candidate]:

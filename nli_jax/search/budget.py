@@ -12,21 +12,14 @@ class BudgetedScorer(RememberingScorer):
     def __init__(self, scorer: Scorer) -> None:
         super().__init__(scorer)
         self._paid: set[TextPair] = set()
-        self._charged = 0
 
     @property
     def queries(self) -> int:
-        return len(self._paid) + self._charged
+        return len(self._paid)
 
     @property
     def unanswered(self) -> int:
         return sum(not answered(answer) for answer in self._answers.values())
-
-    def charge(self, queries: int, budget: int) -> bool:
-        """Counts other work as that many queries, if they are within `budget`."""
-        affordable = self.queries + queries <= budget
-        self._charged += queries * affordable
-        return affordable
 
     def reserve(self, pairs: Iterable[TextPair], budget: int) -> bool:
         """Pays for all of `pairs` if that keeps the queries within `budget`, and otherwise for none."""

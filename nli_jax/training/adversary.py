@@ -70,7 +70,7 @@ class Adversary:
         """Each seed's worst violation, in as many queries as scoring its edits in full could take."""
         budgeted, arity = BudgetedScorer(scorer), self._plan.rules.arity
         budget = len(targets) * self._config.edits_per_seed * len(self._plan.pairs)
-        beam_search(Hunt(budgeted, self._plan, self._editor, self._bound, budget, lambda queries: None), targets, None)
+        beam_search(Hunt(budgeted, self._plan, self._editor, self._bound, budget, lambda queries: None), targets)
         found = [
             Candidate.unedited(t.seed)._replace(
                 sentences=(*find.sentences, *find.sentences[-1:] * arity)[:arity], variant=find.variant

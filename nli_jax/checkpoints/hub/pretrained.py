@@ -16,6 +16,7 @@ from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, 
 from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND, from_config
+from nli_jax.models.hub.bert import Bert, Roberta
 from nli_jax.models.hub.classifier import CrossEncoder
 from nli_jax.models.hub.families import FAMILIES
 from nli_jax.models.layers import SHAPES
@@ -23,7 +24,7 @@ from nli_jax.models.lm.gpt2 import Gpt2
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.text.prompts import Judge
-from nli_jax.text.subwords import PairTokenizer, PromptTokenizer, SegmentTokenizer
+from nli_jax.text.subwords import PairTokenizer, PromptTokenizer, SegmentTokenizer, Subwords
 
 _JUDGE_KEY, _JUDGE_VERSION = "nli_jax_judge", 1
 """Under this key, a config.json that we write keeps the prompt and answers that a judge was trained with."""
@@ -124,6 +125,20 @@ def read_language_model(name: str | Path) -> LanguageModel:
     with _blaming(source):
         network = Gpt2(source.config, subwords)
     return network.with_weights(needed(network.arranged(read_weights(source)), network.needs, source))
+
+
+def read_encoder(name: str | Path) -> tuple[Bert, Subwords, dict[str, Any], Source]:
+    """A BERT or RoBERTa with any head or none, for its `states`. A bare encoder's weights are named as under a head."""
+    kinds = [kind for kind, (family, _) in FAMILIES.items() if family in (Bert, Roberta)]
+    source = _source(name, kinds, "name an encoder of one of those kinds")
+    kind, usual_tokenizer = FAMILIES[source.config["model_type"]]
+    with _blaming(source):
+        family = from_config(kind, source.config, kind.SUPPORTED)
+    assert isinstance(family, Bert)
+    subwords = tokenizer_files.read_subwords(source, usual_tokenizer, family.vocab_size, family.max_tokens)
+    bare = ("embeddings.", "encoder.")
+    weights = {f"{family.BASE}.{n}" if n.startswith(bare) else n: array for n, array in read_weights(source).items()}
+    return family, subwords, weights, source
 
 
 def _source(name: str | Path, kinds: Collection[str], advice: str) -> Source:

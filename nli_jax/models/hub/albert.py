@@ -12,7 +12,6 @@ from nli_jax.models.weights import Weights
 
 @dataclass(frozen=True)
 class Albert(Bert):
-    WORDS = "albert.embeddings.word_embeddings.weight"
     BASE = "albert"
     HEAD = "albert.pooler", "classifier"
     ATTENTION = AttentionNames(*(f"attention.{name}" for name in ("query", "key", "value", "dense", "LayerNorm")))

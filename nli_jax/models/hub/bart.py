@@ -20,8 +20,7 @@ _FEED_FORWARD = FeedForwardNames("fc1", "fc2", "final_layer_norm")
 @dataclass(frozen=True)
 class Bart(Family):
     SUPPORTED: ClassVar[Supported] = {"is_causal": (), "activation_function": ACTIVATIONS}
-    WORDS = "model.encoder.embed_tokens.weight"
-    TIED = "model.shared.weight", WORDS, "model.decoder.embed_tokens.weight"
+    TIED = "model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"
 
     vocab_size: int = 50265
     max_position_embeddings: int = 1024
@@ -47,12 +46,12 @@ class Bart(Family):
 
     def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
         encoder, decoder = weights.under("model.encoder"), weights.under("model.decoder", self.encoder_layers)
-        memory = self._embed(encoder, row.ids, row, row.nudge)
+        memory = self._embed(encoder, row.ids, row)
         block = self._block("self_attn", self.encoder_attention_heads, self.encoder_ffn_dim)
         for depth in range(self.encoder_layers):
             memory = block.encode(encoder.under(f"layers.{depth}", depth), memory, row, last=False)
 
-        x = self._embed(decoder, row.shifted(self.decoder_start_token_id), row, 0)
+        x = self._embed(decoder, row.shifted(self.decoder_start_token_id), row)
         sizes = self.decoder_attention_heads, self.decoder_ffn_dim
         own, across = self._block("self_attn", *sizes), self._block("encoder_attn", *sizes)
         ends = jnp.where(row.members & (row.ids == self.eos_token_id), jnp.arange(len(x)), 0).max(axis=1)
@@ -69,10 +68,8 @@ class Bart(Family):
         w = weights.under("classification_head")
         return w.linear("out_proj", jnp.tanh(w.linear("dense", x, self.d_model)), len(outputs))
 
-    def _embed(
-        self, w: Weights, ids: Int[Array, " tokens"], row: Row, nudge: Float[Array, "tokens hidden"] | int
-    ) -> Float[Array, "tokens hidden"]:
-        words = w.table("embed_tokens", self.vocab_size, self.d_model)[ids] + nudge
+    def _embed(self, w: Weights, ids: Int[Array, " tokens"], row: Row) -> Float[Array, "tokens hidden"]:
+        words = w.table("embed_tokens", self.vocab_size, self.d_model)[ids]
         places = w.table("embed_positions", self.max_position_embeddings + 2, self.d_model)[row.positions + 2]
         scale = self.d_model**0.5 if self.scale_embedding else 1
         return w.norm("layernorm_embedding", words * scale + places, _EPSILON)

@@ -17,7 +17,6 @@ from nli_jax.models.weights import Weights
 @dataclass(frozen=True)
 class Bert(Family):
     SUPPORTED: ClassVar[Supported] = {**ENCODER, "hidden_act": ACTIVATIONS, "position_embedding_type": ["absolute"]}
-    WORDS = "bert.embeddings.word_embeddings.weight"
     BASE: ClassVar[str] = "bert"
     HEAD: ClassVar[tuple[str, str]] = "bert.pooler.dense", "classifier"
     ATTENTION: ClassVar[AttentionNames] = AttentionNames(
@@ -56,7 +55,7 @@ class Bert(Family):
 
     def embed(self, weights: Weights, row: Row, size: int, positioned: bool = True) -> Float[Array, "tokens size"]:
         w = weights.under(f"{self.BASE}.embeddings")
-        x = w.table("word_embeddings", self.vocab_size, size)[row.ids] + row.nudge
+        x = w.table("word_embeddings", self.vocab_size, size)[row.ids]
         if self.type_vocab_size:
             x += w.table("token_type_embeddings", self.type_vocab_size, size)[row.types]
         if positioned:
@@ -64,11 +63,18 @@ class Bert(Family):
         return w.norm("LayerNorm", x, self.layer_norm_eps)
 
     def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
-        x = self.embed(weights, row, self.hidden_size)
-        for depth in range(self.layers):
-            w = weights.under(f"{self.BASE}.encoder.layer.{depth}", depth)
-            x = self.block.encode(w, x, row, last=depth == self.layers - 1)
-        return x
+        *_, x = self.states(weights, row, self.layers - 1)
+        return self.block.encode(self._layer(weights, self.layers - 1), x, row, last=True)
+
+    def states(self, weights: Weights, row: Row, layers: int) -> list[Float[Array, "tokens hidden"]]:
+        """Every token's embedding, and its vector after each of the lowest `layers`."""
+        states = [self.embed(weights, row, self.hidden_size)]
+        for depth in range(layers):
+            states.append(self.block.encode(self._layer(weights, depth), states[-1], row, last=False))
+        return states
+
+    def _layer(self, weights: Weights, depth: int) -> Weights:
+        return weights.under(f"{self.BASE}.encoder.layer.{depth}", depth)
 
     def head(
         self, weights: Weights, x: Float[Array, "slots hidden"], outputs: Sequence[int]
@@ -79,7 +85,6 @@ class Bert(Family):
 
 @dataclass(frozen=True)
 class Roberta(Bert):
-    WORDS = "roberta.embeddings.word_embeddings.weight"
     BASE = "roberta"
     HEAD = "classifier.dense", "classifier.out_proj"
 

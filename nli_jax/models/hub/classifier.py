@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from nli_jax.errors import InputError
 from nli_jax.models.hub.family import Family
 from nli_jax.models.layers import SHAPES, Row
-from nli_jax.models.model import NUDGE, Model
+from nli_jax.models.model import Model
 from nli_jax.models.network import Example, Params
 from nli_jax.models.weights import Weights, convert, is_large, needs_of
 from nli_jax.text.encoding import Encoded, TextPair, pad
@@ -44,7 +44,6 @@ class CrossEncoder:
             self.encode,
             self.apply,
             apply_packed=self.apply_packed if self.family.packs else None,
-            word_vectors=self._word_vectors,
             convert=self._convert,
             gains=is_large(self.needs),
         )
@@ -62,12 +61,9 @@ class CrossEncoder:
         return self._logits(Weights(params["frozen"] | params["params"], self.ties), example)
 
     def _logits(self, weights: Weights, example: Mapping[str, Any]) -> Float[Array, "slots labels"]:
-        pooled = self.family.body(weights, Row.of(example, example.get("ids" + NUDGE, 0)))
+        pooled = self.family.body(weights, Row.of(example))
         logits = self.family.head(weights.under(depth=self.family.layers), pooled, list(self.outputs.values()))
         return logits[:, self._order]
-
-    def _word_vectors(self, params: Params) -> dict[str, Float[Array, "ids hidden"]]:
-        return {"ids": (params["frozen"] | params["params"])[self.ties.get(self.family.WORDS, self.family.WORDS)]}
 
     def _convert(self, params: Params, precision: str) -> Params:
         return {collection: convert(arrays, self.needs, precision) for collection, arrays in params.items()}

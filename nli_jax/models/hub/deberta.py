@@ -26,7 +26,6 @@ class Deberta(Bert):
         **dict.fromkeys(("hidden_act", "conv_act", "pooler_hidden_act"), ACTIVATIONS),
         "talking_head": [False],
     }
-    WORDS = "deberta.embeddings.word_embeddings.weight"
     BASE = "deberta"
 
     vocab_size: int = 50265

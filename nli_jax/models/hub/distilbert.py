@@ -23,7 +23,6 @@ _EPSILON = 1e-12
 @dataclass(frozen=True)
 class DistilBert(Family):
     SUPPORTED: ClassVar[Supported] = {**ENCODER, "activation": ACTIVATIONS}
-    WORDS = "distilbert.embeddings.word_embeddings.weight"
 
     vocab_size: int = 30522
     max_position_embeddings: int = 512
@@ -43,7 +42,7 @@ class DistilBert(Family):
 
     def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
         w = weights.under("distilbert.embeddings")
-        x = w.table("word_embeddings", self.vocab_size, self.dim)[row.ids] + row.nudge
+        x = w.table("word_embeddings", self.vocab_size, self.dim)[row.ids]
         x += w.table("position_embeddings", self.max_position_embeddings, self.dim)[row.positions]
         x = w.norm("LayerNorm", x, _EPSILON)
         block = Block(_ATTENTION, _FEED_FORWARD, self.n_heads, self.hidden_dim, self.activation, _EPSILON)

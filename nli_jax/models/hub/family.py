@@ -22,10 +22,8 @@ class Family(ABC):
     """
 
     SUPPORTED: ClassVar[Supported]
-    WORDS: ClassVar[str]
-    """The name of the word embeddings."""
     TIED: ClassVar[tuple[str, ...]] = ()
-    """Names of `WORDS`' copies, of which a checkpoint need hold only one."""
+    """Names of the word embeddings and their copies, of which a checkpoint need hold only one."""
     JUDGE: ClassVar[Judge | None] = None
     """The default prompt and answers of a family that writes its answer. Its outputs are then tokens."""
 

@@ -25,7 +25,6 @@ class ModernBert(Family):
         **dict.fromkeys(("rope_scaling", "head_dim", "sliding_window"), ()),
         "classifier_pooling": ["cls", "mean"],
     }
-    WORDS = "model.embeddings.tok_embeddings.weight"
 
     vocab_size: int = 50368
     hidden_size: int = 768
@@ -58,7 +57,7 @@ class ModernBert(Family):
 
     def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
         size, places = self.hidden_size, jnp.arange(len(row.ids))
-        x = weights.table("model.embeddings.tok_embeddings", self.vocab_size, size)[row.ids] + row.nudge
+        x = weights.table("model.embeddings.tok_embeddings", self.vocab_size, size)[row.ids]
         x = self._norm(weights, "model.embeddings.norm", x)
         near = jnp.abs(places[:, None] - places) <= self.local_attention // 2
         visible = {_FULL: row.visible, _SLIDING: row.visible & near}

@@ -25,8 +25,7 @@ class T5(Family):
         "dense_act_fn": ACTIVATIONS,
         "architectures": [["T5ForConditionalGeneration"], ["T5WithLMHeadModel"]],
     }
-    WORDS = "encoder.embed_tokens.weight"
-    TIED = "shared.weight", WORDS, "decoder.embed_tokens.weight", "lm_head.weight"
+    TIED = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
     JUDGE = Judge(
         "Premise: {premise}\n\nHypothesis: {hypothesis}\n\nDoes the premise entail the hypothesis?\n\n"
         "OPTIONS:\n- yes\n- it is not possible to tell\n- no",
@@ -59,7 +58,7 @@ class T5(Family):
         return 1 << 30
 
     def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
-        memory = weights.table("encoder.embed_tokens", self.vocab_size, self.d_model)[row.ids] + row.nudge
+        memory = weights.table("encoder.embed_tokens", self.vocab_size, self.d_model)[row.ids]
         bias = self._position_bias(weights.under("encoder.block.0.layer.0.SelfAttention"), len(memory))
         for depth in range(self.num_layers):
             w = weights.under(f"encoder.block.{depth}.layer", depth)

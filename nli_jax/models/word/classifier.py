@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.models.model import NUDGE, Model, Shortcut, Tables
+from nli_jax.models.model import Model, Shortcut, Tables
 from nli_jax.models.network import Example, Params
 from nli_jax.models.word.architectures import ARCHITECTURES
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered, word_shapes
@@ -52,7 +52,7 @@ class WordClassifier:
     def with_params(self, params: Params) -> Model:
         both = self._logits if self.network.both_ways else None
         shortcut = Shortcut(self._per_word, self._from_table) if hasattr(self.network, "per_word") else None
-        return Model(params, LABELS, self.encode, self.apply, both, word_vectors=_word_vectors, shortcut=shortcut)
+        return Model(params, LABELS, self.encode, self.apply, both, shortcut=shortcut)
 
     def _per_word(self, params: Params, word: Int[Array, ""]) -> tuple[Float[Array, " _features"], ...]:
         return self.network.per_word(params["params"], params["frozen"]["embeddings"][word])
@@ -77,10 +77,6 @@ class WordClassifier:
         self, params: Params, example: Example, key: PRNGKeyArray | None = None
     ) -> Float[Array, "*ways labels"]:
         table = jnp.asarray(params["frozen"]["embeddings"])
-        vectors = [table[example[side]] + example.get(side + NUDGE, 0) for side in _SIDES]
+        vectors = [table[example[side]] for side in _SIDES]
         inputs = *vectors, *(example[side] != PAD for side in _SIDES)
         return jnp.asarray(self.network.apply({"params": params["params"]}, *inputs, key is not None, rngs=key))
-
-
-def _word_vectors(params: Params) -> dict[str, Float[Array, "ids dimensions"]]:
-    return dict.fromkeys(_SIDES, params["frozen"]["embeddings"])
