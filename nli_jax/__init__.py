@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nli_jax.logic.standalone import rule_loss
     from nli_jax.scoring.answers import score
     from nli_jax.scoring.decoding import consistent
+    from nli_jax.scoring.groups import decode_group
     from nli_jax.scoring.loading import load, load_lm
     from nli_jax.search.attacking import attack
     from nli_jax.training.repairing import repair
@@ -32,6 +33,7 @@ __all__ = [
     "audit",
     "compare",
     "consistent",
+    "decode_group",
     "load",
     "load_lm",
     "read_pairs",
@@ -48,6 +50,7 @@ _MODULES = {
     "audit": "auditing.counting",
     "compare": "auditing.comparing",
     "consistent": "scoring.decoding",
+    "decode_group": "scoring.groups",
     "load": "scoring.loading",
     "load_lm": "scoring.loading",
     "read_pairs": "data.sources",

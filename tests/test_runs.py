@@ -64,9 +64,10 @@ def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_fi
     )
     assert (config["model"]["size"], config["tnorm"], versions["jax"]) == (64, "godel", jax.__version__)
     before, after = results["audit"]["before"], results["audit"]["after"]
-    assert min(before["accuracy"], after["accuracy"]) > 0.8
-    assert violations(after) < violations(before) / 2
-    assert results["attack"]["before"]["seeds_broken"] > 0
+    assert min(before["accuracy"], after["accuracy"]) > 0.95
+    assert violations(after) < min(violations(before), violations(results["audit"]["control"])) / 2
+    broken = {when: attack["seeds_broken"] for when, attack in results["attack"].items()}
+    assert broken["after"] < 0.8 * min(broken["before"], broken["control"])
     again = nli_jax.audit(nli_jax.load(folder), "synthetic:test", rules="R2,R3,R4")
     assert (again.accuracy, violations(again.to_dict())) == (after["accuracy"], violations(after))
     assert again.rules["R2"].mean_loss == pytest.approx(after["rules"]["R2"]["mean_loss"], abs=1e-5)
@@ -86,6 +87,27 @@ def test_each_way_to_teach_the_rules_beats_the_control_at_equal_steps(fine_tune)
     assert after("in_batch", "search.weight=0") < control / 2
     assert after("swap", "search.weight=0", "in_batch.weight=0", "swap=0.5") < control / 2
     assert after("search", "in_batch.weight=0", "search.weight=0.5", "search.aggregate=mean") < control / 2
+
+
+def test_the_control_is_the_run_with_no_rules_and_not_the_folders_model(fine_tune, tmp_path):
+    both = fine_tune("both", "search.weight=0", "control=no_rules").rows[0]["audit"]
+    alone = fine_tune("alone", "search.weight=0", "in_batch.weight=0").rows[0]["audit"]
+    assert list(both) == ["before", "control", "after"]
+    assert both["control"] == alone["after"] != both["after"]
+    assert violations(both["control"]) > 0
+    stored = json.loads((tmp_path / "both" / "run.json").read_text())["final"]
+    assert "regularise" in stored
+    assert "control" not in stored
+
+
+def test_a_symmetric_head_breaks_no_rule_of_two_variables_and_is_stored(cli, fine_tune, tmp_path):
+    settings = "search.weight=0", "in_batch.weight=0", "model.head=symmetric"
+    after = fine_tune("run", *settings).rows[0]["audit"]["after"]
+    assert violations(after) == 0 < min(after["rules"][name]["body"] for name in ("R2", "R3", "R4"))
+    assert cli("export", "--model", tmp_path / "run", "--out", tmp_path / "export").status == 0
+    assert violations(nli_jax.audit(nli_jax.load(tmp_path / "export"), "synthetic:dev").to_dict()) == 0
+    refused = "--config.model.architecture=cbilstm", "--config.model.head=symmetric", "--workdir", tmp_path / "no"
+    assert "cbilstm has no symmetric head" in cli("run", TINY_CONFIG, *refused).error
 
 
 def test_regularising_from_scratch_on_seeds_from_the_language_model(cli, short, tmp_path):

@@ -73,7 +73,8 @@ def tokenise(premise, hypothesis):
     }
 
 
-def test_a_flax_model_of_ones_own_is_scored_repaired_and_saved(tmp_path):
+@pytest.mark.parametrize("method", ["penalty", "teach"])
+def test_a_flax_model_of_ones_own_is_scored_repaired_and_saved(tmp_path, method):
     network, order = Lengths(), ("contradiction", "entailment", "neutral")
     batch = {name: np.array([ids]) for name, ids in tokenise(*PAIRS[0]).items()}
     variables = network.init(jax.random.key(0), batch)
@@ -81,7 +82,7 @@ def test_a_flax_model_of_ones_own_is_scored_repaired_and_saved(tmp_path):
     expected = jax.nn.softmax(network.apply(variables, batch))[:, [1, 2, 0]]
     np.testing.assert_allclose(our_probabilities(model, PAIRS[:1]), expected, atol=1e-6)
 
-    options = {"steps": 80, "batch_size": 48, "learning_rate": 0.03, "keep": "last"}
+    options = {"steps": 80, "batch_size": 48, "learning_rate": 0.03, "keep": "last", "method": method}
     repaired = nli_jax.repair(model, PAIRS, PAIRS, **options)
     before, after = (sum(rule.violations for rule in a.rules.values()) for a in (repaired.before, repaired.after))
     assert after < before / 2

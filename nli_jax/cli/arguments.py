@@ -32,13 +32,12 @@ log = logging.getLogger(__name__)
 _OVERRIDE = "--config."
 
 
-def _add_sets(parser: argparse.ArgumentParser, groups: bool = True) -> None:
-    add = parser.add_argument_group("further columns" + ", and groups of sentences" * groups).add_argument
+def _add_sets(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("further columns, and groups of sentences").add_argument
     bind = "the rules' variable N takes this column's text; repeat the flag, or use commas"
     add("--bind", action=Keyed, type=binding, default={}, metavar="N=COLUMN", help=bind)
-    if groups:
-        add("--group-column", metavar="NAME", help="it lists a group's sentences, or names the group of the row's one")
-        add("--sentence-column", metavar="NAME", help="that one sentence (default: sentence, text, phrase or answer)")
+    add("--group-column", metavar="NAME", help="it lists a group's sentences, or names the group of the row's one")
+    add("--sentence-column", metavar="NAME", help="that one sentence (default: sentence, text, phrase or answer)")
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +88,7 @@ def _score(parser: argparse.ArgumentParser) -> None:
         parser, "--rules", help="score whole substitution sets against these rules: names such as R2,R5, or a file"
     )
     add_shared(parser, "--transforms", "--tnorm", "--consistent", "--decoding")
-    _add_sets(parser, groups=False)
+    _add_sets(parser)
     add_model_options(parser)
     add_reading(parser)
     add_shared(parser, "--json", help="changes nothing: the output is always JSON Lines")
@@ -170,12 +169,12 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     add(
         "--method",
         choices=("teach", "penalty"),
-        help="teach also gives derived pairs targets that obey the rules (default)",
+        help="teach also gives derived pairs targets that obey the rules (default: penalty)",
     )
     add("--weight", type=amount, default=1.0, metavar="λ", help="of the rules on the pairs, both ways (default: 1)")
     add("--search-weight", type=amount, default=0.0, metavar="λ", help="of the rules on searched edits (default: 0)")
     add("--freeze", type=whole, metavar="N", help="how many of the lowest layers stay as they are (default: half)")
-    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 1,200; with penalty, 800)")
+    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800; with teach, 1,200)")
     add("--batch-size", type=count, default=16, metavar="N", help="(default: %(default)s)")
     add("--learning-rate", type=positive, metavar="X", help="the peak (default: 5e-5; for word-level models, 3e-4)")
     add("--max-accuracy-drop", type=fraction, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")

@@ -15,13 +15,15 @@ from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable, compile_rules
+from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.answers import score
+from nli_jax.scoring.groups import check_group, decode, group_rules
 from nli_jax.scoring.scorer import precision_note, warn_of_truncation
 from nli_jax.scoring.sets import SetScores, score_sets
 
 
 def main(arguments: Namespace) -> None:
-    if arguments.rules is None:
+    if arguments.rules is None and not (arguments.group_column or arguments.sentence_column):
         if arguments.bind or arguments.transforms:
             raise InputError("--bind and --transforms are for rules; name those with --rules")
         pairs = named_pairs(arguments, arguments.data)
@@ -30,7 +32,8 @@ def main(arguments: Namespace) -> None:
     rules = named_rules(arguments)
     sets = read_sets(arguments.data, arguments.limit, replace(SetLayout.of(vars(arguments)), lists_first=True))
     if sets[0].is_group:
-        raise InputError(f"{arguments.data} has groups, which `nli-jax audit` takes; score takes a tuple a row")
+        print_json_lines(_decoded_groups(arguments, rules, sets))
+        return
     if all(rule.arity > max(len(each.sentences) for each in sets) for rule in rules):
         raise InputError(
             f"{arguments.data}: no row has enough sentences for these rules; give a `sentences` list a row"
@@ -43,6 +46,21 @@ def main(arguments: Namespace) -> None:
     warn_of_truncation(scorer)
     note = precision_note(scorer)
     print_json_lines(row | note for row in _rows(sets, scores, scorer.labels))
+
+
+def _decoded_groups(arguments: Namespace, rules: RuleSet, groups: Sequence[SentenceSet]) -> list[dict[str, Any]]:
+    if not arguments.consistent or arguments.decoding:
+        raise InputError(
+            f"{arguments.data} has groups, which `nli-jax audit` takes; score decodes each as a whole with "
+            "--consistent, and no --decoding"
+        )
+    for group in groups:
+        check_group(group.sentences)
+    scorer = named_model(arguments)
+    obeyed = group_rules(rules, scorer.labels)
+    rows = [decode(scorer, obeyed, group.sentences).to_dict() | precision_note(scorer) for group in groups]
+    warn_of_truncation(scorer)
+    return rows
 
 
 def _rows(sets: Sequence[SentenceSet], scores: SetScores, labels: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -84,6 +84,8 @@ def inherit(config: ConfigDict, source: RunFolder) -> None:
         if config[key] not in (defaults[key], stored[key]):
             raise InputError(f"{key} is {config[key]!r}, but the run to start from, {source.path}, has {stored[key]!r}")
         config.update_from_flattened_dict({key: stored[key]})
+    if config.model.head == defaults.model.head:  # a plain model may be given the other head, which has no weights
+        config.model.head = stored.get("model.head", defaults.model.head)
 
 
 def initial_model(config: Run, data: Data) -> Stored:
@@ -94,12 +96,16 @@ def initial_model(config: Run, data: Data) -> Stored:
         if not isinstance(networks, Networks):
             if config.lm.epochs:
                 raise InputError("a transformer's run trains no language model: set lm.epochs=0; lm_from names one")
+            if config.model.head != "plain":
+                raise InputError("model.head is for dam and esim; a transformer takes --consistent")
             return networks
-        classifier = dataclasses.replace(networks.classifier, dropout=config.model.dropout)
+        head = networks.classifier.head if config.model.head == "plain" else config.model.head
+        classifier = dataclasses.replace(networks.classifier, dropout=config.model.dropout, head=head)
         networks = dataclasses.replace(networks, classifier=classifier)
     else:
         vocabulary, table = _embeddings(config, data)
-        classifier = WordClassifier(vocabulary, config.model.architecture, config.model.size, config.model.dropout)
+        shape = config.model
+        classifier = WordClassifier(vocabulary, shape.architecture, shape.size, shape.dropout, shape.head)
         networks = Networks(classifier, classifier.init(model_key, table), None, {})
     if config.lm_from:
         if not isinstance(lender := load_stored(config.lm_from), Networks):

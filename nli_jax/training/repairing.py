@@ -52,7 +52,7 @@ _MAX_STEPS = {"teach": 1200, "penalty": 800}
 class Settings(Checked):
     """None stands for a default that depends on the model or the data."""
 
-    method: Annotated[str, one_of(_MAX_STEPS)] = "teach"
+    method: Annotated[str, one_of(_MAX_STEPS)] = "penalty"
     weight: Amount = 1.0
     search_weight: Amount = 0.0
     tnorm: TNorm = "godel"
@@ -96,7 +96,7 @@ def repair(
     rules: Rules = None,
     transforms: Transforms = None,
     lm: LanguageModel | None = None,
-    method: str = "teach",
+    method: str = "penalty",
     weight: float = 1.0,
     search_weight: float = 0.0,
     tnorm: str = "godel",

@@ -26,6 +26,7 @@ from nli_jax.logic.transforms import digest_of
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model, Stored
 from nli_jax.models.network import Network
+from nli_jax.models.word.classifier import check_head
 from nli_jax.runtime import hosts
 from nli_jax.runtime.precision import for_training
 from nli_jax.scoring.fluency import Fluency
@@ -45,6 +46,7 @@ log = logging.getLogger(__name__)
 
 N = TypeVar("N", bound=Network)
 
+_FOLLOWS = {"control": "regularise"}
 _FREE_TO_CHANGE = ("log_every", "checkpoint_every", "data.root")
 """Keys that may differ when a run resumes. The training pairs themselves are checked by their digest."""
 
@@ -82,6 +84,7 @@ def run(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
 def _check(config: Run) -> None:
     """Finds now the mistakes that would otherwise show only after a phase of training."""
     objective_of(config)
+    check_head(config.model.architecture, config.model.head)
     check_kinds(config.search.edits.split(","))
     if config.search.parser != "auto":
         find_parser(config.search.parser)
@@ -162,11 +165,15 @@ def _versions() -> dict[str, Any]:
 
 
 def _train(config: Run, folder: RunFolder, metrics: MetricsLog | None, data: Data) -> dict[str, Model]:
-    """The model after the last phase; and before it, if that phase regularised a model that had been trained."""
+    """The model after the last phase; and before it, if that phase regularised a model that had been trained.
+
+    The control takes that phase's settings, batches and dropout masks, and differs from it only in its objective.
+    """
 
     def phase(name: str, network: N, make_task: Callable[[], Task], evaluate: Callable[[N], Metrics]) -> N:
         """Only the process that has `metrics` writes. A task is not even made for a phase that has finished."""
-        settings, checkpoints = getattr(config, name), Checkpoints(folder.store(name), config.checkpoint_every)
+        settings = getattr(config, _FOLLOWS.get(name, name))
+        checkpoints = Checkpoints(folder.store(name), config.checkpoint_every)
         if settings.epochs == 0 or (checkpoints.finished and checkpoints.start):
             return network.with_params(
                 network.params | ({"params": checkpoints.start.trained} if checkpoints.start else {})
@@ -193,7 +200,8 @@ def _train(config: Run, folder: RunFolder, metrics: MetricsLog | None, data: Dat
 
     def classifier(name: str, model: Model, objective: Objective) -> Model:
         fast = dataclasses.replace(model, precision=for_training(config.precision, model.gains))
-        task = partial(ClassifierTask, name, fast, data.train, objective, getattr(config, name).batch_size)
+        like = _FOLLOWS.get(name, name)
+        task = partial(ClassifierTask, like, fast, data.train, objective, getattr(config, like).batch_size)
         return phase(name, model, task, figures)
 
     model = _starting_model(config, folder.load_initial())
@@ -201,9 +209,11 @@ def _train(config: Run, folder: RunFolder, metrics: MetricsLog | None, data: Dat
         task = partial(LanguageTask, lm, data.train, config.lm.batch_size)
         model = dataclasses.replace(model, lm=phase("lm", lm, task, perplexity))
     before = classifier("train", model, Objective())
+    controlled = config.regularise.epochs and config.control != "none"
+    control = {"control": classifier("control", before, Objective())} if controlled else {}
     after = classifier("regularise", before, objective_of(config))
     compared = config.regularise.epochs and (config.train.epochs or config.init_from)
-    return {"before": before, "after": after} if compared else {"after": after}
+    return ({"before": before} if compared else {}) | control | {"after": after}
 
 
 def _evaluate(config: Run, models: dict[str, Model], data: Data) -> tuple[dict[str, Any], list[Any], list[Any]]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 from nli_jax.errors import InputError
 from nli_jax.logic.losses import TNORMS
 from nli_jax.models.word.architectures import ARCHITECTURES
+from nli_jax.models.word.classifier import HEADS
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO
 from nli_jax.text.edits import KINDS
 from nli_jax.training.objective import AGGREGATES
@@ -127,6 +128,7 @@ class Sources(Checked):
 @dataclass(frozen=True)
 class Shape(Checked):
     architecture: Annotated[str, one_of(ARCHITECTURES)] = "dam"
+    head: Annotated[str, one_of(HEADS)] = "plain"  # on a "symmetric" one, R2 to R4 always hold; for dam and esim
     size: Count = 200
     dropout: Share = 0.1
     random_dimensions: Count = 300  # of random vectors
@@ -162,4 +164,5 @@ class Run(Checked):
     search: Search = dataclasses.field(default_factory=Search)
     in_batch: InBatch = dataclasses.field(default_factory=InBatch)
     swap: Share = 0.0  # augmentation: the share of the `regularise` phase's pairs that are reversed and relabelled
+    control: Annotated[str, one_of(["none", "no_rules"])] = "none"  # also take the `regularise` steps without rules
     attack: FinalAttack = dataclasses.field(default_factory=FinalAttack)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,15 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from nli_jax.errors import InputError
 from nli_jax.models.model import Model, Shortcut, Tables
 from nli_jax.models.network import Example, Params
 from nli_jax.models.word.architectures import ARCHITECTURES
+from nli_jax.models.word.layers import symmetric
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered, word_shapes
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary
 
 UNKNOWN_IDS = 100
 """Unknown words hash to this many random vectors, so that one still matches itself (Parikh et al. 2016)."""
+HEADS = ("plain", "symmetric")
 _SIDES = ("premise", "hypothesis")
 
 
@@ -31,6 +35,13 @@ def embedding_table(
     return table * (norm / np.linalg.norm(table, axis=1, keepdims=True).clip(min=1e-9))
 
 
+def check_head(architecture: str, head: str) -> None:
+    if head not in HEADS[: 1 + ARCHITECTURES[architecture].both_ways]:
+        raise InputError(
+            f"{architecture} has no {head} head; dam and esim, which read a pair both ways, can be symmetric"
+        )
+
+
 @dataclass(frozen=True)
 class WordClassifier:
     """A word-level model without its parameters."""
@@ -39,6 +50,10 @@ class WordClassifier:
     architecture: str
     size: int
     dropout: float
+    head: str = "plain"
+
+    def __post_init__(self) -> None:
+        check_head(self.architecture, self.head)
 
     @cached_property
     def network(self) -> nn.Module:
@@ -60,7 +75,7 @@ class WordClassifier:
     def _from_table(self, shared: tuple[Params, Tables], example: Example, key: None) -> Float[Array, "2 labels"]:
         (params, tables), words = shared, example["words"]
         sides = (jnp.cumsum(words == 0) == jnp.array([[1], [2]])) & (words != PAD)
-        return self.network.from_words(params["params"], tables, words, sides)
+        return self._headed(self.network.from_words(params["params"], tables, words, sides))
 
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
         texts, numbers = numbered(pairs)
@@ -79,4 +94,7 @@ class WordClassifier:
         table = jnp.asarray(params["frozen"]["embeddings"])
         vectors = [table[example[side]] for side in _SIDES]
         inputs = *vectors, *(example[side] != PAD for side in _SIDES)
-        return jnp.asarray(self.network.apply({"params": params["params"]}, *inputs, key is not None, rngs=key))
+        return self._headed(self.network.apply({"params": params["params"]}, *inputs, key is not None, rngs=key))
+
+    def _headed(self, logits: Any) -> Float[Array, "*ways labels"]:
+        return symmetric(logits) if self.head == "symmetric" else logits

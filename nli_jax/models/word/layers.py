@@ -39,6 +39,12 @@ def both_orders(first: Float[Array, " size"], second: Float[Array, " size"]) -> 
     return jnp.stack([jnp.hstack([first, second]), jnp.hstack([second, first])])
 
 
+def symmetric(logits: Float[Array, "2 labels"]) -> Float[Array, "2 labels"]:
+    """Contradiction, the last label, leads or trails the best other by the same in both directions, so R2–R4 hold."""
+    leads = logits - logits[:, :-1].max(axis=1, keepdims=True)
+    return leads.at[:, -1].set(leads[:, -1].mean())
+
+
 class BiLSTM(nn.Module):
     size: int
 

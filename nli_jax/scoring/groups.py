@@ -1,0 +1,139 @@
+"""Labelling every ordered pair of a group together, so that rules of any number of variables hold among them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import coo_array, eye_array, kron, vstack
+from scipy.sparse.csgraph import connected_components
+
+from nli_jax.errors import InputError
+from nli_jax.logic.grounding import ground_sets
+from nli_jax.logic.library import Rules, load_rules
+from nli_jax.logic.plan import Plan, applicable, compile_rules
+from nli_jax.logic.rules import RuleSet
+from nli_jax.scoring.callables import AnyModel, as_scorer
+from nli_jax.scoring.scorer import Scorer, answered
+
+MAX_SENTENCES = 20
+MAX_GROUNDINGS = 200_000
+"""Of one rule in one group."""
+_SECONDS = 20
+"""For one call of the solver. The problem is NP-hard, though real models' answers need few changes."""
+_INFEASIBLE = 2
+
+
+@dataclass(frozen=True)
+class DecodedGroup:
+    sentences: tuple[str, ...]
+    labels: tuple[tuple[str, ...], ...]
+    """By premise and then by hypothesis, in the order of `sentences`."""
+    classes: tuple[tuple[int, ...], ...]
+    """The positions of the sentences that entail each other."""
+    changed: int
+    """How many distinct pairs have another label than the model's own."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def decode_group(model: AnyModel, sentences: Iterable[str], *, rules: Rules = None) -> DecodedGroup:
+    """The likeliest labels for all pairs of `sentences` that break none of `rules`, and the classes of equal meaning.
+
+    The result does not depend on the sentences' order. It takes n² queries for n distinct sentences, of at most 20.
+
+    >>> def model(pairs):  # it follows one step, and is unsure of two
+    ...     sure = [[0.9, 0.9, 0.4, 0.01][abs(len(p) - len(h))] if "?" not in p + h else 0.01 for p, h in pairs]
+    ...     return [{"entailment": each, "not_entailment": 1 - each} for each in sure]
+    >>> decode_group(model, ["No", "Why?", "Nah", "Nope"], rules="R1,R5").classes
+    ((0, 2, 3), (1,))
+    """
+    given = () if isinstance(sentences, str) else tuple(sentences)
+    if not given or not all(isinstance(text, str) and text.strip() for text in given):
+        raise InputError("a group is a list of one or more texts, and none of them is empty")
+    check_group(given)
+    scorer = as_scorer(model, (given[0], given[0]))
+    return decode(scorer, group_rules(load_rules(rules), scorer.labels), given)
+
+
+def check_group(sentences: Sequence[str]) -> None:
+    if (count := len(set(sentences))) > MAX_SENTENCES:
+        raise InputError(
+            f"the group of {sentences[0][:60]!r} has {count:,} sentences; at most {MAX_SENTENCES} are decoded together"
+        )
+
+
+def group_rules(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
+    if outside := [rule.name for rule in rules if not rule.is_plain]:
+        raise InputError(f"rule {outside[0]} speaks of texts outside the group, so decoding cannot make it hold")
+    return applicable(rules, labels)
+
+
+def decode(scorer: Scorer, rules: RuleSet, sentences: tuple[str, ...]) -> DecodedGroup:
+    texts = sorted(set(sentences))  # so that the solver breaks ties alike in any order
+    plans = [compile_rules(RuleSet((rule,)), scorer.labels) for rule in rules if rule.arity <= len(texts)]
+    groundings = [(plan, _pair_numbers(plan, len(texts))) for plan in plans]
+    probabilities = scorer([(premise, hypothesis) for premise in texts for hypothesis in texts])
+    if unanswered := (~answered(probabilities)).sum():
+        raise InputError(f"{unanswered} pairs in the group of {sentences[0][:60]!r} got no answer from the model")
+    chosen = _likeliest(probabilities, groundings)
+
+    places = [texts.index(sentence) for sentence in sentences]
+    labels = np.array(scorer.labels)[chosen.reshape(len(texts), -1)[np.ix_(places, places)]]
+    entails = (labels == "entailment") | np.equal.outer(places, places)
+    _, class_of = connected_components(entails & entails.T, directed=False)
+    classes = (tuple(np.flatnonzero(class_of == number).tolist()) for number in dict.fromkeys(class_of))
+    changed = int((chosen != probabilities.argmax(axis=1)).sum())
+    return DecodedGroup(sentences, tuple(map(tuple, labels.tolist())), tuple(classes), changed)
+
+
+def _pair_numbers(plan: Plan, size: int) -> Int[np.ndarray, "groundings pairs"]:
+    """For every ordered choice of distinct sentences, where its pairs are in the group's table, row by row."""
+    (rule,) = plan.rules
+    if math.perm(size, rule.arity) > MAX_GROUNDINGS:
+        raise InputError(f"rule {rule.name} has over {MAX_GROUNDINGS:,} groundings in a group of {size}; leave it out")
+    grounding = ground_sets(plan, list(permutations(map(str, range(size)), rule.arity)))
+    return np.array(grounding.texts, int)[grounding.pairs] @ [size, 1]
+
+
+def _likeliest(
+    probabilities: Float[np.ndarray, "pairs labels"], groundings: Sequence[tuple[Plan, np.ndarray]]
+) -> Int[np.ndarray, " pairs"]:
+    """An integer program, with a variable for each label of each pair. A grounding joins it only once it is broken."""
+    (count, labels), chosen = probabilities.shape, probabilities.argmax(axis=1)
+    costs = -np.log(probabilities.astype(float).clip(min=1e-30)).ravel()
+    one_label = LinearConstraint(kron(eye_array(count), np.ones((1, labels))), 1, 1)
+    clauses: list[tuple[coo_array, np.ndarray]] = []
+    while True:
+        broken = [(plan, pairs[plan.verdicts(chosen[pairs])[1][:, 0]]) for plan, pairs in groundings]
+        if not any(len(pairs) for _, pairs in broken):
+            return chosen
+        clauses += [clause for plan, pairs in broken for clause in _clauses(plan, pairs, count, labels)]
+        obeyed = LinearConstraint(vstack([rows for rows, _ in clauses]), ub=np.hstack([most for _, most in clauses]))
+        options = {"mip_rel_gap": 0, "time_limit": _SECONDS}
+        result = milp(costs, integrality=1, bounds=Bounds(0, 1), constraints=[one_label, obeyed], options=options)
+        if result.status == _INFEASIBLE:
+            raise InputError("no model can satisfy these rules; `nli-jax rules` explains them")
+        if not result.success:
+            raise InputError(f"the best labels were not found in {_SECONDS} s; decode smaller groups, or fewer rules")
+        chosen = result.x.reshape(count, labels).argmax(axis=1)
+
+
+def _clauses(
+    plan: Plan, pairs: Int[np.ndarray, "groundings pairs"], count: int, labels: int
+) -> Iterable[tuple[coo_array, Int[np.ndarray, " groundings"]]]:
+    """Rows and their upper bounds. For each atom of the head: not all of the body's atoms hold while it fails."""
+    variables = pairs[:, plan.pair[0]] * labels + plan.label[0]
+    body, head = np.flatnonzero(plan.body[0]).tolist(), np.flatnonzero(plan.head[0]).tolist()
+    for given, implied in [(body, head), (head, body)][: 1 + plan.both_ways[0]]:
+        for atom in implied:
+            atoms = [*given, atom]
+            breaks_if_on = plan.negated[0, atoms] == (np.arange(len(atoms)) == len(given))
+            places = np.repeat(np.arange(len(pairs)), len(atoms)), variables[:, atoms].ravel()
+            signs = np.tile(np.where(breaks_if_on, 1.0, -1.0), len(pairs))
+            yield coo_array((signs, places), (len(pairs), count * labels)), np.full(len(pairs), breaks_if_on.sum() - 1)
