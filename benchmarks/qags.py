@@ -2,17 +2,18 @@
 
 import json
 import sys
+from collections.abc import Iterator
 
 from nli_jax.data.files import read_lines
 
 
-def main(path: str) -> None:
+def claims(path: str) -> Iterator[dict[str, str]]:
     for article in map(json.loads, read_lines(path)):
         for claim in article["summary_sentences"]:
             votes = [vote["response"] == "yes" for vote in claim["responses"]]
             label = "entailment" if 2 * sum(votes) > len(votes) else "not_entailment"
-            print(json.dumps({"premise": article["article"], "hypothesis": claim["sentence"], "label": label}))
+            yield {"premise": article["article"], "hypothesis": claim["sentence"], "label": label}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    print(*map(json.dumps, claims(sys.argv[1])), sep="\n")

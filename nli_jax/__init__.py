@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nli_jax.scoring.answers import score
     from nli_jax.scoring.decoding import consistent
     from nli_jax.scoring.groups import decode_group
+    from nli_jax.scoring.evidence import with_evidence
     from nli_jax.scoring.loading import load, load_lm
     from nli_jax.search.attacking import attack
     from nli_jax.training.repairing import repair
@@ -40,6 +41,7 @@ __all__ = [
     "repair",
     "rule_loss",
     "score",
+    "with_evidence",
     "wrap",
 ]
 
@@ -56,6 +58,7 @@ _MODULES = {
     "read_pairs": "data.sources",
     "repair": "training.repairing",
     "rule_loss": "logic.standalone",
+    "with_evidence": "scoring.evidence",
     "wrap": "checkpoints.wrapped",
     "score": "scoring.answers",
 }

@@ -14,6 +14,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.logic.transforms import Transforms
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.intervals import Ratio, paired_difference
+from nli_jax.scoring.scorer import suggest_evidence
 from nli_jax.text.labels import NOT_ENTAILMENT, agree
 
 
@@ -46,6 +47,7 @@ def compare(
 
 def side_by_side(models: Mapping[str, AnyModel], sample: Sample, rules: RuleSet) -> Comparison:
     scorers = {str(name): as_scorer(model, sample.first_pair) for name, model in models.items()}
+    suggest_evidence(sample.some_premises, *scorers.values())
     # Three classes are a harder test than two, so where models differ in that, all take the easier.
     two_classes = len({len(scorer.labels) for scorer in scorers.values()}) > 1
     gold = list(map(_in_two_classes, sample.labels)) if two_classes else None
@@ -64,6 +66,7 @@ def side_by_side(models: Mapping[str, AnyModel], sample: Sample, rules: RuleSet)
         for name, scorer in scorers.items():
             probabilities = dict(zip(scorer.labels, tallies[name].answers[row].tolist(), strict=True))
             answers[name] = {"label": said[name][row], "probabilities": probabilities}
+            answers[name] |= scorer.notes((premise, hypothesis))
         return {"premise": premise, "hypothesis": hypothesis, "label": sample.labels[row], "answers": answers}
 
     return Comparison(

@@ -108,6 +108,8 @@ class Comparison:
             rows.append(row("truncated sentences", lambda audit: f"{audit.truncated:,}"))
         if any(audit.precision not in (None, "float32") for audit in audits):
             rows.append(row("precision", lambda audit: audit.precision or "-"))
+        if any(audit.evidence for audit in audits):
+            rows.append(row("evidence", lambda audit: audit.evidence or "all"))
         return rows
 
     def difference_rows(self) -> list[list[str]]:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.logic.transforms import Transforms
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.intervals import ByGroup, Ratio
-from nli_jax.scoring.scorer import Probabilities, Scorer, answered, warn_of_truncation
+from nli_jax.scoring.scorer import Probabilities, Scorer, answered, suggest_evidence, warn_of_truncation
 from nli_jax.scoring.sets import judge
 from nli_jax.text.labels import agree
 
@@ -78,7 +78,9 @@ def audit(
     1
     """
     sample, rule_set = sample_and_rules(pairs, rules, transforms, bind)
-    return tally(as_scorer(model, sample.first_pair), sample, rule_set).audit
+    scorer = as_scorer(model, sample.first_pair)
+    suggest_evidence(sample.some_premises, scorer)
+    return tally(scorer, sample, rule_set).audit
 
 
 def sample_and_rules(
@@ -102,7 +104,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
     counts, rates, digests, worst = {}, {}, {}, []
     for rule in rules:
         plan = plan_of(rule, scorer.labels)
-        counts[rule.name], rates[rule.name], cases = _count(plan, scorer.labels, sample, keys, probabilities)
+        counts[rule.name], rates[rule.name], cases = _count(plan, scorer, sample, keys, probabilities)
         worst += cases
         if rule.calls:
             digests[rule.name] = f"{sum(_checksum(grounding) for grounding, _ in sample.groundings(plan)):x}"
@@ -135,6 +137,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         tuples=sample.tuples,
         groups=sample.groups,
         output_digests=digests,
+        evidence=scorer.evidence,
     )
     return Tally(result, accuracy, rates, answers)
 
@@ -152,7 +155,7 @@ def _checksum(grounding: Grounding) -> int:
 
 
 def _count(
-    plan: Plan, labels: Sequence[str], sample: Sample, keys: Keys, probabilities: Probabilities
+    plan: Plan, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
 ) -> tuple[RuleCounts, Measure, list[dict[str, Any]]]:
     """For a plan of one rule. The model has been run by now: this is array arithmetic."""
     body, violations, undecided = np.zeros((3, sample.pools))
@@ -174,7 +177,7 @@ def _count(
         broken = np.flatnonzero(scores.violated[:, 0])
         broken = broken[np.argsort(-scores.losses[broken, 0], kind="stable")]
         for row in broken[np.sort(np.unique(pools[broken], return_index=True)[1])[:WORST_KEPT]]:  # one a pool
-            case = scores.case(row, 0, labels)
+            case = replace(scores, notes=scorer.notes).case(row, 0, scorer.labels)
             worst[case["sentences"]] = case
     rate = Measure(violations, body, undecided)
     counts = RuleCounts(

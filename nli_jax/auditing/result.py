@@ -56,6 +56,8 @@ class Audit:
     groups: int = 0
     output_digests: dict[str, str] = field(default_factory=dict, repr=False)
     """By rule, of the texts that its transformations made."""
+    evidence: str | None = None
+    """How the parts of a long premise that the model saw were chosen; None if it was given all."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `nli-jax audit --json` prints."""
@@ -81,6 +83,7 @@ class Audit:
             "predicted": ", ".join(predicted),
             "unanswered": self.unanswered and f"{self.unanswered:,} of the pairs put to the model; they are left out",
             "precision": self.precision != "float32" and self.precision,
+            "evidence": self.evidence,
             "truncated": self.truncated and f"{self.truncated:,} sentences",
             "skipped": self.skipped and f"{', '.join(self.skipped)}: the model lacks their labels",
         }

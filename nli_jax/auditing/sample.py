@@ -18,7 +18,7 @@ from nli_jax.logic.plan import Plan, compile_rules
 from nli_jax.logic.rules import Rule, RuleSet
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
-from nli_jax.text.segmenting import sentence_spans
+from nli_jax.text.segmenting import are_passages
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,6 @@ MAX_POOL_GROUNDINGS = 30_000_000
 MAX_POOL_TEXTS = 1_000_000
 """The limit where each grounding needs texts of its own: with a transformation, or as one of a group's pairs."""
 _CHUNK = 1 << 16
-_PASSAGE_SENTENCES, _PASSAGE_WORDS = 3, 60
 
 Keys = Int[np.ndarray, "*pairs"]
 """One number for each ordered pair of texts."""
@@ -80,6 +79,11 @@ class Sample:
     def first_pair(self) -> TextPair:
         return self.text_pairs(self.given[:1])[0] if len(self.given) else (self._texts.texts[0],) * 2
 
+    @property
+    def some_premises(self) -> list[str]:
+        """Up to a hundred, from all through the data."""
+        return [premise for premise, _ in self.text_pairs(self.given[:: len(self.given) // 100 + 1])]
+
     def groundings(self, plan: Plan) -> Iterator[tuple[Grounding, Column]]:
         """For a plan of one rule, in chunks, with the pool that each grounding comes from."""
         (rule,) = plan.rules
@@ -120,8 +124,7 @@ class Sample:
                 "pass --group-column sentences (in Python, name the list group)",
                 max(rules.arity, 1),
             )
-        premises = [premise for premise, _ in self.text_pairs(self.given[:: len(self.given) // 100 + 1])]
-        if rules == DEFAULT_RULES and 2 * sum(map(_is_passage, premises)) > len(premises):
+        if rules == DEFAULT_RULES and are_passages(self.some_premises):
             log.warning("the premises are passages, which R1 to R5 turn into hypotheses; try --rules claims")
 
     @cached_property
@@ -161,10 +164,6 @@ def _identity(each: SentenceSet) -> tuple[str, ...]:
         return (*each.sentences, each.label or "")
     sentences = sorted(each.sentences) if each.is_group else each.sentences
     return (json.dumps([sentences, each.label, each.is_group, each.bound, each.variant], sort_keys=True),)
-
-
-def _is_passage(text: str) -> bool:
-    return len(text.split()) >= _PASSAGE_WORDS or len(sentence_spans(text)) >= _PASSAGE_SENTENCES
 
 
 def _choices(pools: dict[int, list[int]], arity: int) -> Iterator[tuple[Int[np.ndarray, "sets arity"], Column]]:

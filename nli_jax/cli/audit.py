@@ -7,14 +7,14 @@ from contextlib import nullcontext
 from nli_jax.auditing.baseline import read_baseline
 from nli_jax.auditing.counting import tally
 from nli_jax.auditing.gate import Gate
-from nli_jax.cli.named_model import decoded, model_name, named_model
+from nli_jax.cli.named_model import check_evidence, decoded, model_name, named_model
 from nli_jax.cli.named_rules import named_rules, named_sample
 from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page
-from nli_jax.scoring.scorer import SavedScorer
+from nli_jax.scoring.scorer import SavedScorer, suggest_evidence
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ _SUMMARY = "audit.json"
 
 
 def main(arguments: Namespace) -> int:
+    check_evidence(arguments, arguments.predictions is None)
     rules = named_rules(arguments)
     gate = _gate(arguments, rules)
     with out_folder(arguments, [_SUMMARY, page.FILE]) if arguments.out else nullcontext() as folder:
@@ -30,6 +31,7 @@ def main(arguments: Namespace) -> int:
         saved = arguments.predictions
         model = decoded(arguments, named_model(arguments) if saved is None else SavedScorer(saved), rules)
         gate.check_usable(sample, rules, model.labels)
+        suggest_evidence(sample.some_premises, model)
         counted = tally(model, sample, rules)
         result, checks = counted.audit, gate.checks(counted)
         if folder:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nli_jax.auditing.comparing import side_by_side
 from nli_jax.auditing.comparison import Comparison
-from nli_jax.cli.named_model import decoded, named_model
+from nli_jax.cli.named_model import check_evidence, decoded, named_model
 from nli_jax.cli.named_rules import named_rules, named_sample
 from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.writing import write_json
@@ -24,6 +24,7 @@ _SUMMARY = "comparison.json"
 def main(arguments: Namespace) -> None:
     if len(arguments.models) < 2 or not all(arguments.models):
         raise InputError("a comparison needs two or more models: name each with --model or --predictions")
+    check_evidence(arguments, any(isinstance(source, str) for source in arguments.models))
     rules = named_rules(arguments)
     with out_folder(arguments, [_SUMMARY, page.FILE]) if arguments.out else nullcontext() as folder:
         sample = named_sample(arguments, rules)

@@ -24,6 +24,13 @@ def add_stored_options(parser: argparse.ArgumentParser, precision: str | None = 
 def add_model_options(parser: argparse.ArgumentParser, precision: str = "float32") -> None:
     """For the commands that only ask a model questions, so that it may run anywhere."""
     add_stored_options(parser, precision)
+    parser.add_argument(
+        "--evidence",
+        choices=("all", "select", "windows"),
+        default="all",
+        help="what the model is shown of a long premise: all (the default), the sentences that bear on the claim, "
+        "or each window in turn",
+    )
     add = parser.add_argument_group("models that run elsewhere").add_argument
     add("--backend", choices=("jax", "transformers"), default="jax", help="transformers runs any classifier, in torch")
     add("--api", choices=("tei", "openai"), help="what a --model URL speaks; a key is read from NLI_JAX_API_KEY")

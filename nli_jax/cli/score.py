@@ -9,7 +9,6 @@ from nli_jax.cli.named_model import decoded, named_model
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.named_rules import named_rules
 from nli_jax.cli.output import print_json_lines
-from nli_jax.data.predictions import prediction_row
 from nli_jax.data.sets import SentenceSet, SetLayout, read_sets
 from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
@@ -18,7 +17,7 @@ from nli_jax.logic.plan import applicable, compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.answers import score
 from nli_jax.scoring.groups import check_group, decode, group_rules
-from nli_jax.scoring.scorer import precision_note, warn_of_truncation
+from nli_jax.scoring.scorer import Scorer, precision_note, suggest_evidence, warn_of_truncation
 from nli_jax.scoring.sets import SetScores, score_sets
 
 
@@ -39,13 +38,14 @@ def main(arguments: Namespace) -> None:
             f"{arguments.data}: no row has enough sentences for these rules; give a `sentences` list a row"
         )
     scorer = decoded(arguments, named_model(arguments), rules)
+    suggest_evidence([each.sentences[0] for each in sets], scorer)
     plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
     bound = {name: [(each.bound or {})[name] for each in sets] for name in arguments.bind}
     grounding = ground_sets(plan, [each.sentences for each in sets], [each.variant for each in sets], bound)
     scores = score_sets(scorer, grounding, arguments.tnorm)
     warn_of_truncation(scorer)
     note = precision_note(scorer)
-    print_json_lines(row | note for row in _rows(sets, scores, scorer.labels))
+    print_json_lines(row | note for row in _rows(sets, scores, scorer))
 
 
 def _decoded_groups(arguments: Namespace, rules: RuleSet, groups: Sequence[SentenceSet]) -> list[dict[str, Any]]:
@@ -63,7 +63,7 @@ def _decoded_groups(arguments: Namespace, rules: RuleSet, groups: Sequence[Sente
     return rows
 
 
-def _rows(sets: Sequence[SentenceSet], scores: SetScores, labels: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _rows(sets: Sequence[SentenceSet], scores: SetScores, scorer: Scorer) -> Iterator[dict[str, Any]]:
     """A rule that a row gives no grounding gets null."""
     grounding = scores.grounding
     for row, (each, pairs) in enumerate(zip(sets, grounding.text_pairs(), strict=True)):
@@ -76,5 +76,5 @@ def _rows(sets: Sequence[SentenceSet], scores: SetScores, labels: Sequence[str])
                 rule.name: {"loss": loss, "body": body, "violated": violated} if applies else None
                 for rule, applies, loss, body, violated in zip(grounding.plan.rules, *figures, strict=True)
             },
-            "probabilities": [prediction_row(pair, labels, answer) for pair, answer in answers],
+            "probabilities": [scorer.row(pair, answer) for pair, answer in answers],
         }

@@ -17,11 +17,19 @@ MAX_ALIGNED_TOKENS = 60
 
 
 @dataclass(frozen=True)
+class Evidence:
+    quotes: Sequence[str]
+    """Empty if the model was shown all of the premise."""
+    unaligned: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Answer:
     premise: str
     hypothesis: str
     label: str
     probabilities: Mapping[str, float]
+    evidence: Evidence | None
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,9 @@ def make_case(row: Row, rule: Rule) -> Case:
     """`row` is an attack's find, or one of an audit's worst violations."""
     pairs = dict.fromkeys((atom.premise, atom.hypothesis) for atom in rule.atoms)
     answers = {
-        (premise, hypothesis): Answer(str(premise), str(hypothesis), *answer_of(answer))
+        (premise, hypothesis): Answer(
+            str(premise), str(hypothesis), *answer_of(answer), evidence_of(answer, answer["premise"])
+        )
         for (premise, hypothesis), answer in zip(pairs, row["probabilities"], strict=True)
     }
 
@@ -51,6 +61,14 @@ def make_case(row: Row, rule: Rule) -> Case:
     verdict = f"The model says that {', yet that '.join(filter(None, map(said, (rule.body, rule.head))))}."
     alignments = {} if rule.calls else _alignments(row, rule)
     return Case(rule.name, row["loss"], marked_terms(row, rule), list(answers.values()), verdict, alignments)
+
+
+def evidence_of(answer: Row, premise: str) -> Evidence | None:
+    """From a model's answer about this premise. None unless evidence was selected."""
+    if "evidence" not in answer:
+        return None
+    quotes = [premise[start:end] for start, end in answer["evidence"]]
+    return Evidence([] if quotes == [premise] else quotes, answer["unaligned"])
 
 
 def _alignments(row: Row, rule: Rule) -> dict[tuple[str, str], Sequence[tuple[str, str, str]]]:

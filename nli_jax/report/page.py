@@ -13,7 +13,7 @@ from nli_jax.auditing.comparison import Comparison
 from nli_jax.auditing.gate import Check
 from nli_jax.data.writing import write_bytes
 from nli_jax.logic.rules import RuleSet
-from nli_jax.report.cases import Case, make_case
+from nli_jax.report.cases import Case, evidence_of, make_case
 from nli_jax.report.finds import Row
 from nli_jax.report.marks import folded
 from nli_jax.report.rules import in_words
@@ -50,6 +50,7 @@ class Page:
             lstrip_blocks=True,
         )
         environment.filters |= {"percent": percent, "number": "{:,}".format, "in_words": in_words, "folded": folded}
+        environment.filters["evidence_of"] = evidence_of
         counted = [summary["rules"] for summary in (*self.audits.values(), *self.attacks.values())]
         intervals = [rule["ci95"] for audit in self.audits.values() for rule in audit["rules"].values()]
         html = environment.get_template("page.html").render(

@@ -4,9 +4,8 @@ import logging
 from typing import Any
 
 from nli_jax.data.given import Pairs, as_pairs
-from nli_jax.data.predictions import prediction_row
 from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import answered, precision_note, warn_of_truncation
+from nli_jax.scoring.scorer import answered, precision_note, suggest_evidence, warn_of_truncation
 from nli_jax.text.figures import html_table
 
 log = logging.getLogger(__name__)
@@ -45,9 +44,10 @@ def score(model: AnyModel, pairs: Pairs) -> Scores:
     if not texts:
         return Scores()
     scorer = as_scorer(model, texts[0])
+    suggest_evidence([premise for premise, _ in texts], scorer)
     probabilities = scorer(texts)
     warn_of_truncation(scorer)
     if unanswered := (~answered(probabilities)).sum():
         log.warning("%d pairs got no answer; their probabilities are null", unanswered)
     rows, note = zip(texts, probabilities, strict=True), precision_note(scorer)
-    return Scores(prediction_row(pair, scorer.labels, row) | note for pair, row in rows)
+    return Scores(scorer.row(pair, row) | note for pair, row in rows)

@@ -1,11 +1,12 @@
 """Any Python function as a scorer."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nli_jax.data.predictions import SUM_TOLERANCE
+from nli_jax.data.predictions import NOT_LABELS, SUM_TOLERANCE
 from nli_jax.errors import InputError
 from nli_jax.models.model import Model
 from nli_jax.progress import progress_bar
@@ -16,8 +17,6 @@ from nli_jax.text.labels import in_usual_order, model_labels
 
 CALL_PAIRS = 256
 """The most pairs that a function is given at once."""
-_NOT_LABELS = "premise", "hypothesis", "precision"
-"""The other keys of a row of `score`, which a function may pass on."""
 
 Function = Callable[[list[TextPair]], Sequence[Any]]
 AnyModel = Model | Scorer | Function
@@ -48,6 +47,34 @@ class CallableScorer(Scorer):
         return [_by_label(answer, pair) for answer, pair in zip(answers, pairs, strict=True)]
 
 
+@dataclass(frozen=True)
+class _WrappedFunction:
+    """A wrapper that waits for a first pair, as a function's labels are not known before. It is a function itself."""
+
+    function: Function
+    wrap: Callable[[Scorer], Scorer]
+    first_query: Callable[[TextPair], TextPair]
+
+    def scorer(self, first: TextPair) -> Scorer:
+        return self.wrap(as_scorer(self.function, self.first_query(first)))
+
+    def __call__(self, pairs: list[TextPair]) -> list[dict[str, Any]]:
+        pairs = [(premise, hypothesis) for premise, hypothesis in pairs]
+        if not pairs:
+            return []
+        scorer = self.scorer(pairs[0])
+        return list(map(scorer.row, pairs, scorer(pairs)))
+
+
+def wrapped(
+    model: AnyModel, wrap: Callable[[Scorer], Scorer], first_query: Callable[[TextPair], TextPair] = lambda pair: pair
+) -> AnyModel:
+    """Any model inside a wrapper. `first_query` gives a pair that the wrapper will ask about when it is given one."""
+    if isinstance(model, Model | Scorer) or not callable(model):
+        return wrap(as_scorer(model))
+    return _WrappedFunction(model, wrap, first_query)
+
+
 def as_scorer(model: AnyModel, first: TextPair | None = None) -> Scorer:
     """`first` is a pair that will be scored anyway, which a function needs."""
     if isinstance(model, Scorer):
@@ -56,13 +83,13 @@ def as_scorer(model: AnyModel, first: TextPair | None = None) -> Scorer:
         return local_scorer(model)
     if not callable(model) or first is None:
         raise InputError(f"expected a model from nli_jax.load, or a function of pairs, not {type(model).__name__}")
-    return CallableScorer(model, first)
+    return model.scorer(first) if isinstance(model, _WrappedFunction) else CallableScorer(model, first)
 
 
 def _by_label(answer: Any, pair: TextPair) -> dict[str, float]:
     try:
         named = answer if isinstance(answer, Mapping) else {item["label"]: item["score"] for item in answer}
-        written = {name: float(value) for name, value in named.items() if name not in _NOT_LABELS}
+        written = {name: float(value) for name, value in named.items() if name not in NOT_LABELS}
     except (TypeError, LookupError, ValueError):
         raise InputError(
             "the function must give each pair a dict of every label's probability by name, or the list that a "

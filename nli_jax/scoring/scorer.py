@@ -2,16 +2,18 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nli_jax.data.files import FileName
-from nli_jax.data.predictions import read_predictions
+from nli_jax.data.predictions import prediction_row, read_predictions
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.segmenting import are_passages
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,10 @@ class Scorer(ABC):
     """The judge of fluency that a search uses, unless it is given another."""
     precision: str | None = None
     """That of the model's matrix products; None if it runs elsewhere."""
+    evidence: str | None = None
+    """How the parts of a long premise that the model sees are chosen; None if it is given all."""
+    is_live = True
+    """Whether it can be asked about any pair."""
 
     def __call__(self, pairs: Sequence[TextPair]) -> Probabilities:
         """A row for each pair, in order. A pair that repeats is scored once."""
@@ -38,6 +44,14 @@ class Scorer(ABC):
 
     @abstractmethod
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities: ...
+
+    def notes(self, pair: TextPair) -> dict[str, Any]:
+        """What a row says of a scored pair besides its probabilities."""
+        return {}
+
+    def row(self, pair: TextPair, probabilities: Iterable[float]) -> dict[str, Any]:
+        """A scored pair as `score` gives it."""
+        return prediction_row(pair, self.labels, probabilities) | self.notes(pair)
 
     @property
     def truncated(self) -> int:
@@ -58,10 +72,14 @@ class Wrapper(Scorer):
 
     def __init__(self, inner: Scorer) -> None:
         self.inner, self.labels, self.lm, self.precision = inner, inner.labels, inner.lm, inner.precision
+        self.evidence, self.is_live = inner.evidence, inner.is_live
 
     @abstractmethod
     def around(self, inner: Scorer) -> Scorer:
         """This wrapper's answers, from another scorer."""
+
+    def notes(self, pair: TextPair) -> dict[str, Any]:
+        return self.inner.notes(pair)
 
     @property
     def truncated(self) -> int:
@@ -119,6 +137,8 @@ class RememberingScorer(Wrapper):
 class SavedScorer(Scorer):
     """Answers from a file of saved predictions."""
 
+    is_live = False
+
     def __init__(self, path: FileName) -> None:
         self._path = path
         self.labels, self._predictions = read_predictions(path)
@@ -136,6 +156,19 @@ class SavedScorer(Scorer):
 def precision_note(scorer: Scorer) -> dict[str, str]:
     """For a row of answers. One in float32 has none."""
     return {"precision": scorer.precision} if scorer.precision and scorer.exact() is not scorer else {}
+
+
+def suggest_evidence(premises: Sequence[str], *scorers: Scorer) -> None:
+    """Unless a scorer selects it already, or all the answers come from files."""
+    if (
+        any(scorer.is_live for scorer in scorers)
+        and not any(scorer.evidence for scorer in scorers)
+        and are_passages(premises)
+    ):
+        log.warning(
+            "the premises are passages, which a model trained on sentences reads badly; "
+            "try --evidence select (in Python, with_evidence)"
+        )
 
 
 def warn_of_truncation(scorer: Scorer) -> None:

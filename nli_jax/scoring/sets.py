@@ -1,7 +1,7 @@
 """Scoring whole substitution sets against a plan."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from nli_jax.logic.grounding import Grounding
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer, answered
+from nli_jax.text.encoding import TextPair
 
 _LOSS_CHUNK = 1024
 _SMALLEST = np.finfo(np.float32).tiny
@@ -33,6 +34,8 @@ class SetScores:
     body: Bool[np.ndarray, "sets rules"]
     violated: Bool[np.ndarray, "sets rules"]
     """Under argmax labels."""
+    notes: Callable[[TextPair], dict[str, Any]] = lambda _: {}
+    """Those of the scorer that answered."""
 
     def case(self, row: int, index: int, labels: Sequence[str]) -> dict[str, Any]:
         """What a reader needs of one grounding of rule number `index`: its texts, its loss, and the model's answers."""
@@ -43,12 +46,13 @@ class SetScores:
             (atom.premise, atom.hypothesis): self.probabilities[row, pair]
             for atom, pair in zip(rule.atoms, plan.pair[index], strict=False)
         }
+        asked = [((own[premise], own[hypothesis]), answer) for (premise, hypothesis), answer in answers.items()]
         return {
             "rule": rule.name,
             "sentences": tuple(own[name] for name in rule.variables),
             "transformed": {str(call): own[call] for call in rule.calls},
             "loss": float(self.losses[row, index]),
-            "probabilities": tuple(prediction_row((own[p], own[h]), labels, a) for (p, h), a in answers.items()),
+            "probabilities": tuple(prediction_row(pair, labels, answer) | self.notes(pair) for pair, answer in asked),
         }
 
 
@@ -57,7 +61,7 @@ def score_sets(scorer: Scorer, grounding: Grounding, tnorm: str = "godel") -> Se
     answers = scorer.among(grounding.texts, grounding.pairs[grounding.needed])
     probabilities = np.zeros((*grounding.needed.shape, len(scorer.labels)), answers.dtype)
     probabilities[grounding.needed] = answers
-    return judge(grounding, probabilities, tnorm)
+    return replace(judge(grounding, probabilities, tnorm), notes=scorer.notes)
 
 
 def judge(

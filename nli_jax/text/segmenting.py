@@ -1,13 +1,15 @@
 """Where a text's sentences are."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from nli_jax.text.sentence import Span
 
 _LINE = re.compile(r".+(?:\n[ \t]*[a-z].*)*")
 _WINDOW = 4096
 """Characters split at a time, as the library's time grows with the square of the number of quotations."""
+_PASSAGE_SENTENCES, _PASSAGE_WORDS = 3, 60
 
 
 def sentence_spans(text: str) -> list[Span]:
@@ -29,6 +31,19 @@ def sentence_spans(text: str) -> list[Span]:
                 spans.append((end - len(piece), end - len(piece) + len(piece.rstrip())))
             start = end
     return spans
+
+
+@lru_cache(maxsize=1 << 8)
+def is_passage(text: str) -> bool:
+    """Whether it is longer than the premises that models of sentences were trained on."""
+    is_wordy = len(text.split(maxsplit=_PASSAGE_WORDS)) >= _PASSAGE_WORDS
+    return is_wordy or len(sentence_spans(text)) >= _PASSAGE_SENTENCES
+
+
+def are_passages(texts: Sequence[str]) -> bool:
+    """Whether most are, going by a hundred."""
+    some = texts[:: len(texts) // 100 + 1]
+    return 2 * sum(map(is_passage, some)) > len(some)
 
 
 def _ends(text: str, start: int, end: int) -> Iterator[int]:

@@ -1,0 +1,208 @@
+"""Which sentences of a passage bear on a claim. No model is asked here.
+
+Words correspond by the aligner's stems, alone and in runs of two. Its learned links pick no better sentences, at many
+times the cost: docs/evidence.md has the figures.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from nli_jax.align.words import CONTENT, NUMBER, stem, word_class
+from nli_jax.text.segmenting import sentence_spans
+from nli_jax.text.sentence import Span
+from nli_jax.text.transforms.passages import opens_with
+from nli_jax.text.transforms.words import FUNCTION_WORDS, word_set, words
+
+MOST_SENTENCES = 3
+"""In a selection, besides the context of its pronouns."""
+MOST_CONTEXT = 2
+SENTENCE_WORDS = 60
+"""A longer sentence is taken in equal pieces. Most are menus or tables that have lost their line breaks."""
+WINDOW_WORDS = 100
+
+_RUN_WEIGHT = 0.5
+"""Of two words in the claim's order, against one word."""
+_RARITY = 0.25
+"""A term's weight is the number of sentences that have it, to minus this power. Unrelated ones cannot change it."""
+_REPEAT_WEIGHT = 0.25
+"""Of a term that the selection has already."""
+_NEIGHBOUR_BONUS = 0.5
+_START = 2
+"""The letters that a word has in common with its stem."""
+
+_WORD = re.compile(r"\d{1,40}(?:[.,]\d{1,9}){0,9}|[^\W\d_]{1,40}")
+_UNSPACED = re.compile(r"\S{1,40}")
+_PRONOUNS = word_set("he his she her it its they their this these those")
+
+Term = str | tuple[str, str]
+"""A stem, or two in a row."""
+Position = tuple[int, int]
+"""A sentence, and a word in it."""
+Matches = Bool[np.ndarray, "sentences terms"]
+
+
+@dataclass(frozen=True)
+class Selection:
+    spans: tuple[Span, ...]
+    """In the passage's order."""
+    coverage: float
+    """The share of the claim's terms that it has, by weight."""
+
+
+class Claim:
+    """One sentence to find evidence for."""
+
+    def __init__(self, text: str) -> None:
+        self.tokens: list[str] = _WORD.findall(text)
+        self.stems = [stem(token.lower()) for token in self.tokens]
+        self.is_content = [_is_content(token) for token in self.tokens]
+        self.words = list(dict.fromkeys(own for own, kept in zip(self.stems, self.is_content, strict=True) if kept))
+        runs = zip(pairwise(self.stems), pairwise(self.is_content), strict=True)
+        self.terms: list[Term] = [*self.words, *dict.fromkeys(run for run, kept in runs if any(kept))]
+        self.pronouns = _PRONOUNS.intersection(words(text))
+
+    def unaligned(self, evidence: str) -> list[str]:
+        """
+        >>> Claim("Two red ferries sailed to Oslo.").unaligned("2 ferries sail at noon.")
+        ['red', 'Oslo']
+        """
+        found = {stem(token.lower()) for token in _WORD.findall(evidence)}
+        own = zip(self.tokens, self.stems, self.is_content, strict=True)
+        return [token for token, its_stem, is_content in own if is_content and its_stem not in found]
+
+
+class Passage:
+    """A text as sentences, indexed once for all its claims."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.spans = [piece for span in sentence_spans(text) for piece in _pieces(text, span)]
+        self._by_stem: dict[str, set[Position]] = {}
+
+    def read(self, spans: Sequence[Span]) -> str:
+        """These parts of it, as a premise."""
+        return " ".join(self.text[start:end] for start, end in spans)
+
+    def select(self, claim: Claim) -> list[Selection]:
+        """The sentence that has most of the claim, and then, if that leaves anything out, up to three with context.
+
+        With no word in common there is nothing to go by, and the selection is the first window.
+
+        >>> passage = Passage("Lee is a chemist. She won the prize. Rain fell all week.")
+        >>> [passage.read(each.spans) for each in passage.select(Claim("Lee won the prize."))]
+        ['She won the prize.', 'Lee is a chemist. She won the prize.']
+        """
+        matches = self.matches(claim)
+        weights = term_weights(claim, matches)
+        picked = cover(claim, matches, weights)
+        if not picked:
+            return self.windows(claim)[:1]
+        with_context = sorted({place for own in picked for place in self._with_context(own, claim)})
+        choices = dict.fromkeys([(picked[0],), tuple(with_context)])
+        return [Selection(tuple(self.spans[at] for at in own), _share(matches[list(own)], weights)) for own in choices]
+
+    def windows(self, claim: Claim) -> list[Selection]:
+        """All of it, in runs of whole sentences. A window starts with the last of the one before, if that fits."""
+        matches = self.matches(claim)
+        weights = term_weights(claim, matches)
+        return [
+            Selection(((self.spans[first][0], self.spans[end - 1][1]),), _share(matches[first:end], weights))
+            for first, end in self._windows
+        ]
+
+    def matches(self, claim: Claim) -> Matches:
+        found = np.zeros((len(self.spans), len(claim.terms)), bool)
+        for column, term in enumerate(claim.terms):
+            found[self._places(term), column] = True
+        return found
+
+    def _places(self, term: Term) -> list[int]:
+        """The sentences that have it."""
+        if isinstance(term, str):
+            return [place for place, _ in self._occurrences(term)]
+        seconds = self._occurrences(term[1])
+        return [place for place, offset in self._occurrences(term[0]) if (place, offset + 1) in seconds]
+
+    def _occurrences(self, wanted: str) -> set[Position]:
+        """Stemming is slow, so it is kept for the words that start like this stem."""
+        if wanted not in self._by_stem:
+            alike = self._by_start.get(wanted[:_START], {})
+            self._by_stem[wanted] = {at for word, own in alike.items() if stem(word) == wanted for at in own}
+        return self._by_stem[wanted]
+
+    @cached_property
+    def _by_start(self) -> dict[str, dict[str, list[Position]]]:
+        positions: dict[str, list[Position]] = defaultdict(list)
+        for place, span in enumerate(self.spans):
+            for offset, token in enumerate(_WORD.findall(self.text, *span)):
+                positions[token.lower()].append((place, offset))
+        by_start: dict[str, dict[str, list[Position]]] = defaultdict(dict)
+        for word, own in positions.items():
+            is_regular = word_class(word) == CONTENT  # unlike "was" and "two"
+            by_start[(word if is_regular else stem(word))[:_START]][word] = own
+        return by_start
+
+    @cached_property
+    def _windows(self) -> list[tuple[int, int]]:
+        sizes = [len(_UNSPACED.findall(self.text, *span)) for span in self.spans]
+        windows, first, filled = [], 0, 0
+        for place, size in enumerate(sizes):
+            if filled + size > WINDOW_WORDS:
+                windows.append((first, place))
+                first = place - 1 if sizes[place - 1] + size <= WINDOW_WORDS else place
+                filled = sum(sizes[first:place])
+            filled += size
+        return [*windows, (first, len(sizes))]
+
+    def _with_context(self, place: int, claim: Claim) -> range:
+        """Back to the sentence that an opening pronoun stands for, unless the claim leaves it a pronoun too."""
+        first, earliest, unresolved = place, max(place - MOST_CONTEXT, 0), _PRONOUNS - claim.pronouns
+        while first > earliest and opens_with(self.text[slice(*self.spans[first])], unresolved):
+            first -= 1
+        return range(first, place + 1)
+
+
+def term_weights(claim: Claim, matches: Matches) -> Float[np.ndarray, " terms"]:
+    is_word = np.arange(len(claim.terms)) < len(claim.words)
+    return np.where(is_word, 1.0, _RUN_WEIGHT) * matches.sum(axis=0).clip(min=1) ** -_RARITY
+
+
+def cover(claim: Claim, matches: Matches, weights: Float[np.ndarray, " terms"]) -> list[int]:
+    """Sentences, greedily by the weight that each adds, until they have every word of the claim."""
+    places = np.flatnonzero(matches.any(axis=1))
+    related, covered = matches[places], np.zeros(len(weights), bool)
+    distance = np.full(len(places), np.inf)
+    picked: list[int] = []
+    while len(picked) < min(MOST_SENTENCES, len(places)) and not covered[: len(claim.words)].all():
+        gains = (related * np.where(covered, _REPEAT_WEIGHT * weights, weights)).sum(axis=1)
+        nearness = 1 + _NEIGHBOUR_BONUS / distance.clip(min=1)
+        best = np.where(distance > 0, gains * nearness, 0).argmax()
+        picked.append(int(places[best]))
+        covered |= related[best]
+        distance = np.minimum(distance, abs(places - places[best]))
+    return picked
+
+
+def _share(matches: Matches, weights: Float[np.ndarray, " terms"]) -> float:
+    return float(weights[matches.any(axis=0)].sum() / weights.sum()) if len(weights) else 0.0
+
+
+def _is_content(token: str) -> bool:
+    """A lone small letter is what an apostrophe leaves."""
+    kind = word_class(token)
+    is_slight = token.lower() in FUNCTION_WORDS or (len(token) == 1 and token.islower())
+    return kind == NUMBER or (kind < NUMBER and (token.isupper() or not is_slight))
+
+
+def _pieces(text: str, span: Span) -> Iterator[Span]:
+    found = [word.span() for word in _UNSPACED.finditer(text, *span)]
+    count = -(-len(found) // SENTENCE_WORDS)
+    for first, end in pairwise(piece * len(found) // count for piece in range(count + 1)):
+        yield found[first][0], found[end - 1][1]
