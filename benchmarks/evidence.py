@@ -241,7 +241,7 @@ def rte(arguments: argparse.Namespace) -> None:
 
 
 def speed(arguments: argparse.Namespace) -> None:
-    """Splitting, indexing and selecting, for one claim. A text of each length is cut from each of ten places in WiCE."""
+    """Splitting, indexing and selecting, for one claim. Medians of ten texts cut from WiCE."""
     pairs = corpus(arguments.data, "wice", False)
     text = " ".join(pair.premise for pair in pairs)
     places = [word.start() for word in re.finditer(r"\S+", text)]
@@ -249,7 +249,8 @@ def speed(arguments: argparse.Namespace) -> None:
     for size in (1000, 4000, 16_000, None):
         starts = range(0, 400_000, 40_000)
         texts = [text[places[at] : places[at + size] if size else places[at] + MAX_CHARACTERS] for at in starts]
-        new, known = [], []
+        new: list[float] = []
+        known: list[float] = []
         for passage, pair in zip(texts, pairs, strict=False):
             stem.cache_clear()
             for times in (new, known):

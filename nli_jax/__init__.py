@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from nli_jax.logic.standalone import rule_loss
     from nli_jax.scoring.answers import score
     from nli_jax.scoring.decoding import consistent
-    from nli_jax.scoring.groups import decode_group
     from nli_jax.scoring.evidence import with_evidence
+    from nli_jax.scoring.groups import decode_group
     from nli_jax.scoring.loading import load, load_lm
     from nli_jax.search.attacking import attack
     from nli_jax.training.repairing import repair

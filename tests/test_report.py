@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 import nli_jax
 from nli_jax.cli.main import main
 from nli_jax.text.labels import LABELS
-from tests.support import arbitrary, read_json_lines, write_json_lines
+from tests.support import STORED_MODEL, arbitrary, read_json_lines, write_json_lines
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></span><script>document.title='ran'</script> &amp; {{ 1 }}"
 
@@ -156,3 +156,18 @@ def test_a_case_shows_what_differs_between_its_sentences(tmp_path, cli, show):
     page = show(tmp_path)
     assert page.locator(".aligned .EQ").first.locator("span").all_inner_texts() == ["An old dog"] * 2
     assert "in the" in page.locator(".aligned .DEL").first.inner_text()
+
+
+def test_evidence_is_quoted_under_its_answer_and_stays_text(show, tmp_path):
+    evidence = f"Gulls nest on the cliff {MARKUP}"
+    row = {
+        "premise": f"Rain fell. Ferries sail.\n{evidence}\nNobody minded.",
+        "hypothesis": "Puffins nest on the cliff.",
+    }
+    flags = "--data", write_json_lines(tmp_path / "claims.jsonl", [row]), "--evidence", "select", "--out", tmp_path
+    always_broken = "true -> ent(P, H) and not ent(P, H)"
+    assert main(["audit", "--model", str(STORED_MODEL), "--rules", always_broken, *map(str, flags)]) == 0
+    page = show(tmp_path)
+    assert page.locator(".case blockquote").all_inner_texts() == [evidence]
+    assert page.locator(".case .unaligned").inner_text() == "Not in the evidence: Puffins"
+    assert page.locator("img, script").count() == 0

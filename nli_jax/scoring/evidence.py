@@ -159,7 +159,7 @@ class EvidenceScorer(Wrapper):
         return combined
 
     def _weakest(self, findings: Sequence[_Finding]) -> Answer:
-        """A contradicted sentence's answer if there is one, or else one's that is not entailed, at the least support."""
+        """The answer to a contradicted sentence, or else to one that is not entailed, at the least support of any."""
         answers = np.array([finding.answer for finding in findings])
         if not answered(answers).all():
             return np.zeros(len(self.labels))
