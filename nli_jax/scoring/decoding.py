@@ -5,16 +5,13 @@ from itertools import compress, product
 
 import numpy as np
 
-from nli_jax.data.pairs import Pair
 from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.logic.transforms import Transforms
-from nli_jax.models.model import Model
-from nli_jax.scoring.answers import score
-from nli_jax.scoring.callables import AnyModel, as_scorer
+from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper, answered, without_reverses
 from nli_jax.text.encoding import TextPair, numbered
 
@@ -36,6 +33,7 @@ def consistent(
         method: "joint" asks `model` both ways, and takes the likeliest two labels. "longer" lets the direction with
             the clearly longer premise decide alone, so that most natural pairs take one query.
 
+    >>> from nli_jax import score
     >>> def model(pairs):  # it sees a contradiction only in a hypothesis with "not"
     ...     sure, unsure = {"ent": 0.1, "neu": 0.1, "con": 0.8}, {"ent": 0.3, "neu": 0.4, "con": 0.3}
     ...     return [sure if "not" in hypothesis else unsure for _, hypothesis in pairs]
@@ -46,9 +44,7 @@ def consistent(
     if method not in DECODERS:
         raise InputError(f"the methods are {' and '.join(DECODERS)}, not {method!r}")
     decode = partial(DECODERS[method], rules=load_rules(rules, transforms))
-    if isinstance(model, Model | Scorer):
-        return decode(as_scorer(model))
-    return lambda pairs: score(decode(as_scorer(model, pairs[0])), [Pair(*pair) for pair in pairs])
+    return wrapped(model, decode)
 
 
 def decodable(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
