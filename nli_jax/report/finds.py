@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nli_jax.data.predictions import NOT_LABELS
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.rules import Rule, RuleSet, Term
 from nli_jax.report.marks import Run, changed, edited, folded, with_quote
@@ -11,7 +12,6 @@ from nli_jax.text.figures import printable
 Row = Mapping[str, Any]
 """A row of violations.jsonl."""
 
-_ROW_KEYS = ("premise", "hypothesis")
 _MARKS = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
 
 
@@ -63,7 +63,7 @@ def marked_terms(row: Row, rule: Rule) -> dict[str, list[Run]]:
 
 def answer_of(row: Row) -> tuple[str, dict[str, float]]:
     """The likeliest label of a `score` row, and its probabilities."""
-    probabilities = {key: value for key, value in row.items() if key not in _ROW_KEYS}
+    probabilities = {key: value for key, value in row.items() if key not in NOT_LABELS}
     return max(probabilities, key=probabilities.__getitem__), probabilities
 
 

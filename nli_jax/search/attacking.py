@@ -22,7 +22,7 @@ from nli_jax.runtime.precision import for_language_model
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.fluency import RememberingFluency
 from nli_jax.scoring.loading import language_model_for
-from nli_jax.scoring.scorer import Scorer, warn_of_truncation
+from nli_jax.scoring.scorer import Scorer, suggest_evidence, warn_of_truncation
 from nli_jax.scoring.sets import score_sets
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.budget import BudgetedScorer
@@ -86,6 +86,7 @@ def attack(
     if not pairs:
         raise InputError("there are no pairs to attack")
     scorer = as_scorer(model, pairs[0].texts).quick()
+    suggest_evidence([pair.premise for pair in pairs], scorer)
     plan = compile_rules(applicable(load_rules(rules, transforms), scorer.labels), scorer.labels)
     if lm is None and (min(max_ratio, max_perplexity) < math.inf or scorer.lm):
         lm = language_model_for(scorer)
@@ -131,6 +132,7 @@ def attack(
             budget=budget,
             interrupted=interrupted,
             precision=scorer.precision,
+            evidence=scorer.evidence,
             unanswered=budgeted.unanswered,
         )
 

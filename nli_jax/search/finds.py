@@ -69,6 +69,8 @@ class Attack:
     """That of the model's matrix products during the search; None if it runs elsewhere."""
     unanswered: int = 0
     """How many of the distinct pairs put to the model got no answer. No rule was judged on them."""
+    evidence: str | None = None
+    """As for an audit. A query is then a pair put to the wrapper, however often that asks the model."""
 
     @property
     def success_rate(self) -> float | None:
@@ -93,6 +95,7 @@ class Attack:
             "budget": self.budget,
             "interrupted": self.interrupted,
             "precision": self.precision,
+            "evidence": self.evidence,
             "rules": {name: {"finds": made[name], "already_broken": given[name]} for name in self.rules},
             "edits": dict(kinds.most_common()),
         }
