@@ -224,7 +224,7 @@ def buried(arguments: argparse.Namespace) -> None:
         hidden.append((" ".join(premises), pair.hypothesis))
     gold = np.array([model.labels.index(pair.label or "") for pair in pairs])
     print(dict(Counter(pair.label for pair in pairs)))
-    for how in ("unburied", "select", "all", "windows"):
+    for how in ("unburied", *(name for name in ("select", "all", "windows") if name in arguments.methods)):
         answers = model(_texts(pairs)) if how == "unburied" else as_scorer(nli_jax.with_evidence(model, how))(hidden)
         right = answers.argmax(axis=1) == gold
         recalls = (f"{label} {right[gold == number].mean():.3f}" for number, label in enumerate(model.labels))
