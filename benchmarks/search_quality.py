@@ -1,4 +1,4 @@
-"""python -m benchmarks.search_quality: seeds broken against queries, for each strategy, under one fluency bound."""
+"""python -m benchmarks.search_quality: seeds broken against queries, for each strategy, with the paper's edits."""
 
 import argparse
 import statistics
@@ -35,7 +35,7 @@ def main() -> None:
 
     model, pairs = nli_jax.load(arguments.model), nli_jax.read_pairs(arguments.data)
     lm = nli_jax.load_lm(arguments.lm) if arguments.lm else None
-    options = {"lm": lm, "max_seeds": arguments.seeds, "budget": arguments.budget}
+    options = {"lm": lm, "max_seeds": arguments.seeds, "budget": arguments.budget, "minimise": False}
     attacks = {
         name: nli_jax.attack(model, pairs, strategy=VARIANTS[name][0], edits=VARIANTS[name][1], **options)
         for name in arguments.variants
@@ -56,7 +56,7 @@ def main() -> None:
 
 def _broken(attack: Attack) -> dict[int, int]:
     """The queries that each seed was broken within."""
-    return {find.seed: find.queries for find in reversed(attack.finds)}
+    return {find.seed: find.queries for find in sorted(attack.finds, key=lambda find: -find.queries)}
 
 
 def _curve(attack: Attack, budgets: Sequence[int]) -> list[int]:

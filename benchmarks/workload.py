@@ -16,8 +16,10 @@ from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
-from nli_jax.search.candidates import Bound, Candidate, make_seed, propose
+from nli_jax.search.bound import Bound
+from nli_jax.search.candidates import Candidate, make_seed, propose
 from nli_jax.search.editor import Editor, Seed, make_editor
+from nli_jax.search.hunt import Offer, Target
 from nli_jax.search.reranking import LM_ROUND, rerank
 from nli_jax.text.edits import KINDS
 from nli_jax.text.encoding import TextPair
@@ -63,7 +65,13 @@ def our_search(pairs: Sequence[Pair], built: Networks) -> Callable[[], list[floa
     model, (editor, seeds), plan = built.model(), editor_and_seeds(pairs, built), compile_rules(load_rules(), LABELS)
     assert model.lm
     scorer, bound = ModelScorer(model), Bound(Fluency(model.lm, scaled_chunk(2 * LM_ROUND)))
-    return lambda: [loss for loss, _ in rerank(scorer, plan, bound, candidates(editor, seeds), len(seeds))]
+
+    def search() -> list[float]:
+        targets = [Target(number, seed, Random(number)) for number, seed in enumerate(seeds)]
+        offers = [Offer(t, new) for t in targets for new in propose(editor, t.seed, DRAWS, t.rng, set())]
+        return [loss for loss, _ in rerank(scorer, plan, bound, offers, len(seeds))]
+
+    return search
 
 
 def distinct_pairs(pairs: Sequence[Pair], count: int) -> list[Pair]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nli_jax.scoring.groups import decode_group
     from nli_jax.scoring.loading import load, load_lm
     from nli_jax.search.attacking import attack
+    from nli_jax.search.proposals import Proposer
     from nli_jax.training.repairing import repair
 
 if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # else JAX takes 75% of a GPU that torch or stanza may share
@@ -30,6 +31,7 @@ __version__ = "0.1.0"
 __all__ = [
     "InputError",
     "Pair",
+    "Proposer",
     "attack",
     "audit",
     "compare",
@@ -48,6 +50,7 @@ __all__ = [
 _MODULES = {
     "InputError": "errors",
     "Pair": "data.pairs",
+    "Proposer": "search.proposals",
     "attack": "search.attacking",
     "audit": "auditing.counting",
     "compare": "auditing.comparing",

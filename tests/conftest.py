@@ -68,6 +68,13 @@ def library_logging():
     log.setLevel(logging.NOTSET)
 
 
+@pytest.fixture(autouse=True)
+def no_masked_model(request, monkeypatch):
+    """The default is half a gigabyte. Only the long tests fetch it: other attacks name one, or go without."""
+    if not request.node.get_closest_marker("long"):
+        monkeypatch.setattr("nli_jax.search.kinds.DEFAULT_MLM", str(ROOT / "tests" / "no masked model"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("NLI_JAX_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -57,8 +57,8 @@ def sentence_pieces(**special):
     return model.getvalue()
 
 
-def _tokenizer(types):
-    tokenizer = Tokenizer.from_str(byte_pairs().to_str())
+def _tokenizer(types, *special):
+    tokenizer = Tokenizer.from_str(byte_pairs(("[CLS]", "[PAD]", "[SEP]", *special)).to_str())
     tokenizer.post_processor = processors.TemplateProcessing(
         single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
     )
@@ -107,6 +107,15 @@ def save_gpt2(folder):
     network = transformers.GPT2LMHeadModel(config)
     _randomise(network, 0.1)
     return _save(folder, network, _tokenizer(False))
+
+
+def save_masked(folder, kind="roberta", **settings):
+    config = transformers.AutoConfig.for_model(
+        kind, **_USUAL, vocab_size=400, max_position_embeddings=64, pad_token_id=1, **settings
+    )
+    network = transformers.AutoModelForMaskedLM.from_config(config)
+    _randomise(network, 0.4)
+    return _save(folder, network, _tokenizer(False, "[MASK]"))
 
 
 def edit_json(path, **changes):

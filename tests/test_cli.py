@@ -101,7 +101,7 @@ def test_an_attacks_finds_score_again_as_violations(cli, tiny_run, tmp_path):
 
 def test_an_attack_on_sampled_seeds_prints_marked_edits(cli, tiny_run, tmp_path):
     result = cli("attack", "--model", tiny_run, "--sample", 20, "--budget", 600, "--out", tmp_path)
-    find = max(read_json_lines(tmp_path / "violations.jsonl"), key=lambda find: find["loss"])
+    find = read_json_lines(tmp_path / "violations.jsonl")[0]
     assert find["edits"]
     for edit in find["edits"]:
         assert f"[-{edit['old']}-]{{+{edit['new']}+}}" in result.out

@@ -36,7 +36,7 @@ def flags(parser, command="nli-jax"):
 
 def surface():
     results = (inspect.signature(nli_jax.audit).return_annotation, Attack, Find, Comparison)
-    called = [getattr(nli_jax, name) for name in nli_jax.__all__ if name != "InputError"]
+    called = [getattr(nli_jax, name) for name in nli_jax.__all__ if name not in ("InputError", "Proposer")]
     arguments = [
         f"{each.__name__}({'*, ' if p.kind == p.KEYWORD_ONLY else f'{n}: '}{p.name}{'=' * (p.default is not p.empty)})"
         for each in called

@@ -15,9 +15,10 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.search.candidates import Bound, make_seed, propose
+from nli_jax.search.bound import Bound
+from nli_jax.search.candidates import make_seed, propose
 from nli_jax.search.editor import make_editor
-from nli_jax.search.hunt import Hunt
+from nli_jax.search.hunt import Hunt, Offer, Target
 from nli_jax.search.reranking import rerank
 from nli_jax.text.labels import LABELS
 from nli_jax.training.adversary import Adversary
@@ -52,7 +53,8 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
     sentences, fluency, rng = sentences_of(PAIRS), Fluency(lm), Random(0)
     editor, seen = make_editor(lm, sentences, ["word", "remove", "insert"]), set()
     seeds = [make_seed((pair.premise, pair.hypothesis), sentences, 3) for pair in PAIRS[:12]]
-    candidates = [candidate for seed in seeds for candidate in propose(editor, seed, 20, rng, seen)]
+    offers = [Offer(Target(0, seed, rng), new) for seed in seeds for new in propose(editor, seed, 20, rng, seen)]
+    candidates = [offer.candidate for offer in offers]
 
     before, after = (
         fluency.perplexities([getattr(c, side)[c.moves[0][0][0]] for c in candidates]) for side in ("seed", "sentences")
@@ -65,9 +67,9 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
         best.setdefault(candidate.seed, candidate)
 
     plan = compile_rules(load_rules(), LABELS)
-    winners = rerank(FunctionScorer(arbitrary), plan, Bound(fluency, max_ratio=0.95), candidates, keep=5)
+    winners = rerank(FunctionScorer(arbitrary), plan, Bound(fluency, max_ratio=0.95), offers, keep=5)
     assert [candidate for _, candidate in winners] == list(best.values())[:5]
-    assert winners != rerank(FunctionScorer(arbitrary), plan, Bound(None, math.inf), candidates, keep=5)
+    assert winners != rerank(FunctionScorer(arbitrary), plan, Bound(None, math.inf), offers, keep=5)
 
 
 @pytest.mark.parametrize("strategy", ["random", "beam"])
@@ -195,7 +197,7 @@ def test_ctrl_c_keeps_the_finds_so_far(tiny_run, tmp_path, cli, monkeypatch):
 
 
 def test_a_search_ends_when_nothing_passes_the_bound_or_can_be_edited(lm, caplog):
-    pairs = [*PAIRS[:2], Pair("dog " * 5000, "?")]
+    pairs = [*PAIRS[:2], Pair(" ".join(["*" * 39] * 9), "?")]
     result = nli_jax.attack(
         FunctionScorer(lambda *_: certain("entailment")), pairs, lm=lm, max_perplexity=1.0, budget=10**9
     )

@@ -147,11 +147,23 @@ def _attack(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=count, metavar="N", help="the most pairs to put to the model in all (default: 200 a seed)")
     add("--max-seeds", type=count, metavar="N", help="stop taking seeds once N of them break no rule")
     add_shared(parser, "--lm")
-    add("--max-ratio", type=bound, metavar="X", help="the most an edit may multiply perplexity by (default: 1.25)")
+    add("--max-ratio", type=bound, metavar="X", help="the most an edit may multiply perplexity by (default: 2.5)")
     add("--max-perplexity", type=bound, default=math.inf, metavar="X", help="an absolute bound as well")
-    add("--edits", type=names, default="word,remove,insert", metavar="KINDS", help="%(default)s (the default), aligned")
+    surprise = "the most nats by which an edit may make its span and the next two words less likely (default: 4)"
+    add("--max-surprise", type=bound, metavar="X", help=surprise)
+    add(
+        "--min-confidence", type=fraction, metavar="P", help="the least probability of a find's answers (default: 0.65)"
+    )
+    kinds = (
+        "fill,phrase,negation,quantifier,number,date,name,antonym,hypernym (the default with a GPT-2 as --lm); or the "
+        "paper's word,remove,insert, which need no download and make the three defaults above 1.25, inf and 0; "
+        "or aligned"
+    )
+    add("--edits", type=names, metavar="KINDS", help=kinds)
+    add("--mlm", help="the BERT or RoBERTa that proposes words (default: FacebookAI/roberta-base)")
+    add("--no-minimise", action="store_true", help="spend no queries on undoing the edits that a find does not need")
     add("--strategy", choices=("beam", "gradient", "random"), default="beam", help="(default: %(default)s)")
-    add("--corpus", metavar="FILE", help="pairs whose trees give the subtrees to insert (default: the data)")
+    add("--corpus", metavar="FILE", help="pairs whose trees give the subtrees for --edits insert (default: the data)")
     add("--parser", default="auto", help="for seeds without trees: auto, stanza, none, or a folder of stanza's models")
     add_shared(parser, "--rules", "--transforms", "--consistent", "--decoding", "--seed", "--overwrite", "--json")
     add_model_options(parser, precision="auto")

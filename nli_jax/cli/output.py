@@ -22,13 +22,14 @@ def print_json_lines(rows: Iterable[Any]) -> None:
 
 
 @contextmanager
-def out_folder(arguments: Namespace, names: Sequence[str]) -> Iterator[Path]:
+def out_folder(arguments: Namespace, names: Sequence[str], scratch: Sequence[str] = ()) -> Iterator[Path]:
     """Do the work in this block, and write `names` in the folder that it gives. They reach `--out` as the block ends.
 
-    List first the file that marks the result as whole.
+    List first the file that marks the result as whole. `scratch` names files for work in progress, in `--out` itself,
+    which go when the results arrive.
     """
-    contents.check_place(arguments.out, names, _inputs(arguments))
-    with locked(arguments.out), staged(arguments.out, names, arguments.overwrite) as staging:
+    contents.check_place(arguments.out, [*names, *scratch], _inputs(arguments))
+    with locked(arguments.out), staged(arguments.out, names, arguments.overwrite, scratch) as staging:
         yield staging
 
 

@@ -1,20 +1,21 @@
 """Pairs as a Python program holds them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import is_dataclass
 from itertools import zip_longest
 from os import PathLike
 from typing import Any, TypeAlias
 
 from nli_jax.data.files import FileName
 from nli_jax.data.layout import Layout
-from nli_jax.data.pair_files import pairs_of
+from nli_jax.data.pair_files import pairs_in_find, pairs_of
 from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sources import read_source
 from nli_jax.errors import InputError
 
 Pairs: TypeAlias = Iterable[Pair | Sequence[Any] | Mapping[str, Any]] | FileName
-"""`Pair`s; tuples of a premise, a hypothesis and perhaps a label; dicts; a DataFrame; or what `read_pairs` takes."""
+"""`Pair`s; tuples of a premise, a hypothesis and perhaps a label; dicts; a DataFrame; finds; or a file's name."""
 
 _ROLES = ("premise", "hypothesis", "label")
 SOURCE = "the pairs"
@@ -36,7 +37,8 @@ def as_pairs(given: Pairs, labelled: bool = True) -> list[Pair]:
     layout = Layout(labelled=labelled)
     if isinstance(given, str | PathLike):
         return read_source(given, None, layout)
-    return with_rows_read(given, lambda rows: pairs_of(rows, layout, SOURCE))
+    items = [each for item in _items(given) for each in (pairs_in_find(item.sentences) if _is_find(item) else [item])]
+    return with_rows_read(items, lambda rows: pairs_of(rows, layout, SOURCE))
 
 
 def with_rows_read(given: Any, read: Callable[[list[Row]], list[Any]]) -> list[Any]:
@@ -65,6 +67,10 @@ def _is_whole(item: object) -> bool:
     return isinstance(item, Pair) and _is_text(item.premise) and _is_text(item.hypothesis)
 
 
+def _is_find(item: object) -> bool:
+    return is_dataclass(item) and hasattr(item, "rule") and hasattr(item, "sentences")
+
+
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip())
 
@@ -72,6 +78,8 @@ def _is_text(value: object) -> bool:
 def _row(number: int, item: Any) -> Row:
     if isinstance(item, Pair):
         item = item.texts
+    elif _is_find(item):
+        item = item.to_dict()
     elif hasattr(item, "_asdict") and Layout().has_pair([normalise(name) for name in item._fields]):
         item = item._asdict()
     if not isinstance(item, Mapping):

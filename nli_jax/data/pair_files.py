@@ -1,10 +1,10 @@
 """Pairs from rows: their sentences, their trees, and what their labels mean."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import combinations, islice
 from typing import Any, TypeVar
 
 from nli_jax.data.files import FileName
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_MOST_IN_FIND = 26
 _NO_LABEL = ("", "-", "-1", "hidden")
 _NUMBERS = {str(number): number for number in range(len(LABELS))}
 _VERDICTS = {
@@ -39,9 +40,28 @@ _TWO_NUMBERS = (
 
 def read_pair_file(path: FileName, limit: int | None, layout: Layout) -> list[Pair]:
     rows = counted(read_rows(path, layout.has_pair, layout.header, layout), "reading", " pairs")
-    if not (pairs := pairs_of(rows, layout, path, limit)):
+    if not (pairs := pairs_of(_with_finds_as_pairs(rows, layout), layout, path, limit)):
         raise InputError(f"{path}: the file has no pairs")
     return pairs
+
+
+def pairs_in_find(sentences: Sequence[T]) -> list[tuple[T, T]]:
+    """Each sentence with each later one. A single one goes with itself."""
+    return list(combinations(sentences, 2)) or [(sentence, sentence) for sentence in sentences]
+
+
+def _with_finds_as_pairs(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
+    """A row that an attack wrote gives unlabelled pairs. Other rows may stand in the same file."""
+    for row in rows:
+        if layout.has_pair(row.cells) or not {"rule", "sentences"} <= row.cells.keys():
+            yield row
+            continue
+        sentences = row.cells["sentences"]
+        if not isinstance(sentences, list) or not 0 < len(sentences) <= _MOST_IN_FIND:
+            raise row.error(f"a find's sentences must be a list of one to {_MOST_IN_FIND} texts")
+        names = layout.names["premise"][0], layout.names["hypothesis"][0], layout.names["label"][0]
+        for pair in pairs_in_find(sentences):
+            yield replace(row, cells=dict(zip(names, (*pair, None), strict=True)))
 
 
 def pairs_of(rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:

@@ -17,6 +17,8 @@ _PLACES = ("/usr/share/wordnet", "~/nltk_data/corpora/wordnet", "/usr/local/Word
 _FILES = ("cntlist.rev", *(f"{kind}.{pos}" for kind in ("index", "data") for pos in ("noun", "verb", "adj", "adv")))
 _SENSES = 3
 """Per part of speech. Rarer senses relate too many words."""
+_LEAST_DEPTH, _LEAST_COUNT = 3, 8
+"""Of a broader word that people would use: its steps below "entity", and its uses in WordNet's tagged corpus."""
 _POS = {"1": "n", "2": "v"}
 
 
@@ -84,6 +86,22 @@ class WordNet:
                 for other in (*lemma.derivationally_related_forms(), *lemma.pertainyms())
             ),
         )
+
+    def opposites(self, lemma: str, pos: str) -> list[str]:
+        """The antonyms of its commonest sense as a noun, verb or adjective: `pos` is n, v or a."""
+        own = (each for sense in self._commonest(lemma, pos) for each in sense.lemmas() if each.name() == lemma)
+        return [other.name() for each in own for other in each.antonyms()]
+
+    def broader(self, noun: str) -> list[str]:
+        """Words for what its commonest sense is a kind of, nearest first: those that often and mainly mean that."""
+        above = (each for sense in self._commonest(noun, "n") for each in sense.closure(_parents))
+        concrete = (sense for sense in above if sense.min_depth() >= _LEAST_DEPTH)
+        lemmas = (lemma for sense in concrete for lemma in sense.lemmas()[:1] if lemma.count() >= _LEAST_COUNT)
+        return [lemma.name() for lemma in lemmas if self._commonest(lemma.name(), "n") == [lemma.synset()]]
+
+    def _commonest(self, lemma: str, pos: str) -> list[Any]:
+        offsets = self._reader._lemma_pos_offset_map.get(lemma, {}).get(pos, ())
+        return [self._reader.synset_from_pos_and_offset(pos, offset) for offset in offsets[:1]]
 
     def _distances(self, word: str) -> dict[str, float]:
         """For each sense at or above the word's own, the least information that is lost in going up to it.

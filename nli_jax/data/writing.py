@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,29 @@ def undo_swap(folder: Path, only: str = "") -> None:
             _move(name, swap / _OLD, folder)
         (swap / _JOURNAL).unlink()
     shutil.rmtree(swap, ignore_errors=True)
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[Callable[[Any], None]]:
+    """Gives a function that adds a row to a JSON Lines file at once, and whole. Its first row replaces the file."""
+    with ExitStack() as stack:
+        file, written = None, 0
+
+        def append(row: Any) -> None:
+            nonlocal file, written
+            line = (to_json(row) + "\n").encode()
+            try:
+                if file is None:
+                    path.unlink(missing_ok=True)
+                    file = stack.enter_context(path.open("xb", buffering=0))
+                if file.write(line) != len(line):
+                    file.truncate(written)
+                    raise OSError("the disk is full")
+            except OSError as error:
+                raise StorageError(f"{path} could not be written: {error.strerror or error}") from error
+            written += len(line)
+
+        yield append
 
 
 def _check_replaceable(path: Path, overwrite: bool) -> None:

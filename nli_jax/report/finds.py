@@ -7,6 +7,7 @@ from nli_jax.data.predictions import NOT_LABELS
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.rules import Rule, RuleSet, Term
 from nli_jax.report.marks import Run, changed, edited, folded, with_quote
+from nli_jax.search.finds import rank
 from nli_jax.text.figures import printable
 
 Row = Mapping[str, Any]
@@ -15,9 +16,14 @@ Row = Mapping[str, Any]
 _MARKS = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
 
 
+def best_first(row: Row) -> tuple[float, ...]:
+    """A key: an attack's own order for its finds, and for other violations the greatest loss."""
+    return rank(row["confidence"], len(row["edits"])) if "confidence" in row else (0, 0, -row["loss"])
+
+
 def examples(finds: Iterable[Row], count: int) -> list[Row]:
-    """The worst finds, taking first those that show a new kind of edit or a new rule."""
-    remaining = sorted(finds, key=lambda find: -find["loss"])
+    """The best finds, taking first those that show a new kind of edit or a new rule."""
+    remaining = sorted(finds, key=best_first)
     chosen: list[Row] = []
     shown: set[str] = set()
     while remaining and len(chosen) < count:
@@ -32,6 +38,7 @@ def describe(find: Row, rules: RuleSet = DEFAULT_RULES) -> str:
     """The rule, its numbered texts, and the model's answer for each pair that it names."""
     rule = next(rule for rule in rules if rule.name == find["rule"])
     lines = [f"{rule.name}  inconsistency {find['seed_loss']:.2f} -> {find['loss']:.2f}"]
+    lines[0] += f"  ({printable(find['cause'])})" if find.get("cause") else ""
     for number, (name, runs) in enumerate(marked_terms(find, rule).items(), 1):
         lines.append(
             f"  {number}. {'' if name in rule.variables else f'{name}: '}{printable(''.join(map(_mark, runs)))}"

@@ -14,7 +14,7 @@ from nli_jax.auditing.gate import Check
 from nli_jax.data.writing import write_bytes
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report.cases import Case, evidence_of, make_case
-from nli_jax.report.finds import Row
+from nli_jax.report.finds import Row, best_first
 from nli_jax.report.marks import folded
 from nli_jax.report.rules import in_words
 from nli_jax.text.figures import percent
@@ -65,7 +65,7 @@ class Page:
 
     def _worst(self, rows: Iterable[Row]) -> list[Case]:
         """The rules take turns, so that the first screen shows each of them."""
-        ranked = sorted(rows, key=lambda row: -row["loss"])
+        ranked = sorted(rows, key=best_first)
         own = {rule: [row for row in ranked if row["rule"] == rule.name] for rule in self.rules}
         return [make_case(own[rule][n], rule) for n in range(CASES_PER_RULE) for rule in own if n < len(own[rule])]
 

@@ -30,11 +30,11 @@ class Fluency:
 
     def perplexities(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
         """Per token, so that a shorter sentence has no advantage. NaN for a text too long to be read whole."""
-        loss, tokens = self._losses(texts).T
+        loss, tokens = self.losses(texts).T
         return np.exp(loss / tokens)
 
     def corpus_perplexity(self, texts: Sequence[str]) -> float:
-        loss, tokens = np.nansum(self._losses(texts), axis=0)
+        loss, tokens = np.nansum(self.losses(texts), axis=0)
         return float(np.exp(loss / tokens))
 
     def sample(self, count: int, seed: int) -> list[str]:
@@ -42,7 +42,8 @@ class Fluency:
             raise InputError("GPT-2 writes documents, not sentences: sampling seeds needs the language model of a run")
         return self._lm.sample(self._params, count, jax.random.key(seed))
 
-    def _losses(self, texts: Sequence[str]) -> Float[np.ndarray, "texts 2"]:
+    def losses(self, texts: Sequence[str]) -> Float[np.ndarray, "texts 2"]:
+        """Each text's negative log-likelihood, and the number of tokens that it is summed over."""
         rows: dict[str, int] = {}
         inverse = [rows.setdefault(text, len(rows)) for text in texts]
         distinct = list(rows)
@@ -62,12 +63,12 @@ class RememberingFluency(Fluency):
 
     def __init__(self, lm: LanguageModel, chunk_size: int | None = None, precision: str = FLOAT32) -> None:
         super().__init__(lm, chunk_size, precision)
-        self._known: dict[str, float] = {}
+        self._known: dict[str, list[float]] = {}
 
-    def perplexities(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
+    def losses(self, texts: Sequence[str]) -> Float[np.ndarray, "texts 2"]:
         new = [text for text in texts if text not in self._known]
-        self._known.update(zip(new, super().perplexities(new).tolist(), strict=True))
-        return np.array([self._known[text] for text in texts])
+        self._known.update(zip(new, super().losses(new).tolist(), strict=True))
+        return np.array([self._known[text] for text in texts]).reshape(-1, 2)
 
 
 @cache

@@ -1,17 +1,15 @@
 """An attack: edit seeds that break no rule until they do, or the queries run out."""
 
 import math
-from collections.abc import Sequence
-from itertools import chain, islice, takewhile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from random import Random
-
-import numpy as np
 
 from nli_jax.data.given import Pairs, as_pairs
 from nli_jax.data.pairs import sentences_of
 from nli_jax.errors import InputError
-from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import Plan, applicable, compile_rules
 from nli_jax.logic.transforms import Transforms
@@ -20,24 +18,34 @@ from nli_jax.progress import progress_bar
 from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.runtime.precision import for_language_model
 from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.fluency import RememberingFluency
+from nli_jax.scoring.fluency import Fluency, RememberingFluency
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.scorer import Scorer, suggest_evidence, warn_of_truncation
-from nli_jax.scoring.sets import score_sets
-from nli_jax.search.beam import LM_ROWS, beam_search
+from nli_jax.search.beam import LM_ROWS, Beam, beam_search
+from nli_jax.search.bound import DEFAULT_MAX_SURPRISE, MAX_RATIO_BESIDE_SURPRISE, Bound
 from nli_jax.search.budget import BudgetedScorer
-from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Bound, Candidate, Texts, make_seed
-from nli_jax.search.editor import make_editor
-from nli_jax.search.finds import Attack, InterruptedAttack
-from nli_jax.search.hunt import Hunt, Target, make_find
+from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Texts, make_seed
+from nli_jax.search.causes import with_shared_causes
+from nli_jax.search.editor import MAX_EDITED_TOKENS, Editor, Seed, make_editor
+from nli_jax.search.finds import CONFIDENT, Attack, Find, InterruptedAttack
+from nli_jax.search.hunt import Hunt, Strategy, Target
+from nli_jax.search.kinds import Proposers, choose_kinds
+from nli_jax.search.passages import to_edit
+from nli_jax.search.proposals import Proposals
 from nli_jax.search.random_edits import random_edits
-from nli_jax.search.trees import with_trees
-from nli_jax.text.edits import KINDS
+from nli_jax.search.screening import Screen
+from nli_jax.search.trees import editable, with_trees
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.sentence import Sentence
 
 QUERIES_PER_SEED = 200
 """The default budget."""
-STRATEGIES = ("beam", "gradient", "random")
+STRATEGIES: dict[str, Strategy] = {"beam": beam_search, "gradient": beam_search, "random": random_edits}
+_FIRST_WAVE, _LARGEST_WAVE = 16, 64
+_FIRST_TRY = 8
+"""The queries, for each seed of a wave, that the search makes before it checks more seeds."""
+_PASSAGE = 60
+"""The tokens beyond which proposers get one sentence of a text."""
 
 
 def attack(
@@ -49,10 +57,16 @@ def attack(
     budget: int | None = None,
     max_seeds: int | None = None,
     lm: LanguageModel | None = None,
-    max_ratio: float = DEFAULT_MAX_RATIO,
+    max_ratio: float | None = None,
     max_perplexity: float = math.inf,
     strategy: str = "beam",
-    edits: Sequence[str] = KINDS,
+    edits: Sequence[str] | None = None,
+    proposers: Proposers = (),
+    mlm: str | PathLike[str] | None = None,
+    max_surprise: float | None = None,
+    min_confidence: float | None = None,
+    minimise: bool = True,
+    on_find: Callable[[Find], object] | None = None,
     corpus: Pairs | None = None,
     parser: str | PathLike[str] = "auto",
     seed: int = 0,
@@ -65,10 +79,18 @@ def attack(
             to checking seeds.
         max_seeds: Stop taking seeds once this many break no rule.
         lm: The judge of fluency; by default the model's own, or else distilgpt2 from the hub.
-        max_ratio: The most that an edit may multiply its sentence's perplexity by.
+        max_ratio: The most that an edit may multiply its sentence's perplexity by: 2.5, or 1.25 with the paper's edits.
         max_perplexity: The highest perplexity that an edited sentence may have.
         strategy: "random" single edits, as in the paper, or a "beam" over several. "gradient" also names the beam.
-        edits: Any of "word", "remove", "insert" and "aligned".
+        edits: The kinds of edit, which docs/search.md lists. By default all but the paper's where `lm` is pretrained or
+            `mlm` is given, and otherwise the paper's: "word", "remove" and "insert".
+        proposers: Your own kinds of edit, as a list of `Proposer`s or a dict by name. With `edits=[]` they are alone.
+        mlm: The masked language model that proposes words: a BERT or RoBERTa, by hub name or folder.
+        max_surprise: The most nats by which an edit may make its span and the next two words less likely. By default
+            4, but no bound with the paper's edits alone, or where `max_ratio` is off.
+        min_confidence: The least probability of each answer in a find: 0.65, or 0 with the paper's edits.
+        minimise: Whether to spend queries on undoing the edits that a find does not need.
+        on_find: Is called with each find as it comes.
         corpus: Pairs whose trees give the subtrees to insert, besides the seeds' own; by default `pairs`.
         parser: For seeds without trees: "auto", "stanza", "none" or a folder of stanza's resources.
 
@@ -77,55 +99,76 @@ def attack(
     ...     cats = ["cat" in hypothesis for _, hypothesis in pairs]
     ...     return [{"entailment": 0, "neutral": 1 - cat, "contradiction": cat} for cat in cats]
     >>> seeds = [("A cat sleeps on the sofa.", "The cat is tired.")]
-    >>> nli_jax.attack(model, seeds, rules="R2", max_ratio=math.inf, parser="none").seeds_broken
-    1
+    >>> def pets(pairs):  # a Proposer: for each (sentence, other sentence), rewritings of the first
+    ...     return [[sentence.replace("cat", pet) for pet in ("dog", "rabbit")] for sentence, _ in pairs]
+    >>> result = nli_jax.attack(model, seeds, rules="R2", edits=[], proposers=[pets], max_ratio=math.inf)
+    >>> result.finds[0].sentences
+    ('A dog sleeps on the sofa.', 'The cat is tired.')
     """
     if strategy not in STRATEGIES:
         raise InputError(f"the strategies are {', '.join(STRATEGIES)}, not {strategy!r}")
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise InputError(f"min_confidence is a probability, not {min_confidence!r}")
     pairs = as_pairs(pairs, labelled=False)
     if not pairs:
         raise InputError("there are no pairs to attack")
     scorer = as_scorer(model, pairs[0].texts).quick()
     suggest_evidence([pair.premise for pair in pairs], scorer)
     plan = compile_rules(applicable(load_rules(rules, transforms), scorer.labels), scorer.labels)
-    if lm is None and (min(max_ratio, max_perplexity) < math.inf or scorer.lm):
+    if lm is None and (is_bounded(max_ratio, max_perplexity, max_surprise) or scorer.lm):
         lm = language_model_for(scorer)
-    fluency = (
-        RememberingFluency(lm, scaled_chunk(LM_ROWS), for_language_model(scorer.precision, lm.gains)) if lm else None
-    )
-    bound = Bound(fluency, max_ratio, max_perplexity)
+    kinds = choose_kinds(edits, proposers, lm, mlm)
+    if max_ratio is None:
+        max_ratio = MAX_RATIO_BESIDE_SURPRISE if kinds.tiers else DEFAULT_MAX_RATIO
+    if max_surprise is None:
+        max_surprise = DEFAULT_MAX_SURPRISE if kinds.tiers and max_ratio < math.inf else math.inf
+    if min_confidence is None:
+        min_confidence = CONFIDENT if kinds.tiers else 0.0
+    bound = Bound(_fluency(lm, scorer) if lm else None, max_ratio, max_perplexity, max_surprise)
     distinct = list(dict.fromkeys(_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
     max_seeds = len(distinct) if max_seeds is None else max_seeds
     budget = QUERIES_PER_SEED * min(max_seeds, len(distinct)) if budget is None else budget
 
     budgeted = BudgetedScorer(scorer)
     exact = budgeted.exact()
-    clean, broken = _screen(budgeted, exact, plan, distinct, max_seeds, budget // 2)
-    if not clean and not broken:
+    screen = Screen(budgeted, exact, plan, distinct, max_seeds, budget)
+    in_waves = STRATEGIES[strategy] is beam_search and not kinds.drawn  # the paper's edits learn from all the seeds
+    clean = screen.take(_FIRST_WAVE if in_waves else max_seeds)
+    if not clean and not screen.seeds_broken:
         raise InputError(
             f"nothing to attack: it takes a seed that a rule fits, and a budget of at least {2 * len(plan.pairs)}"
         )
 
     given = sentences_of(pairs)
-    sentences = with_trees([given[text] for texts in clean for text in texts], parser)
-    donors = (given if corpus is None else sentences_of(as_pairs(corpus, labelled=False))) | sentences
-    editor = make_editor(lm, donors, edits)
-    targets = [
-        Target(number, make_seed((texts[0], texts[-1]), sentences, len(texts)), Random(f"{seed} {texts}"))
-        for number, texts in enumerate(clean)
-    ]
-    already_broken = tuple(
-        make_find(exact, plan, rule, row, Candidate(broken[row], (), broken[row]), budgeted.queries)
-        for row, rule in np.argwhere(score_sets(exact, ground_sets(plan, broken)).violated).tolist()
-    )
+    longest = _PASSAGE if kinds.tiers else MAX_EDITED_TOKENS
+    seeds = [_seed(texts, given, longest) for texts in clean]
+    editor: Editor | Proposals = Proposals(kinds.tiers)
+    if kinds.drawn:
+        parsed = with_trees([sentence for each in seeds for sentence in each], parser)
+        seeds = [tuple(replace(s, brackets=parsed[s.text].brackets) for s in each) for each in seeds]
+        donors = (given if corpus is None else sentences_of(as_pairs(corpus, labelled=False))) | parsed
+        drawing = make_editor(lm, donors, kinds.drawn)
+        editor = Proposals(kinds.tiers, drawing) if kinds.tiers else drawing
+    targets: list[Target] = []
+
+    def admit(clean: Sequence[Texts], seeds: Sequence[Seed]) -> list[Target]:
+        first = len(targets)
+        for texts, each in zip(clean, seeds, strict=True):
+            targets.append(Target(len(targets), each, Random(f"{seed} {texts}")))
+        return targets[first:]
+
+    def later_waves() -> Iterator[list[Target]]:
+        while clean := screen.take(min(len(targets), _LARGEST_WAVE)):
+            yield admit(clean, [_seed(texts, given, longest) for texts in clean])
 
     def result(interrupted: bool) -> Attack:
+        finds = sorted((find for target in targets for find in target.finds), key=lambda find: find.rank)
         return Attack(
             rules=tuple(rule.name for rule in plan.rules),
-            finds=tuple(chain.from_iterable(target.finds for target in targets)),
-            already_broken=already_broken,
-            seeds_untried=len(distinct) - len(clean) - len(broken),
-            seeds_already_broken=len(broken),
+            finds=tuple(with_shared_causes(finds)),
+            already_broken=tuple(sorted(screen.already_broken, key=lambda find: find.rank)),
+            seeds_untried=len(distinct) - len(targets) - screen.seeds_broken,
+            seeds_already_broken=screen.seeds_broken,
             seeds_attacked=len(targets),
             seeds_broken=sum(bool(target.finds) for target in targets),
             queries=budgeted.queries,
@@ -134,39 +177,59 @@ def attack(
             precision=scorer.precision,
             evidence=scorer.evidence,
             unanswered=budgeted.unanswered,
+            min_confidence=min_confidence,
         )
 
     try:
         with progress_bar("attack", budget, " queries", budgeted.queries) as bar:
-            hunt = Hunt(budgeted, plan, editor, bound, budget, lambda queries: bar.update(queries - bar.n), exact)
-            if strategy == "random":
-                random_edits(hunt, targets)
+            hunt = Hunt(
+                *(budgeted, plan, editor, bound, budget, exact, min_confidence, minimise),
+                on_queries=lambda queries: bar.update(queries - bar.n),
+                on_find=on_find or (lambda find: None),
+            )
+            first = admit(clean, seeds)
+            if in_waves:
+                _search_in_waves(hunt, chain([first], later_waves()), budget / 2 / min(max_seeds, len(distinct)))
             else:
-                beam_search(hunt, targets)
+                STRATEGIES[strategy](hunt, first)
     except KeyboardInterrupt:
         raise InterruptedAttack(result(interrupted=True)) from None
+    if not kinds.drawn:
+        editable({sentence for target in targets for sentence in target.seed})
     warn_of_truncation(scorer)
     return result(interrupted=False)
+
+
+def is_bounded(max_ratio: float | None, max_perplexity: float, max_surprise: float | None) -> bool:
+    """Whether these arguments need a language model."""
+    return max_ratio is None or min(max_ratio, max_perplexity, max_surprise or math.inf) < math.inf
 
 
 def _texts(pair: TextPair, plan: Plan) -> Texts:
     return tuple(sentence.text for sentence in make_seed(pair, {}, plan.rules.arity))
 
 
-def _screen(
-    scorer: BudgetedScorer, exact: Scorer, plan: Plan, seeds: list[Texts], wanted: int, budget: int
-) -> tuple[list[Texts], list[Texts]]:
-    """The seeds that break no rule and those that do, in order, until `wanted` are clean or the budget is spent."""
-    clean: list[Texts] = []
-    broken: list[Texts] = []
-    needs = ((texts, next(ground_sets(plan, [texts]).text_pairs())) for texts in seeds)
-    affordable = (texts for texts, _ in takewhile(lambda need: scorer.reserve(need[1], budget), needs))
-    while block := list(islice(affordable, max(wanted - len(clean), 0))):
-        scores = score_sets(exact, ground_sets(plan, block))
-        tested = (scores.judged == scores.grounding.applies).all(axis=1) & scores.judged.any(axis=1)
-        for texts, violated, is_tested in zip(block, scores.violated, tested, strict=True):
-            if violated.any():
-                broken.append(texts)
-            elif is_tested:  # else an answer is missing or no rule applies, and it counts as not tried
-                clean.append(texts)
-    return clean, broken
+def _seed(texts: Texts, given: dict[str, Sentence], longest: int) -> Seed:
+    others = texts[-1], *texts[:1] * len(texts)
+    return tuple(to_edit(given[text], other, longest) for text, other in zip(texts, others, strict=False))
+
+
+def _fluency(lm: LanguageModel, scorer: Scorer) -> Fluency:
+    """A search asks about few sentences at a time, and a transformer's row holds several."""
+    rows = scaled_chunk(1 if lm.apply_packed else LM_ROWS)
+    return RememberingFluency(lm, rows, for_language_model(scorer.precision, lm.gains))
+
+
+def _search_in_waves(hunt: Hunt, waves: Iterator[list[Target]], share: float) -> None:
+    """Tries each wave of seeds briefly before the next is checked, so that finds come at once from a long file.
+
+    `share` is the most queries that this may take for each seed, if enough are to be left for checking the rest.
+    """
+    beam, allowed = Beam(hunt), 0.0
+    for wave in waves:
+        beam.add(wave)
+        allowed += min(_FIRST_TRY, share) * len(wave)
+        before = hunt.scorer.queries
+        beam.run(until=before + allowed)
+        allowed = min(allowed - (hunt.scorer.queries - before), 0)
+    beam.run()

@@ -1,20 +1,16 @@
-"""Seeds, the candidates that edits make of them, and the bound on a candidate's perplexity."""
+"""Seeds, and the candidates that edits make of them."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from random import Random
 from typing import NamedTuple
 
-import numpy as np
-from jaxtyping import Bool, Float
-
 from nli_jax.data.sets import MAX_VARIANT
-from nli_jax.errors import InputError
 from nli_jax.logic.grounding import Grounding, ground_sets
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.search.editor import Editor, Move, Seed
+from nli_jax.search.passages import Excerpt
+from nli_jax.search.proposals import Proposals
 from nli_jax.text.edits import Edit
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.sentence import Sentence
@@ -44,28 +40,66 @@ class Candidate(NamedTuple):
     sentences: Texts
     variant: int = 0
     """Which output the rules' transformations take."""
+    frames: tuple[tuple[str, str], ...] = ()
+    """Where any sentence is from a passage: the text before and after each."""
 
     @classmethod
     def unedited(cls, seed: Seed) -> "Candidate":
         texts = tuple(sentence.text for sentence in seed)
-        return cls(texts, (), texts)
+        frames = tuple((each.before, each.after) if isinstance(each, Excerpt) else ("", "") for each in seed)
+        return cls(texts, (), texts, 0, frames if any(map(any, frames)) else ())
 
     @property
     def key(self) -> tuple[Texts, int]:
         return self.sentences, self.variant
 
+    @property
+    def texts(self) -> Texts:
+        """What the model reads: the sentences, each in its passage."""
+        if not self.frames:
+            return self.sentences
+        return tuple(before + own + after for own, (before, after) in zip(self.sentences, self.frames, strict=True))
+
+    @property
+    def edits(self) -> list[tuple[int, Edit]]:
+        """In reading order, each with the position of its sentence."""
+        return sorted((placed for move in self.moves for placed in move), key=lambda at: (at[0], at[1].start))
+
+    def offset(self, position: int) -> int:
+        return len(self.frames[position][0]) if self.frames else 0
+
     def then(self, move: Move) -> "Candidate":
         """With that move too, in place of any that it clashes with."""
-        moves = (*(old for old in self.moves if not _clash(old, move)), move) if self.moves else (move,)
+        return self._with((*(old for old in self.moves if not _clash(old, move)), move) if self.moves else (move,))
+
+    def without(self, number: int) -> "Candidate":
+        """With that one of its `edits` undone."""
+        return self._with(tuple((placed,) for index, placed in enumerate(self.edits) if index != number))
+
+    def undone(self) -> "Candidate":
+        return Candidate(self.seed, (), self.seed, 0, self.frames)
+
+    def resized(self, arity: int) -> "Candidate":
+        """With that many sentences: the first ones, and then copies of the last."""
+        sources = [min(position, len(self.seed) - 1) for position in range(arity)]
+        moves = (
+            tuple((position, edit) for position, source in enumerate(sources) for at, edit in move if at == source)
+            for move in self.moves
+        )
+        seed, sentences = (tuple(texts[source] for source in sources) for texts in (self.seed, self.sentences))
+        frames = self.frames and tuple(self.frames[source] for source in sources)
+        return Candidate(seed, tuple(filter(None, moves)), sentences, self.variant, frames)
+
+    def _with(self, moves: tuple[Move, ...]) -> "Candidate":
         sentences = list(self.seed)
-        edits = sorted((placed for each in moves for placed in each), key=_last_first) if self.moves else move
+        edits = moves[0] if len(moves) == 1 else sorted((placed for each in moves for placed in each), key=_last_first)
         for position, edit in edits:
             sentences[position] = edit.apply(sentences[position])
-        return Candidate(self.seed, moves, tuple(sentences), self.variant)
+        return Candidate(self.seed, moves, tuple(sentences), self.variant, self.frames)
 
 
 def grounded(plan: Plan, candidates: Sequence[Candidate]) -> Grounding:
-    return ground_sets(plan, [each.sentences for each in candidates], [each.variant for each in candidates])
+    return ground_sets(plan, [each.texts for each in candidates], [each.variant for each in candidates])
 
 
 def variants(plan: Plan, seed: Seed) -> Iterator[Candidate]:
@@ -97,7 +131,7 @@ def _clash(first: Move, second: Move) -> bool:
 
 
 def propose(
-    editor: Editor, seed: Seed, draws: int, rng: Random, seen: set[Texts], parent: Candidate | None = None
+    editor: Editor | Proposals, seed: Seed, draws: int, rng: Random, seen: set[Texts], parent: Candidate | None = None
 ) -> list[Candidate]:
     """Of that many `draws` of one more move, the candidates that are not in `seen`. They are added to it."""
     parent, candidates = parent or Candidate.unedited(seed), []
@@ -106,42 +140,3 @@ def propose(
             seen.add(candidate.sentences)
             candidates.append(candidate)
     return candidates
-
-
-@dataclass(frozen=True)
-class Bound:
-    """An edited sentence's perplexity may be at most `max_perplexity`, and `max_ratio` times that of its seed."""
-
-    fluency: Fluency | None
-    max_ratio: float = DEFAULT_MAX_RATIO
-    max_perplexity: float = math.inf
-
-    def __post_init__(self) -> None:
-        if not (self.max_ratio > 0 and self.max_perplexity > 0):
-            raise InputError("a bound on perplexity must be above zero; inf turns it off")
-        if self.fluency is None and min(self.max_ratio, self.max_perplexity) < math.inf:
-            raise InputError("the perplexity bound needs a language model, and this model has none; give one with --lm")
-
-    @property
-    def exact(self) -> "Bound":
-        return replace(self, fluency=self.fluency and self.fluency.exact)
-
-    def check(
-        self, candidates: Sequence[Candidate]
-    ) -> tuple[Bool[np.ndarray, " candidates"], Float[np.ndarray, "candidates 2"]]:
-        """Which candidates pass, and the perplexity before and after of the sentence whose own rose most in each."""
-        passed, worst = np.ones(len(candidates), bool), np.full((len(candidates), 2), np.nan)
-        edited = [
-            (row, old, new)
-            for row, candidate in enumerate(candidates)
-            for old, new in zip(candidate.seed, candidate.sentences, strict=True)
-            if old != new
-        ]
-        if self.fluency and edited:
-            rows = np.array([row for row, _, _ in edited])
-            perplexities = self.fluency.perplexities([text for _, *texts in edited for text in texts]).reshape(-1, 2)
-            before, after = perplexities.T
-            passed[rows[~(after <= np.minimum(self.max_ratio * before, self.max_perplexity))]] = False
-            for index in np.argsort(after / before):
-                worst[rows[index]] = perplexities[index]
-        return passed, worst

@@ -9,6 +9,22 @@ import numpy as np
 from nli_jax.scoring.intervals import clustered_wilson
 from nli_jax.text.figures import html_table
 
+CONFIDENT = 0.65
+_CAUSES_SHOWN = 8
+
+
+def rank(confidence: float, edits: int) -> tuple[bool, int, float]:
+    """A key that puts the confident finds first, then those of fewest edits, then the most confident."""
+    return confidence < CONFIDENT, edits, -confidence
+
+
+def of_cause(count: int, cause: str) -> str:
+    """
+    >>> of_cause(12, 'add "not"'), of_cause(1, "change a date")
+    ('12 finds add "not"', '1 find: change a date')
+    """
+    return f"{count:,} finds {cause}" if count != 1 else f"1 find: {cause}"
+
 
 @dataclass(frozen=True)
 class Change:
@@ -46,6 +62,16 @@ class Find:
     """The text of each of the rule's transformed terms, such as "pad(P)"."""
     variant: int = 0
     """Which output the transformations took, from 0. An audit takes the first."""
+    confidence: float = 0.0
+    """The probability of the least sure of the answers that the violation rests on."""
+    cause: str = ""
+    """What its edits do, in words that finds of one sort share, such as 'add "not"'."""
+    minimal: bool = True
+    """Whether it needs each of its edits. False where that was not checked."""
+
+    @property
+    def rank(self) -> tuple[bool, int, float]:
+        return rank(self.confidence, len(self.edits))
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -53,7 +79,7 @@ class Find:
 
 @dataclass(frozen=True)
 class Attack:
-    """`finds` are the violations that the search made. Those of the unedited seeds are in `already_broken`."""
+    """`finds` are the violations that the search made, best first. `already_broken` has those of unedited seeds."""
 
     rules: tuple[str, ...]
     finds: tuple[Find, ...]
@@ -71,6 +97,14 @@ class Attack:
     """How many of the distinct pairs put to the model got no answer. No rule was judged on them."""
     evidence: str | None = None
     """As for an audit. A query is then a pair put to the wrapper, however often that asks the model."""
+    min_confidence: float = 0.0
+    """A violation of less confidence was no find."""
+
+    @property
+    def causes(self) -> dict[str, tuple[Find, ...]]:
+        """The finds by their cause, the commonest first."""
+        counts = Counter(find.cause for find in self.finds).most_common()
+        return {cause: tuple(find for find in self.finds if find.cause == cause) for cause, _ in counts}
 
     @property
     def success_rate(self) -> float | None:
@@ -98,6 +132,8 @@ class Attack:
             "evidence": self.evidence,
             "rules": {name: {"finds": made[name], "already_broken": given[name]} for name in self.rules},
             "edits": dict(kinds.most_common()),
+            "causes": {cause: len(finds) for cause, finds in self.causes.items()},
+            "min_confidence": self.min_confidence,
         }
 
     def _outcome(self) -> list[str]:
@@ -107,6 +143,7 @@ class Attack:
             f"with {self.queries:,} of {self.budget:,} queries.",
             f"{self.seeds_already_broken:,} other seeds already broke a rule; {self.seeds_untried:,} were not tried.",
             *[f"{self.unanswered:,} of the pairs put to the model got no answer."] * bool(self.unanswered),
+            *[f"Only violations of confidence {self.min_confidence:g} or more count."] * bool(self.min_confidence),
         ]
 
     def __str__(self) -> str:
@@ -115,6 +152,7 @@ class Attack:
             *self._outcome(),
             "Finds by rule: " + ", ".join(f"{name} {row['finds']:,}" for name, row in summary["rules"].items()),
             "Finds by edit: " + (", ".join(f"{kind} {count:,}" for kind, count in summary["edits"].items()) or "none"),
+            *(f"  {of_cause(count, cause)}" for cause, count in list(summary["causes"].items())[:_CAUSES_SHOWN]),
         ]
         return "\n".join(lines)
 

@@ -5,6 +5,7 @@ from itertools import compress, islice, zip_longest
 
 from nli_jax.search.candidates import Texts, propose, variants
 from nli_jax.search.hunt import Hunt, Offer, Target
+from nli_jax.search.proposals import Proposals
 
 _DRAWS_PER_SEED = 16
 _DRAWS_PER_ROUND = 1024
@@ -15,8 +16,10 @@ _PATIENCE = 256
 """A seed is given up after this many draws in a row that bring no new candidate within the bound."""
 
 
-def random_edits(hunt: Hunt, targets: Sequence[Target]) -> None:
-    """Queries are what is scarce here, so the language model filters before the model scores."""
+def random_edits(hunt: Hunt, targets: Sequence[Target]) -> list[Offer]:
+    """A `Strategy`. Queries are what is scarce here, so the language model filters before the model scores."""
+    while isinstance(hunt.editor, Proposals) and hunt.editor.widen(target.seed for target in targets):
+        pass
     seen: dict[Target, set[Texts]] = {target: set() for target in targets}
     others = {target: variants(hunt.plan, target.seed) for target in targets}
     idle = dict.fromkeys(targets, 0)
@@ -33,4 +36,5 @@ def random_edits(hunt: Hunt, targets: Sequence[Target]) -> None:
         wanted = (offer for offer in offers if not offer.target.finds)
         while turn := list(islice(wanted, _OFFERS_PER_TURN)):
             if len(hunt.put(hunt.plan, turn).total) < len(turn):
-                return
+                return hunt.violations(targets)
+    return hunt.violations(targets)

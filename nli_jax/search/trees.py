@@ -1,7 +1,7 @@
 """Getting a tree for each sentence that a search will edit."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from os import PathLike
 
 from nli_jax.search.editor import MAX_EDITED_TOKENS
@@ -11,13 +11,18 @@ from nli_jax.text.sentence import Sentence
 log = logging.getLogger(__name__)
 
 
+def editable(sentences: Collection[Sentence]) -> list[Sentence]:
+    """Those that are short enough to edit. Says how many are not."""
+    short = [sentence for sentence in sentences if len(sentence.spans) <= MAX_EDITED_TOKENS]
+    if too_long := len(sentences) - len(short):
+        log.warning("%d sentences have more than %d tokens and will not be edited", too_long, MAX_EDITED_TOKENS)
+    return short
+
+
 def with_trees(sentences: Sequence[Sentence], parser_name: str | PathLike[str]) -> dict[str, Sentence]:
     """The sentences by text, those without a tree parsed if there is a parser. Says once what is left without one."""
     by_text = {sentence.text: sentence for sentence in sentences}
-    editable = [sentence for sentence in by_text.values() if len(sentence.spans) <= MAX_EDITED_TOKENS]
-    if too_long := len(by_text) - len(editable):
-        log.warning("%d sentences have more than %d tokens and will not be edited", too_long, MAX_EDITED_TOKENS)
-    bare = [sentence.text for sentence in editable if not sentence.tree]
+    bare = [sentence.text for sentence in editable(by_text.values()) if not sentence.tree]
     parser = find_parser(parser_name) if bare or parser_name != "auto" else None  # looking for stanza imports torch
     if parser:
         by_text |= {sentence.text: sentence for sentence in parser.parse(bare)}

@@ -19,6 +19,7 @@ from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.attacking import attack
 from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Row, Study
 from nli_jax.studies.workspace import Workspace, digest
+from nli_jax.text.edits import KINDS
 from nli_jax.training.config import call_in_file
 
 _PACKAGE = "nli_jax.experiments.studies"
@@ -68,9 +69,8 @@ def _measure(measure: Measure, model: Model | Scorer, pairs: list[Pair], seed: i
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: audit(model, pairs, rules=RuleSet(())).accuracy}}
     if isinstance(measure, FreshAttack):
-        found = attack(
-            model, pairs, max_seeds=measure.seeds, budget=measure.budget, strategy=measure.strategy, seed=seed
-        )
+        options: dict[str, Any] = {"max_seeds": measure.seeds, "budget": measure.budget, "strategy": measure.strategy}
+        found = attack(model, pairs, **options, edits=KINDS, minimise=False, seed=seed)
         finds = [find.to_dict() for find in found.finds] if measure.examples else []
         rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
         return {"figures": rates, "finds": finds}

@@ -1,6 +1,7 @@
 """Edits are splices of the user's own text, so that everything outside them keeps its spelling."""
 
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 KINDS = ("word", "remove", "insert")
@@ -9,6 +10,7 @@ ALIGNED = "aligned"
 """Gives two aligned phrases, one in each sentence, the same new head word."""
 
 _WORD = re.compile(r"\w*")
+_PIECE = re.compile(r"\d+(?:[.,:]\d+)+|\w+(?:['’]\w+)*|.", re.S)
 _ARTICLE_BEFORE = re.compile(r"(?<![\w'’-])(?:an?|An|^A)(?= +$)")
 _VOWEL_SOUND = re.compile(r"(?!uni(?![nmd])|us[eui]|ut[ei]|uk|eu|one\b|once)[aeiou]|hour|hon[eo]|heir|8", re.I)
 
@@ -23,11 +25,24 @@ class Edit(NamedTuple):
 
     @property
     def is_word(self) -> bool:
-        """Whether it changes a word, and so leaves the tree as it is."""
-        return self.kind in ("word", ALIGNED)
+        """False if it takes out or puts in a subtree."""
+        return self.kind not in ("remove", "insert")
 
     def apply(self, sentence: str) -> str:
         return sentence[: self.start] + self.text + sentence[self.end :]
+
+
+def between(old: str, new: str, kind: str) -> Edit:
+    """The shortest splice of whole words that makes `new` of `old`.
+
+    >>> between("The dog runs home.", "The dog does not run home.", "negation")
+    Edit(kind='negation', start=8, end=12, text='does not run')
+    """
+    first, second = _PIECE.findall(old), _PIECE.findall(new)
+    same_start = _alike(first, second)
+    same_end = _alike(first[len(same_start) :][::-1], second[len(same_start) :][::-1])
+    start, kept = sum(map(len, same_start)), sum(map(len, same_end))
+    return Edit(kind, start, len(old) - kept, new[start : len(new) - kept])
 
 
 def replace(sentence: str, start: int, end: int, word: str) -> Edit:
@@ -70,6 +85,10 @@ def insert_before(sentence: str, start: int, phrase: str) -> Edit:
 
 def insert_after(end: int, phrase: str) -> Edit:
     return Edit("insert", end, end, f" {phrase}")
+
+
+def _alike(first: list[str], second: list[str]) -> list[str]:
+    return [piece for piece, _ in takewhile(lambda both: both[0] == both[1], zip(first, second, strict=False))]
 
 
 def _word_at(sentence: str, start: int) -> str:

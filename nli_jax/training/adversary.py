@@ -1,10 +1,11 @@
 """Line 6 of Algorithm 1: substitution sets searched afresh against the current parameters."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
-from itertools import chain, islice
+from functools import partial
+from itertools import chain
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +18,15 @@ from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.runtime.precision import FLOAT32
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.beam import LM_ROWS, beam_search
+from nli_jax.search.bound import Bound
 from nli_jax.search.budget import BudgetedScorer
-from nli_jax.search.candidates import Bound, Candidate, make_seed, propose, sample_pairs, variants
+from nli_jax.search.candidates import Candidate, make_seed, sample_pairs
 from nli_jax.search.editor import make_editor
-from nli_jax.search.hunt import Hunt, Target
-from nli_jax.search.reranking import LM_ROUND, rerank
+from nli_jax.search.hunt import Hunt, Strategy, Target
+from nli_jax.search.reranking import LM_ROUND, perturb, rerank
 from nli_jax.search.trees import with_trees
+from nli_jax.text.edits import Edit
 from nli_jax.text.parser import find_parser
 from nli_jax.training.settings import Search
 
@@ -32,6 +34,9 @@ from nli_jax.training.settings import Search
 class Adversary:
     def __init__(self, model: Model, plan: Plan, pairs: Sequence[Pair], config: Search, tnorm: str) -> None:
         self._model, self._plan, self._config, self._tnorm = model, plan, config, tnorm
+        self._strategy: Strategy = partial(perturb, draws=config.edits_per_seed)
+        if config.strategy == "beam":
+            self._strategy = beam_search
         lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
         fluency = Fluency(model.lm, scaled_chunk(lm_rows), model.precision or FLOAT32) if model.lm else None
         self._bound = Bound(fluency, config.max_ratio, config.max_perplexity)
@@ -56,26 +61,18 @@ class Adversary:
             for row, pair in enumerate(pairs)
         ]
         scorer = ModelScorer(dataclasses.replace(self._model, params=params))
-        winners = (self._by_beam if config.strategy == "beam" else self._by_random_edits)(scorer, targets)
-        everywhere = hosts.gather([[-loss, winner.sentences, winner.variant] for loss, winner in winners])
-        return [Candidate((), (), tuple(texts), variant) for _, texts, variant in sorted(everywhere)[: config.sets]]
+        budget = len(targets) * config.edits_per_seed * len(self._plan.pairs)  # what scoring every draw could take
+        hunt = Hunt(BudgetedScorer(scorer), self._plan, self._editor, self._bound, budget)
+        offers = self._strategy(hunt, targets)
+        remembered = hunt.scorer.queries > 0
+        winners = rerank(
+            hunt.scorer if remembered else scorer, self._plan, self._bound, offers, config.sets, self._tnorm
+        )
+        everywhere = hosts.gather([[-loss, won.sentences, won.variant, won.seed, won.moves] for loss, won in winners])
+        return [_received(*fields) for _, *fields in sorted(everywhere)[: config.sets]]
 
-    def _by_random_edits(self, scorer: Scorer, targets: list[Target]) -> list[tuple[float, Candidate]]:
-        draws = self._config.edits_per_seed
-        candidates = [new for target in targets for new in propose(self._editor, target.seed, draws, target.rng, set())]
-        candidates += [new for target in targets for new in islice(variants(self._plan, target.seed), draws // 2)]
-        return rerank(scorer, self._plan, self._bound, candidates, self._config.sets, self._tnorm)
 
-    def _by_beam(self, scorer: Scorer, targets: list[Target]) -> list[tuple[float, Candidate]]:
-        """Each seed's worst violation, in as many queries as scoring its edits in full could take."""
-        budgeted, arity = BudgetedScorer(scorer), self._plan.rules.arity
-        budget = len(targets) * self._config.edits_per_seed * len(self._plan.pairs)
-        beam_search(Hunt(budgeted, self._plan, self._editor, self._bound, budget, lambda queries: None), targets)
-        found = [
-            Candidate.unedited(t.seed)._replace(
-                sentences=(*find.sentences, *find.sentences[-1:] * arity)[:arity], variant=find.variant
-            )
-            for t in targets
-            for find in t.finds
-        ]
-        return rerank(budgeted, self._plan, Bound(None, math.inf), found, self._config.sets, self._tnorm)
+def _received(sentences: Sequence[str], variant: int, seed: Sequence[str], moves: Sequence[Any]) -> Candidate:
+    """Of the lists that JSON makes of its tuples."""
+    made = tuple(tuple((position, Edit(*edit)) for position, edit in move) for move in moves)
+    return Candidate(tuple(seed), made, tuple(sentences), variant)

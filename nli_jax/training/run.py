@@ -234,6 +234,7 @@ def _evaluate(config: Run, models: dict[str, Model], data: Data) -> tuple[dict[s
             max_ratio=config.search.max_ratio,
             max_perplexity=config.search.max_perplexity,
             edits=config.search.edits.split(","),
+            minimise=False,  # every query goes to breaking seeds, which is what is measured
             parser=config.search.parser,
             seed=config.seed,
         )

@@ -22,6 +22,7 @@ from nli_jax.models.hub.families import FAMILIES
 from nli_jax.models.layers import SHAPES
 from nli_jax.models.lm.gpt2 import Gpt2
 from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.models.lm.masked import MaskedModel
 from nli_jax.models.model import Model
 from nli_jax.text.prompts import Judge
 from nli_jax.text.subwords import PairTokenizer, PromptTokenizer, SegmentTokenizer, Subwords
@@ -139,6 +140,16 @@ def read_encoder(name: str | Path) -> tuple[Bert, Subwords, dict[str, Any], Sour
     bare = ("embeddings.", "encoder.")
     weights = {f"{family.BASE}.{n}" if n.startswith(bare) else n: array for n, array in read_weights(source).items()}
     return family, subwords, weights, source
+
+
+def read_masked_model(name: str | Path) -> MaskedModel:
+    family, subwords, weights, source = read_encoder(name)
+    added = {token.content.lower(): n for n, token in subwords.tokenizer.get_added_tokens_decoder().items()}
+    if (mask := added.get("<mask>", added.get("[mask]"))) is None:
+        raise InputError(f"{name} has no mask token, so it cannot propose words")
+    model = MaskedModel(family, subwords, mask, weights)
+    needed(weights, model.needs, source)
+    return model
 
 
 def _source(name: str | Path, kinds: Collection[str], advice: str) -> Source:

@@ -1,0 +1,81 @@
+"""The bound on fluency: on an edited sentence's perplexity, and on the surprise where each edit is."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from nli_jax.errors import InputError
+from nli_jax.scoring.fluency import Fluency
+from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Candidate
+from nli_jax.text.edits import Edit
+
+DEFAULT_MAX_SURPRISE, MAX_RATIO_BESIDE_SURPRISE = 4.0, 2.5
+"""The ratio is hardest on short sentences and on removals, so it is loosened where the surprise is bounded too."""
+_PER_ADDED_WORD = 3.0
+"""In nats. Even a fitting word makes a text less likely."""
+_FOLLOWING = re.compile(r"(?:\s*(?:[\w'’]+|\S)){0,2}")
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An edited sentence's perplexity may be at most `max_perplexity`, and `max_ratio` times that of its seed.
+
+    The `surprises` of its edits may be at most `max_surprise`.
+    """
+
+    fluency: Fluency | None
+    max_ratio: float = DEFAULT_MAX_RATIO
+    max_perplexity: float = math.inf
+    max_surprise: float = math.inf
+
+    def __post_init__(self) -> None:
+        if not (self.max_ratio > 0 and self.max_perplexity > 0 and self.max_surprise > 0):
+            raise InputError("a bound on perplexity or surprise must be above zero; inf turns it off")
+        if self.fluency is None and min(self.max_ratio, self.max_perplexity, self.max_surprise) < math.inf:
+            raise InputError("the perplexity bound needs a language model, and this model has none; give one with --lm")
+
+    @property
+    def exact(self) -> "Bound":
+        return replace(self, fluency=self.fluency and self.fluency.exact)
+
+    def check(
+        self, candidates: Sequence[Candidate]
+    ) -> tuple[Bool[np.ndarray, " candidates"], Float[np.ndarray, "candidates 2"]]:
+        """Which candidates pass, and the perplexity before and after of the sentence whose own rose most in each."""
+        passed, worst = np.ones(len(candidates), bool), np.full((len(candidates), 2), np.nan)
+        edited = [
+            (row, old, new)
+            for row, candidate in enumerate(candidates)
+            for old, new in zip(candidate.seed, candidate.sentences, strict=True)
+            if old != new
+        ]
+        if self.fluency and edited:
+            rows = np.array([row for row, _, _ in edited])
+            perplexities = self.fluency.perplexities([text for _, *texts in edited for text in texts]).reshape(-1, 2)
+            before, after = perplexities.T
+            passed[rows[~(after <= np.minimum(self.max_ratio * before, self.max_perplexity))]] = False
+            for index in np.argsort(after / before):
+                worst[rows[index]] = perplexities[index]
+        if self.fluency and self.max_surprise < math.inf:
+            placed = [(row, *edit) for row in np.flatnonzero(passed).tolist() for edit in candidates[row].edits]
+            found = surprises(self.fluency, [(candidates[row].seed[position], edit) for row, position, edit in placed])
+            passed[np.array([row for row, _, _ in placed], int)[~(found <= self.max_surprise)]] = False
+        return passed, worst
+
+
+def surprises(fluency: Fluency, edits: Sequence[tuple[str, Edit]]) -> Float[np.ndarray, " edits"]:
+    """How much less likely, in nats, each edit makes its own span of its sentence and the two words after it.
+
+    A mean over the sentence hides one absurd word, and this does not. Each word that an edit adds is allowed for.
+    """
+    texts, added = [], []
+    for sentence, edit in edits:
+        seen = sentence[: _FOLLOWING.match(sentence, edit.end).end()]  # type: ignore[union-attr]
+        texts += [seen, edit.apply(seen)]
+        added.append(max(len(texts[-1].split()) - len(seen.split()), 0))
+    before, after = fluency.losses(texts)[:, 0].reshape(-1, 2).T  # what precedes the edit cancels
+    return after - before - _PER_ADDED_WORD * np.array(added)

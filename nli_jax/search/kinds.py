@@ -1,0 +1,114 @@
+"""The kinds of edit by name, and which an attack makes unless it is told."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from nli_jax.checkpoints.hub.pretrained import read_masked_model
+from nli_jax.checkpoints.names import Name, as_given
+from nli_jax.data.wordnet import find_wordnet, open_wordnet
+from nli_jax.errors import InputError
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.search.filling import FIRST_GAPS, LATER_GAPS, Filler
+from nli_jax.search.proposals import Proposer, each
+from nli_jax.search.related import antonyms, hypernyms
+from nli_jax.text import rewrites
+from nli_jax.text.edits import ALIGNED, KINDS
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MLM = "FacebookAI/roberta-base"
+
+_DRAWN = (*KINDS, ALIGNED)
+_BY_RULE = {
+    "negation": rewrites.negations,
+    "quantifier": rewrites.quantifiers,
+    "number": rewrites.numbers,
+    "date": rewrites.dates,
+    "name": rewrites.names,
+}
+_FROM_WORDNET = {"antonym": antonyms, "hypernym": hypernyms}
+_FROM_MLM = ("fill", "phrase")
+PROPOSED = (*_FROM_MLM, *_BY_RULE, *_FROM_WORDNET)
+
+Proposers = Sequence[Proposer] | Mapping[str, Proposer]
+"""A mapping names the kind of each one's edits. Otherwise the function's name does."""
+
+
+class Kinds(NamedTuple):
+    drawn: list[str]
+    """The paper's, which an `Editor` draws at random."""
+    tiers: list[dict[str, Proposer]]
+    """The others, as `Proposals` takes them. Empty if there are none."""
+
+
+def choose_kinds(names: Sequence[str] | None, own: Proposers, lm: LanguageModel | None, mlm: Name | None) -> Kinds:
+    """By default, a search with a pretrained language model takes a masked one too. Any other downloads none."""
+    named = _named(own)
+    filler = None
+    if names is None:
+        filler = _filler(mlm) if mlm else _default_filler() if lm and not lm.words else None
+        names = _available() if filler else KINDS
+    names = names.replace(",", " ").split() if isinstance(names, str) else list(names)
+    if not (names or named) or not set(names) <= {*_DRAWN, *PROPOSED}:
+        raise InputError(f"the kinds of edit are {', '.join((*PROPOSED, *_DRAWN))}, not {','.join(names)!r}")
+    if taken := named.keys() & {*_DRAWN, *PROPOSED}:
+        raise InputError(f"{min(taken)} is a built-in kind of edit; give your proposer another name")
+    if not filler and (mlm or not set(names).isdisjoint(_FROM_MLM)):
+        filler = _filler(mlm or DEFAULT_MLM)
+
+    by_rule = {kind: each(rewrite) for kind, rewrite in _BY_RULE.items()}
+    first = {**named, "negation": by_rule.pop("negation")}
+    related = {kind: _from_wordnet(kind) for kind in _FROM_WORDNET if kind in names}
+    if filler:
+        likeliest, others = (_filling(filler, related, among) for among in (FIRST_GAPS, LATER_GAPS))
+        tiers = [first, by_rule, likeliest, others | {"phrase": filler.phrases}]
+    else:
+        tiers = [first, by_rule | related]
+    chosen = ({kind: tier[kind] for kind in tier if kind in names or kind in named} for tier in tiers)
+    return Kinds([kind for kind in names if kind in _DRAWN], [tier for tier in chosen if tier])
+
+
+def _filling(filler: Filler, related: Mapping[str, Proposer], among: slice) -> dict[str, Proposer]:
+    """WordNet does not know which sense a word has here, so the masked model vets its words."""
+    vetted = {kind: filler.vetting(proposer, among) for kind, proposer in related.items()}
+    return {**vetted, "fill": partial(filler.words, among=among)}
+
+
+def _named(own: Proposers) -> dict[str, Proposer]:
+    listed = list(own.values()) if isinstance(own, Mapping) else own
+    if not isinstance(listed, Sequence) or not all(map(callable, listed)):
+        raise InputError("proposers is a list of functions, or a dict of them by name")
+    if isinstance(own, Mapping):
+        return {str(name): proposer for name, proposer in own.items()}
+    named = {getattr(proposer, "__name__", type(proposer).__name__).strip("<>"): proposer for proposer in own}
+    if len(named) < len(own):
+        raise InputError("two proposers have the same name; pass a dict that names each")
+    return named
+
+
+def _available() -> Sequence[str]:
+    if find_wordnet():
+        return PROPOSED
+    log.info("there is no WordNet here, so no antonyms or hypernyms are tried")
+    return [kind for kind in PROPOSED if kind not in _FROM_WORDNET]
+
+
+def _filler(name: Name) -> Filler:
+    return Filler(read_masked_model(as_given(name)))
+
+
+def _default_filler() -> Filler | None:
+    log.info("proposing words with %s; --mlm names another, and --edits %s needs none", DEFAULT_MLM, ",".join(KINDS))
+    try:
+        return _filler(DEFAULT_MLM)
+    except InputError as error:
+        log.warning("making the paper's edits, which read less well: %s", error)
+        return None
+
+
+def _from_wordnet(kind: str) -> Proposer:
+    if not (folder := find_wordnet()):
+        raise InputError(f"the edit {kind} needs WordNet; install Debian's wordnet-base, or set WNSEARCHDIR to a copy")
+    return each(partial(_FROM_WORDNET[kind], open_wordnet(folder)))

@@ -1,0 +1,33 @@
+"""In a passage, a search edits one sentence, and judges the fluency of that alone."""
+
+from dataclasses import dataclass
+
+from nli_jax.align.evidence import Claim, Passage
+from nli_jax.search.editor import MAX_EDITED_TOKENS
+from nli_jax.text.segmenting import sentence_spans
+from nli_jax.text.sentence import Sentence
+
+
+@dataclass(frozen=True)
+class Excerpt(Sentence):
+    """A sentence, with the rest of its passage."""
+
+    before: str = ""
+    after: str = ""
+
+
+def to_edit(text: Sentence, other: str, longest: int) -> Sentence:
+    """`text` itself, or if it has more than `longest` tokens, the sentence of it that is best evidence for `other`.
+
+    A single sentence stays whole unless it is too long to edit.
+
+    >>> to_edit(Sentence("The shop is old. The shop shuts at six. It sells tea."), "The shop shuts early.", 10).text
+    'The shop shuts at six.'
+    """
+    whole, tokens = text.text, len(text.spans)
+    if tokens <= longest or (tokens <= MAX_EDITED_TOKENS and len(sentence_spans(whole)) < 2):
+        return text
+    passage = Passage(whole)
+    best = passage.select(Claim(other))[0].spans[0]
+    start, end = next(span for span in passage.spans if span[0] == best[0])  # with no word in common, `best` is several
+    return Excerpt(whole[start:end], None, whole[:start], whole[end:])

@@ -1,0 +1,111 @@
+"""What a proposer is, and how a search turns its sentences into moves."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, zip_longest
+from random import Random
+from typing import TypeAlias
+
+from nli_jax.errors import InputError
+from nli_jax.search.editor import MAX_EDITED_TOKENS, Editor, Move, Seed
+from nli_jax.text import edits
+from nli_jax.text.encoding import TextPair
+
+Proposer: TypeAlias = Callable[[Sequence[TextPair]], Iterable[Iterable[str]]]
+"""Takes a batch of (sentence, the other sentence of its pair). Gives for each some rewritings of the first, best first.
+
+A rewriting need not keep the meaning, since the rules hold of any text. What it changes counts as one edit.
+"""
+
+MAX_REWRITINGS = 256
+"""Of one sentence by one proposer. No more are read, so a proposer may be an endless generator."""
+_FIRST = 6
+"""How many of a stage's moves go before those of the later stages."""
+_DRAWS = 96
+"""Of the paper's edits, for each seed, where they stand beside proposers."""
+
+
+def each(rewrite: Callable[[str], Iterable[str]]) -> Proposer:
+    """The proposer that rewrites one sentence at a time."""
+    return lambda pairs: [rewrite(sentence) for sentence, _ in pairs]
+
+
+@dataclass
+class _Known:
+    stages: list[tuple[Mapping[str, Proposer], str]]
+    """Those still to come: some proposers, and the sentence to give them."""
+    first: list[Move] = field(default_factory=list)
+    later: list[Move] = field(default_factory=list)
+    drawn: list[Move] | None = None
+
+
+class Proposals:
+    """Each seed's moves in the order to try them. Proposers are asked only as a search runs out of moves.
+
+    `tiers` hold proposers by the kind of their edits, the cheapest first. Each gets the shorter sentence first.
+    """
+
+    def __init__(self, tiers: Sequence[Mapping[str, Proposer]], editor: Editor | None = None) -> None:
+        self._tiers, self.editor = [tier for tier in tiers if tier], editor
+        self._known: dict[Seed, _Known] = {}
+        self._edits: dict[tuple[str, Proposer, TextPair], list[edits.Edit]] = {}
+
+    def ranked(self, seed: Seed, rng: Random) -> list[Move]:
+        """The moves so far. `widen` adds to them."""
+        known = self._of(seed)
+        if known.stages:
+            return known.first
+        if known.drawn is None:
+            known.drawn = list(self.editor.moves(seed, _DRAWS, rng)) if self.editor else []
+        return known.first + known.drawn + known.later
+
+    def moves(self, seed: Seed, draws: int, rng: Random) -> Iterator[Move]:
+        """Random ones of those so far."""
+        ranked = self.ranked(seed, rng)
+        return iter(rng.sample(ranked, min(draws, len(ranked))))
+
+    def widen(self, seeds: Iterable[Seed]) -> bool:
+        """Takes each seed's next stage, with one call to each proposer. False if none had a stage left."""
+        due = {seed: stages.pop(0) for seed in dict.fromkeys(seeds) if (stages := self._of(seed).stages)}
+        asked: defaultdict[tuple[str, Proposer], dict[TextPair, None]] = defaultdict(dict)
+        for seed, (tier, text) in due.items():
+            for kind, proposer in tier.items():
+                if (kind, proposer, pair := _with_other(seed, text)) not in self._edits:
+                    asked[kind, proposer][pair] = None
+        for (kind, proposer), pairs in asked.items():
+            for pair, texts in zip(pairs, _ask(kind, proposer, list(pairs)), strict=True):
+                made = [edits.between(pair[0], text, kind) for text in texts if text != pair[0]]
+                self._edits[kind, proposer, pair] = made
+
+        for seed, (tier, text) in due.items():
+            in_turns = zip_longest(*(self._edits[kind, tier[kind], _with_other(seed, text)] for kind in tier))
+            places = [position for position, sentence in enumerate(seed) if sentence.text == text]
+            moves = [((position, edit),) for turn in in_turns for edit in turn if edit for position in places]
+            self._of(seed).first += moves[:_FIRST]
+            self._of(seed).later += moves[_FIRST:]
+        return bool(due)
+
+    def _of(self, seed: Seed) -> _Known:
+        if seed not in self._known:
+            texts = dict.fromkeys(sentence.text for sentence in seed if len(sentence.spans) <= MAX_EDITED_TOKENS)
+            self._known[seed] = _Known([(tier, text) for tier in self._tiers for text in sorted(texts, key=len)])
+        return self._known[seed]
+
+
+def _with_other(seed: Seed, text: str) -> TextPair:
+    return text, next((sentence.text for sentence in seed if sentence.text != text), text)
+
+
+def _ask(kind: str, proposer: Proposer, pairs: list[TextPair]) -> list[list[str]]:
+    """Holds a proposer to its interface."""
+    answer: object = proposer(pairs)
+    lists = list(islice(answer, len(pairs) + 1)) if isinstance(answer, Iterable) else []
+    if len(lists) != len(pairs) or not all(isinstance(own, Iterable) and not isinstance(own, str) for own in lists):
+        raise InputError(
+            f"the proposer {kind} must give a list of texts for each of the {len(pairs)} pairs it is given"
+        )
+    rewritings = [list(islice(own, MAX_REWRITINGS)) for own in lists]
+    if wrong := [text for own in rewritings for text in own if not (isinstance(text, str) and text.strip())]:
+        raise InputError(f"the proposer {kind} gave {repr(wrong[0])[:60]}, where a sentence should be")
+    return [list(dict.fromkeys(text.strip() for text in own)) for own in rewritings]

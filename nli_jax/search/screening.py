@@ -1,0 +1,64 @@
+"""Sorting seeds into those that break no rule, which are attacked, and those that already do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nli_jax.logic.grounding import ground_sets
+from nli_jax.logic.plan import Plan
+from nli_jax.scoring.scorer import Scorer
+from nli_jax.scoring.sets import score_sets
+from nli_jax.search.budget import BudgetedScorer
+from nli_jax.search.candidates import Candidate, Texts
+from nli_jax.search.finds import Find
+from nli_jax.search.hunt import make_find
+
+
+class Screen:
+    """Takes the seeds in order, until `wanted` are clean or half of the `budget` has gone to them."""
+
+    def __init__(
+        self, scorer: BudgetedScorer, exact: Scorer, plan: Plan, seeds: Sequence[Texts], wanted: int, budget: int
+    ) -> None:
+        self._scorer, self._exact, self._plan, self._seeds = scorer, exact, plan, iter(seeds)
+        self._wanted, self._budget = wanted, budget
+        self.queries = 0
+        self.seeds_broken = 0
+        self.already_broken: list[Find] = []
+
+    def take(self, count: int) -> list[Texts]:
+        """The next `count` seeds that break no rule. Fewer, if no more will come."""
+        clean: list[Texts] = []
+        broken: list[Texts] = []
+        before = self._scorer.queries
+        limit = min(before + self._budget // 2 - self.queries, self._budget)
+        while block := self._affordable(min(count, self._wanted) - len(clean), limit):
+            scores = score_sets(self._exact, ground_sets(self._plan, block))
+            tested = (scores.judged == scores.grounding.applies).all(axis=1) & scores.judged.any(axis=1)
+            for texts, violated, is_tested in zip(block, scores.violated, tested, strict=True):
+                if violated.any():
+                    broken.append(texts)
+                elif is_tested:  # else an answer is missing or no rule applies, and it counts as not tried
+                    clean.append(texts)
+        self._wanted -= len(clean)
+        self.queries += self._scorer.queries - before
+        self._note(broken)
+        return clean
+
+    def _affordable(self, count: int, limit: int) -> list[Texts]:
+        block: list[Texts] = []
+        while len(block) < count and (texts := next(self._seeds, None)):
+            if self._scorer.reserve(next(ground_sets(self._plan, [texts]).text_pairs()), limit):
+                block.append(texts)
+            else:
+                self._seeds = iter(())
+        return block
+
+    def _note(self, broken: list[Texts]) -> None:
+        violated = score_sets(self._exact, ground_sets(self._plan, broken)).violated
+        finds = []
+        for row, rule in np.argwhere(violated).tolist():
+            number, seed = self.seeds_broken + row, Candidate(broken[row], (), broken[row])
+            finds.append(make_find(self._exact, self._plan, rule, number, seed, self._scorer.queries))
+        self.already_broken += finds
+        self.seeds_broken += len(broken)
