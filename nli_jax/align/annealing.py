@@ -44,14 +44,12 @@ def _worth_trying(gains: Gains) -> Matches:
     """Leaves out what no best alignment needs: matches that gain nothing, or no more than a match inside them."""
     gains = np.where(in_bounds(gains.shape), gains, 0)
     best, inside = gains.copy(), np.zeros_like(gains)
-    for m, n in np.ndindex(gains.shape[:2]):
-        if m:
-            inside[m, n, :-1] = np.maximum(best[m - 1, n, :-1], best[m - 1, n, 1:])
-        if n:
-            inside[m, n, :, :-1] = np.maximum(
-                np.maximum(best[m, n - 1, :, :-1], best[m, n - 1, :, 1:]), inside[m, n, :, :-1]
-            )
-        best[m, n] = np.maximum(gains[m, n], inside[m, n])
+    for m in range(1, len(gains)):
+        best[m, :, :-1] = np.maximum(best[m, :, :-1], np.maximum(best[m - 1, :, :-1], best[m - 1, :, 1:]))
+    for n in range(1, gains.shape[1]):
+        inside[:, n, :, :-1] = np.maximum(best[:, n - 1, :, :-1], best[:, n - 1, :, 1:])
+        best[:, n] = np.maximum(best[:, n], inside[:, n])
+    inside[1:, :, :-1] = np.maximum(inside[1:, :, :-1], np.maximum(best[:-1, :, :-1], best[:-1, :, 1:]))
     candidates = np.argwhere(gains > np.maximum(inside, 0))
     return candidates[np.argsort(-gains[tuple(candidates.T)], kind="stable")[:_MAX_CANDIDATES]]
 

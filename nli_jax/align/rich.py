@@ -21,6 +21,10 @@ Named = dict[str, np.ndarray]
 
 _NEIGHBOURS = ((-1, -1), (1, 1), (-2, -2), (2, 2), (-1, 1), (1, -1), (-2, -1), (-1, -2), (2, 1), (1, 2))
 _NOTED = ("the", "a", "of", "in", "to", "be", "'s", "and", "that", ",", '"')
+_OWN_FEATURES = (
+    *(f"{side} {name}" for side in ("hypothesis", "premise") for name in classes.CLASSES),
+    *(f"hypothesis word {word}" for word in _NOTED),
+)
 
 
 def rich(premise: Words, hypothesis: Words, resources: Resources, max_phrase: int) -> Features:
@@ -57,14 +61,14 @@ def rich(premise: Words, hypothesis: Words, resources: Resources, max_phrase: in
         "content and function word": np.ones(1),
     }
     shape = (max_phrase, max_phrase, len(premise), len(hypothesis))
-    m, n, i, j = np.indices(shape, sparse=True)
+    m, n = np.arange(max_phrase)[:, None, None, None], np.arange(max_phrase)[:, None, None]
     matches = {
         "match": np.ones(1),
         "premise phrase": m > 0,
         "hypothesis phrase": n > 0,
         "two phrases": m * n > 0,
-        "premise non-constituent": ~premise.constituents(max_phrase)[m, i],
-        "hypothesis non-constituent": ~hypothesis.constituents(max_phrase)[n, j],
+        "premise non-constituent": ~premise.constituents(max_phrase)[:, None, :, None],
+        "hypothesis non-constituent": ~hypothesis.constituents(max_phrase)[:, None],
     }
     return Features.of(shape, matches, links, kinds)
 
@@ -98,7 +102,10 @@ def _phrases(premise: Words, hypothesis: Words, wordnet: WordNet, max_phrase: in
     p, h = (similarity.terms(wordnet, words, max_phrase) for words in (premise, hypothesis))
     p_spans, h_spans = list(p), list(h)
     grid = np.zeros((len(premise), len(hypothesis)), np.float32)
-    for a, b in np.argwhere(similarity.sharing(*([wordnet.entry(t).senses for t in side.values()] for side in (p, h)))):
+    if len(p) + len(h) == len(premise) + len(hypothesis):
+        return grid
+    senses = ([wordnet.entry(term).senses for term in side.values()] for side in (p, h))
+    for a, b in np.argwhere(similarity.sharing(*senses)).tolist():
         (m, i), (n, j) = p_spans[a], h_spans[b]
         if m + n and set(premise.stems[i : i + m + 1]).isdisjoint(hypothesis.stems[j : j + n + 1]):
             grid[i : i + m + 1, j : j + n + 1] = 1
@@ -114,10 +121,10 @@ def _parts(word: str) -> tuple[str, ...]:
 def _initials(spelt: Words, short: Words) -> Grid:
     """1 between an abbreviation and each word that it stands for."""
     grid = np.zeros((len(spelt), len(short)), np.float32)
-    initials = "".join(word[0] for word in spelt.lower)
-    for j, token in enumerate(short.tokens):
-        letters = token.replace(".", "").lower()
-        if token.isupper() and len(letters) > 1 and (start := initials.find(letters)) >= 0:
+    capitals = [(j, token.replace(".", "").lower()) for j, token in enumerate(short.tokens) if token.isupper()]
+    initials = "".join(word[0] for word in spelt.lower) if capitals else ""
+    for j, letters in capitals:
+        if len(letters) > 1 and (start := initials.find(letters)) >= 0:
             grid[start : start + len(letters), j] = spelt.tokens[start][0].isupper()
     return grid
 
@@ -129,11 +136,24 @@ def _before(length: int, reach: float) -> np.ndarray:
     return np.where(distance > 0, np.exp(-(abs(distance) - 1) / reach), 0).astype(np.float32)
 
 
+@lru_cache(maxsize=1024)
+def _places(rows: int, columns: int) -> Named:
+    i, j = np.indices((rows, columns), sparse=True)
+    return {
+        "distortion": abs((i + 0.5) / rows - (j + 0.5) / columns).astype(np.float32),
+        "both first": (i == 0) & (j == 0),
+        "hypothesis first": j == 0,
+        "both last": (i == rows - 1) & (j == columns - 1),
+        "one last": (i == rows - 1) != (j == columns - 1),
+    }
+
+
 def _context(premise: Words, hypothesis: Words, alike: Grid, anchors: Grid) -> Named:
     near, rows, columns = shifted(alike), len(premise), len(hypothesis)
     context = {f"alike at {down:+} {right:+}": near(down, right) for down, right in _NEIGHBOURS}
     context["alike on both sides"] = near(-1, -1) * near(1, 1)
-    padded = np.pad(alike, (0, 1))
+    padded = np.zeros((rows + 1, columns + 1), alike.dtype)
+    padded[:-1, :-1] = alike
     for p_side, p in zip(("before", "after"), premise.content_neighbours, strict=True):
         for h_side, h in zip(("before", "after"), hypothesis.content_neighbours, strict=True):
             context[f"content {p_side} alike {h_side}"] = padded[p][:, h]
@@ -143,13 +163,8 @@ def _context(premise: Words, hypothesis: Words, alike: Grid, anchors: Grid) -> N
         context[f"{name} anchors before"], context[f"{name} anchors after"] = np.tanh(above @ h.T), np.tanh(below @ h)
         context[f"{name} anchors crossed"] = np.tanh(above @ h + below @ h.T)
     context["anchors on both sides"] = context["near anchors before"] * context["near anchors after"]
-    i, j = np.indices((rows, columns), sparse=True)
     return context | {
-        "distortion": abs((i + 0.5) / rows - (j + 0.5) / columns),
-        "both first": (i == 0) & (j == 0),
-        "hypothesis first": j == 0,
-        "both last": (i == rows - 1) & (j == columns - 1),
-        "one last": (i == rows - 1) != (j == columns - 1),
+        **_places(rows, columns),
         "both end a clause": np.outer(*(np.append(w.classes[1:] == classes.MARK, True) for w in (premise, hypothesis))),
         "share anchored": anchors.max(axis=0).sum(keepdims=True) / max(hypothesis.is_content.sum(), 1),
     }
@@ -182,13 +197,14 @@ def _best_other(grid: Grid, axis: int) -> Grid:
 def _classes(premise: Words, hypothesis: Words) -> Named:
     p, h = premise.classes[:, None], hypothesis.classes
     stems = np.array(hypothesis.stems)
-    named = {f"hypothesis {name}": h == kind for kind, name in enumerate(classes.CLASSES)}
-    named |= {f"premise {name}": p == kind for kind, name in enumerate(classes.CLASSES)}
-    named |= {f"hypothesis word {word}": stems == word for word in _NOTED}
+    kinds = np.arange(len(classes.CLASSES))[:, None, None]
+    named = dict(zip(_OWN_FEATURES, (*(h == kinds), *(p == kinds), *(stems == np.array(_NOTED)[:, None])), strict=True))
+    same = np.zeros((len(p) + 2, len(h) + 2), bool)
+    same[1:-1, 1:-1], same[0, 0], same[-1, -1] = p == h, True, True
     return named | {
-        "same class": p == h,
-        "same class before": np.append(-1, p[:-1])[:, None] == np.append(-1, h[:-1]),
-        "same class after": np.append(p[1:], -1)[:, None] == np.append(h[1:], -1),
+        "same class": same[1:-1, 1:-1],
+        "same class before": same[:-2, :-2],
+        "same class after": same[2:, 2:],
     }
 
 
@@ -198,7 +214,7 @@ def _names(premise: Words, hypothesis: Words, alike: Grid) -> Named:
     for side, words, grid in (("premise", premise, alike), ("hypothesis", hypothesis, alike.T)):
         is_name = words.classes == classes.NAME
         run = np.cumsum(~is_name)
-        earlier = (run[:, None] == run) & is_name[:, None] & is_name & np.tri(len(words), k=-1, dtype=bool)
+        earlier = (run[:, None] == run) & is_name[:, None] & is_name & (_before(len(words), np.inf) > 0)
         near, free = shifted(grid), 1 - grid.max(axis=1, keepdims=True)
         extensions = {
             "name before a match": np.minimum(earlier.T @ grid, 1),

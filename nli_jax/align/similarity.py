@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -88,8 +89,14 @@ def terms(wordnet: WordNet, words: Words, max_phrase: int) -> dict[tuple[int, in
     """The words, and the phrases that are WordNet entries, as "give_up", by size (less one) and start."""
     found = {(0, start): word for start, word in enumerate(looked_up(words))}
     for start, word in enumerate(words.lower):
-        for first in sorted(wordnet.phrase_starts.intersection((word, *wordnet.entry(word).lemmas))):
-            for extra in range(1, min(max_phrase, len(words) - start)):
-                if wordnet.entry(phrase := "_".join([first, *words.lower[start + 1 : start + extra + 1]])).senses:
+        for phrase in _phrase_starts(wordnet, word):
+            for extra, following in enumerate(words.lower[start + 1 : start + max_phrase], 1):
+                phrase = f"{phrase}_{following}"
+                if wordnet.entry(phrase).senses:
                     found[extra, start] = phrase
     return found
+
+
+@lru_cache(maxsize=1 << 17)
+def _phrase_starts(wordnet: WordNet, word: str) -> list[str]:
+    return sorted(wordnet.phrase_starts.intersection((word, *wordnet.entry(word).lemmas)))
