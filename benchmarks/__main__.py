@@ -8,12 +8,15 @@ import os
 import resource
 import subprocess
 import sys
+from typing import Any
 
-CASES = {
+CASES: dict[str, tuple[Any, ...]] = {
     **{name: ("beside_peers", "word_model", name) for name in ("dam", "esim")},
     "search": ("beside_peers", "search"),
     **{name: ("cross_encoders", name) for name in ("short", "long")},
-    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "step", "audit", "grounding", "align")},
+    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "step", "audit", "grounding")},
+    "align": ("alone", "align", "default", 800),
+    "contextual": ("alone", "align", "contextual", 400),
 }
 _OF_A_STORED_MODEL = ("short", "long")
 _NEEDS = {

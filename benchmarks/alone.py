@@ -127,14 +127,14 @@ def grounding(pairs: Sequence[Pair], repeats: int) -> None:
         print(f"  {name}: {sum(rule.groundings for rule in timing.answer.rules.values()):,} groundings")
 
 
-def align(pairs: Sequence[Pair], repeats: int) -> None:
-    """The default aligner. Its first call, shown as compiling, looks each word up in WordNet."""
+def align(name: str, count: int, pairs: Sequence[Pair], repeats: int) -> None:
+    """A shipped aligner. The first call of `default`, shown as compiling, looks each word up in WordNet."""
     from nli_jax.align.aligner import unaligned
     from nli_jax.checkpoints.aligners import load_aligner
     from nli_jax.text.sentence import Sentence
 
-    tokens = [unaligned(*map(Sentence, pair.texts)) for pair in pairs[:800]]
-    (timing,) = race({"aligner": partial(load_aligner("default"), tokens)}, repeats).values()
+    tokens = [unaligned(*map(Sentence, pair.texts)) for pair in pairs[:count]]
+    (timing,) = race({"aligner": partial(load_aligner(name), tokens)}, repeats).values()
     print(
         f"  {len(tokens) / timing.median:,.0f} pairs a second, and {len(tokens) / timing.first:,.0f} in the first call"
     )

@@ -1,6 +1,7 @@
 """The aligner's parts against brute force and published figures, and its command."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -20,11 +21,12 @@ from nli_jax.align.words import Words
 from nli_jax.checkpoints.aligners import load_aligner
 from nli_jax.cli import align_arguments
 from nli_jax.data import wordnet as wordnets
-from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments
+from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments, read_corpora
 from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
 
 MSR = "# sentence pair 1\nAda Lovelace wrote it .\nNULL ({ / / }) Lovelace ({ 1 2 / / }) writes ({ 3 p4 / / })\n"
+MULTIMWA = "0:0\tAda Lovelace wrote it .\tN/A\tLovelace writes\tN/A\t1\t1\t0-0 1-0 2-1\t3-1\t\t \n"
 ADA = Alignment(
     ("Ada", "Lovelace", "wrote", "it", "."),
     ("Lovelace", "writes"),
@@ -178,6 +180,8 @@ def test_entailment_measures(rows):
         MSR,
         "\ufeff" + MSR.replace("\n", "\r\n\r\n").replace("writes", "\ufeffwrites").replace(" ", "  "),
         MSR.rstrip(")\n"),
+        MULTIMWA,
+        MULTIMWA.removeprefix("0:0").replace("N/A", "").rstrip() + "\r\n\t\t\r\n",
         WRITERS["msr"]([ADA]),
         WRITERS["json"]([ADA]),
         "\nAda Lovelace wrote it . ||| Lovelace writes ||| " + WRITERS["pharaoh"]([ADA]),
@@ -200,13 +204,36 @@ def test_formats(text, tmp_path):
         ("a " * 257 + "||| b ||| 0-0", "must have 1 to 256"),
         ('[{"source": "a", "target": "b"}]', "record 1: expected an object"),
         ("0-0", "expected MSR records"),
+        (MULTIMWA + "1:1\ta\tN/A\tb", "file:2: expected MultiMWA's"),
+        (MULTIMWA.replace("3-1", "3-1\t4-1"), "file:1: expected MultiMWA's"),
+        (MULTIMWA.replace("3-1", "3-2"), "file:1: the link 3-2"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_faults_in_files(text, message, tmp_path):
     (tmp_path / "file").write_text(text)
     with pytest.raises(InputError, match=message):
         read_alignments(tmp_path / "file")
+
+
+@pytest.mark.parametrize("field", ['" Go . "', '""" Go . """'])
+def test_quotation_marks_stay_tokens_when_a_spreadsheet_quotes_them(field, tmp_path):
+    (tmp_path / "file").write_text(f'"0"\t{field}\t""\t"Go"\tN/A\t1\t1\t"1-0"\t""\t" "\n')
+    assert read_alignments(tmp_path / "file") == [Alignment(('"', "Go", ".", '"'), ("Go",), frozenset({(1, 0)}))]
+
+
+def test_two_annotations_of_one_corpus_are_sure_where_they_agree(tmp_path):
+    other = Alignment(("a",), ("b",))
+    for name, pair in enumerate([replace(ADA, possible=frozenset()), other, ADA.loosened()]):
+        (tmp_path / str(name)).write_text(WRITERS["json"]([pair]))
+    assert read_corpora([tmp_path / name for name in "012"]) == [[ADA], [other]]
+
+
+def test_recall_by_kind():
+    gold = replace(ADA, hypothesis=("Lovelace", "writes", "It"), links=ADA.links | {(3, 2)})
+    found = replace(gold, links=frozenset({(1, 0), (3, 2), (4, 1)}))
+    assert metrics.recall_by_kind([found], [gold]) == {"identical": 1, "other": 0, "groups": 0.5}
+    assert metrics.recall_by_kind([ADA], [ADA])["identical"] is None
 
 
 def test_the_metric_gives_the_published_figures(msr, cli):
@@ -260,7 +287,7 @@ def test_each_preset_trains_and_loads(preset, gold, wordnet, cli):
 
 
 def test_the_flags_offer_every_preset():
-    assert tuple(PRESETS) == align_arguments.PRESETS
+    assert (*PRESETS, "contextual") == align_arguments.PRESETS
 
 
 def test_without_wordnet_nothing_is_a_silent_zero(gold, cli, monkeypatch):
@@ -307,7 +334,7 @@ def test_rte_tunes_on_dev_alone(cli):
 
 
 def test_damaged_and_newer_weights_are_refused(tmp_path):
-    for stored, message in (({"version": 2}, "needs a newer nli-jax"), ({"version": 1, "needs": 3}, "damaged")):
+    for stored, message in (({"version": 3}, "needs a newer nli-jax"), ({"version": 1, "needs": 3}, "damaged")):
         (tmp_path / "weights.json").write_text(json.dumps(stored))
         with pytest.raises(InputError, match=message):
             load_aligner(tmp_path / "weights.json")

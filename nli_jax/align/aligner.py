@@ -74,6 +74,7 @@ class Aligner:
 
 
 def train(preset: Preset, resources: Resources, gold: Sequence[Alignment], seed: int) -> Aligner:
+    check_learnable(gold)
     aligner, problems = _prepared(preset, resources, gold)
     return replace(aligner, weights=preset.learner(problems, np.random.default_rng(seed)))
 
@@ -82,12 +83,18 @@ def cross_validate(
     preset: Preset, resources: Resources, gold: Sequence[Alignment], seed: int, folds: int
 ) -> list[Alignment]:
     """Each pair's links from weights that were trained without it. Pair n is in fold n mod `folds`."""
-    if not 2 <= folds <= len(gold):
-        raise InputError(f"--folds must be from 2 to the number of pairs, {len(gold)}")
+    check_learnable(gold, folds)
     aligner, problems = _prepared(preset, resources, gold)
     rests = ([problem for n, problem in enumerate(problems) if n % folds != fold] for fold in range(folds))
     trained = [replace(aligner, weights=preset.learner(rest, np.random.default_rng(seed))) for rest in rests]
     return [trained[n % folds]._decode(pair, problems[n].features) for n, pair in enumerate(gold)]
+
+
+def check_learnable(gold: Sequence[Alignment], folds: int | None = None) -> None:
+    if folds is not None and not 2 <= folds <= len(gold):
+        raise InputError(f"--folds must be from 2 to the number of pairs, {len(gold)}")
+    if not any(pair.links for pair in gold):
+        raise InputError("there is nothing to learn: no pair has a sure link")
 
 
 def unaligned(premise: Sentence, hypothesis: Sentence) -> Alignment:
@@ -104,8 +111,6 @@ def unaligned(premise: Sentence, hypothesis: Sentence) -> Alignment:
 def _prepared(
     preset: Preset, resources: Resources, gold: Sequence[Alignment]
 ) -> tuple[Aligner, list[learning.Problem]]:
-    if not any(pair.links for pair in gold):
-        raise InputError("there is nothing to learn: no pair has a sure link")
     aligner = Aligner(preset.features, preset.max_phrase, resources, np.zeros(0))
     return aligner, [
         learning.Problem(aligner._features(pair), nearest_matches(pair, preset.max_phrase))

@@ -1,5 +1,6 @@
 """How well alignments match gold ones, and how well their scores predict entailment."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,22 @@ def link_scores(predicted: Sequence[Alignment], gold: Sequence[Alignment]) -> di
     precision, recall, exact = np.mean(rows, axis=0).tolist()
     f1 = 2 * precision * recall / (precision + recall) if precision + recall else 0.0
     return {"precision": precision, "recall": recall, "f1": f1, "exact": exact}
+
+
+def recall_by_kind(predicted: Sequence[Alignment], gold: Sequence[Alignment]) -> dict[str, float | None]:
+    """The share of all gold links that were found, for each kind that there is.
+
+    A link is in a group if either word has another. If not, its words are identical, but for letter case, or other.
+    """
+    found, total = Counter[str](), Counter[str]()
+    for ours, theirs in zip(predicted, gold, strict=True):
+        rows, columns = Counter(i for i, _ in theirs.links), Counter(j for _, j in theirs.links)
+        for i, j in theirs.links:
+            identical = theirs.premise[i].lower() == theirs.hypothesis[j].lower()
+            kind = "groups" if rows[i] + columns[j] > 2 else "identical" if identical else "other"
+            total[kind] += 1
+            found[kind] += (i, j) in ours.links
+    return {kind: found[kind] / total[kind] if total[kind] else None for kind in ("identical", "other", "groups")}
 
 
 def best_threshold(scores: Float[np.ndarray, " pairs"], entailed: Bool[np.ndarray, " pairs"]) -> float:

@@ -1,29 +1,35 @@
 """Aligner weights as JSON, and finding the resources that they were trained with."""
 
+import base64
 import hashlib
 from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
+import safetensors.numpy
 
 from nli_jax.align.aligner import FEATURE_SETS, Aligner
+from nli_jax.align.contextual import ContextualAligner, Encoder, array_shapes
 from nli_jax.align.phrases import MAX_PHRASE
 from nli_jax.align.similarity import Resources
-from nli_jax.checkpoints.manifest import read_manifest
+from nli_jax.checkpoints.manifest import read_manifest, tree_digest
 from nli_jax.data.files import FileName
 from nli_jax.data.vectors import read_vectors
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.data.writing import to_json, write_text
 from nli_jax.errors import InputError
 
-FORMAT_VERSION = 1
-SHIPPED = ("default", "plain")
+FORMAT_VERSION = 2
+"""That of `contextual`. Linear weights are still written as version 1, which every release reads."""
+SHIPPED = ("default", "plain", "contextual")
+ENCODER, ENCODER_LAYERS = "cross-encoder/nli-MiniLM2-L6-H768", 4
 GET_WORDNET = (
     "install it (`apt install wordnet-base`), or unpack Princeton's WordNet 3.0 and pass its dict folder as --wordnet "
     "or in WNSEARCHDIR"
 )
+_DAMAGED = "these are not aligner weights, or they are damaged"
 _PROBES = ("the", "man", "said")
 
 
@@ -40,17 +46,55 @@ def open_resources(needs: Collection[str], wordnet: FileName | None, vectors: Fi
     return Resources(open_wordnet(folder) if folder else None, table)
 
 
-def save_aligner(aligner: Aligner, path: Path) -> None:
-    weights = {name: round(float(w), 5) for name, w in zip(aligner.names, aligner.weights, strict=True)}
-    stored = {"format": "nli-jax aligner", "version": FORMAT_VERSION, "features": aligner.features}
-    stored |= {"max_phrase": aligner.max_phrase, "needs": _described(aligner.resources), "weights": weights}
+def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> Encoder:
+    """The lowest `layers` of a BERT or RoBERTa; by default `ENCODER_LAYERS`, or all if it has fewer."""
+    from nli_jax.checkpoints.hub.pretrained import read_encoder
+    from nli_jax.checkpoints.hub.weight_files import needed
+    from nli_jax.models.hub.pair_reader import PairReader
+
+    family, subwords, weights, source = read_encoder(str(name))
+    layers = layers or min(ENCODER_LAYERS, family.layers)
+    if layers > family.layers:
+        raise InputError(f"the aligner reads {layers} layers of its encoder, and {name} has {family.layers}")
+    reader = PairReader(family, subwords, layers)
+    used = needed(weights, reader.needs, source)
+    sizes = layers, family.num_attention_heads, family.hidden_size
+    return Encoder(str(name), tree_digest(used), *sizes, partial(reader.read, used))
+
+
+def save_aligner(aligner: Aligner | ContextualAligner, path: Path) -> None:
+    """The arrays of `contextual` are a safetensors file in half precision, as base64."""
+    needs: dict[str, Any]
+    weights: object
+    if isinstance(aligner, ContextualAligner):
+        version, encoder = FORMAT_VERSION, aligner.encoder
+        needs = {"encoder": encoder.name, "layers": encoder.layers, "sha256": encoder.digest}
+        halved = {name: np.asarray(array, np.float16) for name, array in aligner.arrays.items()}
+        weights = base64.b64encode(safetensors.numpy.save(halved)).decode()
+    else:
+        version, needs = 1, _described(aligner.resources)
+        weights = {name: round(float(w), 5) for name, w in zip(aligner.names, aligner.weights, strict=True)}
+    stored = {"format": "nli-jax aligner", "version": version, "features": aligner.features}
+    stored |= {"max_phrase": aligner.max_phrase, "needs": needs, "weights": weights}
     write_text(path, to_json(stored, indent=0) + "\n")
 
 
-def load_aligner(name: FileName, wordnet: FileName | None = None, vectors: FileName | None = None) -> Aligner:
-    """A shipped aligner by name, or a file of weights."""
+@overload
+def load_aligner(
+    name: Literal["default", "plain"], wordnet: FileName | None = None, vectors: FileName | None = None
+) -> Aligner: ...
+@overload
+def load_aligner(
+    name: FileName, wordnet: FileName | None = None, vectors: FileName | None = None, encoder: FileName | None = None
+) -> Aligner | ContextualAligner: ...
+def load_aligner(
+    name: FileName, wordnet: FileName | None = None, vectors: FileName | None = None, encoder: FileName | None = None
+) -> Aligner | ContextualAligner:
+    """A shipped aligner by name, or a file of weights. `encoder` is another place for the one that they name."""
     path = Path(__file__).parents[1] / "align" / "weights" / f"{name}.json" if name in SHIPPED else Path(name)
     stored = read_manifest(path, FORMAT_VERSION)
+    if stored.get("features") == ContextualAligner.features:
+        return _contextual(name, path, stored, encoder)
     features, max_phrase, needs, weights = (stored.get(key) for key in ("features", "max_phrase", "needs", "weights"))
     if not (
         str(features) in FEATURE_SETS
@@ -61,7 +105,7 @@ def load_aligner(name: FileName, wordnet: FileName | None = None, vectors: FileN
         and isinstance(weights, dict)
         and all(isinstance(weight, int | float) and abs(weight) < 1e30 for weight in weights.values())
     ):
-        raise InputError(f"{path}: these are not aligner weights, or they are damaged")
+        raise InputError(f"{path}: {_DAMAGED}")
     resources = open_resources(needs, wordnet, vectors, f"the aligner {name}")
     for resource, found in _described(resources).items():
         if found != needs[resource]:
@@ -76,6 +120,31 @@ def load_aligner(name: FileName, wordnet: FileName | None = None, vectors: FileN
 def plain_aligner() -> Aligner:
     """For reports and searches: it needs no resource, so they are the same on every machine."""
     return load_aligner("plain")
+
+
+def _contextual(name: FileName, path: Path, stored: dict[str, Any], place: FileName | None) -> ContextualAligner:
+    try:
+        named, layers, digest = (stored["needs"][key] for key in ("encoder", "layers", "sha256"))
+        halved = safetensors.numpy.load(base64.b64decode(stored["weights"], validate=True))
+        max_phrase, widths = stored["max_phrase"], (len(halved["cells bias"]), len(halved["words bias"]))
+    except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: {_DAMAGED}") from error
+    if not (
+        isinstance(named, str)
+        and all(isinstance(count, int) and count > 0 for count in (layers, max_phrase))
+        and max_phrase <= MAX_PHRASE
+        and all(np.isfinite(array).all() for array in halved.values())
+    ):
+        raise InputError(f"{path}: {_DAMAGED}")
+    encoder = open_encoder(place or named, layers)
+    if encoder.digest != digest:
+        raise InputError(
+            f"the aligner {name} was trained with other weights than {encoder.name} has; pass --encoder with a copy "
+            f"or revision of {named} as it was then, or train the aligner again"
+        )
+    if {key: array.shape for key, array in halved.items()} != array_shapes(encoder, *widths):
+        raise InputError(f"{path}: the weights are not those of the features `{ContextualAligner.features}`")
+    return ContextualAligner(encoder, {key: array.astype(np.float32) for key, array in halved.items()}, max_phrase)
 
 
 def _described(resources: Resources) -> dict[str, Any]:

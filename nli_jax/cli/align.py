@@ -8,15 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from nli_jax.align import baselines, metrics
-from nli_jax.align.aligner import PRESETS, Aligns, Preset, cross_validate, train, unaligned
+from nli_jax.align import baselines, contextual_learning, metrics
+from nli_jax.align.aligner import PRESETS, Aligner, Aligns, Preset, cross_validate, train, unaligned
+from nli_jax.align.contextual import ContextualAligner, Encoder
 from nli_jax.align.phrases import MAX_PHRASE, nearest_matches, to_links
 from nli_jax.align.similarity import Resources
 from nli_jax.align.translation import translation_aligner
-from nli_jax.checkpoints.aligners import GET_WORDNET, SHIPPED, load_aligner, open_resources, save_aligner
+from nli_jax.checkpoints.aligners import (
+    ENCODER,
+    GET_WORDNET,
+    SHIPPED,
+    load_aligner,
+    open_encoder,
+    open_resources,
+    save_aligner,
+)
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import out_file
-from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments
+from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments, read_corpora
 from nli_jax.data.wordnet import find_wordnet
 from nli_jax.data.writing import to_json
 from nli_jax.errors import InputError
@@ -35,13 +44,20 @@ def main(arguments: Namespace) -> None:
 
 
 def _train(arguments: Namespace) -> None:
-    gold = read_alignments(arguments.data)
+    corpora = read_corpora(arguments.data)
+    with out_file(arguments) as file:
+        save_aligner(_trained(arguments, corpora), file)
+    print(f"The weights are in {arguments.out}, which loads as --aligner.")
+
+
+def _trained(arguments: Namespace, corpora: list[list[Alignment]]) -> Aligner | ContextualAligner:
+    if arguments.preset == ContextualAligner.features:
+        return contextual_learning.train(*_contextual_preset(arguments), corpora, arguments.seed)
+    gold = [pair for corpus in corpora for pair in corpus]
     preset, resources = _preset(arguments, arguments.preset)
     if inexact := sum(to_links(nearest_matches(pair, preset.max_phrase).tolist()) != pair.links for pair in gold):
         log.info("%d of %d alignments are not phrase edits of this size; learning the nearest", inexact, len(gold))
-    with out_file(arguments) as file:
-        save_aligner(train(preset, resources, gold, arguments.seed), file)
-    print(f"The weights are in {arguments.out}, which loads as --aligner.")
+    return train(preset, resources, gold, arguments.seed)
 
 
 def _predict(arguments: Namespace) -> None:
@@ -66,11 +82,17 @@ def _evaluate(arguments: Namespace) -> None:
         turned = [pair.reversed() for pair in gold] if arguments.hypothesis_first else gold
         predicted = read_alignments(arguments.predictions, turned)
         predicted = [pair.reversed() for pair in predicted] if arguments.hypothesis_first else predicted
+    elif arguments.cross_validate == ContextualAligner.features:
+        preset = _contextual_preset(arguments)
+        predicted = contextual_learning.cross_validate(*preset, gold, arguments.seed, arguments.folds)
     elif arguments.cross_validate:
         predicted = cross_validate(*_preset(arguments, arguments.cross_validate), gold, arguments.seed, arguments.folds)
     else:
         predicted = _aligner(arguments)(gold)
-    scores = metrics.link_scores(predicted, gold)
+    if arguments.with_possible:
+        predicted, gold = ([pair.loosened() for pair in side] for side in (predicted, gold))
+    by_kind = metrics.recall_by_kind(predicted, gold) if arguments.breakdown else {}
+    scores = {**metrics.link_scores(predicted, gold), **by_kind}
     _print(arguments, scores, [["pairs", *scores], [f"{len(gold):,}", *map(percent, scores.values())]])
 
 
@@ -100,11 +122,21 @@ def _entailment_pairs(arguments: Namespace, source: str) -> tuple[list[Alignment
 
 def _preset(arguments: Namespace, name: str) -> tuple[Preset, Resources]:
     preset = dataclasses.replace(PRESETS[name], max_phrase=arguments.max_phrase or PRESETS[name].max_phrase)
-    if preset.max_phrase > (most := 1 if name == "stanford" else MAX_PHRASE):
-        raise InputError(f"--max-phrase is at most {most} for the preset {name}")
-    if arguments.vectors and "vectors" not in preset.needs:
-        raise InputError(f"the preset {name} reads no --vectors; the preset `vectors` does")
+    _check_flags(arguments, name, preset.needs)
     return preset, open_resources(preset.needs, arguments.wordnet, arguments.vectors, f"the preset {name}")
+
+
+def _contextual_preset(arguments: Namespace) -> tuple[Encoder, int]:
+    _check_flags(arguments, ContextualAligner.features, ("encoder",))
+    return open_encoder(arguments.encoder or ENCODER), arguments.max_phrase or MAX_PHRASE
+
+
+def _check_flags(arguments: Namespace, name: str, needs: tuple[str, ...]) -> None:
+    if (arguments.max_phrase or 1) > (most := 1 if name == "stanford" else MAX_PHRASE):
+        raise InputError(f"--max-phrase is at most {most} for the preset {name}")
+    for flag, reader in (("vectors", "vectors"), ("encoder", ContextualAligner.features)):
+        if getattr(arguments, flag) and flag not in needs:
+            raise InputError(f"the preset {name} reads no --{flag}; the preset `{reader}` does")
 
 
 def _aligner(arguments: Namespace) -> Aligns:
@@ -118,7 +150,10 @@ def _aligner(arguments: Namespace) -> Aligns:
         raise InputError(f"no weights are shipped for {name}; make them with `nli-jax align train --preset {name}`")
     if name in _BASELINES:
         return _BASELINES[name]
-    return dataclasses.replace(load_aligner(name, arguments.wordnet, arguments.vectors), seed=arguments.seed)
+    aligner = load_aligner(name, arguments.wordnet, arguments.vectors, arguments.encoder)
+    if arguments.encoder and isinstance(aligner, Aligner):
+        raise InputError(f"the aligner {name} reads no --encoder; --aligner contextual does")
+    return dataclasses.replace(aligner, seed=arguments.seed)
 
 
 def _print(arguments: Namespace, result: dict[str, Any], rows: list[list[str]]) -> None:

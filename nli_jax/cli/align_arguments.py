@@ -7,7 +7,7 @@ from typing import Any
 from nli_jax.cli.flags import add_shared, count
 from nli_jax.cli.reading_flags import add_reading
 
-PRESETS = ("default", "plain", "vectors", "manli", "stanford")
+PRESETS = ("default", "plain", "vectors", "manli", "stanford", "contextual")
 HEURISTICS = (
     "intersection",
     "union",
@@ -18,7 +18,7 @@ HEURISTICS = (
     "forward",
     "reverse",
 )
-_GOLD = "gold alignments: MSR's format, JSON, or lines of PREMISE ||| HYPOTHESIS ||| i-j"
+_GOLD = "gold alignments: MSR's or MultiMWA's format, JSON, or lines of PREMISE ||| HYPOTHESIS ||| i-j"
 
 
 def add_actions(parser: argparse.ArgumentParser) -> None:
@@ -29,11 +29,12 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
         add_flags(action)
         action.add_argument("--wordnet", metavar="DIR", help="its dict folder (default: WNSEARCHDIR, or the system's)")
         action.add_argument("--vectors", metavar="FILE", help="in GloVe's text format, for aligners that need them")
+        action.add_argument("--encoder", metavar="MODEL", help="for `contextual`: a BERT or RoBERTa, by name or folder")
         add_shared(action, "--seed")
 
 
 def _aligner(parser: argparse.ArgumentParser, group: Any = None) -> None:
-    text = "default, plain, bag-of-words, identical, eflomal, or a file from `align train`"
+    text = "default, plain, contextual, bag-of-words, identical, eflomal, or a file from `align train`"
     (group or parser).add_argument("--aligner", help=text)
     add = parser.add_argument_group("for --aligner eflomal").add_argument
     add("--symmetrise", choices=HEURISTICS, default="intersection", metavar="HOW", help=", ".join(HEURISTICS))
@@ -43,11 +44,12 @@ def _aligner(parser: argparse.ArgumentParser, group: Any = None) -> None:
 
 
 def _max_phrase(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--max-phrase", type=count, metavar="N", help="the most tokens in a phrase (default: 3)")
+    text = "the most tokens in a phrase (default: 3, or 6 for `contextual`)"
+    parser.add_argument("--max-phrase", type=count, metavar="N", help=text)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="FILE", required=True, help=_GOLD)
+    parser.add_argument("--data", metavar="FILE", nargs="+", action="extend", required=True, help=_GOLD)
     parser.add_argument("--out", type=Path, metavar="FILE", required=True, help="the JSON file of weights")
     parser.add_argument("--preset", choices=PRESETS, default="default", help="the features and how they are learnt")
     _max_phrase(parser)
@@ -71,6 +73,8 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--cross-validate", choices=PRESETS, metavar="PRESET", help="train and test a preset on --data")
     _aligner(parser, source)
     parser.add_argument("--hypothesis-first", action="store_true", help="in the predicted i-j, i is the hypothesis's")
+    parser.add_argument("--with-possible", action="store_true", help="count possible links too, on both sides")
+    parser.add_argument("--breakdown", action="store_true", help="add the recall of identical words, others and groups")
     parser.add_argument("--folds", type=count, default=5, metavar="K", help="(default: %(default)s)")
     _max_phrase(parser)
 

@@ -1,4 +1,4 @@
-"""Alignment files: MSR's, JacanaAlign's JSON, and Pharaoh's `i-j`. The format is told from the text."""
+"""Alignment files: MSR's, JacanaAlign's JSON, MultiMWA's, and Pharaoh's `i-j`. The format is told from the text."""
 
 import json
 import re
@@ -19,6 +19,8 @@ _LINK = re.compile(r"([0-9]{1,9})([-p?])([0-9]{1,9})", re.I)
 _MSR_LINE = re.compile(r"NULL\s+\(\{", re.I)
 _MSR_WORD = re.compile(r"(\S+)\s+\(\{([^{}/]*)(?:/\s*/\s*)?\}(?:\)|$)\s*")
 _MSR_INDEX = re.compile(r"(p?)([0-9]{1,9})", re.I)
+_QUOTED = re.compile(r'"(?! +[^ "])(?:[^"]|"")*+"')
+"""A field as a spreadsheet quotes it. `csv` would also take the marks off a tokenised sentence, as in " Hello . " """
 
 
 class _Fault(ValueError):
@@ -30,24 +32,42 @@ def read_alignments(path: FileName, of: Sequence[Alignment] | None = None) -> li
 
     Without, it may be bitext: lines of PREMISE ||| HYPOTHESIS, which have no links.
     """
-    lines = [(number, line.replace("\ufeff", "").strip()) for number, line in enumerate(read_lines(path), 1)]
+    written = [line.replace("\ufeff", "") for line in read_lines(path)]
+    lines = [(number, line.strip()) for number, line in enumerate(written, 1)]
     filled = [(number, line) for number, line in lines if line]
     if any(_MSR_LINE.match(line) for _, line in filled):
         found = list(_msr(path, filled))
     elif filled and _has_bar(filled[0][1]):
         has_links = of is not None or any(line.count(BAR) > 1 for _, line in filled)
         found = [_at(path, number, _pharaoh, line if has_links else f"{line} {BAR}") for number, line in filled]
+    elif any(_is_multimwa(line) for _, line in filled[:2]):
+        found = [_at(path, number, _multimwa, written[number - 1]) for number, _ in filled]
     elif filled and filled[0][1].startswith("["):
         found = _json(path, "\n".join(line for _, line in lines))
     elif of is not None:
         found = _bare(path, lines, of)
     elif filled:
-        raise InputError.at(path, filled[0][0], "expected MSR records, a JSON array, or PREMISE ||| HYPOTHESIS ||| i-j")
+        expected = "MSR records, a JSON array, MultiMWA's fields between tabs, or PREMISE ||| HYPOTHESIS ||| i-j"
+        raise InputError.at(path, filled[0][0], f"expected {expected}")
     else:
         found = []
     if not found:
         raise InputError(f"{path}: the file has no alignments")
     return found if of is None else _matched(path, found, of)
+
+
+def read_corpora(paths: Sequence[FileName]) -> list[list[Alignment]]:
+    """Files with the same pairs in the same order are one corpus, in which a link is sure only if all say so."""
+    corpora: dict[tuple[tuple[Sequence[str], Sequence[str]], ...], list[Alignment]] = {}
+    for found in map(read_alignments, paths):
+        texts = tuple((pair.premise, pair.hypothesis) for pair in found)
+        corpora[texts] = list(map(_agreed, corpora.get(texts, found), found))
+    return list(corpora.values())
+
+
+def _agreed(one: Alignment, other: Alignment) -> Alignment:
+    sure = one.links & other.links
+    return replace(one, links=sure, possible=(one.loosened().links | other.loosened().links) - sure)
 
 
 def is_bitext(path: FileName) -> bool:
@@ -163,6 +183,20 @@ def _pharaoh(line: str) -> Alignment:
     if len(parts) != 3:
         raise _Fault("expected PREMISE ||| HYPOTHESIS ||| links")
     return _checked(parts[0].split(), parts[1].split(), *_links(parts[2]))
+
+
+def _is_multimwa(line: str) -> bool:
+    """Bare links and indented JSON may have tabs too."""
+    return line.count("\t") >= 6 and not line.startswith(("[", "{")) and not _LINK.fullmatch(line.split("\t")[1])
+
+
+def _multimwa(line: str) -> Alignment:
+    written = line.rstrip("\n").split("\t")
+    fields = [field[1:-1].replace('""', '"') if _QUOTED.fullmatch(field) else field for field in written]
+    if len(fields) < 8 or not (fields[1] and fields[3]) or "".join(fields[9:]).strip():
+        raise _Fault("expected MultiMWA's fields between tabs: sentences 2nd and 4th, and links 8th and 9th, the last")
+    sure, unsure = _links(fields[7])
+    return _checked(fields[1].split(), fields[3].split(), sure, unsure.union(*_links("".join(fields[8:]))))
 
 
 def _bare(path: FileName, lines: Numbered, pairs: Sequence[Alignment]) -> list[Alignment]:
