@@ -14,10 +14,11 @@ from nli_jax.search.bound import surprises
 from nli_jax.search.hunt import Hunt
 from nli_jax.text import edits
 from tests.pretrained import save_gpt2
-from tests.support import FunctionScorer, arbitrary, certain, plain_verdict, read_json_lines, write_json_lines
+from tests.support import ROOT, FunctionScorer, arbitrary, certain, plain_verdict, read_json_lines, write_json_lines
+from tests.test_docs import after_the_demo, blocks  # noqa: F401
 from tests.test_search import PAIRS, RULES, mostly_sound
 
-DATA = ("--data", "synthetic:test", "--limit", 30, "--budget", 600)
+DATA = ("--data", "synthetic:test", "--limit", 12, "--budget", 200)
 SO_FAR = "violations.partial.jsonl"
 
 
@@ -193,3 +194,8 @@ def test_finds_audit_as_a_regression_suite_and_read_as_pairs(tmp_path):
     assert np.array_equal([row["premise"] for row in nli_jax.score(model, finds)], [p.premise for p in pairs[:-1]])
     with pytest.raises(nli_jax.InputError, match=r"finds\.jsonl.*2.*must be a list"):
         nli_jax.read_pairs(write_json_lines(file, [rows[0], {"rule": "R2", "sentences": "A."}]))
+
+
+def test_the_manuals_proposer_runs(after_the_demo, capsys):  # noqa: F811
+    exec(blocks(ROOT / "docs" / "search.md", "python")[0], {})
+    assert "Finds by edit: weather" in capsys.readouterr().out

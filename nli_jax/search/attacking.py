@@ -21,7 +21,7 @@ from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.fluency import Fluency, RememberingFluency
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.scorer import Scorer, suggest_evidence, warn_of_truncation
-from nli_jax.search.beam import LM_ROWS, Beam, beam_search
+from nli_jax.search.beam import LM_ROWS, beam_search, search_in_waves
 from nli_jax.search.bound import DEFAULT_MAX_SURPRISE, MAX_RATIO_BESIDE_SURPRISE, Bound
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Texts, make_seed
@@ -29,7 +29,7 @@ from nli_jax.search.causes import with_shared_causes
 from nli_jax.search.editor import MAX_EDITED_TOKENS, Editor, Seed, make_editor
 from nli_jax.search.finds import CONFIDENT, Attack, Find, InterruptedAttack
 from nli_jax.search.hunt import Hunt, Strategy, Target
-from nli_jax.search.kinds import Proposers, choose_kinds
+from nli_jax.search.kinds import Kinds, Proposers, choose_kinds
 from nli_jax.search.passages import to_edit
 from nli_jax.search.proposals import Proposals
 from nli_jax.search.random_edits import random_edits
@@ -42,8 +42,6 @@ QUERIES_PER_SEED = 200
 """The default budget."""
 STRATEGIES: dict[str, Strategy] = {"beam": beam_search, "gradient": beam_search, "random": random_edits}
 _FIRST_WAVE, _LARGEST_WAVE = 16, 64
-_FIRST_TRY = 8
-"""The queries, for each seed of a wave, that the search makes before it checks more seeds."""
 _PASSAGE = 60
 """The tokens beyond which proposers get one sentence of a text."""
 
@@ -118,13 +116,9 @@ def attack(
     if lm is None and (is_bounded(max_ratio, max_perplexity, max_surprise) or scorer.lm):
         lm = language_model_for(scorer)
     kinds = choose_kinds(edits, proposers, lm, mlm)
-    if max_ratio is None:
-        max_ratio = MAX_RATIO_BESIDE_SURPRISE if kinds.tiers else DEFAULT_MAX_RATIO
-    if max_surprise is None:
-        max_surprise = DEFAULT_MAX_SURPRISE if kinds.tiers and max_ratio < math.inf else math.inf
+    bound = _bound(kinds, _fluency(lm, scorer) if lm else None, max_ratio, max_perplexity, max_surprise)
     if min_confidence is None:
         min_confidence = CONFIDENT if kinds.tiers else 0.0
-    bound = Bound(_fluency(lm, scorer) if lm else None, max_ratio, max_perplexity, max_surprise)
     distinct = list(dict.fromkeys(_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
     max_seeds = len(distinct) if max_seeds is None else max_seeds
     budget = QUERIES_PER_SEED * min(max_seeds, len(distinct)) if budget is None else budget
@@ -183,13 +177,21 @@ def attack(
     try:
         with progress_bar("attack", budget, " queries", budgeted.queries) as bar:
             hunt = Hunt(
-                *(budgeted, plan, editor, bound, budget, exact, min_confidence, minimise),
+                budgeted,
+                plan,
+                editor,
+                bound,
+                budget,
+                exact=exact,
+                min_confidence=min_confidence,
+                minimise=minimise,
                 on_queries=lambda queries: bar.update(queries - bar.n),
                 on_find=on_find or (lambda find: None),
             )
             first = admit(clean, seeds)
             if in_waves:
-                _search_in_waves(hunt, chain([first], later_waves()), budget / 2 / min(max_seeds, len(distinct)))
+                share = budget / 2 / min(max_seeds, len(distinct))
+                search_in_waves(hunt, chain([first], later_waves()), share)
             else:
                 STRATEGIES[strategy](hunt, first)
     except KeyboardInterrupt:
@@ -205,6 +207,17 @@ def is_bounded(max_ratio: float | None, max_perplexity: float, max_surprise: flo
     return max_ratio is None or min(max_ratio, max_perplexity, max_surprise or math.inf) < math.inf
 
 
+def _bound(
+    kinds: Kinds, fluency: Fluency | None, max_ratio: float | None, max_perplexity: float, max_surprise: float | None
+) -> Bound:
+    """With the paper's edits alone, the defaults are the paper's bound."""
+    if max_ratio is None:
+        max_ratio = MAX_RATIO_BESIDE_SURPRISE if kinds.tiers else DEFAULT_MAX_RATIO
+    if max_surprise is None:
+        max_surprise = DEFAULT_MAX_SURPRISE if kinds.tiers and max_ratio < math.inf else math.inf
+    return Bound(fluency, max_ratio, max_perplexity, max_surprise)
+
+
 def _texts(pair: TextPair, plan: Plan) -> Texts:
     return tuple(sentence.text for sentence in make_seed(pair, {}, plan.rules.arity))
 
@@ -218,18 +231,3 @@ def _fluency(lm: LanguageModel, scorer: Scorer) -> Fluency:
     """A search asks about few sentences at a time, and a transformer's row holds several."""
     rows = scaled_chunk(1 if lm.apply_packed else LM_ROWS)
     return RememberingFluency(lm, rows, for_language_model(scorer.precision, lm.gains))
-
-
-def _search_in_waves(hunt: Hunt, waves: Iterator[list[Target]], share: float) -> None:
-    """Tries each wave of seeds briefly before the next is checked, so that finds come at once from a long file.
-
-    `share` is the most queries that this may take for each seed, if enough are to be left for checking the rest.
-    """
-    beam, allowed = Beam(hunt), 0.0
-    for wave in waves:
-        beam.add(wave)
-        allowed += min(_FIRST_TRY, share) * len(wave)
-        before = hunt.scorer.queries
-        beam.run(until=before + allowed)
-        allowed = min(allowed - (hunt.scorer.queries - before), 0)
-    beam.run()

@@ -38,6 +38,8 @@ _LINES_PER_ROUND = 16
 _TIRING = 0.15
 """The margin that a line or a parent must gain in a round to keep its place."""
 _PATIENCE = 6
+_FIRST_TRY = 8
+"""The queries, for each seed of a wave, that are made before the next wave."""
 _TRUST, _BENEFIT_OF_DOUBT = 2.0, 20
 """The weight of a group's record beside a line's margin, and the queries for which it is credited with one find."""
 _HEED_OF_MARGIN = 0.2
@@ -101,13 +103,28 @@ class _Line:
 
 def beam_search(hunt: Hunt, targets: Sequence[Target]) -> list[Offer]:
     """A `Strategy`."""
-    beam = Beam(hunt)
+    beam = _Beam(hunt)
     beam.add(targets)
     beam.run()
     return hunt.violations(targets)
 
 
-class Beam:
+def search_in_waves(hunt: Hunt, waves: Iterator[list[Target]], share: float) -> None:
+    """Tries each wave of seeds briefly before the next is checked, so that finds come at once from a long file.
+
+    `share` is the most queries that this may take for each seed, if enough are to be left for checking the rest.
+    """
+    beam, allowed = _Beam(hunt), 0.0
+    for wave in waves:
+        beam.add(wave)
+        allowed += min(_FIRST_TRY, share) * len(wave)
+        before = hunt.scorer.queries
+        beam.run(until=before + allowed)
+        allowed = min(allowed - (hunt.scorer.queries - before), 0)
+    beam.run()
+
+
+class _Beam:
     """A search that can take more seeds as it goes."""
 
     def __init__(self, hunt: Hunt) -> None:
