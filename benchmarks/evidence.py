@@ -131,23 +131,25 @@ def claims(arguments: argparse.Namespace) -> None:
     """AUC, its lead over the first method's, balanced accuracy at the tuning half's best threshold, and queries."""
     model = Model(arguments)
     for name in arguments.sets or ("wice", "qags"):
-        tuning = corpus(arguments.data, name, True)[:: arguments.tune_every]
+        tuning = corpus(arguments.data, name, True)[:: arguments.tune_every] if arguments.tune_every else []
         pairs = corpus(arguments.data, name, arguments.tuning)[:: arguments.every]
         truths, first = _truths(pairs), None
         print(f"{name}: {len(pairs)} claims, {truths.sum()} supported; thresholds from {len(tuning)}")
         for method in arguments.methods:
-            threshold = _threshold(METHODS[method](model, _texts(tuning)), _truths(tuning))
             model.queries = 0
             scores = METHODS[method](model, _texts(pairs))
             first = scores if first is None else first
-            print(
+            figures = [
                 f"  {method:15} AUC {_estimate(auc, pairs, truths, scores)}",
-                f"less the first's {_estimate(lambda y, a, b: auc(y, a) - auc(y, b), pairs, truths, scores, first)}",  # type: ignore[operator]
-                f"balanced {_estimate(balanced_accuracy, pairs, truths, scores > threshold)} above {threshold:.3g}",
+                f"less the first's {_estimate(_lead, pairs, truths, scores, first)}",
                 f"queries {model.queries / len(pairs):.1f}",
-                sep="; ",
-                flush=True,
-            )
+            ]
+            if tuning:
+                cut = _threshold(METHODS[method](model, _texts(tuning)), _truths(tuning))
+                figures.append(f"balanced {_estimate(balanced_accuracy, pairs, truths, scores > cut)} above {cut:.3g}")
+            if method == "select":
+                figures.append(f"by its label {balanced_accuracy(truths, scores > 0.5):.3f}")
+            print(*figures, sep="; ", flush=True)
 
 
 def recall(arguments: argparse.Namespace) -> None:
@@ -280,6 +282,10 @@ def _truths(pairs: Sequence[Pair]) -> Truths:
     return np.array([pair.label == "entailment" for pair in pairs])
 
 
+def _lead(truths: Truths, scores: Scores, others: Scores) -> float:
+    return (auc(truths, scores) or 0) - (auc(truths, others) or 0)
+
+
 def _threshold(scores: Scores, truths: Truths) -> float:
     distinct = np.unique(scores)
     return float(max((distinct[1:] + distinct[:-1]) / 2, key=lambda cut: balanced_accuracy(truths, scores > cut) or 0))
@@ -309,9 +315,7 @@ if __name__ == "__main__":
     add("--sets", nargs="+", choices=("wice", "qags", "snli"))
     add("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     add("--every", type=int, default=1, metavar="N", help="measure every Nth claim")
-    add(
-        "--tune-every", type=int, default=1, metavar="N", help="take thresholds from every Nth claim of the tuning half"
-    )
+    add("--tune-every", type=int, default=1, metavar="N", help="thresholds from every Nth tuning claim; 0 for none")
     add("--tuning", action="store_true")
     given = parser.parse_args()
     CASES[given.case](given)
