@@ -57,7 +57,7 @@ def test_every_documented_command_parses(page):
             configure(arguments.overrides)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/evidence.md"])
 def test_documented_programs_run(page, after_the_demo, capsys):
     exec(blocks(ROOT / page, "python")[0], {})
     assert "95% interval" in capsys.readouterr().out

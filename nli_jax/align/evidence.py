@@ -5,6 +5,7 @@ times the cost: docs/evidence.md has the figures.
 """
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -87,8 +88,8 @@ class Passage:
         self._by_stem: dict[str, set[Position]] = {}
 
     def read(self, spans: Sequence[Span]) -> str:
-        """These parts of it, as a premise."""
-        return " ".join(self.text[start:end] for start, end in spans)
+        """These parts of it, as a premise. All the claims that are tried against a window share one copy."""
+        return sys.intern(" ".join(self.text[start:end] for start, end in spans))
 
     def select(self, claim: Claim) -> list[Selection]:
         """The sentence that has most of the claim, and then, if that leaves anything out, up to three with context.
