@@ -20,6 +20,7 @@ def get_config() -> ConfigDict:
             "lm": {"epochs": 4.0, "size": 64, "embedding_size": 32, "learning_rate": 1e-2},
             "train": {"epochs": 10.0, "learning_rate": 3e-3},
             "regularise": {"epochs": 5.0, "learning_rate": 2e-3},
+            "tnorm": "product",  # the trained model is sure of its answers, and there Gödel's loss has no gradient
             "search": {"weight": 0.3, "aggregate": "mean", "parser": "none"},
             "in_batch": {"weight": 0.5, "rules": "R2,R3,R4"},
             "control": "no_rules",

@@ -62,12 +62,12 @@ def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_fi
     config, versions, results = (
         json.loads((folder / f"{name}.json").read_text()) for name in ("config", "versions", "results")
     )
-    assert (config["model"]["size"], config["tnorm"], versions["jax"]) == (64, "godel", jax.__version__)
+    assert (config["model"]["size"], config["tnorm"], versions["jax"]) == (64, "product", jax.__version__)
     before, after = results["audit"]["before"], results["audit"]["after"]
     assert min(before["accuracy"], after["accuracy"]) > 0.95
     assert violations(after) < min(violations(before), violations(results["audit"]["control"])) / 2
     broken = {when: attack["seeds_broken"] for when, attack in results["attack"].items()}
-    assert broken["after"] < 0.8 * min(broken["before"], broken["control"])
+    assert broken["after"] < 0.6 * min(broken["before"], broken["control"])
     again = nli_jax.audit(nli_jax.load(folder), "synthetic:test", rules="R2,R3,R4")
     assert (again.accuracy, violations(again.to_dict())) == (after["accuracy"], violations(after))
     assert again.rules["R2"].mean_loss == pytest.approx(after["rules"]["R2"]["mean_loss"], abs=1e-5)
