@@ -2,7 +2,8 @@
 
     nli-jax run snli_dam --config.data.root=$DATA
 
-docs/results.md gives the files that $DATA must hold, the run time and the results.
+docs/results.md lists the files that $DATA must hold, and has this model's figures as DAM "before". It takes 25 to 60
+minutes on one core.
 """
 
 from ml_collections import ConfigDict

@@ -1,5 +1,6 @@
 """The manual's `sh` commands and the README's program run as written. Long jobs, in `text` blocks, are parsed."""
 
+import doctest
 import re
 import shlex
 import shutil
@@ -61,6 +62,13 @@ def test_every_documented_command_parses(page):
 def test_documented_programs_run(page, after_the_demo, capsys):
     exec(blocks(ROOT / page, "python")[0], {})
     assert "95% interval" in capsys.readouterr().out
+
+
+def test_the_python_reference_names_everything_and_its_examples_hold():
+    page = ROOT / "docs" / "python.md"
+    assert [name for name in nli_jax.__all__ if not re.search(rf"`{name}\b", page.read_text(encoding="utf-8"))] == []
+    failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
+    assert failed == 0 < attempted
 
 
 def test_the_documented_ways_to_train_run(after_the_demo, cli):
