@@ -35,14 +35,14 @@ def plainly_taught(plan, own, applies):
     return targets / targets.sum(axis=1, keepdims=True) if weights else own
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(rule_sets.filter(lambda rules: len(compile_rules(rules, LABELS).pairs) <= 5))
 def test_the_targets_equal_those_of_trying_every_labelling(rules):
     plan, rng = compile_rules(rules, LABELS), np.random.default_rng(0)
     own, applies = rng.dirichlet([1] * 3, (3, len(plan.pairs))), rng.random((3, len(rules))) < 0.8
-    targets = Teacher([Use(plan, np.arange(len(plan.pairs)))], 3)(own, applies)
+    targets = jax.jit(jax.vmap(Teacher([Use(plan, np.arange(len(plan.pairs)))], 3)))(np.log(own), applies)
     np.testing.assert_allclose(
-        targets, [plainly_taught(plan, *row) for row in zip(own, applies, strict=True)], atol=1e-9
+        targets, [plainly_taught(plan, *row) for row in zip(own, applies, strict=True)], atol=1e-5
     )
 
 

@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from nli_jax.errors import InputError
 from nli_jax.logic.plan import Plan
 
 MAX_LINKED = 7
 """How many derived pairs rules may tie to each other. All their labellings are tried."""
-_SMALLEST = 1e-30
 
 
 class Use(NamedTuple):
@@ -30,7 +31,7 @@ class Use(NamedTuple):
 class _Part(NamedTuple):
     """Derived pairs that rules tie together. With the first pair's label, they are independent of the others."""
 
-    places: list[int]
+    places: Int[np.ndarray, " places"]
     labellings: Bool[np.ndarray, "labellings places labels"]
     """The first place is the trusted pair."""
     broken: Bool[np.ndarray, "labellings rules"]
@@ -41,9 +42,10 @@ class Teacher:
     >>> from nli_jax.logic.library import load_rules
     >>> from nli_jax.logic.plan import compile_rules
     >>> plan = compile_rules(load_rules("R2,R3,R4"), ("entailment", "neutral", "contradiction"))
-    >>> own = np.array([[[0.1, 0.1, 0.8], [0.2, 0.6, 0.2]]])
-    >>> Teacher([Use(plan, np.array([0, 1]))], 3)(own, np.ones((1, 3), bool)).round(2).tolist()
-    [[[0.1, 0.1, 0.8], [0.05, 0.15, 0.8]]]
+    >>> own = np.log([[0.1, 0.1, 0.8], [0.2, 0.6, 0.2]])
+    >>> targets = Teacher([Use(plan, np.array([0, 1]))], 3)(own, np.ones(3, bool))
+    >>> np.asarray(targets, float).round(2).tolist()
+    [[0.1, 0.1, 0.8], [0.05, 0.15, 0.8]]
     """
 
     def __init__(self, uses: Sequence[Use], labels: int) -> None:
@@ -56,29 +58,27 @@ class Teacher:
         self._parts = [_part(uses, labels, group, [places <= group for places in named]) for group in groups]
 
     def __call__(
-        self, own: Float[np.ndarray, "sets pairs labels"], applies: Bool[np.ndarray, "sets rules"]
-    ) -> Float[np.ndarray, "sets pairs labels"]:
-        """`applies` runs over the rules of all uses in turn. A set that no labelling suits keeps its own answers."""
-        own = own.astype(float).clip(min=_SMALLEST)
-        conditionals, possible = [], np.ones(own[:, 0].shape, bool)
-        for places, labellings, broken in self._parts:
-            odds = np.exp(np.einsum("spl,npl->sn", np.log(own[:, places[1:]]), labellings[:, 1:]))
-            odds *= ~(applies @ broken.T)
-            by_first = odds @ labellings[:, 0]
-            possible &= by_first > 0
-            conditionals.append(odds / (by_first @ labellings[:, 0].T).clip(min=np.finfo(float).tiny))
+        self, own: Float[Array, "pairs labels"], applies: Bool[Array, " rules"]
+    ) -> Float[Array, "pairs labels"]:
+        """From one set's log-probabilities to probabilities. A set that no labelling suits keeps its own.
 
-        targets, suited = own.copy(), possible.any(axis=1)
-        first = (own[:, 0] * possible)[suited]
-        first /= first.sum(axis=1, keepdims=True)
+        `applies` runs over the rules of all uses in turn.
+        """
+        conditionals, possible = [], jnp.ones(own.shape[1], bool)
+        for places, labellings, broken in self._parts:
+            log_odds = jnp.einsum("pl,npl->n", own[places[1:]], labellings[:, 1:].astype(float))
+            suitable = labellings[:, 0].T & ~(broken & applies).any(axis=1)
+            possible &= suitable.any(axis=1)
+            conditionals.append(jax.nn.softmax(jnp.broadcast_to(log_odds, suitable.shape), where=suitable))
+
+        targets, first = jnp.exp(own), jax.nn.softmax(own[0], where=possible)
         for (places, labellings, _), conditional in zip(self._parts, conditionals, strict=True):
-            joint = conditional[suited] * (first @ labellings[:, 0].T)
-            targets[np.flatnonzero(suited)[:, None], places] = np.einsum("sn,npl->spl", joint, labellings)
-        return targets
+            targets = targets.at[places].set(jnp.einsum("n,npl->pl", first @ conditional, labellings.astype(float)))
+        return jnp.where(possible.any(), targets, jnp.exp(own))
 
 
 def _part(uses: Sequence[Use], labels: int, group: set[int], inside: Sequence[bool]) -> _Part:
-    places = [0, *sorted(group)]
+    places = np.array([0, *sorted(group)])
     labellings = np.zeros((labels ** len(places), 1 + max(use.places.max() for use in uses)), int)
     labellings[:, places] = list(product(range(labels), repeat=len(places)))
     broken = np.hstack([use.plan.verdicts(labellings[:, use.places])[1] for use in uses])

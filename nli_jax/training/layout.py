@@ -40,7 +40,7 @@ class SetLayout:
         return {name: ids.reshape(len(sets), len(self._runs), -1) for name, ids in batch.items()}
 
     def log_probabilities(
-        self, params: Params, runs: dict[str, Int[Array, "runs _tokens"]], key: PRNGKeyArray
+        self, params: Params, runs: dict[str, Int[Array, "runs _tokens"]], key: PRNGKeyArray | None
     ) -> Float[Array, "outputs labels"]:
         """For one set. Its pairs share the dropout key, so that a rule compares the answers of one thinned network."""
         apply = computing_in(self._model.apply_both or self._model.apply, self._model.precision or FLOAT32)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.grounding import Grounding, ground_sets
@@ -17,7 +17,6 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.runtime import buckets, devices
-from nli_jax.scoring.scorer import Scorer
 from nli_jax.search.candidates import Candidate, grounded
 from nli_jax.text.labels import agree
 from nli_jax.training.layout import SetLayout
@@ -25,17 +24,19 @@ from nli_jax.training.step import Metrics, Rows, Term
 
 AGGREGATES = ("max", "sum", "mean")
 LABEL_SHARE = 0.5
+_ORIGINAL = "original params"
 
 
 class DataTerm(Term):
     """Mean cross-entropy, plus `weight` × the mean loss of `plan`'s rules on the same pairs, taken both ways.
 
     A rule with a transformation takes them forwards only, as its premise may be a passage.
-    A label stands for all of the model's that agree with it. An unlabelled pair's loss is the Kullback-Leibler
-    divergence from an anchor's answer.
+    A label stands for all of the model's that agree with it. If the term is `anchored`, an unlabelled pair's loss is the
+    Kullback-Leibler divergence from the untrained model's answer. That is computed beside the trained model's, so the
+    compiler runs the frozen layers once for both.
 
-    To `teach`, every pair that the rules name has such a loss, from the nearest answers to the anchor's that obey them.
-    A label then only moves its pair's target, by `LABEL_SHARE` of the way.
+    To `teach`, every pair that the rules name has such a loss, from the nearest answers to the untrained model's that
+    obey them. A label then only moves its pair's target, by `LABEL_SHARE` of the way.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class DataTerm(Term):
         plan: Plan | None = None,
         weight: float = 0.0,
         tnorm: str = "godel",
+        anchored: bool = False,
         teach: bool = False,
     ) -> None:
         self._labels, self._size, self._plan, self._weight, self._tnorm = model.labels, size, plan, weight, tnorm
@@ -56,9 +58,9 @@ class DataTerm(Term):
         self._uses = [Use(each, self._layout.index(pairs)) for each, pairs in named]
         self._rule_weights = np.array([rule.weight / (1 + rule.is_plain) for each, _ in named for rule in each.rules])
         self._teach, self._teacher = teach, Teacher(self._uses, len(model.labels)) if teach and plan else None
-        super().__init__(self._loss)
+        super().__init__(self._loss, {_ORIGINAL: model.params["params"]} if anchored or teach else {})
 
-    def rows(self, pairs: Sequence[Pair], rng: np.random.Generator, anchor: Scorer | None = None) -> Rows:
+    def rows(self, pairs: Sequence[Pair], rng: np.random.Generator) -> Rows:
         filled, rows = _fill(pairs, self._size, rng)
         allowed = np.array([[not pair.label or agree(pair.label, own) for own in self._labels] for pair in filled])
         sets: Sequence[Sequence[str | None]] = [pair.texts for pair in filled]
@@ -66,37 +68,9 @@ class DataTerm(Term):
         if self._plan:
             grounding = ground_sets(self._plan, [pair.texts for pair in filled])
             sets, applies[:, : len(self._plan.rules)] = _texts(grounding), grounding.applies
-
-        target = np.zeros((len(filled), len(self._layout.outputs), len(self._labels)), np.float32)
-        if anchor and self._teach:
-            target[:] = self._taught(anchor, sets, allowed, applies)
-        elif anchor and (unlabelled := [row for row, pair in enumerate(filled) if not pair.label]):
-            target[unlabelled, 0] = anchor([filled[row].texts for row in unlabelled])
         weight = np.full(len(filled), self._weight, np.float32)
-        rows |= {"ids": self._layout.encode(sets), "allowed": allowed, "target": target}
+        rows |= {"ids": self._layout.encode(sets), "allowed": allowed}
         return rows | ({"applies": applies, "weight": weight} if self._plan else {})
-
-    def _taught(
-        self,
-        anchor: Scorer,
-        sets: Sequence[Sequence[str | None]],
-        allowed: Bool[np.ndarray, "sets labels"],
-        applies: Bool[np.ndarray, "sets rules"],
-    ) -> Float[np.ndarray, "sets pairs labels"]:
-        """Zeros for a pair that no rule names in that set."""
-        places = np.arange(len(self._layout.outputs))
-        named = [np.isin(places, use.places[row]) for use in self._uses for row in use.plan.uses]
-        needed = (places == 0) | (applies @ np.array(named, bool).reshape(-1, len(places)))
-        texts = [
-            (sets[row][i] or "", sets[row][j] or "")
-            for row, place in np.argwhere(needed)
-            for i, j in [self._layout.outputs[place]]
-        ]
-        own = np.ones((*needed.shape, len(self._labels)))
-        own[needed] = anchor(texts)
-        labelled = own[:, 0].clip(min=1e-30) * allowed
-        own[:, 0] += LABEL_SHARE * (labelled / labelled.sum(axis=1, keepdims=True) - own[:, 0])
-        return (self._teacher(own, applies) if self._teacher else own) * needed[..., None]
 
     def _loss(self, params: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
         values = jax.vmap(self._row, (None, 0))(params, rows)
@@ -104,10 +78,13 @@ class DataTerm(Term):
         return shares.pop("loss"), shares
 
     def _row(self, params: Params, row: Rows) -> Metrics:
-        outputs = self._layout.log_probabilities(params, row["ids"], jax.random.wrap_key_data(row["key"]))
-        loss = (jax.scipy.special.xlogy(row["target"], row["target"]) - row["target"] * outputs).sum()
-        if not self._teach:
-            loss -= jax.nn.logsumexp(outputs[0], where=row["allowed"])
+        variables = {name: each for name, each in params.items() if name != _ORIGINAL}
+        outputs = self._layout.log_probabilities(variables, row["ids"], jax.random.wrap_key_data(row["key"]))
+        loss = 0.0 if self._teach else -jax.nn.logsumexp(outputs[0], where=row["allowed"])
+        if _ORIGINAL in params:
+            original = self._layout.log_probabilities(variables | {"params": params[_ORIGINAL]}, row["ids"], None)
+            targets = self._targets(original, row)
+            loss += (jax.scipy.special.xlogy(targets, targets) - targets * outputs).sum()
         predicted = outputs[0].argmax()
         values = {"loss": loss, "cross_entropy": loss, "accuracy": row["allowed"][predicted]}
         values |= {f"predicted_{label}": predicted == index for index, label in enumerate(self._labels)}
@@ -116,6 +93,19 @@ class DataTerm(Term):
             inconsistency = (row["applies"] * losses) @ self._rule_weights
             values |= {"loss": loss + row["weight"] * inconsistency, "in_batch_inconsistency": inconsistency}
         return values
+
+    def _targets(self, original: Float[Array, "pairs labels"], row: Rows) -> Float[Array, "pairs labels"]:
+        """From the untrained model's log-probabilities. They are zeros for a pair that has no target."""
+        given = np.arange(len(original)) == 0
+        if not self._teach:
+            return jnp.exp(original) * (given[:, None] & row["allowed"].all())
+        labelled = jax.nn.log_softmax(original[0], where=row["allowed"])
+        own = original.at[0].set(jnp.logaddexp(original[0] + np.log1p(-LABEL_SHARE), labelled + np.log(LABEL_SHARE)))
+        if not self._teacher:
+            return jnp.exp(own) * given[:, None]
+        names = np.array([np.isin(range(len(own)), places[uses]) for plan, places in self._uses for uses in plan.uses])
+        needed = given | (row["applies"][:, None] & names).any(axis=0)
+        return self._teacher(own, row["applies"]) * needed[:, None]
 
 
 class SearchedTerm(Term):

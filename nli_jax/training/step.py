@@ -49,15 +49,21 @@ class TrainState(NamedTuple):
 
 
 class Term:
-    """A term of the objective. Each compiles apart, so that their shapes add compilations and do not multiply them."""
+    """A term of the objective. Each compiles apart, so that their shapes add compilations and do not multiply them.
 
-    def __init__(self, loss: Loss) -> None:
+    The loss finds the collections in `held` beside the network's own.
+    """
+
+    def __init__(self, loss: Loss, held: Params | None = None) -> None:
         def gradient(variables: Params, rows: Rows) -> tuple[PyTree, Metrics]:
             differentiate = jax.value_and_grad(lambda params: loss(variables | {"params": params}, rows), has_aux=True)
             (value, metrics), grads = differentiate(variables["params"])
             return jax.lax.psum((grads, {"loss": value, **metrics}), devices.AXIS)
 
-        self.gradient = devices.reduce_shards(gradient)
+        self._gradient, self._held = devices.reduce_shards(gradient), devices.replicate(held or {})
+
+    def gradient(self, variables: Params, rows: Rows) -> tuple[PyTree, Metrics]:
+        return self._gradient(variables | self._held, rows)
 
 
 class Step:

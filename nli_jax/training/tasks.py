@@ -13,7 +13,6 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
-from nli_jax.scoring.local import ModelScorer
 from nli_jax.text.labels import REVERSED
 from nli_jax.training.adversary import Adversary
 from nli_jax.training.objective import DataTerm, LanguageTerm, SearchedTerm
@@ -75,12 +74,12 @@ class ClassifierTask:
         self.name, self.params, self.encode = name, model.params, model.encode
         self.inputs = [pair.texts for pair in self._pairs]
         self._labels, self._swap = model.labels, objective.swap
-        self._anchor = ModelScorer(model, batch_size) if anchored else None
         self._label_counts, self._collapsed = Counter(pair.label for pair in self._pairs), False
 
         in_batch, weight, search = objective.in_batch.within(model.labels), objective.in_batch_weight, objective.search
         plan = compile_rules(in_batch, model.labels) if in_batch and weight else None
-        self._data = DataTerm(model, batch_size, plan, weight, objective.tnorm, objective.teach)
+        unlabelled = None in self._label_counts
+        self._data = DataTerm(model, batch_size, plan, weight, objective.tnorm, unlabelled, objective.teach)
         self._search: tuple[Adversary, SearchedTerm] | None = None
         if search.weight:
             plan = compile_rules(objective.rules.within(model.labels), model.labels)
@@ -94,7 +93,7 @@ class ClassifierTask:
                 pair.reversed(REVERSED.get(pair.label or "", "neutral")) if rng.random() < self._swap else pair
                 for pair in batch
             ]
-        terms: list[tuple[Term, Rows]] = [(self._data, self._data.rows(batch, rng, self._anchor))]
+        terms: list[tuple[Term, Rows]] = [(self._data, self._data.rows(batch, rng))]
         if self._search:
             adversary, term = self._search
             if sets := adversary.search(params, batch, rng):
