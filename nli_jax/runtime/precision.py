@@ -131,7 +131,9 @@ def _in_bfloat16(x: Array, weight: Array) -> Array:
 
 
 def _weight_gradient(slope: Float[Array, "*batch outputs"], x: Float[Array, "*batch inputs"], _: Any) -> Array:
-    return _rounded_dot.bind(slope.reshape(-1, slope.shape[-1]).T, x.reshape(-1, x.shape[-1]).T)
+    """Without the barrier, XLA folds the transposes into a product that a CPU can only take in float32."""
+    turned = [each.reshape(-1, each.shape[-1]).astype(jnp.bfloat16).T for each in (slope, x)]
+    return _rounded_dot.bind(*jax.lax.optimization_barrier(turned))
 
 
 def _over_rows(operands: tuple[Array, Array], axes: tuple[int | None, int | None]) -> tuple[Array, int]:

@@ -31,9 +31,9 @@ class DataTerm(Term):
     """Mean cross-entropy, plus `weight` × the mean loss of `plan`'s rules on the same pairs, taken both ways.
 
     A rule with a transformation takes them forwards only, as its premise may be a passage.
-    A label stands for all of the model's that agree with it. If the term is `anchored`, an unlabelled pair's loss is the
-    Kullback-Leibler divergence from the untrained model's answer. That is computed beside the trained model's, so the
-    compiler runs the frozen layers once for both.
+    A label stands for all of the model's that agree with it. If the term is `anchored`, an unlabelled pair's loss is
+    the Kullback-Leibler divergence from the untrained model's answer. That is computed beside the trained model's, so
+    the compiler runs the frozen layers once for both.
 
     To `teach`, every pair that the rules name has such a loss, from the nearest answers to the untrained model's that
     obey them. A label then only moves its pair's target, by `LABEL_SHARE` of the way.
