@@ -173,7 +173,14 @@ def _attack(parser: argparse.ArgumentParser) -> None:
 def _repair(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "--model", required=True)
     add = parser.add_argument
-    add("--train", metavar="FILE", required=True, help="pairs; without a label, the model's own answer is the target")
+    add(
+        "--train",
+        metavar="FILE",
+        required=True,
+        nargs="+",
+        action="extend",
+        help="pairs, in one file or several; without a label, the model's own answer is the target",
+    )
     add("--dev", metavar="FILE", required=True, help="other pairs, on which the checkpoint is chosen")
     add("--test", metavar="FILE", help="yet other pairs, for the final table (default: --dev)")
     add("--out", type=Path, metavar="DIR", required=True, help="where to write the model and the report")
@@ -186,7 +193,7 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     add("--weight", type=amount, default=1.0, metavar="λ", help="of the rules on the pairs, both ways (default: 1)")
     add("--search-weight", type=amount, default=0.0, metavar="λ", help="of the rules on searched edits (default: 0)")
     add("--freeze", type=whole, metavar="N", help="how many of the lowest layers stay as they are (default: half)")
-    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800; with teach, 1,200)")
+    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800; with teach, 2,800)")
     add("--batch-size", type=count, default=16, metavar="N", help="(default: %(default)s)")
     add("--learning-rate", type=positive, metavar="X", help="the peak (default: 5e-5; for word-level models, 3e-4)")
     add("--max-accuracy-drop", type=fraction, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")

@@ -35,8 +35,8 @@ _NAMING = "model", "model_labels", "rules", "transforms", "lm", "precision", "pr
 
 
 def main(arguments: Namespace) -> None:
-    sources = (arguments.train, arguments.dev, arguments.test)
-    train, dev, test = (named_pairs(arguments, source) if source else [] for source in sources)
+    train = [pair for source in arguments.train for pair in named_pairs(arguments, source)]
+    dev, test = (named_pairs(arguments, source) if source else [] for source in (arguments.dev, arguments.test))
     data, stored = repair_data(train, dev, test, arguments.dev_pairs), named_stored(arguments)
     model = dataclasses.replace(stored.model(), precision=arguments.precision)
     for_training(model.precision or AUTO, gains=False)  # refuses int8 before the folder is claimed
@@ -91,9 +91,10 @@ def _claim(scratch: RunFolder, unfinished: dict[str, Any] | None, identity: dict
 
 def _report(arguments: Namespace, name: str, rules: RuleSet, repaired: Repaired) -> page.Page:
     summary, audits = repaired.to_dict(), {"after": repaired.after, "before": repaired.before}
+    trained_on = ", ".join(arguments.train)
     return page.Page(
         "Repair",
-        {"Model": arguments.model, "Trained on": arguments.train, "Kept": candidate_name(summary), "Measured on": name},
+        {"Model": arguments.model, "Trained on": trained_on, "Kept": candidate_name(summary), "Measured on": name},
         rules,
         summary["audit"],
         cases={f"Violations {when} the repair": audit.worst for when, audit in audits.items()},

@@ -45,7 +45,7 @@ SUMMARY = "repair.json"
 DEV_PAIRS = 2000
 _PHASE = "regularise"
 _MAX_EPOCHS, _CANDIDATES, _LOG_EVERY = 3, 4, 50
-_MAX_STEPS = {"teach": 1200, "penalty": 800}
+_MAX_STEPS = {"teach": 2800, "penalty": 800}
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def run_repair(
     phase, every = Phase(epochs, rate, settings.batch_size, clip_norm=1.0), -(-steps // _CANDIDATES)
 
     original = RememberingScorer(ModelScorer(model))
-    choice = CheckpointChoice(scratch, model, original, data.dev, rules, settings.max_accuracy_drop, settings.keep)
+    choice = CheckpointChoice(scratch, fast, original, data.dev, rules, settings.max_accuracy_drop, settings.keep)
     task = ClassifierTask(_PHASE, fast, data.train, _objective(settings, rules), settings.batch_size, anchored=True)
     with ExitStack() as stack:
         hooks: list[Hook] = []
