@@ -3,6 +3,7 @@
 import argparse
 import csv
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -35,7 +36,7 @@ def elsewhere(model: Scorer, data: Path) -> None:
         pairs = [nli_jax.Pair(*pair, label) for pair, label in zip(texts, labels, strict=True)]
         _accuracy(f"SICK, {first} to {second}", model, pairs)
     monli = [pair for file in sorted(data.glob("monli/*.jsonl.gz")) for pair in _read(file)]
-    two_way = [nli_jax.Pair(*pair.texts, pair.label.replace("neutral", "not_entailment")) for pair in monli]
+    two_way = [replace(pair, label="not_entailment") if pair.label == "neutral" else pair for pair in monli]
     _accuracy("MoNLI", model, _sample(two_way))
     _accuracy("Breaking NLI", model, _sample(_read(data / "breaking_nli/dataset.jsonl.gz")))
 
