@@ -103,7 +103,7 @@ def step(pairs: Sequence[Pair], repeats: int) -> None:
             state = take.init()
             for number in range(20):
                 state, _ = take(
-                    state, task.terms(take.variables(state), batches[number], np.random.default_rng(number))
+                    state, task.terms(number + 1, take.variables(state), batches[number], np.random.default_rng(number))
                 )
 
         return run

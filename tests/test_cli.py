@@ -14,7 +14,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_a_second_run_reuses_the_compiled_network(tmp_path):
-    """JAX itself reports each use of its cache. Tiny programs, which are not kept, are compiled again."""
+    """JAX itself reports each use of its cache. All programs are kept, so the processor's speed is no matter."""
     script = """if True:
         import sys, jax
         from nli_jax.cli.main import main
@@ -22,7 +22,8 @@ def test_a_second_run_reuses_the_compiled_network(tmp_path):
         main(sys.argv[1:])
     """
     command = ("score", "--model", STORED_MODEL, *DATA)
-    first, second = (python("-c", script, *command, XDG_CACHE_HOME=str(tmp_path)) for _ in range(2))
+    settings = {"XDG_CACHE_HOME": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    first, second = (python("-c", script, *command, **settings) for _ in range(2))
     assert "cache_hits" not in first
     assert second.count("cache_hits") == first.count("cache_misses") > 0
 

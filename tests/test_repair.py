@@ -137,6 +137,18 @@ def test_a_word_level_model_is_repaired_into_an_export(tmp_path, cli):
     )
 
 
+def test_chains_from_several_files_lessen_broken_transitivity(tiny_bert, tiny_run, tmp_path, cli):
+    rows = [{"premise": pair.premise, "hypothesis": pair.hypothesis} for pair in DEV]
+    files = [write_json_lines(tmp_path / f"{start}.jsonl", rows[start : start + 30]) for start in (0, 30)]
+    flags = ("--model", tiny_bert, "--lm", tiny_run, "--train", *files, "--dev", "synthetic:dev", *FLAGS)
+    flags += ("--rules", "R5", "--search", "chains", "--search-weight", 5, "--keep", "last", "--json")
+    result = cli("repair", *flags, "--steps", 44, "--out", tmp_path / "out")
+    before, after = (result.rows[0]["audit"][when]["rules"]["R5"]["mean_loss"] for when in ("before", "after"))
+    assert after < 0.7 * before
+    assert [candidate["step"] for candidate in result.rows[0]["candidates"]] == [0, 12, 24, 36, 44]  # before searches
+    assert f"{len({pair.texts for pair in DEV})} of the dev and test pairs are also training pairs" in result.err
+
+
 def test_nothing_is_overwritten_unasked(tiny_bert, repaired, tmp_path, cli):
     own = shutil.copytree(tiny_bert, tmp_path / "own")
     assert "never replaces the original" in cli("repair", "--model", own, *LABELLED, "--out", own, "--overwrite").error

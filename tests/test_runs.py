@@ -215,6 +215,7 @@ def test_collapse_to_one_label_is_warned_of(fine_tune, tmp_path):
         ("train.batch_size=0", "must be above zero"),
         ("search.weight=nan", "must be zero or more"),
         ("tnorm=min", "one of godel, product, lukasiewicz"),
+        ("search.every=7", "must be a multiple of search.every"),
         ("search.edits=swap", "the kinds of edit are"),
         ("in_batch.rules=R5", "one or two variables"),
         ("lm.epochs=0", "the search needs a language model"),

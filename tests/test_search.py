@@ -1,4 +1,6 @@
+import dataclasses
 import functools
+import itertools
 import json
 import math
 from random import Random
@@ -17,6 +19,7 @@ from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.bound import Bound
 from nli_jax.search.candidates import make_seed, propose
+from nli_jax.search.chains import Chains
 from nli_jax.search.editor import make_editor
 from nli_jax.search.hunt import Hunt, Offer, Target
 from nli_jax.search.reranking import rerank
@@ -30,6 +33,7 @@ from tests.support import (
     plain_loss,
     plain_verdict,
     python,
+    random_model,
     read_json_lines,
     rule_sets,
 )
@@ -176,6 +180,43 @@ def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
     assert all(any(plain_verdict(rule, sentences, answer)[1] for rule in RULES.values()) for sentences in sets)
     losses = [sum(plain_loss(rule, sentences, answer) for rule in RULES.values()) for sentences in sets]
     assert losses == pytest.approx(sorted(losses, reverse=True), abs=1e-5)
+
+
+def test_chains_find_the_worst_order_of_a_pool(lm):
+    pool, rule = [*PAIRS[0].texts, PAIRS[30].hypothesis, PAIRS[60].hypothesis], RULES["R5"]
+    model = dataclasses.replace(random_model(" ".join(pool).lower().split()), lm=lm)
+    pairs = [Pair(pool[0], hypothesis) for hypothesis in pool[1:]]
+    config = configure({"search.strategy": "chains", "search.parser": "none", "search.edits_per_seed": 2}).search
+    adversary = Adversary(model, compile_rules(load_rules("R5"), LABELS), [*pairs, PAIRS[90]], config, "godel")
+    (found,) = adversary.search(model.params, pairs[:1], np.random.default_rng(0))
+    scorer = ModelScorer(model)
+    answer = functools.cache(lambda *pair: scorer([pair])[0])
+    losses = {order: plain_loss(rule, order, answer) for order in itertools.permutations(pool, 3)}
+    assert losses[found.sentences] == pytest.approx(max(losses.values()), abs=1e-6)
+    assert losses[found.sentences] > min(losses.values()) + 1e-4
+
+
+def test_a_pair_without_partners_is_joined_and_edited_into_chains(lm):
+    pair, plan = PAIRS[0], compile_rules(load_rules("R5"), LABELS)
+    editor = make_editor(lm, sentences_of(PAIRS), ["word"])
+    target = Target(0, make_seed(pair.texts, {}, 3), Random(0))
+    offers = Chains([pair.texts], 30)(Hunt(None, plan, editor, None, 0), [target])
+    texts = {text for offer in offers for text in offer.candidate.sentences}
+    assert {*pair.texts, " ".join(pair.texts)} < texts
+    assert (len(texts), len(offers)) == (11, 11 * 10 * 9)  # twelve would pass the most orders that a seed offers
+
+
+def test_one_search_serves_several_steps(tiny_run, monkeypatch):
+    model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
+    config = configure({"search.every": 3, "search.sets": 2, "search.parser": "none"}).search
+    adversary, searches = Adversary(model, plan, PAIRS, config, "godel"), []
+    search = adversary.search
+    monkeypatch.setattr(adversary, "search", lambda *given: searches.append(search(*given)) or searches[-1])
+    served = [adversary.sets(step, model.params, PAIRS, np.random.default_rng(step)) for step in range(1, 7)]
+    assert [len(found) for found in searches] == [6, 6]
+    for found, steps in zip(searches, (served[:3], served[3:]), strict=True):
+        assert all(len(set(sets)) == 2 and set(sets) < set(found) for sets in steps)
+        assert len(set().union(*steps)) > 2
 
 
 def test_ctrl_c_keeps_the_finds_so_far(tiny_run, tmp_path, cli, monkeypatch):

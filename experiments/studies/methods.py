@@ -7,6 +7,8 @@ from nli_jax.experiments.studies.presets import NO_RULES, Preset
 
 from nli_jax.studies.spec import Row, Study, Violations
 
+REPLAY = {"search.strategy": "beam", "search.every": 10, "search.seeds": 64, "search.edits_per_seed": 16}
+
 
 def get_study(preset: Preset) -> Study:
     search = {"search.weight": preset.search_weight}
@@ -17,6 +19,7 @@ def get_study(preset: Preset) -> Study:
         "in-batch": in_batch,
         "search": search,
         "in-batch and search": search | in_batch,
+        "in-batch and a replayed beam": search | in_batch | REPLAY,
     }
     measures = (Violations(preset.test), preset.attack("random"), preset.attack("beam"))
     rows = [

@@ -12,6 +12,7 @@ def get_study(preset: Preset) -> Study:
     variants = {"none": NO_RULES, "R1 to R5": {}, "R1 to R8": {"rules": "extended"}}
     variants |= {names: {"rules": names, "in_batch.rules": names} for names in ("R2", "R3,R4")}
     variants["R5"] = {"rules": "R5", "in_batch.weight": 0.0, "search.weight": preset.search_weight}
+    variants["R5, on chains"] = variants["R5"] | {"search.strategy": "chains", "search.edits_per_seed": 3}
     variants["R2 to R4, by a symmetric head"] = NO_RULES | {"model.head": "symmetric"}
     measures = [Violations(preset.test, "extended")]
     rows = [Row({"rules": name}, preset.tuned("dam", changes), measures) for name, changes in variants.items()]

@@ -191,9 +191,10 @@ def _repair(parser: argparse.ArgumentParser) -> None:
         help="teach also gives derived pairs targets that obey the rules (default: penalty)",
     )
     add("--weight", type=amount, default=1.0, metavar="λ", help="of the rules on the pairs, both ways (default: 1)")
-    add("--search-weight", type=amount, default=0.0, metavar="λ", help="of the rules on searched edits (default: 0)")
+    add("--search-weight", type=amount, default=0.0, metavar="λ", help="of the rules on searched sets (default: 0)")
+    add("--search", choices=["random", "chains"], default="random", help="edits (the default), or chains as for R5")
     add("--freeze", type=whole, metavar="N", help="how many of the lowest layers stay as they are (default: half)")
-    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800; with teach, 2,800)")
+    add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800; with teach, 2,000)")
     add("--batch-size", type=count, default=16, metavar="N", help="(default: %(default)s)")
     add("--learning-rate", type=positive, metavar="X", help="the peak (default: 5e-5; for word-level models, 3e-4)")
     add("--max-accuracy-drop", type=fraction, default=0.005, metavar="X", help="on dev, as a fraction (default: 0.005)")

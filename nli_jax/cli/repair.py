@@ -77,7 +77,7 @@ def _settings(arguments: Namespace, unfinished: dict[str, Any] | None) -> Settin
 
 def _claim(scratch: RunFolder, unfinished: dict[str, Any] | None, identity: dict[str, Any], restart: bool) -> None:
     """Makes sure that any unfinished work there is this same repair's."""
-    earlier = {"method": "penalty"} | unfinished if unfinished else identity
+    earlier = {"method": "penalty", "search": "random"} | unfinished if unfinished else identity
     if changed := [key for key, value in identity.items() if earlier.get(key) != value]:
         if not restart:
             raise InputError(

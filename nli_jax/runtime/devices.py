@@ -1,5 +1,6 @@
 """Spreading rows over devices. Every use of `jax.pmap` is here."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -54,9 +55,10 @@ def reduce_shards(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], A
 
 
 def keep_compilations() -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has already chosen a folder for it."""
+    """Turns on JAX's persistent compilation cache, and leaves those of its settings that the user has chosen."""
     import platformdirs
 
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("nli-jax") / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -22,6 +22,7 @@ from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.bound import Bound
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, make_seed, sample_pairs
+from nli_jax.search.chains import Chains
 from nli_jax.search.editor import make_editor
 from nli_jax.search.hunt import Hunt, Strategy, Target
 from nli_jax.search.reranking import LM_ROUND, perturb, rerank
@@ -34,9 +35,7 @@ from nli_jax.training.settings import Search
 class Adversary:
     def __init__(self, model: Model, plan: Plan, pairs: Sequence[Pair], config: Search, tnorm: str) -> None:
         self._model, self._plan, self._config, self._tnorm = model, plan, config, tnorm
-        self._strategy: Strategy = partial(perturb, draws=config.edits_per_seed)
-        if config.strategy == "beam":
-            self._strategy = beam_search
+        self._strategy, self._kept = _strategy(config, pairs), list[Candidate]()
         lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
         fluency = Fluency(model.lm, scaled_chunk(lm_rows), model.precision or FLOAT32) if model.lm else None
         self._bound = Bound(fluency, config.max_ratio, config.max_perplexity)
@@ -45,9 +44,17 @@ class Adversary:
         self._sentences = with_trees(list(sentences_of(pairs).values()), config.parser)
         self._editor = make_editor(model.lm, self._sentences, config.edits.split(","))
 
+    def sets(self, step: int, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[Candidate]:
+        """Up to n_a for that step, which counts from 1. One search serves `every` steps, which each draw from it."""
+        if (step - 1) % self._config.every == 0:
+            self._kept = self.search(params, batch, rng)
+        if len(self._kept) <= self._config.sets:
+            return self._kept
+        return [self._kept[index] for index in rng.choice(len(self._kept), self._config.sets, replace=False)]
+
     def search(self, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[Candidate]:
-        """Up to n_a sets, worst first. The processes share out the seeds, which changes no seed's random edits."""
-        config, number = self._config, int(rng.integers(2**31))
+        """The worst sets, worst first. The processes share out the seeds, which changes no seed's random edits."""
+        config, number, keep = self._config, int(rng.integers(2**31)), self._config.sets * self._config.every
         if self._sampler:
             pairs = sample_pairs(self._sampler, config.seeds, number)
         else:
@@ -65,11 +72,15 @@ class Adversary:
         hunt = Hunt(BudgetedScorer(scorer), self._plan, self._editor, self._bound, budget)
         offers = self._strategy(hunt, targets)
         remembered = hunt.scorer.queries > 0
-        winners = rerank(
-            hunt.scorer if remembered else scorer, self._plan, self._bound, offers, config.sets, self._tnorm
-        )
+        winners = rerank(hunt.scorer if remembered else scorer, self._plan, self._bound, offers, keep, self._tnorm)
         everywhere = hosts.gather([[-loss, won.sentences, won.variant, won.seed, won.moves] for loss, won in winners])
-        return [_received(*fields) for _, *fields in sorted(everywhere)[: config.sets]]
+        return [_received(*fields) for _, *fields in sorted(everywhere)[:keep]]
+
+
+def _strategy(config: Search, pairs: Sequence[Pair]) -> Strategy:
+    if config.strategy == "chains":
+        return Chains((pair.texts for pair in pairs), config.edits_per_seed)
+    return beam_search if config.strategy == "beam" else partial(perturb, draws=config.edits_per_seed)
 
 
 def _received(sentences: Sequence[str], variant: int, seed: Sequence[str], moves: Sequence[Any]) -> Candidate:

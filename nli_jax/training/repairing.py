@@ -45,7 +45,11 @@ SUMMARY = "repair.json"
 DEV_PAIRS = 2000
 _PHASE = "regularise"
 _MAX_EPOCHS, _CANDIDATES, _LOG_EVERY = 3, 4, 50
-_MAX_STEPS = {"teach": 2800, "penalty": 800}
+_MAX_STEPS = {"teach": 2000, "penalty": 800}
+_SEARCHES = {
+    "random": Search(aggregate="mean", sets=2, seeds=4, edits_per_seed=4),
+    "chains": Search(aggregate="mean", sets=1, every=4, seeds=16, edits_per_seed=3, strategy="chains"),
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Settings(Checked):
     max_accuracy_drop: Fraction = 0.005
     keep: Annotated[str, one_of(["best", "last"])] = "best"
     seed: Whole = 0
+    search: Annotated[str, one_of(_SEARCHES)] = "random"
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,7 @@ def repair(
     method: str = "penalty",
     weight: float = 1.0,
     search_weight: float = 0.0,
+    search: str = "random",
     tnorm: str = "godel",
     freeze: int | None = None,
     steps: int | None = None,
@@ -124,7 +130,7 @@ def repair(
     (1, 0)
     """
     training = method, weight, search_weight, tnorm, freeze, steps, batch_size, learning_rate
-    settings = Settings(*training, max_accuracy_drop, keep, seed)
+    settings = Settings(*training, max_accuracy_drop, keep, seed, search)
     data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS)
     _stored(model)
     if search_weight:
@@ -168,7 +174,8 @@ def run_repair(
     per_epoch = -(-len(data.train) // settings.batch_size)
     steps = settings.steps or min(_MAX_EPOCHS * per_epoch, _MAX_STEPS[settings.method])
     epochs, rate = (steps - 0.5) / per_epoch, settings.learning_rate or stored.learning_rate  # rounds up to `steps`
-    phase, every = Phase(epochs, rate, settings.batch_size, clip_norm=1.0), -(-steps // _CANDIDATES)
+    phase, served = Phase(epochs, rate, settings.batch_size, clip_norm=1.0), _SEARCHES[settings.search].every
+    every = served * -(-steps // (_CANDIDATES * served))  # so that it resumes at a search
 
     original = RememberingScorer(ModelScorer(model))
     choice = CheckpointChoice(scratch, fast, original, data.dev, rules, settings.max_accuracy_drop, settings.keep)
@@ -204,7 +211,7 @@ def run_repair(
 def _objective(settings: Settings, rules: RuleSet) -> Objective:
     if not settings.search_weight and (unreached := [rule.name for rule in rules if rule.arity > 2]):
         log.warning("%s will be audited but not trained: a third sentence needs --search-weight", ", ".join(unreached))
-    search = Search(settings.search_weight, "mean", sets=2, seeds=4, edits_per_seed=4)
+    search = dataclasses.replace(_SEARCHES[settings.search], weight=settings.search_weight)
     return Objective(
         rules, settings.tnorm, rules.with_arity([1, 2]), settings.weight, search, settings.method == "teach"
     )

@@ -86,6 +86,8 @@ def _check(config: Run) -> None:
     objective_of(config)
     check_head(config.model.architecture, config.model.head)
     check_kinds(config.search.edits.split(","))
+    if config.checkpoint_every % config.search.every:
+        raise InputError("checkpoint_every must be a multiple of search.every, so that a run resumes at a search")
     if config.search.parser != "auto":
         find_parser(config.search.parser)
 

@@ -90,10 +90,11 @@ class Search(Checked):
     weight: Amount = 0.1  # λ of Eq. 6, against the mean cross-entropy; 0 turns the search off
     aggregate: Annotated[str, one_of(AGGREGATES)] = "max"  # of the losses of the n_a sets
     sets: Count = 8  # n_a
-    seeds: Count = 16  # a step
+    every: Count = 1  # steps that one search serves; it keeps n_a sets for each
+    seeds: Count = 16  # a search
     seeds_from: Annotated[str, one_of(["data", "lm"])] = "data"  # the batch's own pairs, or samples
     edits_per_seed: Count = 8
-    strategy: Annotated[str, one_of(["random", "beam"])] = "random"  # the beam spends as many queries on up to 4 edits
+    strategy: Annotated[str, one_of(["random", "beam", "chains"])] = "random"  # see docs/runs.md
     edits: str = ",".join(KINDS)
     max_ratio: Limit = DEFAULT_MAX_RATIO
     max_perplexity: Limit = math.inf

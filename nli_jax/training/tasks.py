@@ -48,7 +48,9 @@ class LanguageTask:
         self.params, self.inputs, self.encode = lm.params, list(sentences_of(train)), lm.encode
         self._term = LanguageTerm(lm, batch_size)
 
-    def terms(self, params: Params, examples: np.ndarray, rng: np.random.Generator) -> list[tuple[Term, Rows]]:
+    def terms(
+        self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
+    ) -> list[tuple[Term, Rows]]:
         return [(self._term, self._term.rows([self.inputs[index] for index in examples], rng))]
 
     def watch(self, step: int, averages: Metrics) -> None:
@@ -86,7 +88,9 @@ class ClassifierTask:
             term = SearchedTerm(model, search.sets, plan, search.weight, search.aggregate, objective.tnorm)
             self._search = Adversary(model, plan, train, search, objective.tnorm), term
 
-    def terms(self, params: Params, examples: np.ndarray, rng: np.random.Generator) -> list[tuple[Term, Rows]]:
+    def terms(
+        self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
+    ) -> list[tuple[Term, Rows]]:
         batch = [self._pairs[index] for index in examples]
         if self._swap:
             batch = [
@@ -96,7 +100,7 @@ class ClassifierTask:
         terms: list[tuple[Term, Rows]] = [(self._data, self._data.rows(batch, rng))]
         if self._search:
             adversary, term = self._search
-            if sets := adversary.search(params, batch, rng):
+            if sets := adversary.sets(step, params, batch, rng):
                 terms.append((term, term.rows(sets, rng)))
         return terms
 
