@@ -13,6 +13,7 @@ import numpy as np
 import nli_jax
 from benchmarks import qags
 from nli_jax.data.files import read_lines
+from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import RememberingScorer, Scorer
 from nli_jax.text.labels import agree
@@ -56,7 +57,7 @@ def claims(model: Scorer, data: Path) -> None:
         _accuracy(name, model, _read(data / file)[:SAMPLE])
         _rules(name, model, _read(data / file)[:600], "padding,no_gain,negation")
     reported = list(qags.claims(str(data / "qags/mturk_cnndm.jsonl.gz")))[QAGS_TUNING:]
-    result = nli_jax.audit(model, reported, rules=nli_jax.RuleSet(()))
+    result = nli_jax.audit(model, reported, rules=RuleSet(()))
     print(f"QAGS: AUC {result.auc:.3f}, balanced accuracy {result.balanced_accuracy:.1%}, {result.predicted}")
 
 
