@@ -38,10 +38,13 @@ class Chains:
     def _kin(self, hunt: Hunt, target: Target) -> list[str]:
         own = list(dict.fromkeys(sentence.text for sentence in target.seed))
         partners = [partner for text in own for partner in self._partners.get(text, ())]
-        sampled = target.rng.sample(partners, min(len(partners), len(own) + self._size))
-        edited = propose(hunt.editor, target.seed, self._size, target.rng, set())
-        made = [*islice(join(own[0], own[-1]), 1), *(text for candidate in edited for text in candidate.sentences)]
-        kin = list(dict.fromkeys([*own, *sampled, *made]))[: len(own) + self._size]
+        wanted = len(own) + self._size
+        kin = [*own, *target.rng.sample(partners, min(len(partners), wanted))]
+        if len(set(kin)) < wanted:
+            kin += islice(join(own[0], own[-1]), 1)
+            for edited in propose(hunt.editor, target.seed, self._size, target.rng, set()):
+                kin += edited.sentences
+        kin = list(dict.fromkeys(kin))[:wanted]
         while perm(len(kin), len(target.seed)) > MAX_ORDERS and len(kin) > len(target.seed):
             kin.pop()
         return kin
