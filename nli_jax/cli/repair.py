@@ -32,6 +32,8 @@ from nli_jax.training.repairing import (
 SCRATCH = ".training"
 _NAMING = "model", "model_labels", "rules", "transforms", "lm", "precision", "prompt", "answers"
 """The flags that say what is repaired, beside the settings that say how."""
+_IMPLIED = {"method": "penalty", "search": "random"}
+"""What an unfinished repair used if it was begun before these settings existed."""
 
 
 def main(arguments: Namespace) -> None:
@@ -46,7 +48,7 @@ def main(arguments: Namespace) -> None:
     name = arguments.test or f"{arguments.dev} (which chose the checkpoint; --test gives an unbiased figure)"
 
     with out_model(arguments, [*stored.file_names(), SUMMARY, page.FILE], [SCRATCH]) as staging:
-        unfinished = read_json(scratch.config) if scratch.config.exists() else None
+        unfinished = _IMPLIED | read_json(scratch.config) if scratch.config.exists() else None
         settings = _settings(arguments, unfinished)
         described = {flag: getattr(arguments, flag) for flag in _NAMING} | dataclasses.asdict(settings)
         contents = {
@@ -69,15 +71,15 @@ def main(arguments: Namespace) -> None:
 
 
 def _settings(arguments: Namespace, unfinished: dict[str, Any] | None) -> Settings:
-    """An unfinished repair goes on by its own method. One that names none is from when there was only the penalty."""
-    usual = unfinished.get("method", "penalty") if unfinished and not arguments.overwrite else Settings.method
+    """An unfinished repair goes on by its own method."""
+    usual = unfinished["method"] if unfinished and not arguments.overwrite else Settings.method
     flags: dict[str, Any] = vars(arguments) | {"method": arguments.method or usual}
     return Settings(**{field.name: flags[field.name] for field in dataclasses.fields(Settings)})
 
 
 def _claim(scratch: RunFolder, unfinished: dict[str, Any] | None, identity: dict[str, Any], restart: bool) -> None:
     """Makes sure that any unfinished work there is this same repair's."""
-    earlier = {"method": "penalty", "search": "random"} | unfinished if unfinished else identity
+    earlier = unfinished or identity
     if changed := [key for key, value in identity.items() if earlier.get(key) != value]:
         if not restart:
             raise InputError(
