@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import nli_jax
-from benchmarks import qags
+from benchmarks.evidence import corpus
 from nli_jax.data.files import read_lines
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.callables import as_scorer
@@ -19,7 +19,7 @@ from nli_jax.scoring.scorer import RememberingScorer, Scorer
 from nli_jax.text.labels import agree
 
 SNLI, MULTINLI = "snli/snli_1.0_test.jsonl.gz", "multinli/multinli_1.0_dev_matched.jsonl.gz"
-SAMPLE, BINS, QAGS_TUNING = 1500, 10, 350
+SAMPLE, BINS = 1500, 10
 _SICK = {"entails": "entailment", "neutral": "neutral", "contradicts": "contradiction"}
 
 
@@ -56,8 +56,7 @@ def claims(model: Scorer, data: Path) -> None:
     for name, file in ("SNLI", SNLI), ("MultiNLI", MULTINLI):
         _accuracy(name, model, _read(data / file)[:SAMPLE])
         _rules(name, model, _read(data / file)[:600], "padding,no_gain,negation")
-    reported = list(qags.claims(str(data / "qags/mturk_cnndm.jsonl.gz")))[QAGS_TUNING:]
-    result = nli_jax.audit(model, reported, rules=RuleSet(()))
+    result = nli_jax.audit(model, corpus(data, "qags", tuning=False), rules=RuleSet(()))
     print(f"QAGS: AUC {result.auc:.3f}, balanced accuracy {result.balanced_accuracy:.1%}, {result.predicted}")
 
 
