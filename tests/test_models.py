@@ -1,6 +1,8 @@
 """The contract that every architecture meets."""
 
 import dataclasses
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -16,7 +18,7 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.models.word.architectures import ARCHITECTURES
 from nli_jax.models.word.classifier import WordClassifier
 from nli_jax.models.word.layers import BiLSTM
-from nli_jax.runtime import buckets
+from nli_jax.runtime import buckets, devices
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.text.vocabulary import MAX_TOKENS, Vocabulary, tokenise
 from tests.support import TINY_CONFIG, random_model
@@ -160,6 +162,20 @@ def test_compilations_are_bounded_by_buckets_not_lengths():
     for length in range(1, 23):  # in several chunks at once
         ModelScorer(counting, 1)([("dog " * length, "dog " * count) for count in range(1, 4 + length % 5)])
     assert len(traced) == len(set(traced)) == (3 if jax.default_backend() == "cpu" else 1)
+
+
+def test_threads_that_first_call_a_function_together_compile_it_once():
+    traced, interval = [], sys.getswitchinterval()
+    rows = np.ones((jax.local_device_count(), 1), np.float32)
+    sys.setswitchinterval(1e-6)  # or they would seldom meet
+    try:
+        for trial in range(30):
+            mapped = devices.map_rows(lambda scale, row, trial=trial: traced.append(trial) or scale * row)
+            with ThreadPoolExecutor(4) as threads:
+                list(threads.map(mapped, [np.float32(2)] * 4, [rows] * 4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert traced == list(range(30))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import jax
@@ -46,7 +47,24 @@ def precise(function: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def map_rows(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Compiles `function(shared, row)` to run on every row of a `split` batch, in this process alone."""
-    return jax.pmap(precise(jax.vmap(function, (None, 0))), AXIS, in_axes=(None, 0), devices=jax.local_devices())
+    rows = precise(jax.vmap(function, (None, 0)))
+    return _first_call_alone(jax.pmap(rows, AXIS, in_axes=(None, 0), devices=jax.local_devices()))
+
+
+def _first_call_alone(mapped: Callable[..., Any]) -> Callable[..., Any]:
+    """`pmap` makes its cache of compilations in its first call. Threads that made that call together get one each."""
+    turn, called = Lock(), False
+
+    def call(*arguments: Any) -> Any:
+        nonlocal called
+        with turn:
+            if not called:
+                result = mapped(*arguments)
+                called = True
+                return result
+        return mapped(*arguments)
+
+    return call
 
 
 def reduce_shards(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
