@@ -131,9 +131,13 @@ def _in_bfloat16(x: Array, weight: Array) -> Array:
 
 
 def _weight_gradient(slope: Float[Array, "*batch outputs"], x: Float[Array, "*batch inputs"], _: Any) -> Array:
-    """Without the barrier, XLA folds the transposes into a product that a CPU can only take in float32."""
-    turned = [each.reshape(-1, each.shape[-1]).astype(jnp.bfloat16).T for each in (slope, x)]
-    return _rounded_dot.bind(*jax.lax.optimization_barrier(turned))
+    return _rounded_dot.bind(_turned(slope), _turned(x))
+
+
+def _turned(x: Float[Array, "*batch features"]) -> Float[Array, "features rows"]:
+    """Laid out afresh, behind a barrier: on a CPU, XLA takes a product in float32 if it sees a transposed operand."""
+    flat = x.reshape(-1, x.shape[-1]).astype(jnp.bfloat16).T.ravel()
+    return jax.lax.optimization_barrier(flat).reshape(x.shape[-1], -1)
 
 
 def _over_rows(operands: tuple[Array, Array], axes: tuple[int | None, int | None]) -> tuple[Array, int]:
