@@ -137,12 +137,14 @@ def test_a_word_level_model_is_repaired_into_an_export(tmp_path, cli):
     )
 
 
-def test_chains_from_several_files_lessen_broken_transitivity(tiny_bert, tiny_run, tmp_path, cli):
+def test_chains_from_several_files_lessen_broken_transitivity(tiny_bert, tmp_path, cli):
     rows = [{"premise": pair.premise, "hypothesis": pair.hypothesis} for pair in DEV]
     files = [write_json_lines(tmp_path / f"{start}.jsonl", rows[start : start + 30]) for start in (0, 30)]
-    flags = ("--model", tiny_bert, "--lm", tiny_run, "--train", *files, "--dev", "synthetic:dev", *FLAGS)
-    flags += ("--rules", "R5", "--search", "chains", "--search-weight", 5, "--keep", "last", "--json")
-    result = cli("repair", *flags, "--steps", 44, "--out", tmp_path / "out")
+    flags = ("--model", tiny_bert, "--train", *files, "--dev", "synthetic:dev", *FLAGS)
+    flags += ("--rules", "R5", "--search", "chains", "--keep", "last", "--json", "--out", tmp_path / "out")
+    assert "add --search-weight" in cli("repair", *flags).error
+    result = cli("repair", *flags, "--search-weight", 5, "--steps", 44)
+    assert "judging fluency" not in result.err
     before, after = (result.rows[0]["audit"][when]["rules"]["R5"]["mean_loss"] for when in ("before", "after"))
     assert after < 0.7 * before
     assert [candidate["step"] for candidate in result.rows[0]["candidates"]] == [0, 12, 24, 36, 44]  # before searches

@@ -192,7 +192,12 @@ def _repair(parser: argparse.ArgumentParser) -> None:
     )
     add("--weight", type=amount, default=1.0, metavar="λ", help="of the rules on the pairs, both ways (default: 1)")
     add("--search-weight", type=amount, default=0.0, metavar="λ", help="of the rules on searched sets (default: 0)")
-    add("--search", choices=["random", "chains"], default="random", help="edits (the default), or chains as for R5")
+    add(
+        "--search",
+        choices=("random", "beam", "chains"),
+        default="random",
+        help="single edits (the default), an attack's beam, or chains as for R5",
+    )
     add("--freeze", type=whole, metavar="N", help="how many of the lowest layers stay as they are (default: half)")
     add("--steps", type=count, metavar="N", help="(default: three epochs, and at most 800; with teach, 2,000)")
     add("--batch-size", type=count, default=16, metavar="N", help="(default: %(default)s)")

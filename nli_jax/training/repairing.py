@@ -48,6 +48,7 @@ _MAX_EPOCHS, _CANDIDATES, _LOG_EVERY = 3, 4, 50
 _MAX_STEPS = {"teach": 2000, "penalty": 800}
 _SEARCHES = {
     "random": Search(aggregate="mean", sets=2, seeds=4, edits_per_seed=4),
+    "beam": Search(aggregate="mean", sets=4, every=4, seeds=16, edits_per_seed=8, strategy="beam"),
     "chains": Search(aggregate="mean", sets=1, every=4, seeds=16, edits_per_seed=3, strategy="chains"),
 }
 
@@ -68,6 +69,16 @@ class Settings(Checked):
     keep: Annotated[str, one_of(["best", "last"])] = "best"
     seed: Whole = 0
     search: Annotated[str, one_of(_SEARCHES)] = "random"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.search != Settings.search and not self.search_weight:
+            raise InputError(f"the search {self.search} would not run, as its weight is 0; add --search-weight 1")
+
+    @property
+    def bounds_fluency(self) -> bool:
+        """Whether a language model is needed."""
+        return self.search_weight > 0 and self.search != "chains"
 
 
 @dataclass(frozen=True)
@@ -133,7 +144,7 @@ def repair(
     settings = Settings(*training, max_accuracy_drop, keep, seed, search)
     data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS)
     _stored(model)
-    if search_weight:
+    if settings.bounds_fluency:
         model = dataclasses.replace(model, lm=lm or language_model_for(model))
     return run_repair(model, data, rules_to_repair(model, rules, transforms), settings)
 
