@@ -1,6 +1,7 @@
 """Reduced precision. Its arithmetic is the same on a processor that has no instructions for it, only slower."""
 
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,18 @@ def test_bfloat16_rounds_the_operands_and_sums_in_float32_forwards_and_backwards
     np.testing.assert_allclose(of_x, rounded(SLOPE) @ rounded(W), atol=1e-5)
     np.testing.assert_allclose(of_w, np.einsum("bto,bti->oi", rounded(SLOPE), rounded(X)), atol=1e-5)
     assert of_w.dtype == jnp.float32
+
+
+def test_the_compiler_keeps_bfloat16_for_a_weights_gradient_wherever_it_does_for_the_product():
+    def operands(function):
+        text = jax.jit(function).lower(np.ones((128, 256), np.float32), np.ones((4, 32, 256), np.float32)).compile()
+        names = re.findall(r" dot\(%([\w.]+), %([\w.]+)\)", text.as_text())
+        return {re.search(rf"%{name} = (\w+)", text.as_text())[1] for pair in names for name in pair}
+
+    def product(weight, x):
+        return precision.computing_in(precision.dot, "bfloat16")(x, weight)
+
+    assert operands(jax.grad(lambda weight, x: jnp.sin(product(weight, x)).sum())) == operands(product) != set()
 
 
 def test_int8_gives_each_row_its_own_scale():
