@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.main import main
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
+from nli_jax.training import adversary
 from nli_jax.training.choice import CheckpointChoice
 from tests.pretrained import our_probabilities, their_probabilities
 from tests.small_config import STORED
@@ -135,6 +137,14 @@ def test_a_word_level_model_is_repaired_into_an_export(tmp_path, cli):
     assert again.rules["R2"].mean_loss != pytest.approx(
         summary["audit"]["before"]["rules"]["R2"]["mean_loss"], abs=1e-6
     )
+
+
+def test_one_beam_search_serves_four_steps(monkeypatch):
+    searches = Mock(wraps=adversary.beam_search)
+    monkeypatch.setattr(adversary, "beam_search", searches)
+    settings = {"search": "beam", "search_weight": 1, "weight": 0, "steps": 8, "batch_size": 60, "keep": "last"}
+    nli_jax.repair(nli_jax.load(STORED / "run-v1"), DEV, DEV[:4], rules="R2", **settings)
+    assert searches.call_count == 2
 
 
 def test_chains_from_several_files_lessen_broken_transitivity(tiny_bert, tmp_path, cli):

@@ -38,7 +38,7 @@ class Adversary:
         self._strategy, self._kept = _strategy(config, pairs), list[Candidate]()
         lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
         fluency = Fluency(model.lm, scaled_chunk(lm_rows), model.precision or FLOAT32) if model.lm else None
-        self._bound = Bound(fluency, config.max_ratio, config.max_perplexity)
+        self._bound = Bound(fluency, *config.limits)
         self._sampler = fluency if config.seeds_from == "lm" else None
         self._parser = find_parser(config.parser) if self._sampler else None
         self._sentences = with_trees(list(sentences_of(pairs).values()), config.parser)

@@ -76,9 +76,8 @@ class Settings(Checked):
             raise InputError(f"the search {self.search} would not run, as its weight is 0; add --search-weight 1")
 
     @property
-    def bounds_fluency(self) -> bool:
-        """Whether a language model is needed."""
-        return self.search_weight > 0 and self.search != "chains"
+    def searching(self) -> Search:
+        return dataclasses.replace(_SEARCHES[self.search], weight=self.search_weight)
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ def repair(
     settings = Settings(*training, max_accuracy_drop, keep, seed, search)
     data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS)
     _stored(model)
-    if settings.bounds_fluency:
+    if settings.searching.needs_lm:
         model = dataclasses.replace(model, lm=lm or language_model_for(model))
     return run_repair(model, data, rules_to_repair(model, rules, transforms), settings)
 
@@ -185,7 +184,7 @@ def run_repair(
     per_epoch = -(-len(data.train) // settings.batch_size)
     steps = settings.steps or min(_MAX_EPOCHS * per_epoch, _MAX_STEPS[settings.method])
     epochs, rate = (steps - 0.5) / per_epoch, settings.learning_rate or stored.learning_rate  # rounds up to `steps`
-    phase, served = Phase(epochs, rate, settings.batch_size, clip_norm=1.0), _SEARCHES[settings.search].every
+    phase, served = Phase(epochs, rate, settings.batch_size, clip_norm=1.0), settings.searching.every
     every = served * -(-steps // (_CANDIDATES * served))  # so that it resumes at a search
 
     original = RememberingScorer(ModelScorer(model))
@@ -222,10 +221,8 @@ def run_repair(
 def _objective(settings: Settings, rules: RuleSet) -> Objective:
     if not settings.search_weight and (unreached := [rule.name for rule in rules if rule.arity > 2]):
         log.warning("%s will be audited but not trained: a third sentence needs --search-weight", ", ".join(unreached))
-    search = dataclasses.replace(_SEARCHES[settings.search], weight=settings.search_weight)
-    return Objective(
-        rules, settings.tnorm, rules.with_arity([1, 2]), settings.weight, search, settings.method == "teach"
-    )
+    in_batch = rules.with_arity([1, 2])
+    return Objective(rules, settings.tnorm, in_batch, settings.weight, settings.searching, settings.method == "teach")
 
 
 def _stored(model: Model) -> Stored:

@@ -111,9 +111,9 @@ def objective_of(config: Run) -> Objective:
 def _starting_model(config: Run, stored: Stored) -> Model:
     """With the language model that its searches need. A transformer has none of its own, and borrows one."""
     model, search = stored.model(config.model.freeze), config.search
-    searches = config.attack.seeds or (config.regularise.epochs and search.weight)
-    needs_lm = search.seeds_from == "lm" or min(search.max_ratio, search.max_perplexity) < math.inf
-    if model.lm or not (searches and needs_lm):
+    for_attack = config.attack.seeds and min(search.max_ratio, search.max_perplexity) < math.inf
+    for_steps = config.regularise.epochs and search.needs_lm
+    if model.lm or not (for_attack or for_steps):
         return model
     if not stored.layers:
         raise InputError("the search needs a language model: set lm.epochs above zero, or init_from a run that has one")

@@ -100,6 +100,15 @@ class Search(Checked):
     max_perplexity: Limit = math.inf
     parser: str = "auto"  # as for --parser
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """`max_ratio` and `max_perplexity`, to which chains are not held."""
+        return (math.inf, math.inf) if self.strategy == "chains" else (self.max_ratio, self.max_perplexity)
+
+    @property
+    def needs_lm(self) -> bool:
+        return self.weight > 0 and (self.seeds_from == "lm" or min(self.limits) < math.inf)
+
 
 @dataclass(frozen=True)
 class InBatch(Checked):
