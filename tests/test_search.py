@@ -25,7 +25,7 @@ from nli_jax.search.hunt import Hunt, Offer, Target
 from nli_jax.search.reranking import rerank
 from nli_jax.text.labels import LABELS
 from nli_jax.training.adversary import Adversary
-from nli_jax.training.config import configure
+from nli_jax.training.settings import Search
 from tests.support import (
     FunctionScorer,
     arbitrary,
@@ -171,7 +171,7 @@ def test_the_beam_does_not_spend_its_budget_on_a_rule_that_is_always_near_but_ne
 
 def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
     model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
-    config = configure({"search.strategy": "beam", "search.parser": "none", "search.edits_per_seed": 16}).search
+    config = Search(strategy="beam", parser="none", edits_per_seed=16)
     found = Adversary(model, plan, PAIRS, config, "godel").search(model.params, PAIRS, np.random.default_rng(0))
     sets = [candidate.sentences for candidate in found]
     scorer = ModelScorer(model)
@@ -186,7 +186,7 @@ def test_chains_find_the_worst_order_of_a_pool(lm):
     pool, rule = [*PAIRS[0].texts, PAIRS[30].hypothesis, PAIRS[60].hypothesis], RULES["R5"]
     model = dataclasses.replace(random_model(" ".join(pool).lower().split()), lm=lm)
     pairs = [Pair(pool[0], hypothesis) for hypothesis in pool[1:]]
-    config = configure({"search.strategy": "chains", "search.parser": "none", "search.edits_per_seed": 2}).search
+    config = Search(strategy="chains", parser="none", edits_per_seed=2)
     adversary = Adversary(model, compile_rules(load_rules("R5"), LABELS), [*pairs, PAIRS[90]], config, "godel")
     (found,) = adversary.search(model.params, pairs[:1], np.random.default_rng(0))
     scorer = ModelScorer(model)
@@ -208,7 +208,7 @@ def test_a_pair_without_partners_is_joined_and_edited_into_chains(lm):
 
 def test_one_search_serves_several_steps(tiny_run, monkeypatch):
     model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
-    config = configure({"search.every": 3, "search.sets": 2, "search.parser": "none"}).search
+    config = Search(every=3, sets=2, parser="none")
     adversary, searches = Adversary(model, plan, PAIRS, config, "godel"), []
     search = adversary.search
     monkeypatch.setattr(adversary, "search", lambda *given: searches.append(search(*given)) or searches[-1])
