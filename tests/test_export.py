@@ -43,6 +43,12 @@ def test_the_documented_program_runs_the_stablehlo_without_this_package(exported
     np.testing.assert_allclose(many + one, [*expected, expected[0]], atol=1e-5)
 
 
+def test_stablehlo_alone_is_refused_as_a_model_with_the_reason(exported, tmp_path):
+    without_arrays = shutil.copytree(exported, tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
+    with pytest.raises(nli_jax.InputError, match="--format stablehlo has none"):
+        nli_jax.load(without_arrays)
+
+
 def test_the_manifest_names_the_step_and_the_digests(exported):
     manifest = json.loads((exported / "export.json").read_text())
     assert manifest["reached"] == {"phase": "train", "step": 3, "finished": True}

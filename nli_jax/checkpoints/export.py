@@ -59,8 +59,11 @@ def check_digests(folder: Path, manifest: dict[str, Any]) -> None:
 def read_arrays(folder: Path) -> dict[str, Params]:
     try:
         return unflatten_dict(safetensors.numpy.load_file(folder / WEIGHTS), sep="/")
+    except FileNotFoundError as error:
+        cause = "an export made with --format stablehlo has none, and cannot be loaded as a model"
+        raise InputError(f"{folder / WEIGHTS}: the file is missing; {cause}") from error
     except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise InputError(f"{folder / WEIGHTS}: the file is missing or damaged ({error})") from error
+        raise InputError(f"{folder / WEIGHTS}: the file is damaged ({error})") from error
 
 
 def _stablehlo(model: Model) -> bytes:
