@@ -20,7 +20,8 @@ from nli_jax.report import page
 from nli_jax.report.finds import describe
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.loading import language_model_for
-from nli_jax.search.attacking import attack, is_bounded
+from nli_jax.search.attacking import attack
+from nli_jax.search.bound import is_bounded
 from nli_jax.search.candidates import sample_pairs
 from nli_jax.search.editor import CORPUS_SENTENCES
 from nli_jax.search.finds import Attack, Find, InterruptedAttack, of_cause

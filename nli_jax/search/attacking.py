@@ -22,7 +22,7 @@ from nli_jax.scoring.fluency import Fluency, RememberingFluency
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.scorer import Scorer, suggest_evidence, warn_of_truncation
 from nli_jax.search.beam import LM_ROWS, beam_search, search_in_waves
-from nli_jax.search.bound import DEFAULT_MAX_SURPRISE, MAX_RATIO_BESIDE_SURPRISE, Bound
+from nli_jax.search.bound import DEFAULT_MAX_SURPRISE, MAX_RATIO_BESIDE_SURPRISE, Bound, is_bounded
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Texts, make_seed
 from nli_jax.search.causes import with_shared_causes
@@ -200,11 +200,6 @@ def attack(
         editable({sentence for target in targets for sentence in target.seed})
     warn_of_truncation(scorer)
     return result(interrupted=False)
-
-
-def is_bounded(max_ratio: float | None, max_perplexity: float, max_surprise: float | None) -> bool:
-    """Whether these arguments need a language model."""
-    return max_ratio is None or min(max_ratio, max_perplexity, max_surprise or math.inf) < math.inf
 
 
 def _bound(

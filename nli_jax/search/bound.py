@@ -20,6 +20,11 @@ _PER_ADDED_WORD = 3.0
 _FOLLOWING = re.compile(r"(?:\s*(?:[\w'’]+|\S)){0,2}")
 
 
+def is_bounded(max_ratio: float | None, max_perplexity: float, max_surprise: float | None = None) -> bool:
+    """Whether these arguments need a language model."""
+    return max_ratio is None or min(max_ratio, max_perplexity, max_surprise or math.inf) < math.inf
+
+
 @dataclass(frozen=True)
 class Bound:
     """An edited sentence's perplexity may be at most `max_perplexity`, and `max_ratio` times that of its seed.
@@ -35,7 +40,7 @@ class Bound:
     def __post_init__(self) -> None:
         if not (self.max_ratio > 0 and self.max_perplexity > 0 and self.max_surprise > 0):
             raise InputError("a bound on perplexity or surprise must be above zero; inf turns it off")
-        if self.fluency is None and min(self.max_ratio, self.max_perplexity, self.max_surprise) < math.inf:
+        if self.fluency is None and is_bounded(self.max_ratio, self.max_perplexity, self.max_surprise):
             raise InputError("the perplexity bound needs a language model, and this model has none; give one with --lm")
 
     @property

@@ -32,6 +32,7 @@ from nli_jax.runtime.precision import for_training
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.search.attacking import attack
+from nli_jax.search.bound import is_bounded
 from nli_jax.search.editor import check_kinds
 from nli_jax.text.parser import find_parser
 from nli_jax.training.config import flatten, typed
@@ -111,7 +112,7 @@ def objective_of(config: Run) -> Objective:
 def _starting_model(config: Run, stored: Stored) -> Model:
     """With the language model that its searches need. A transformer has none of its own, and borrows one."""
     model, search = stored.model(config.model.freeze), config.search
-    for_attack = config.attack.seeds and min(search.max_ratio, search.max_perplexity) < math.inf
+    for_attack = config.attack.seeds and is_bounded(search.max_ratio, search.max_perplexity)
     for_steps = config.regularise.epochs and search.needs_lm
     if model.lm or not (for_attack or for_steps):
         return model

@@ -12,6 +12,7 @@ from nli_jax.errors import InputError
 from nli_jax.logic.losses import TNORMS
 from nli_jax.models.word.architectures import ARCHITECTURES
 from nli_jax.models.word.classifier import HEADS
+from nli_jax.search.bound import is_bounded
 from nli_jax.search.candidates import DEFAULT_MAX_RATIO
 from nli_jax.text.edits import KINDS
 from nli_jax.training.objective import AGGREGATES
@@ -107,7 +108,7 @@ class Search(Checked):
 
     @property
     def needs_lm(self) -> bool:
-        return self.weight > 0 and (self.seeds_from == "lm" or min(self.limits) < math.inf)
+        return self.weight > 0 and (self.seeds_from == "lm" or is_bounded(*self.limits))
 
 
 @dataclass(frozen=True)
