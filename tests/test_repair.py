@@ -161,6 +161,22 @@ def test_chains_from_several_files_lessen_broken_transitivity(tiny_bert, tmp_pat
     assert f"{len({pair.texts for pair in DEV})} of the dev and test pairs are also training pairs" in result.err
 
 
+def test_a_language_model_that_is_named_is_read_for_chains_and_said_to_be_idle_without_a_search(tmp_path, cli):
+    flags = (
+        "--model",
+        STORED / "run-v1",
+        *LABELLED,
+        "--steps",
+        1,
+        "--lm",
+        tmp_path / "absent",
+        "--out",
+        tmp_path / "out",
+    )
+    assert "absent" in cli("repair", *flags, "--search", "chains", "--search-weight", 1).error
+    assert "the language model is not used" in cli("repair", *flags).err
+
+
 def test_nothing_is_overwritten_unasked(tiny_bert, repaired, tmp_path, cli):
     own = shutil.copytree(tiny_bert, tmp_path / "own")
     assert "never replaces the original" in cli("repair", "--model", own, *LABELLED, "--out", own, "--overwrite").error

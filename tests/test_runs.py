@@ -85,6 +85,7 @@ def test_each_way_to_teach_the_rules_beats_the_control_at_equal_steps(fine_tune)
 
     control = after("control", "search.weight=0", "in_batch.weight=0")
     assert after("in_batch", "search.weight=0") < control / 2
+    assert after("teach", "search.weight=0", "in_batch.method=teach", "in_batch.weight=1e-9") < control / 2
     assert after("swap", "search.weight=0", "in_batch.weight=0", "swap=0.5") < control / 2
     assert after("search", "in_batch.weight=0", "search.weight=0.5", "search.aggregate=mean") < control / 2
 
@@ -115,6 +116,8 @@ def test_regularising_from_scratch_on_seeds_from_the_language_model(cli, short, 
     settings += ("search.seeds_from=lm", "search.parser=none", "search.max_ratio=inf")
     (results,) = cli("run", SMALL_CONFIG, "--workdir", tmp_path, "--json", *flags(*settings)).rows
     assert list(results["audit"]) == ["after"]
+    untaught = flags(*settings, "in_batch.method=teach")
+    assert "needs a trained model" in cli("run", SMALL_CONFIG, "--workdir", tmp_path / "no", *untaught).error
     assert metrics(tmp_path)[-1]["searched_inconsistency"] > 0
 
 

@@ -20,6 +20,7 @@ def get_study(preset: Preset) -> Study:
         "search": search,
         "in-batch and search": search | in_batch,
         "in-batch and a replayed beam": search | in_batch | REPLAY,
+        "in-batch and a teacher": in_batch | {"in_batch.method": "teach"},
     }
     measures = (Violations(preset.test), preset.attack("random"), preset.attack("beam"))
     rows = [

@@ -42,7 +42,7 @@ def main(arguments: Namespace) -> None:
     data, stored = repair_data(train, dev, test, arguments.dev_pairs), named_stored(arguments)
     model = dataclasses.replace(stored.model(), precision=arguments.precision)
     for_training(model.precision or AUTO, gains=False)  # refuses int8 before the folder is claimed
-    if _settings(arguments, None).searching.needs_lm:
+    if _settings(arguments, None).uses_lm(given=arguments.lm is not None):
         model = dataclasses.replace(model, lm=language_model_for(model, arguments.lm))
     rules, scratch = rules_to_repair(model, arguments.rules, arguments.transforms), RunFolder(arguments.out / SCRATCH)
     name = arguments.test or f"{arguments.dev} (which chose the checkpoint; --test gives an unbiased figure)"

@@ -35,7 +35,19 @@ from nli_jax.training.choice import CheckpointChoice
 from nli_jax.training.fitting import Hook, fit
 from nli_jax.training.hooks import Averages, Checkpoints
 from nli_jax.training.preparation import Data
-from nli_jax.training.settings import Amount, Checked, Count, Fraction, Phase, Rate, Search, TNorm, Whole, one_of
+from nli_jax.training.settings import (
+    Amount,
+    Checked,
+    Count,
+    Fraction,
+    Method,
+    Phase,
+    Rate,
+    Search,
+    TNorm,
+    Whole,
+    one_of,
+)
 from nli_jax.training.tasks import ClassifierTask, Objective
 
 log = logging.getLogger(__name__)
@@ -57,7 +69,7 @@ _SEARCHES = {
 class Settings(Checked):
     """None stands for a default that depends on the model or the data."""
 
-    method: Annotated[str, one_of(_MAX_STEPS)] = "penalty"
+    method: Method = "penalty"
     weight: Amount = 1.0
     search_weight: Amount = 0.0
     tnorm: TNorm = "godel"
@@ -78,6 +90,12 @@ class Settings(Checked):
     @property
     def searching(self) -> Search:
         return dataclasses.replace(_SEARCHES[self.search], weight=self.search_weight)
+
+    def uses_lm(self, given: bool) -> bool:
+        """Chains need no language model, but take their edits' words from one that is given."""
+        if given and not self.search_weight:
+            log.warning("the language model is not used, as nothing is searched without --search-weight")
+        return self.searching.needs_lm or (given and self.search_weight > 0)
 
 
 @dataclass(frozen=True)
@@ -143,7 +161,7 @@ def repair(
     settings = Settings(*training, max_accuracy_drop, keep, seed, search)
     data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS)
     _stored(model)
-    if settings.searching.needs_lm:
+    if settings.uses_lm(given=lm is not None):
         model = dataclasses.replace(model, lm=lm or language_model_for(model))
     return run_repair(model, data, rules_to_repair(model, rules, transforms), settings)
 

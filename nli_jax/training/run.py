@@ -89,6 +89,8 @@ def _check(config: Run) -> None:
     check_kinds(config.search.edits.split(","))
     if config.checkpoint_every % config.search.every:
         raise InputError("checkpoint_every must be a multiple of search.every, so that a run resumes at a search")
+    if config.in_batch.method == "teach" and not (config.train.epochs or config.init_from):
+        raise InputError("in_batch.method=teach needs a trained model to learn from: set train.epochs or init_from")
     if config.search.parser != "auto":
         find_parser(config.search.parser)
 
@@ -106,7 +108,7 @@ def objective_of(config: Run) -> Objective:
             "the in-batch term has only a pair to work on: in_batch.rules must be rules of one or two variables"
         )
     weight = in_batch.weight * (2 * config.regularise.batch_size if in_batch.aggregate == "sum" else 1)
-    return Objective(rules, config.tnorm, on_pairs, weight, config.search, swap=config.swap)
+    return Objective(rules, config.tnorm, on_pairs, weight, config.search, in_batch.method == "teach", config.swap)
 
 
 def _starting_model(config: Run, stored: Stored) -> Model:

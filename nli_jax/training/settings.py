@@ -38,6 +38,7 @@ Limit = Annotated[float, _POSITIVE]
 Share = Annotated[float, _NOT_NEGATIVE, Must("below one", lambda x: x < 1)]
 Fraction = Annotated[float, Must("from 0 to 1", lambda x: 0 <= x <= 1)]
 TNorm = Annotated[str, one_of(TNORMS)]
+Method = Annotated[str, one_of(["teach", "penalty"])]
 _KINDS = {
     int: Must("a whole number", lambda x: isinstance(x, Integral)),
     float: Must("a number", lambda x: isinstance(x, Real)),
@@ -116,6 +117,7 @@ class InBatch(Checked):
     weight: Amount = 0.0  # λ of the rule loss on the batch's own pairs, in both directions
     rules: str = ""  # by default those of `rules` with at most two variables
     aggregate: Annotated[str, one_of(["mean", "sum"])] = "mean"  # over the batch and both directions
+    method: Method = "penalty"  # "teach" also distils the starting model's answers, made to obey these rules
 
 
 @dataclass(frozen=True)
