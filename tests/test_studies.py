@@ -106,6 +106,15 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
     monkeypatch.delattr("nli_jax.training.run.fit")
     monkeypatch.delattr(runner, "_measure")
     assert cli(*command).out == first.out
+    without_control = [line for line in first.out.splitlines() if not line.startswith("| dam | 0.0 |")]
+    assert cli(*command, "--rows", "1.0").out.splitlines() == without_control != first.out.splitlines()
+
+
+def test_rows_are_chosen_by_any_of_their_labels(cli):
+    chosen = runner.with_rows(runner.load_study("transfer", "synthetic"), ["Majority label", "ESIM"])
+    assert [row.labels["model"] for row in chosen.rows] == ["esim"] * 3 + ["majority label"]
+    refused = cli("study", "violations", "--preset", "synthetic", "--rows", "dam", "--rows", "bert")
+    assert "no row has the label 'bert'; choose from 'dam', 'before', 'λ = 0'" in refused.error
 
 
 def test_accuracy_on_a_selected_set_beside_the_majority_label(shared_run):

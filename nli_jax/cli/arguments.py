@@ -57,8 +57,10 @@ def _study(parser: argparse.ArgumentParser) -> None:
     add(
         "study",
         metavar="STUDY",
-        help="accuracy, violations, transfer, weights, examples, rule_sets, tnorms, edits, methods; or a file",
+        help="accuracy, violations, transfer, weights, examples, rule_sets, tnorms, edits, transformer, methods; "
+        "or a file",
     )
+    add("--rows", action="append", default=[], metavar="LABEL", help="only the rows with this label; may be repeated")
     add("--preset", required=True, help="paper, authors, cpu or synthetic")
     add("--workdir", type=Path, metavar="DIR", help="studies that share it share their runs (default: runs/PRESET)")
     add(

@@ -7,14 +7,15 @@ from pathlib import Path
 from nli_jax.data.writing import locked, staged, write_text
 from nli_jax.errors import InputError
 from nli_jax.report.study import draw, markdown, table_csv
-from nli_jax.studies.runner import load_study, run_study
+from nli_jax.studies.runner import load_study, run_study, with_rows
 from nli_jax.studies.workspace import Workspace
 
 _MARKDOWN, _CSV = "results.md", "results.csv"
 
 
 def main(arguments: Namespace) -> None:
-    study, seeds = load_study(arguments.study, arguments.preset), list(dict.fromkeys(arguments.seeds))
+    study = with_rows(load_study(arguments.study, arguments.preset), arguments.rows)
+    seeds = list(dict.fromkeys(arguments.seeds))
     if study.plots and importlib.util.find_spec("matplotlib") is None:
         raise InputError("this study draws a plot: run `pip install '.[plots]'` in the nli-jax folder")
     workspace = Workspace(arguments.workdir or Path("runs", arguments.preset), arguments.overrides)

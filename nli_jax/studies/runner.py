@@ -2,8 +2,9 @@
 
 import importlib
 import pkgutil
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,18 @@ def load_study(name: str, preset: str) -> Study:
     if own:
         return call_in_file(Path(name), "get_study", presets[preset])
     return importlib.import_module(f"{_PACKAGE}.{name}").get_study(presets[preset])
+
+
+def with_rows(study: Study, labels: Sequence[str]) -> Study:
+    """Keeps the rows that have one of the `labels`, as the table prints them but in any case. None keeps them all."""
+    printed = [{str(label).casefold(): str(label) for label in row.labels.values()} for row in study.rows]
+    known = ChainMap(*reversed(printed))
+    for label in labels:
+        if label.casefold() not in known:
+            raise InputError(f"no row has the label {label!r}; choose from {', '.join(map(repr, known.values()))}")
+    wanted = {label.casefold() for label in labels}
+    rows = [row for row, own in zip(study.rows, printed, strict=True) if wanted & own.keys()]
+    return replace(study, rows=rows) if labels else study
 
 
 def run_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> list[list[Result]]:
