@@ -1,6 +1,6 @@
 """A repair's targets, the loss for users' own loops, and training a model of their own."""
 
-from itertools import product
+from collections import Counter
 
 import flax.linen as nn
 import flax.serialization
@@ -15,24 +15,12 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.teaching import Teacher, Use
 from nli_jax.text.labels import LABELS
+from nli_jax.training.repairing import repair_data
 from tests.pretrained import our_probabilities
 from tests.small_config import SMALL_CONFIG, flags
-from tests.support import arbitrary, plain_loss, rule_sets
+from tests.support import arbitrary, plain_loss, plainly_taught, rule_sets
 
 PAIRS = [pair.texts for pair in nli_jax.read_pairs("synthetic:dev", limit=48)]
-
-
-def plainly_taught(plan, own, applies):
-    """Draws the first label from its own distribution, and the others from theirs until no rule is broken."""
-    weights = {}
-    for labels in product(range(3), repeat=len(own)):
-        if not (plan.verdicts(np.array(labels))[1] & applies).any():
-            weights[labels] = np.prod([own[pair, label] for pair, label in enumerate(labels) if pair])
-    totals = [sum(weight for labels, weight in weights.items() if labels[0] == first) for first in range(3)]
-    targets = np.zeros(own.shape)
-    for labels, weight in weights.items():
-        targets[np.arange(len(own)), labels] += own[0, labels[0]] * weight / totals[labels[0]]
-    return targets / targets.sum(axis=1, keepdims=True) if weights else own
 
 
 @settings(max_examples=25)
@@ -57,6 +45,12 @@ def test_rule_loss_is_the_weighted_sum_of_the_rules_losses_under_jit(tnorm):
         loss(logits[..., 1:, :])
     with pytest.raises(InputError, match="padding has a transformation"):
         nli_jax.rule_loss("claims")
+
+
+def test_a_sample_of_dev_pairs_keeps_the_triples_that_transitivity_is_counted_on():
+    dev = [nli_jax.Pair(f"Premise {number % 500}.", f"Hypothesis {number}.") for number in range(1500)]
+    sample = repair_data(dev[:1], dev, [], 30, load_rules("R2,R5")).dev
+    assert sorted(Counter(pair.premise for pair in sample).values()) == [3] * 10
 
 
 class Lengths(nn.Module):

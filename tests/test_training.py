@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pytest
 from jax.flatten_util import ravel_pytree
+from scipy.special import rel_entr
 
 from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
@@ -15,7 +16,7 @@ from nli_jax.training.objective import DataTerm, SearchedTerm
 from nli_jax.training.step import Step
 from tests import one_step
 from tests.one_step import PAIRS, SETS, as_candidates
-from tests.support import plain_loss, plain_texts, python, random_model
+from tests.support import plain_loss, plain_texts, plainly_taught, python, random_model
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +58,19 @@ def test_the_searched_term_is_equation_6(take_step, searched, answer, aggregate,
     _, metrics = take_step(searched(aggregate), as_candidates(SETS))
     losses = [sum(plain_loss(rule, sentences, answer) for rule in rules) for sentences in SETS]
     assert metrics["loss"] == pytest.approx(0.3 * combine(losses), rel=1e-4)
+
+
+def test_a_taught_set_adds_its_divergence_from_the_teacher(model, take_step, answer):
+    rules = load_rules("R2,R5")
+    plan = compile_rules(rules, model.labels)
+    assert plan.pairs[0] == (0, 1)
+    _, metrics = take_step(SearchedTerm(model, 9, plan, 0.3, "sum", teach=True), as_candidates(SETS))
+    owns = [np.array([answer(sentences[i], sentences[j]) for i, j in plan.pairs]) for sentences in SETS]
+    divergence = sum(rel_entr(plainly_taught(plan, own, np.ones(2, bool)), own).sum() for own in owns)
+    inconsistency = sum(plain_loss(rule, sentences, answer) for rule in rules for sentences in SETS)
+    assert divergence > 0.1
+    assert metrics["searched_inconsistency"] == pytest.approx(inconsistency, rel=1e-4)
+    assert metrics["loss"] == pytest.approx(0.3 * (inconsistency + divergence), rel=1e-4)
 
 
 def test_the_max_takes_its_gradient_from_the_worst_set_alone(model, take_step, searched, answer):

@@ -39,12 +39,13 @@ _IMPLIED = {"method": "penalty", "search": "random"}
 def main(arguments: Namespace) -> None:
     train = [pair for source in arguments.train for pair in named_pairs(arguments, source)]
     dev, test = (named_pairs(arguments, source) if source else [] for source in (arguments.dev, arguments.test))
-    data, stored = repair_data(train, dev, test, arguments.dev_pairs), named_stored(arguments)
+    stored = named_stored(arguments)
     model = dataclasses.replace(stored.model(), precision=arguments.precision)
     for_training(model.precision or AUTO, gains=False)  # refuses int8 before the folder is claimed
     if _settings(arguments, None).uses_lm(given=arguments.lm is not None):
         model = dataclasses.replace(model, lm=language_model_for(model, arguments.lm))
     rules, scratch = rules_to_repair(model, arguments.rules, arguments.transforms), RunFolder(arguments.out / SCRATCH)
+    data = repair_data(train, dev, test, arguments.dev_pairs, rules)
     name = arguments.test or f"{arguments.dev} (which chose the checkpoint; --test gives an unbiased figure)"
 
     with out_model(arguments, [*stored.file_names(), SUMMARY, page.FILE], [SCRATCH]) as staging:

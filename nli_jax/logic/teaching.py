@@ -56,6 +56,12 @@ class Teacher:
         if max(map(len, groups)) > MAX_LINKED:
             raise InputError(f"these rules tie more than {MAX_LINKED} pairs to each other; use --method penalty")
         self._parts = [_part(uses, labels, group, [places <= group for places in named]) for group in groups]
+        self._named = named
+
+    def needed(self, pairs: int, applies: Bool[Array, " rules"]) -> Bool[Array, " pairs"]:
+        """Which of a set's pairs have a target: the first, and those that an applying rule names."""
+        names = np.array([[pair in places for pair in range(pairs)] for places in self._named])
+        return (applies[:, None] & names).any(axis=0) | (np.arange(pairs) == 0)
 
     def __call__(
         self, own: Float[Array, "pairs labels"], applies: Bool[Array, " rules"]

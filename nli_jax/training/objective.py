@@ -25,6 +25,7 @@ from nli_jax.training.step import Metrics, Rows, Term
 AGGREGATES = ("max", "sum", "mean")
 LABEL_SHARE = 0.5
 _ORIGINAL = "original params"
+Answers = Float[Array, "pairs labels"]
 
 
 class DataTerm(Term):
@@ -78,13 +79,10 @@ class DataTerm(Term):
         return shares.pop("loss"), shares
 
     def _row(self, params: Params, row: Rows) -> Metrics:
-        variables = {name: each for name, each in params.items() if name != _ORIGINAL}
-        outputs = self._layout.log_probabilities(variables, row["ids"], jax.random.wrap_key_data(row["key"]))
+        outputs, original = _answers(self._layout, params, row)
         loss = 0.0 if self._teach else -jax.nn.logsumexp(outputs[0], where=row["allowed"])
-        if _ORIGINAL in params:
-            original = self._layout.log_probabilities(variables | {"params": params[_ORIGINAL]}, row["ids"], None)
-            targets = self._targets(original, row)
-            loss += (jax.scipy.special.xlogy(targets, targets) - targets * outputs).sum()
+        if original is not None:
+            loss += _divergence(self._targets(original, row), outputs)
         predicted = outputs[0].argmax()
         values = {"loss": loss, "cross_entropy": loss, "accuracy": row["allowed"][predicted]}
         values |= {f"predicted_{label}": predicted == index for index, label in enumerate(self._labels)}
@@ -94,7 +92,7 @@ class DataTerm(Term):
             values |= {"loss": loss + row["weight"] * inconsistency, "in_batch_inconsistency": inconsistency}
         return values
 
-    def _targets(self, original: Float[Array, "pairs labels"], row: Rows) -> Float[Array, "pairs labels"]:
+    def _targets(self, original: Answers, row: Rows) -> Answers:
         """From the untrained model's log-probabilities. They are zeros for a pair that has no target."""
         given = np.arange(len(original)) == 0
         if not self._teach:
@@ -103,20 +101,31 @@ class DataTerm(Term):
         own = original.at[0].set(jnp.logaddexp(original[0] + np.log1p(-LABEL_SHARE), labelled + np.log(LABEL_SHARE)))
         if not self._teacher:
             return jnp.exp(own) * given[:, None]
-        names = np.array([np.isin(range(len(own)), places[uses]) for plan, places in self._uses for uses in plan.uses])
-        needed = given | (row["applies"][:, None] & names).any(axis=0)
-        return self._teacher(own, row["applies"]) * needed[:, None]
+        return _taught(self._teacher, own, row)
 
 
 class SearchedTerm(Term):
-    """`weight` × the max, sum or mean of J(S) over up to `size` substitution sets (Eq. 6)."""
+    """`weight` × the max, sum or mean of J(S) over up to `size` substitution sets (Eq. 6).
+
+    J alone is cheapest to lower by making no body hold. To `teach`, each set that counts also has its divergence from
+    the teacher, who trusts the set's first two sentences in their order.
+    """
 
     def __init__(
-        self, model: Model, size: int, plan: Plan, weight: float, aggregate: str, tnorm: str = "godel"
+        self,
+        model: Model,
+        size: int,
+        plan: Plan,
+        weight: float,
+        aggregate: str,
+        tnorm: str = "godel",
+        teach: bool = False,
     ) -> None:
         self._size, self._plan, self._weight, self._aggregate, self._tnorm = size, plan, weight, aggregate, tnorm
-        self._layout = SetLayout(model, plan.pairs)
-        super().__init__(self._loss)
+        self._layout = SetLayout(model, [(0, 1), *plan.pairs] if teach else plan.pairs)
+        self._places = self._layout.index(plan.pairs)
+        self._teacher = Teacher([Use(plan, self._places)], len(model.labels)) if teach else None
+        super().__init__(self._loss, {_ORIGINAL: model.params["params"]} if teach else {})
 
     def rows(self, sets: Sequence[Candidate], rng: np.random.Generator) -> Rows:
         filled, rows = _fill(sets, self._size, rng)
@@ -126,7 +135,7 @@ class SearchedTerm(Term):
         return rows | {"ids": ids, "applies": grounding.applies, "weight": weight}
 
     def _loss(self, params: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
-        losses = jax.vmap(self._set_loss, (None, 0))(params, rows)
+        losses, divergences = jax.vmap(self._set_losses, (None, 0))(params, rows)
         real = rows["share"] > 0
         if self._aggregate == "max":
             everywhere = jax.lax.all_gather(jax.lax.stop_gradient(jnp.where(real, losses, -1.0)), devices.AXIS)
@@ -134,12 +143,17 @@ class SearchedTerm(Term):
         else:
             counted = real if self._aggregate == "sum" else rows["share"]
         inconsistency = (counted * losses).sum()
-        return rows["weight"][0] * inconsistency, {"searched_inconsistency": inconsistency}
+        return rows["weight"][0] * (inconsistency + (counted * divergences).sum()), {
+            "searched_inconsistency": inconsistency
+        }
 
-    def _set_loss(self, params: Params, row: Rows) -> Float[Array, ""]:
-        outputs = self._layout.log_probabilities(params, row["ids"], jax.random.wrap_key_data(row["key"]))
-        losses = rule_losses(self._plan, outputs[self._layout.index(self._plan.pairs)], self._tnorm)
-        return (row["applies"] * losses) @ self._plan.weights
+    def _set_losses(self, params: Params, row: Rows) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        outputs, original = _answers(self._layout, params, row)
+        losses = rule_losses(self._plan, outputs[self._places], self._tnorm)
+        inconsistency = (row["applies"] * losses) @ self._plan.weights
+        if self._teacher is None or original is None:
+            return inconsistency, jnp.zeros(())
+        return inconsistency, _divergence(_taught(self._teacher, original, row), outputs)
 
 
 class LanguageTerm(Term):
@@ -158,6 +172,23 @@ class LanguageTerm(Term):
             params, rows["ids"], jax.random.wrap_key_data(rows["key"])
         )
         return rows["share"] @ losses, {"tokens": rows["share"] @ tokens}
+
+
+def _answers(layout: SetLayout, params: Params, row: Rows) -> tuple[Answers, Answers | None]:
+    """The log-probabilities of the model in training, and of the untrained one if the term holds it."""
+    variables = {name: each for name, each in params.items() if name != _ORIGINAL}
+    outputs = layout.log_probabilities(variables, row["ids"], jax.random.wrap_key_data(row["key"]))
+    if _ORIGINAL not in params:
+        return outputs, None
+    return outputs, layout.log_probabilities(variables | {"params": params[_ORIGINAL]}, row["ids"], None)
+
+
+def _taught(teacher: Teacher, own: Answers, row: Rows) -> Answers:
+    return teacher(own, row["applies"]) * teacher.needed(len(own), row["applies"])[:, None]
+
+
+def _divergence(targets: Answers, log_probabilities: Answers) -> Float[Array, ""]:
+    return (jax.scipy.special.xlogy(targets, targets) - targets * log_probabilities).sum()
 
 
 def _texts(grounding: Grounding) -> list[tuple[str | None, ...]]:

@@ -61,7 +61,7 @@ _MAX_STEPS = {"teach": 2000, "penalty": 800}
 _SEARCHES = {
     "random": Search(aggregate="mean", sets=2, seeds=4, edits_per_seed=4),
     "beam": Search(aggregate="mean", sets=4, every=4, seeds=16, edits_per_seed=8, strategy="beam"),
-    "chains": Search(aggregate="mean", sets=1, every=4, seeds=16, edits_per_seed=3, strategy="chains"),
+    "chains": Search(aggregate="mean", sets=4, every=4, seeds=16, edits_per_seed=3, strategy="chains"),
 }
 
 
@@ -159,11 +159,12 @@ def repair(
     """
     training = method, weight, search_weight, tnorm, freeze, steps, batch_size, learning_rate
     settings = Settings(*training, max_accuracy_drop, keep, seed, search)
-    data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS)
     _stored(model)
+    wanted = rules_to_repair(model, rules, transforms)
+    data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS, wanted)
     if settings.uses_lm(given=lm is not None):
         model = dataclasses.replace(model, lm=lm or language_model_for(model))
-    return run_repair(model, data, rules_to_repair(model, rules, transforms), settings)
+    return run_repair(model, data, wanted, settings)
 
 
 def write_repaired(repaired: Repaired, folder: Path) -> None:
@@ -176,12 +177,12 @@ def rules_to_repair(model: Model, rules: Rules, transforms: Transforms) -> RuleS
     return applicable(load_rules(usual if rules is None else rules, transforms), model.labels)
 
 
-def repair_data(train: list[Pair], dev: list[Pair], test: list[Pair], dev_pairs: int) -> Data:
+def repair_data(train: list[Pair], dev: list[Pair], test: list[Pair], dev_pairs: int, rules: RuleSet) -> Data:
     if not train or not dev:
         raise InputError("a repair needs pairs to train on, and other pairs to choose a checkpoint on")
     if len(dev) > dev_pairs:
         log.info("using a fixed sample of %d of the %d dev pairs", dev_pairs, len(dev))
-        dev = Random(0).sample(dev, dev_pairs)
+        dev = _sample(dev, dev_pairs, by_premise=any(rule.arity > 2 for rule in rules))
     if shared := len({pair.texts for pair in train} & {pair.texts for pair in dev + test}):
         log.warning("%d of the dev and test pairs are also training pairs, which flatters the result", shared)
     return Data(train, dev, test)
@@ -234,6 +235,13 @@ def run_repair(
     return Repaired(
         dataclasses.replace(repaired, precision=given.precision), audits["before"], audits["after"], summary
     )
+
+
+def _sample(pairs: list[Pair], size: int, by_premise: bool) -> list[Pair]:
+    """A rule of three variables has groundings only where pairs that share a premise stay together."""
+    if not by_premise:
+        return Random(0).sample(pairs, size)
+    return sorted(pairs, key=lambda pair: Random(pair.premise).random())[:size]
 
 
 def _objective(settings: Settings, rules: RuleSet) -> Objective:

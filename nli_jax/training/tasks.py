@@ -37,7 +37,7 @@ class Objective:
     in_batch_weight: float = 0.0
     search: Search = field(default_factory=lambda: Search(weight=0.0))
     teach: bool = False
-    """Whether the pairs that the in-batch rules derive get targets too, from `logic.teaching`."""
+    """Whether the pairs that rules derive, and those of searched sets, get targets too, from `logic.teaching`."""
     swap: float = 0.0
 
 
@@ -85,7 +85,9 @@ class ClassifierTask:
         self._search: tuple[Adversary, SearchedTerm] | None = None
         if search.weight:
             plan = compile_rules(objective.rules.within(model.labels), model.labels)
-            term = SearchedTerm(model, search.sets, plan, search.weight, search.aggregate, objective.tnorm)
+            term = SearchedTerm(
+                model, search.sets, plan, search.weight, search.aggregate, objective.tnorm, objective.teach
+            )
             self._search = Adversary(model, plan, train, search, objective.tnorm), term
 
     def terms(
