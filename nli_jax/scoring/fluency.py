@@ -70,6 +70,15 @@ class RememberingFluency(Fluency):
         self._known.update(zip(new, super().losses(new).tolist(), strict=True))
         return np.array([self._known[text] for text in texts]).reshape(-1, 2)
 
+    def forget(self) -> None:
+        self._known.clear()
+        vars(self).pop("exact", None)
+
+
+def search_fluency(lm: LanguageModel, sentences: int, precision: str) -> RememberingFluency:
+    """A search asks about few `sentences` at a time, and one row of a transformer holds several."""
+    return RememberingFluency(lm, buckets.scaled_chunk(1 if lm.apply_packed else sentences), precision)
+
 
 @cache
 def _stacked(apply: Callable[..., Any]) -> Callable[[Any, Any], Any]:

@@ -15,10 +15,9 @@ from nli_jax.logic.plan import Plan, applicable, compile_rules
 from nli_jax.logic.transforms import Transforms
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.progress import progress_bar
-from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.runtime.precision import for_language_model
 from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.fluency import Fluency, RememberingFluency
+from nli_jax.scoring.fluency import Fluency, search_fluency
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.scorer import Scorer, suggest_evidence, warn_of_truncation
 from nli_jax.search.beam import LM_ROWS, beam_search, search_in_waves
@@ -223,6 +222,4 @@ def _seed(texts: Texts, given: dict[str, Sentence], longest: int) -> Seed:
 
 
 def _fluency(lm: LanguageModel, scorer: Scorer) -> Fluency:
-    """A search asks about few sentences at a time, and a transformer's row holds several."""
-    rows = scaled_chunk(1 if lm.apply_packed else LM_ROWS)
-    return RememberingFluency(lm, rows, for_language_model(scorer.precision, lm.gains))
+    return search_fluency(lm, LM_ROWS, for_language_model(scorer.precision, lm.gains))

@@ -14,9 +14,8 @@ from nli_jax.logic.plan import Plan
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.runtime import hosts
-from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.runtime.precision import FLOAT32
-from nli_jax.scoring.fluency import Fluency
+from nli_jax.scoring.fluency import search_fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.bound import Bound
@@ -37,9 +36,9 @@ class Adversary:
         self._model, self._plan, self._config, self._tnorm = model, plan, config, tnorm
         self._strategy, self._kept = _strategy(config, pairs), list[Candidate]()
         lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
-        fluency = Fluency(model.lm, scaled_chunk(lm_rows), model.precision or FLOAT32) if model.lm else None
-        self._bound = Bound(fluency, *config.limits)
-        self._sampler = fluency if config.seeds_from == "lm" else None
+        self._fluency = search_fluency(model.lm, lm_rows, model.precision or FLOAT32) if model.lm else None
+        self._bound = Bound(self._fluency, *config.limits)
+        self._sampler = self._fluency if config.seeds_from == "lm" else None
         self._parser = find_parser(config.parser) if self._sampler else None
         self._sentences = with_trees(list(sentences_of(pairs).values()), config.parser)
         self._editor = make_editor(model.lm, self._sentences, config.edits.split(","))
@@ -55,6 +54,8 @@ class Adversary:
     def search(self, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[Candidate]:
         """The worst sets, worst first. The processes share out the seeds, which changes no seed's random edits."""
         config, number, keep = self._config, int(rng.integers(2**31)), self._config.sets * self._config.every
+        if self._fluency:
+            self._fluency.forget()  # or memory would grow with the run
         if self._sampler:
             pairs = sample_pairs(self._sampler, config.seeds, number)
         else:
