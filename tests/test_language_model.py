@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from collections import Counter
 
@@ -9,7 +10,7 @@ import torch
 import nli_jax
 from benchmarks.peers import lstm_weights
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
-from nli_jax.scoring.fluency import Fluency
+from nli_jax.scoring.fluency import Fluency, RememberingFluency
 
 
 @pytest.fixture(scope="module")
@@ -57,3 +58,16 @@ def test_samples_are_seeded_varied_and_fluent(fluency):
     assert samples == fluency.sample(40, seed=1) != fluency.sample(40, seed=2)
     assert len(set(samples)) > 30
     assert sum(text.startswith("A") and text.endswith(".") and " is " in text for text in samples) > 30
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_text_is_read_once_at_each_precision_until_it_is_forgotten(tiny_run, precision):
+    lm, read = nli_jax.load_lm(tiny_run), []
+    watched = dataclasses.replace(lm, encode=lambda texts: read.extend(texts) or lm.encode(texts))
+    fluency = RememberingFluency(watched, precision=precision)
+    judges = {fluency, fluency.exact}
+    for rounds in 1, 2:
+        for judge in [*judges, *judges]:
+            judge.losses(["A dog runs."])
+        assert len(read) == rounds * len(judges)
+        fluency.forget()

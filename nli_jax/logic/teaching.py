@@ -19,6 +19,7 @@ from nli_jax.logic.plan import Plan
 
 MAX_LINKED = 7
 """How many derived pairs rules may tie to each other. All their labellings are tried."""
+Answers = Float[Array, "pairs labels"]
 
 
 class Use(NamedTuple):
@@ -58,14 +59,13 @@ class Teacher:
         self._parts = [_part(uses, labels, group, [places <= group for places in named]) for group in groups]
         self._named = named
 
-    def needed(self, pairs: int, applies: Bool[Array, " rules"]) -> Bool[Array, " pairs"]:
-        """Which of a set's pairs have a target: the first, and those that an applying rule names."""
-        names = np.array([[pair in places for pair in range(pairs)] for places in self._named])
-        return (applies[:, None] & names).any(axis=0) | (np.arange(pairs) == 0)
+    def targets(self, own: Answers, applies: Bool[Array, " rules"]) -> Answers:
+        """The teacher's answers for the first pair and those that an applying rule names, and zeros for the rest."""
+        named = np.array([[pair in places for pair in range(len(own))] for places in self._named])
+        needed = (applies[:, None] & named).any(axis=0) | (np.arange(len(own)) == 0)
+        return self(own, applies) * needed[:, None]
 
-    def __call__(
-        self, own: Float[Array, "pairs labels"], applies: Bool[Array, " rules"]
-    ) -> Float[Array, "pairs labels"]:
+    def __call__(self, own: Answers, applies: Bool[Array, " rules"]) -> Answers:
         """From one set's log-probabilities to probabilities. A set that no labelling suits keeps its own.
 
         `applies` runs over the rules of all uses in turn.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class Fluency:
         self._chunk_size = chunk_size or buckets.default_chunk_size()
 
     @cached_property
-    def exact(self) -> "Fluency":
+    def exact(self) -> Self:
         return self if self.precision == FLOAT32 else type(self)(self._lm, self._chunk_size)
 
     def perplexities(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
@@ -72,7 +72,7 @@ class RememberingFluency(Fluency):
 
     def forget(self) -> None:
         self._known.clear()
-        vars(self).pop("exact", None)
+        self.exact._known.clear()
 
 
 def search_fluency(lm: LanguageModel, sentences: int, precision: str) -> RememberingFluency:

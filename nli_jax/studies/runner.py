@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -45,14 +45,16 @@ def load_study(name: str, preset: str) -> Study:
 
 def with_rows(study: Study, labels: Sequence[str]) -> Study:
     """Keeps the rows that have one of the `labels`, as the table prints them but in any case. None keeps them all."""
+    if not labels:
+        return study
     printed = [{str(label).casefold(): str(label) for label in row.labels.values()} for row in study.rows]
-    known = ChainMap(*reversed(printed))
+    known = {folded: label for own in printed for folded, label in own.items()}
     for label in labels:
         if label.casefold() not in known:
             raise InputError(f"no row has the label {label!r}; choose from {', '.join(map(repr, known.values()))}")
     wanted = {label.casefold() for label in labels}
     rows = [row for row, own in zip(study.rows, printed, strict=True) if wanted & own.keys()]
-    return replace(study, rows=rows) if labels else study
+    return replace(study, rows=rows)
 
 
 def run_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> list[list[Result]]:

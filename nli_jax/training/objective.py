@@ -12,7 +12,7 @@ from nli_jax.data.pairs import Pair
 from nli_jax.logic.grounding import Grounding, ground_sets
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan, compile_rules
-from nli_jax.logic.teaching import Teacher, Use
+from nli_jax.logic.teaching import Answers, Teacher, Use
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
@@ -25,7 +25,6 @@ from nli_jax.training.step import Metrics, Rows, Term
 AGGREGATES = ("max", "sum", "mean")
 LABEL_SHARE = 0.5
 _ORIGINAL = "original params"
-Answers = Float[Array, "pairs labels"]
 
 
 class DataTerm(Term):
@@ -101,7 +100,7 @@ class DataTerm(Term):
         own = original.at[0].set(jnp.logaddexp(original[0] + np.log1p(-LABEL_SHARE), labelled + np.log(LABEL_SHARE)))
         if not self._teacher:
             return jnp.exp(own) * given[:, None]
-        return _taught(self._teacher, own, row)
+        return self._teacher.targets(own, row["applies"])
 
 
 class SearchedTerm(Term):
@@ -142,10 +141,8 @@ class SearchedTerm(Term):
             counted = jnp.arange(len(losses)) + len(losses) * jax.lax.axis_index(devices.AXIS) == everywhere.argmax()
         else:
             counted = real if self._aggregate == "sum" else rows["share"]
-        inconsistency = (counted * losses).sum()
-        return rows["weight"][0] * (inconsistency + (counted * divergences).sum()), {
-            "searched_inconsistency": inconsistency
-        }
+        inconsistency, divergence = (counted * losses).sum(), (counted * divergences).sum()
+        return rows["weight"][0] * (inconsistency + divergence), {"searched_inconsistency": inconsistency}
 
     def _set_losses(self, params: Params, row: Rows) -> tuple[Float[Array, ""], Float[Array, ""]]:
         outputs, original = _answers(self._layout, params, row)
@@ -153,7 +150,7 @@ class SearchedTerm(Term):
         inconsistency = (row["applies"] * losses) @ self._plan.weights
         if self._teacher is None or original is None:
             return inconsistency, jnp.zeros(())
-        return inconsistency, _divergence(_taught(self._teacher, original, row), outputs)
+        return inconsistency, _divergence(self._teacher.targets(original, row["applies"]), outputs)
 
 
 class LanguageTerm(Term):
@@ -181,10 +178,6 @@ def _answers(layout: SetLayout, params: Params, row: Rows) -> tuple[Answers, Ans
     if _ORIGINAL not in params:
         return outputs, None
     return outputs, layout.log_probabilities(variables | {"params": params[_ORIGINAL]}, row["ids"], None)
-
-
-def _taught(teacher: Teacher, own: Answers, row: Rows) -> Answers:
-    return teacher(own, row["applies"]) * teacher.needed(len(own), row["applies"])[:, None]
 
 
 def _divergence(targets: Answers, log_probabilities: Answers) -> Float[Array, ""]:
