@@ -7,6 +7,7 @@ import argparse
 import inspect
 import json
 import shutil
+from random import Random
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from nli_jax.cli.arguments import make_parser
 from nli_jax.logic.library import load_rules
 from nli_jax.search.finds import Attack, Find
 from nli_jax.training.config import default_config, flatten
+from nli_jax.training.preparation import Data
 from tests import small_config
 from tests.small_config import SMALL_CONFIG, STORED
 from tests.support import read_json_lines
@@ -93,6 +95,20 @@ def test_an_unfinished_repair_of_version_1_resumes_to_what_that_release_made(tmp
     assert now.keys() >= then.keys() and now["candidates"] == then["candidates"]
     assert_same_weights(folder, STORED / "repair-v1")
     assert not [file.name for file in folder.glob(".*")]
+
+
+def test_an_unfinished_repair_of_version_1_with_transitivity_keeps_its_sample_of_dev_pairs(tmp_path, cli, monkeypatch):
+    """That release drew pairs, not pools, whatever the rules."""
+    config = shutil.copytree(STORED / "unfinished-repair-v1", tmp_path / "resumed") / ".training" / "config.json"
+    train, dev = (nli_jax.read_pairs(f"synthetic:{split}", limit=64) for split in ("train", "dev"))
+    digest = Data(train, Random(0).sample(dev, 30), []).digest(True)
+    then = {"rules": "R2,R5", "rule_text": str(load_rules("R2,R5")), "data": digest}
+    config.write_text(json.dumps(json.loads(config.read_text()) | then))
+    monkeypatch.chdir(STORED)
+    command = "repair --model export-v1 --train synthetic:train --dev synthetic:dev --limit 64 --batch-size 64"
+    command += " --rules R2,R5 --dev-pairs 30 --steps 4 --keep last --learning-rate 0.01"
+    result = cli(*command.split(), "--out", tmp_path / "resumed")
+    assert "step 3:" in result.err and "step 2:" not in result.err
 
 
 def test_stored_aligner_weights_give_the_links_that_they_gave(cli):

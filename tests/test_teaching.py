@@ -15,7 +15,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.teaching import Teacher, Use
 from nli_jax.text.labels import LABELS
-from nli_jax.training.repairing import repair_data
+from nli_jax.training.repairing import needs_pools, repair_data
 from tests.pretrained import our_probabilities
 from tests.small_config import SMALL_CONFIG, flags
 from tests.support import arbitrary, plain_loss, plainly_taught, rule_sets
@@ -49,8 +49,13 @@ def test_rule_loss_is_the_weighted_sum_of_the_rules_losses_under_jit(tnorm):
 
 def test_a_sample_of_dev_pairs_keeps_the_triples_that_transitivity_is_counted_on():
     dev = [nli_jax.Pair(f"Premise {number % 500}.", f"Hypothesis {number}.") for number in range(1500)]
-    sample = repair_data(dev[:1], dev, [], 30, load_rules("R2,R5")).dev
+    by_pool = needs_pools(load_rules("R2,R5"))
+    sample = repair_data(dev[:1], dev, [], 30, by_pool).dev
     assert sorted(Counter(pair.premise for pair in sample).values()) == [3] * 10
+
+    steps = [nli_jax.Pair(f"{a} {chain}", f"{b} {chain}") for a, b in ("AB", "BC") for chain in range(500)]
+    sample = repair_data(dev[:1], steps, [], 30, by_pool).dev
+    assert sorted(Counter(pair.premise.split()[1] for pair in sample).values()) == [2] * 15
 
 
 class Lengths(nn.Module):

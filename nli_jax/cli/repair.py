@@ -23,6 +23,7 @@ from nli_jax.training.repairing import (
     SUMMARY,
     Repaired,
     Settings,
+    needs_pools,
     repair_data,
     rules_to_repair,
     run_repair,
@@ -32,34 +33,36 @@ from nli_jax.training.repairing import (
 SCRATCH = ".training"
 _NAMING = "model", "model_labels", "rules", "transforms", "lm", "precision", "prompt", "answers"
 """The flags that say what is repaired, beside the settings that say how."""
-_IMPLIED = {"method": "penalty", "search": "random"}
+_IMPLIED: dict[str, Any] = {"method": "penalty", "search": "random", "dev_by_pool": False}
 """What an unfinished repair used if it was begun before these settings existed."""
 
 
 def main(arguments: Namespace) -> None:
     train = [pair for source in arguments.train for pair in named_pairs(arguments, source)]
-    dev, test = (named_pairs(arguments, source) if source else [] for source in (arguments.dev, arguments.test))
+    dev, test = named_pairs(arguments, arguments.dev), named_pairs(arguments, arguments.test) if arguments.test else []
     stored = named_stored(arguments)
     model = dataclasses.replace(stored.model(), precision=arguments.precision)
     for_training(model.precision or AUTO, gains=False)  # refuses int8 before the folder is claimed
     if _settings(arguments, None).uses_lm(given=arguments.lm is not None):
         model = dataclasses.replace(model, lm=language_model_for(model, arguments.lm))
     rules, scratch = rules_to_repair(model, arguments.rules, arguments.transforms), RunFolder(arguments.out / SCRATCH)
-    data = repair_data(train, dev, test, arguments.dev_pairs, rules)
     name = arguments.test or f"{arguments.dev} (which chose the checkpoint; --test gives an unbiased figure)"
 
     with out_model(arguments, [*stored.file_names(), SUMMARY, page.FILE], [SCRATCH]) as staging:
         unfinished = _IMPLIED | read_json(scratch.config) if scratch.config.exists() else None
-        settings = _settings(arguments, unfinished)
+        resumed = None if arguments.overwrite else unfinished
+        settings = _settings(arguments, resumed)
+        by_pool = resumed["dev_by_pool"] if resumed else needs_pools(rules)
+        data = repair_data(train, dev, test, arguments.dev_pairs, by_pool)
         described = {flag: getattr(arguments, flag) for flag in _NAMING} | dataclasses.asdict(settings)
         contents = {
             "rule_text": str(rules),
             "transforms_file": digest_of(arguments.transforms),
             "data": data.digest(True),
+            "dev_by_pool": by_pool,
+            "prompt_text": named_prompt(arguments),
         }
-        _claim(
-            scratch, unfinished, described | contents | {"prompt_text": named_prompt(arguments)}, arguments.overwrite
-        )
+        _claim(scratch, unfinished, described | contents, arguments.overwrite)
         repaired = run_repair(model, data, rules, settings, scratch, described)
         summary = repaired.to_dict()
         write_repaired(repaired, staging)
@@ -71,9 +74,9 @@ def main(arguments: Namespace) -> None:
     print(compare(name, summary["audit"], {}), describe_choice(summary), ending, sep="\n\n")
 
 
-def _settings(arguments: Namespace, unfinished: dict[str, Any] | None) -> Settings:
+def _settings(arguments: Namespace, resumed: dict[str, Any] | None) -> Settings:
     """An unfinished repair goes on by its own method."""
-    usual = unfinished["method"] if unfinished and not arguments.overwrite else Settings.method
+    usual = resumed["method"] if resumed else Settings.method
     flags: dict[str, Any] = vars(arguments) | {"method": arguments.method or usual}
     return Settings(**{field.name: flags[field.name] for field in dataclasses.fields(Settings)})
 

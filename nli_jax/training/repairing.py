@@ -13,11 +13,13 @@ from typing import Annotated, Any
 
 from nli_jax.auditing.counting import audit
 from nli_jax.auditing.result import Audit
+from nli_jax.auditing.sample import Sample
 from nli_jax.checkpoints.contents import replacing_model
 from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.given import Pairs, as_pairs
 from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import as_sets
 from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.logic.library import Rules, load_rules
@@ -161,7 +163,7 @@ def repair(
     settings = Settings(*training, max_accuracy_drop, keep, seed, search)
     _stored(model)
     wanted = rules_to_repair(model, rules, transforms)
-    data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS, wanted)
+    data = repair_data(as_pairs(train), as_pairs(dev), as_pairs(test), DEV_PAIRS, needs_pools(wanted))
     if settings.uses_lm(given=lm is not None):
         model = dataclasses.replace(model, lm=lm or language_model_for(model))
     return run_repair(model, data, wanted, settings)
@@ -177,12 +179,17 @@ def rules_to_repair(model: Model, rules: Rules, transforms: Transforms) -> RuleS
     return applicable(load_rules(usual if rules is None else rules, transforms), model.labels)
 
 
-def repair_data(train: list[Pair], dev: list[Pair], test: list[Pair], dev_pairs: int, rules: RuleSet) -> Data:
+def needs_pools(rules: RuleSet) -> bool:
+    """A rule of three variables has groundings only where the pairs of a pool stay together."""
+    return any(rule.arity > 2 for rule in rules)
+
+
+def repair_data(train: list[Pair], dev: list[Pair], test: list[Pair], dev_pairs: int, by_pool: bool) -> Data:
     if not train or not dev:
         raise InputError("a repair needs pairs to train on, and other pairs to choose a checkpoint on")
     if len(dev) > dev_pairs:
         log.info("using a fixed sample of %d of the %d dev pairs", dev_pairs, len(dev))
-        dev = _sample(dev, dev_pairs, by_premise=any(rule.arity > 2 for rule in rules))
+        dev = _by_pool(dev, dev_pairs) if by_pool else Random(0).sample(dev, dev_pairs)
     if shared := len({pair.texts for pair in train} & {pair.texts for pair in dev + test}):
         log.warning("%d of the dev and test pairs are also training pairs, which flatters the result", shared)
     return Data(train, dev, test)
@@ -237,11 +244,11 @@ def run_repair(
     )
 
 
-def _sample(pairs: list[Pair], size: int, by_premise: bool) -> list[Pair]:
-    """A rule of three variables has groundings only where pairs that share a premise stay together."""
-    if not by_premise:
-        return Random(0).sample(pairs, size)
-    return sorted(pairs, key=lambda pair: Random(pair.premise).random())[:size]
+def _by_pool(pairs: list[Pair], size: int) -> list[Pair]:
+    """A sample of the audit's pools. Only the last may be cut short."""
+    pools = Sample(as_sets(pairs)).pool_of_pair.tolist()
+    order = sorted(range(len(pairs)), key=lambda row: Random(pools[row]).random())
+    return [pairs[row] for row in order[:size]]
 
 
 def _objective(settings: Settings, rules: RuleSet) -> Objective:
