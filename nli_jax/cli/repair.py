@@ -39,7 +39,8 @@ _IMPLIED: dict[str, Any] = {"method": "penalty", "search": "random", "dev_by_poo
 
 def main(arguments: Namespace) -> None:
     train = [pair for source in arguments.train for pair in named_pairs(arguments, source)]
-    dev, test = named_pairs(arguments, arguments.dev), named_pairs(arguments, arguments.test) if arguments.test else []
+    dev = named_pairs(arguments, arguments.dev)
+    test = named_pairs(arguments, arguments.test) if arguments.test else []
     stored = named_stored(arguments)
     model = dataclasses.replace(stored.model(), precision=arguments.precision)
     for_training(model.precision or AUTO, gains=False)  # refuses int8 before the folder is claimed
