@@ -181,7 +181,7 @@ def rules_to_repair(model: Model, rules: Rules, transforms: Transforms) -> RuleS
 
 def needs_pools(rules: RuleSet) -> bool:
     """A rule of three variables has groundings only where the pairs of a pool stay together."""
-    return any(rule.arity > 2 for rule in rules)
+    return rules.arity > 2
 
 
 def repair_data(train: list[Pair], dev: list[Pair], test: list[Pair], dev_pairs: int, by_pool: bool) -> Data:
