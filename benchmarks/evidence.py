@@ -20,16 +20,16 @@ from jaxtyping import Bool, Float
 import nli_jax
 from benchmarks.qags import claims as qags_claims
 from nli_jax.align.aligner import unaligned
-from nli_jax.align.evidence import MOST_SENTENCES, Claim, Passage, cover, term_weights
 from nli_jax.align.words import stem
-from nli_jax.auditing.detection import auc, balanced_accuracy
+from nli_jax.base.statistics import auc, balanced_accuracy
 from nli_jax.checkpoints.aligners import load_aligner
 from nli_jax.data.files import read_lines
-from nli_jax.data.given import as_pairs
+from nli_jax.data.in_memory import as_pairs
 from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import MAX_CHARACTERS
+from nli_jax.evidence.scorer import EvidenceScorer
+from nli_jax.evidence.selection import MOST_SENTENCES, Claim, Passage, cover, term_weights
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.evidence import EvidenceScorer
 from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
 from nli_jax.scoring.served.cache import ReplyCache
 from nli_jax.text.encoding import TextPair

@@ -21,13 +21,13 @@ from typing import Any
 
 import numpy as np
 
+from nli_jax.base.figures import table
+from nli_jax.base.folders import write_json, write_text
+from nli_jax.base.statistics import clustered_wilson
 from nli_jax.data.files import read_lines
 from nli_jax.data.sources import is_named
-from nli_jax.data.writing import write_json, write_text
 from nli_jax.report.finds import answer_of
 from nli_jax.report.marks import changed
-from nli_jax.scoring.intervals import clustered_wilson
-from nli_jax.text.figures import table
 
 CRITERION = """\
 For each case, write a line in labels.txt: its number, then 0, 1 or 2. Changes are marked [-removed-]{+added+}.

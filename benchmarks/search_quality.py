@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import nli_jax
+from nli_jax.base.figures import table
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.search.finds import Attack
 from nli_jax.text.edits import ALIGNED, KINDS
-from nli_jax.text.figures import table
 
 VARIANTS = {
     "random": ("random", KINDS),

@@ -19,8 +19,8 @@ from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.search.bound import Bound
 from nli_jax.search.candidates import Candidate, make_seed, propose
 from nli_jax.search.editor import Editor, Seed, make_editor
-from nli_jax.search.hunt import Offer, Target
 from nli_jax.search.reranking import LM_ROUND, rerank
+from nli_jax.search.state import Offer, Target
 from nli_jax.text.edits import KINDS
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS

@@ -8,21 +8,21 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nli_jax.auditing.comparing import compare
-    from nli_jax.auditing.counting import audit
+    from nli_jax.auditing.tally import audit
     from nli_jax.checkpoints.wrapped import wrap
     from nli_jax.data.pairs import Pair
     from nli_jax.data.sources import read_pairs
     from nli_jax.errors import InputError
+    from nli_jax.evidence.scorer import with_evidence
+    from nli_jax.jobs.compare import compare
+    from nli_jax.jobs.repair import repair
+    from nli_jax.jobs.score import score
     from nli_jax.logic.standalone import rule_loss
-    from nli_jax.scoring.answers import score
     from nli_jax.scoring.decoding import consistent
-    from nli_jax.scoring.evidence import with_evidence
     from nli_jax.scoring.groups import decode_group
     from nli_jax.scoring.loading import load, load_lm
-    from nli_jax.search.attacking import attack
+    from nli_jax.search.attack import attack
     from nli_jax.search.proposals import Proposer
-    from nli_jax.training.repairing import repair
 
 if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # else JAX takes 75% of a GPU that torch or stanza may share
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -51,19 +51,19 @@ _MODULES = {
     "InputError": "errors",
     "Pair": "data.pairs",
     "Proposer": "search.proposals",
-    "attack": "search.attacking",
-    "audit": "auditing.counting",
-    "compare": "auditing.comparing",
+    "attack": "search.attack",
+    "audit": "auditing.tally",
+    "compare": "jobs.compare",
     "consistent": "scoring.decoding",
     "decode_group": "scoring.groups",
     "load": "scoring.loading",
     "load_lm": "scoring.loading",
     "read_pairs": "data.sources",
-    "repair": "training.repairing",
+    "repair": "jobs.repair",
     "rule_loss": "logic.standalone",
-    "with_evidence": "scoring.evidence",
+    "with_evidence": "evidence.scorer",
     "wrap": "checkpoints.wrapped",
-    "score": "scoring.answers",
+    "score": "jobs.score",
 }
 
 

@@ -1,4 +1,8 @@
-"""The errors that users are meant to read. The command prints them on one line, without a traceback."""
+"""The errors that users are meant to read. The command prints them on one line, without a traceback.
+
+An error or a warning names a setting as Python spells it, in backquotes: `limit`, or with a value to paste,
+`label_order="entailment,neutral,contradiction"` or `overwrite=True`. The command turns that into its flag.
+"""
 
 from os import PathLike
 

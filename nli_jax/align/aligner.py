@@ -13,8 +13,8 @@ from nli_jax.align.phrases import nearest_matches, to_links, with_own_stop
 from nli_jax.align.rich import rich
 from nli_jax.align.similarity import Resources
 from nli_jax.align.words import Words
+from nli_jax.base.progress import counted
 from nli_jax.errors import InputError
-from nli_jax.progress import counted
 from nli_jax.text.alignment import MAX_TOKENS, Alignment
 from nli_jax.text.sentence import Sentence
 

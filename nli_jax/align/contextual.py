@@ -14,7 +14,7 @@ from nli_jax.align.phrases import block_sums, to_links
 from nli_jax.align.rich import rich
 from nli_jax.align.similarity import Resources
 from nli_jax.align.words import Words
-from nli_jax.progress import counted
+from nli_jax.base.progress import counted
 from nli_jax.text.alignment import Alignment, Reading
 
 Chances = Float[np.ndarray, "premise hypothesis 2"]

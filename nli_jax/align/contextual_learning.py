@@ -14,7 +14,7 @@ from nli_jax.align import network
 from nli_jax.align.aligner import check_learnable
 from nli_jax.align.contextual import ContextualAligner, Encoder
 from nli_jax.align.grids import Batch, Grid, batched, in_batches
-from nli_jax.progress import counted
+from nli_jax.base.progress import counted
 from nli_jax.text.alignment import Alignment
 
 EPOCHS, LEAST_STEPS = 9, 200

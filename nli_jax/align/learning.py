@@ -8,7 +8,7 @@ import numpy as np
 from nli_jax.align.annealing import Matches, anneal
 from nli_jax.align.features import Features, Weights
 from nli_jax.align.phrases import to_links
-from nli_jax.progress import counted
+from nli_jax.base.progress import counted
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 
 from nli_jax.auditing.result import FORMAT_VERSION, Audit
 from nli_jax.auditing.sample import Sample
+from nli_jax.base.statistics import Interval, wilson
 from nli_jax.data.files import FileName, read_lines
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
-from nli_jax.scoring.intervals import Interval, wilson
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from nli_jax.auditing.result import Audit, RuleCounts
-from nli_jax.text.figures import html_table, interval, percent, points, printable, table
+from nli_jax.base.figures import html_table, interval, percent, points, printable, table
 
 FORMAT_VERSION = 1
 """Of comparison.json."""

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nli_jax.auditing.baseline import Baseline, Estimate
-from nli_jax.auditing.counting import Measure, Tally
 from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.tally import Measure, Tally
+from nli_jax.base.figures import interval, percent, points
+from nli_jax.base.statistics import Ratio, unpaired_difference
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
-from nli_jax.scoring.intervals import Ratio, unpaired_difference
-from nli_jax.text.figures import interval, percent, points
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from nli_jax.text.figures import html_table, interval, percent, table
+from nli_jax.base.figures import html_table, interval, percent, table
 
 FORMAT_VERSION = 2
 """Of audit.json. Version 1 states no version, and ends at `truncated`."""

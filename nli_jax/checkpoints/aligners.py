@@ -14,11 +14,11 @@ from nli_jax.align.aligner import FEATURE_SETS, Aligner
 from nli_jax.align.contextual import ContextualAligner, Encoder, array_shapes
 from nli_jax.align.phrases import MAX_PHRASE
 from nli_jax.align.similarity import Resources
+from nli_jax.base.folders import to_json, write_text
 from nli_jax.checkpoints.manifest import read_manifest, tree_digest
 from nli_jax.data.files import FileName
 from nli_jax.data.vectors import read_vectors
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
-from nli_jax.data.writing import to_json, write_text
 from nli_jax.errors import InputError
 
 FORMAT_VERSION = 2

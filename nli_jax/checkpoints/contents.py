@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from nli_jax.base.folders import locked, staged, undo_swap
 from nli_jax.checkpoints.manifest import read_json
-from nli_jax.data.writing import locked, staged, undo_swap
 from nli_jax.errors import InputError
 
 RUN_MANIFEST = "run.json"

@@ -10,8 +10,8 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int
 
+from nli_jax.base.folders import write_bytes, write_json
 from nli_jax.checkpoints.manifest import check_digest, file_digest
-from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params

@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorboardX import SummaryWriter
 
+from nli_jax.base.folders import to_json, write_json_lines
 from nli_jax.checkpoints.run_folder import RunFolder
-from nli_jax.data.writing import to_json, write_json_lines
 
 
 class MetricsLog:

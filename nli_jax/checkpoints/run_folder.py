@@ -5,11 +5,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from nli_jax.base.folders import SWAP, write_json
 from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.checkpoints.manifest import check_digest, file_digest, read_json, read_manifest, tree_digest
 from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
 from nli_jax.checkpoints.store import CheckpointStore
-from nli_jax.data.writing import SWAP, write_json
 from nli_jax.errors import InputError
 from nli_jax.models.model import Stored
 from nli_jax.text.prompts import Judge

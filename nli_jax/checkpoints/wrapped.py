@@ -10,7 +10,7 @@ import flax.serialization
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from nli_jax.data.writing import write_bytes
+from nli_jax.base.folders import write_bytes
 from nli_jax.errors import InputError
 from nli_jax.models.layers import SHAPES
 from nli_jax.models.model import Model

@@ -14,6 +14,8 @@ from nli_jax.align.contextual import ContextualAligner, Encoder
 from nli_jax.align.phrases import MAX_PHRASE, nearest_matches, to_links
 from nli_jax.align.similarity import Resources
 from nli_jax.align.translation import translation_aligner
+from nli_jax.base.figures import percent, table
+from nli_jax.base.folders import to_json
 from nli_jax.checkpoints.aligners import (
     ENCODER,
     GET_WORDNET,
@@ -27,11 +29,9 @@ from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import out_file
 from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments, read_corpora
 from nli_jax.data.wordnet import find_wordnet
-from nli_jax.data.writing import to_json
 from nli_jax.errors import InputError
 from nli_jax.report.alignments import describe_alignment
 from nli_jax.text.alignment import Alignment
-from nli_jax.text.figures import percent, table
 from nli_jax.text.sentence import Sentence
 
 log = logging.getLogger(__name__)

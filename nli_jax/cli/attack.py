@@ -6,13 +6,13 @@ from collections.abc import Callable
 from itertools import count, islice
 from typing import Any
 
+from nli_jax.base.folders import appending, write_json, write_json_lines
 from nli_jax.cli.named_model import decoded, model_name, named_model
 from nli_jax.cli.named_pairs import layout
 from nli_jax.cli.named_rules import named_rules
 from nli_jax.cli.output import out_folder, print_json
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import read_source
-from nli_jax.data.writing import appending, write_json, write_json_lines
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
@@ -20,7 +20,7 @@ from nli_jax.report import page
 from nli_jax.report.finds import describe
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.loading import language_model_for
-from nli_jax.search.attacking import attack
+from nli_jax.search.attack import attack
 from nli_jax.search.bound import is_bounded
 from nli_jax.search.candidates import sample_pairs
 from nli_jax.search.editor import CORPUS_SENTENCES

@@ -5,12 +5,12 @@ from argparse import Namespace
 from contextlib import nullcontext
 
 from nli_jax.auditing.baseline import read_baseline
-from nli_jax.auditing.counting import tally
 from nli_jax.auditing.gate import Gate
+from nli_jax.auditing.tally import tally
+from nli_jax.base.folders import write_json
 from nli_jax.cli.named_model import check_evidence, decoded, model_name, named_model
 from nli_jax.cli.named_rules import named_rules, named_sample
 from nli_jax.cli.output import out_folder, print_json
-from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page

@@ -5,13 +5,13 @@ from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
 
-from nli_jax.auditing.comparing import side_by_side
 from nli_jax.auditing.comparison import Comparison
+from nli_jax.base.folders import write_json
 from nli_jax.cli.named_model import check_evidence, decoded, named_model
 from nli_jax.cli.named_rules import named_rules, named_sample
 from nli_jax.cli.output import out_folder, print_json
-from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
+from nli_jax.jobs.compare import side_by_side
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page
 from nli_jax.scoring.scorer import SavedScorer, Scorer

@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from nli_jax.cli.arguments import parse_arguments
+from nli_jax.cli.messages import as_flags
 from nli_jax.errors import NliJaxError, StorageError
 
 BAD_INPUT = 2
@@ -36,7 +37,7 @@ log = logging.getLogger("nli_jax")
 class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         kind = "error: " if record.levelno >= logging.ERROR else "warning: " if record.levelno > logging.INFO else ""
-        return f"nli-jax: {kind}{record.message}"
+        return f"nli-jax: {kind}{as_flags(record.message)}"
 
 
 class _Termination:

@@ -5,11 +5,11 @@ from argparse import Namespace
 from nli_jax.checkpoints.names import load_stored
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
+from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Stored
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.decoding import DECODERS
-from nli_jax.scoring.evidence import with_evidence
 from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.text.prompts import Judge

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from nli_jax.base.folders import locked, staged, to_json
 from nli_jax.checkpoints import contents
-from nli_jax.data.writing import locked, staged, to_json
 from nli_jax.errors import InputError
 
 

@@ -5,21 +5,14 @@ import shutil
 from argparse import Namespace
 from typing import Any
 
+from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.named_model import named_prompt, named_stored
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import out_model, print_json
-from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
-from nli_jax.logic.rules import RuleSet
-from nli_jax.logic.transforms import digest_of
-from nli_jax.report import page
-from nli_jax.report.comparison import compare, describe_choice
-from nli_jax.runtime.precision import AUTO, for_training
-from nli_jax.scoring.loading import language_model_for
-from nli_jax.training.choice import candidate_name
-from nli_jax.training.repairing import (
+from nli_jax.jobs.repair import (
     SUMMARY,
     Repaired,
     Settings,
@@ -29,6 +22,13 @@ from nli_jax.training.repairing import (
     run_repair,
     write_repaired,
 )
+from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import digest_of
+from nli_jax.report import page
+from nli_jax.report.comparison import compare, describe_choice
+from nli_jax.runtime.precision import AUTO, for_training
+from nli_jax.scoring.loading import language_model_for
+from nli_jax.training.checkpoint_selection import candidate_name
 
 SCRATCH = ".training"
 _NAMING = "model", "model_labels", "rules", "transforms", "lm", "precision", "prompt", "answers"

@@ -4,13 +4,13 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator
 
+from nli_jax.base.progress import progress_bar
 from nli_jax.cli.named_rules import named_rules
 from nli_jax.cli.output import print_json
 from nli_jax.errors import InputError
 from nli_jax.logic.analysis import MAX_VARIABLES, follows_from, satisfiable, satisfying_constants
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
-from nli_jax.progress import progress_bar
 from nli_jax.report.rules import in_words
 from nli_jax.text.labels import LABELS
 

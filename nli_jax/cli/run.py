@@ -8,12 +8,12 @@ from typing import Any
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.output import print_json
 from nli_jax.data.files import read_lines
+from nli_jax.jobs.run import rules_of, run
 from nli_jax.report import page
 from nli_jax.report.comparison import compare
 from nli_jax.report.finds import describe, examples
 from nli_jax.runtime import hosts
 from nli_jax.training.config import load_config, typed
-from nli_jax.training.run import rules_of, run
 
 EXAMPLES = 4
 

@@ -11,11 +11,11 @@ from nli_jax.cli.named_rules import named_rules
 from nli_jax.cli.output import print_json_lines
 from nli_jax.data.sets import SentenceSet, SetLayout, read_sets
 from nli_jax.errors import InputError
+from nli_jax.jobs.score import score
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable, compile_rules
 from nli_jax.logic.rules import RuleSet
-from nli_jax.scoring.answers import score
 from nli_jax.scoring.groups import check_group, decode, group_rules
 from nli_jax.scoring.scorer import Scorer, precision_note, suggest_evidence, warn_of_truncation
 from nli_jax.scoring.sets import SetScores, score_sets

@@ -3,13 +3,13 @@
 from argparse import Namespace
 from collections import Counter
 
-from nli_jax.auditing.selection import DEFAULT_RULES, select
+from nli_jax.auditing.adversarial_sets import DEFAULT_RULES, select
+from nli_jax.base.folders import write_json_lines
 from nli_jax.cli.named_model import named_model
 from nli_jax.cli.named_pairs import layout, named_pairs
 from nli_jax.cli.named_rules import named_rules
 from nli_jax.cli.output import out_file, print_json
 from nli_jax.data.sources import read_source
-from nli_jax.data.writing import write_json_lines
 from nli_jax.errors import InputError
 from nli_jax.scoring.scorer import precision_note
 

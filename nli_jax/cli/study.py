@@ -4,10 +4,10 @@ import importlib.util
 from argparse import Namespace
 from pathlib import Path
 
-from nli_jax.data.writing import locked, staged, write_text
+from nli_jax.base.folders import locked, staged, write_text
 from nli_jax.errors import InputError
-from nli_jax.report.study import draw, markdown, table_csv
 from nli_jax.studies.runner import load_study, run_study, with_rows
+from nli_jax.studies.table import draw, markdown, table_csv
 from nli_jax.studies.workspace import Workspace
 
 _MARKDOWN, _CSV = "results.md", "results.csv"

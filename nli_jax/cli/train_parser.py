@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
+from nli_jax.base.folders import to_json
 from nli_jax.cli.named_pairs import named_pairs
 from nli_jax.cli.output import out_folder
-from nli_jax.data.writing import to_json
 from nli_jax.text.parser_training import PARSER_FILES
 from nli_jax.training.parser_run import PARSER_RESULTS, run_parser
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from nli_jax.base.folders import to_json
 from nli_jax.data.files import FileName, read_lines
 from nli_jax.data.records import BAR
-from nli_jax.data.writing import to_json
 from nli_jax.errors import InputError
 from nli_jax.text.alignment import MAX_TOKENS, Alignment, Link
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import combinations, islice
 from typing import Any, TypeVar
 
+from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName
 from nli_jax.data.layout import Layout
 from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import Row, normalise
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
-from nli_jax.progress import counted
 from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree, label_named, model_labels
 from nli_jax.text.tree import check_brackets
 

@@ -7,8 +7,9 @@ from itertools import chain, count, islice, takewhile
 from os import PathLike
 from typing import Any
 
+from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName
-from nli_jax.data.given import SOURCE, Pairs, with_rows_read
+from nli_jax.data.in_memory import SOURCE, Pairs, with_rows_read
 from nli_jax.data.layout import Layout
 from nli_jax.data.pair_files import with_labels
 from nli_jax.data.pairs import Pair
@@ -16,7 +17,6 @@ from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sources import is_named, read_source
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
-from nli_jax.progress import counted
 
 MAX_VARIANT = 255
 """Of a transformation's outputs, counted from 0, the last that a search tries."""

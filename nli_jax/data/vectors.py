@@ -6,9 +6,9 @@ from itertools import takewhile
 import numpy as np
 from jaxtyping import Float
 
+from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName, read_lines
 from nli_jax.errors import InputError
-from nli_jax.progress import counted
 
 
 def read_vectors(

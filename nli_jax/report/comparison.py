@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nli_jax.text.figures import percent, table
-from nli_jax.training.choice import candidate_name
+from nli_jax.base.figures import percent, table
+from nli_jax.training.checkpoint_selection import candidate_name
 
 
 def compare(data: str, audited: Mapping[str, Any], attacked: Mapping[str, Any]) -> str:

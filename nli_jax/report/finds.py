@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nli_jax.base.figures import printable
 from nli_jax.data.predictions import NOT_LABELS
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.rules import Rule, RuleSet, Term
 from nli_jax.report.marks import Run, changed, edited, folded, with_quote
 from nli_jax.search.finds import rank
-from nli_jax.text.figures import printable
 
 Row = Mapping[str, Any]
 """A row of violations.jsonl."""

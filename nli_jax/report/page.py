@@ -11,13 +11,13 @@ import jinja2
 
 from nli_jax.auditing.comparison import Comparison
 from nli_jax.auditing.gate import Check
-from nli_jax.data.writing import write_bytes
+from nli_jax.base.figures import percent
+from nli_jax.base.folders import write_bytes
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report.cases import Case, evidence_of, make_case
 from nli_jax.report.finds import Row, best_first
 from nli_jax.report.marks import folded
 from nli_jax.report.rules import in_words
-from nli_jax.text.figures import percent
 
 FILE = "report.html"
 CASES_PER_RULE = 10

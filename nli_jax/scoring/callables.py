@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nli_jax.base.progress import progress_bar
 from nli_jax.data.predictions import NOT_LABELS, SUM_TOLERANCE
 from nli_jax.errors import InputError
 from nli_jax.models.model import Model
-from nli_jax.progress import progress_bar
 from nli_jax.scoring.automatic import local_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.text.encoding import TextPair

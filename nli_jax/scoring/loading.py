@@ -55,7 +55,7 @@ def load(
     if backend not in _BACKENDS:
         raise InputError(f"the backends are {' and '.join(_BACKENDS)}, not {backend!r}")
     if isinstance(model, str) and model.lower().startswith(("http://", "https://")):
-        from nli_jax.scoring.served.connecting import connect
+        from nli_jax.scoring.served.loading import connect
 
         if precision not in (None, AUTO) or backend != "jax":
             raise InputError("--precision and --backend are for a model that runs here; a server chooses its own")

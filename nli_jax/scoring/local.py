@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from nli_jax.base.progress import progress_bar
 from nli_jax.models.model import Model
-from nli_jax.progress import progress_bar
 from nli_jax.runtime import buckets, devices
 from nli_jax.runtime.packing import map_packed
 from nli_jax.runtime.precision import FLOAT32, computing_in

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from nli_jax.base.progress import progress_bar
 from nli_jax.checkpoints.hub.labels import read_outputs
 from nli_jax.checkpoints.hub.source import Source
 from nli_jax.checkpoints.hub.tokenizer_files import hide_special_tokens
 from nli_jax.checkpoints.hub.wrapping import read_wrapping
 from nli_jax.errors import InputError
-from nli_jax.progress import progress_bar
 from nli_jax.runtime.buckets import BLOCK_ROWS, check_finite
 from nli_jax.runtime.precision import BFLOAT16, FLOAT32, INT8
 from nli_jax.scoring.scorer import Probabilities, Scorer

@@ -22,8 +22,8 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.sets import SetScores, score_sets
 from nli_jax.search.candidates import Candidate, Texts, grounded, propose, variants
 from nli_jax.search.editor import Seed
-from nli_jax.search.hunt import Hunt, Offer, Target
 from nli_jax.search.proposals import Proposals
+from nli_jax.search.state import Offer, SearchState, Target
 
 MAX_MOVES, MAX_PROPOSED_MOVES = 4, 2
 LM_ROWS = 32
@@ -101,36 +101,36 @@ class _Line:
         return _HEED_OF_MARGIN * self.root.margin - 2 * _TIRING * self.rounds + _TRUST * record_for_cost
 
 
-def beam_search(hunt: Hunt, targets: Sequence[Target]) -> list[Offer]:
+def beam_search(state: SearchState, targets: Sequence[Target]) -> list[Offer]:
     """A `Strategy`."""
-    beam = _Beam(hunt)
+    beam = _Beam(state)
     beam.add(targets)
     beam.run()
-    return hunt.violations(targets)
+    return state.violations(targets)
 
 
-def search_in_waves(hunt: Hunt, waves: Iterator[list[Target]], share: float) -> None:
+def search_in_waves(state: SearchState, waves: Iterator[list[Target]], share: float) -> None:
     """Tries each wave of seeds briefly before the next is checked, so that finds come at once from a long file.
 
     `share` is the most queries that this may take for each seed, if enough are to be left for checking the rest.
     """
-    beam, allowed = _Beam(hunt), 0.0
+    beam, allowed = _Beam(state), 0.0
     for wave in waves:
         beam.add(wave)
         allowed += min(_FIRST_TRY, share) * len(wave)
-        before = hunt.scorer.queries
+        before = state.scorer.queries
         beam.run(until=before + allowed)
-        allowed = min(allowed - (hunt.scorer.queries - before), 0)
+        allowed = min(allowed - (state.scorer.queries - before), 0)
     beam.run()
 
 
 class _Beam:
     """A search that can take more seeds as it goes."""
 
-    def __init__(self, hunt: Hunt) -> None:
-        self._hunt, self._proposed = hunt, isinstance(hunt.editor, Proposals)
+    def __init__(self, state: SearchState) -> None:
+        self._hunt, self._proposed = state, isinstance(state.editor, Proposals)
         self._groups: dict[tuple[Plan, tuple[int, ...]], _Group] = {}
-        self._plans = _groups(hunt.plan, hunt.scorer.labels)
+        self._plans = _groups(state.plan, state.scorer.labels)
         self._promise = attrgetter("promise_of_proposals" if self._proposed else "promise")
         self._lines: list[_Line] = []
 
@@ -175,26 +175,26 @@ def _nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[_Node]:
     return list(map(_Node, candidates, margins.max(axis=-1).tolist()))
 
 
-def _advance(hunt: Hunt, lines: list[_Line]) -> bool:
+def _advance(state: SearchState, lines: list[_Line]) -> bool:
     """One round for these lines, which come sorted by plan. False once the budget is spent."""
     wanted = max(_CHILDREN, _LINES_PER_ROUND // len(lines))
-    if proposals := hunt.editor if isinstance(hunt.editor, Proposals) else None:
-        parents = _proposed_parents(hunt, proposals, lines, wanted)
+    if proposals := state.editor if isinstance(state.editor, Proposals) else None:
+        parents = _proposed_parents(state, proposals, lines, wanted)
         children = {line: _untried(proposals, line, parents[line]) for line in lines}
     else:
         parents = {line: _best_parent(line) for line in lines}
-        children = {line: _children(hunt, line, parents[line]) for line in lines}
+        children = {line: _children(state, line, parents[line]) for line in lines}
     queues = {line: _with_variants(line, parents[line], children[line], wanted) for line in lines}
-    chosen = _first_fluent(hunt, queues, wanted) if hunt.filters_first else _first(queues, wanted)
+    chosen = _first_fluent(state, queues, wanted) if state.filters_first else _first(queues, wanted)
     for plan, grouped in groupby(lines, lambda line: line.plan):
-        members, before = list(grouped), hunt.scorer.queries
+        members, before = list(grouped), state.scorer.queries
         offers = [offer for line in members for offer in chosen[line]]
-        scores = hunt.put(plan, offers)
+        scores = state.put(plan, offers)
         if len(scores.total) < len(offers):
             return False
         nodes = iter(_nodes([offer.candidate for offer in offers], scores))
         for group, count in Counter(line.group for line in members for _ in chosen[line]).items():
-            group.credit(queries=(hunt.scorer.queries - before) * count // len(offers))
+            group.credit(queries=(state.scorer.queries - before) * count // len(offers))
         for line in members:
             line.group.credit(finds=bool(line.target.finds))
             grown = [*line.beam, *islice(nodes, len(chosen[line]))]
@@ -211,13 +211,13 @@ def _best_parent(line: _Line) -> _Node:
     return max(line.beam, key=lambda node: node.margin - 2 * _TIRING * node.rounds, default=line.root)
 
 
-def _proposed_parents(hunt: Hunt, proposals: Proposals, lines: list[_Line], wanted: int) -> dict[_Line, _Node]:
+def _proposed_parents(state: SearchState, proposals: Proposals, lines: list[_Line], wanted: int) -> dict[_Line, _Node]:
     """The seed while it has a move left, and then the best candidate that has one and is within the bound."""
     while True:
         if proposals.widen(_seed(line) for line in lines if len(_untried(proposals, line, line.root)) < wanted):
             continue
         parents = {line: line.root if _untried(proposals, line, line.root) else _best_parent(line) for line in lines}
-        passed, _ = hunt.bound.check([node.candidate for node in parents.values()])
+        passed, _ = state.bound.check([node.candidate for node in parents.values()])
         spent = [
             (line, node)
             for (line, node), fluent in zip(parents.items(), passed, strict=True)
@@ -241,9 +241,9 @@ def _seed(line: _Line) -> Seed:
     return line.target.seed[: line.plan.rules.arity]
 
 
-def _children(hunt: Hunt, line: _Line, parent: _Node) -> list[Candidate]:
+def _children(state: SearchState, line: _Line, parent: _Node) -> list[Candidate]:
     """In the order to try them: the parent with another good candidate's last move, then with new ones."""
-    drawn = propose(hunt.editor, _seed(line), _DRAWS, line.target.rng, set(), parent.candidate)
+    drawn = propose(state.editor, _seed(line), _DRAWS, line.target.rng, set(), parent.candidate)
     crossed = [
         parent.candidate.then(move) for node in line.beam if node is not parent for move in node.candidate.moves[-1:]
     ]
@@ -262,7 +262,7 @@ def _first(queues: dict[_Line, list[Candidate]], wanted: int) -> dict[_Line, lis
     return {line: [Offer(line.target, each) for each in queue[:wanted]] for line, queue in queues.items()}
 
 
-def _first_fluent(hunt: Hunt, queues: dict[_Line, list[Candidate]], wanted: int) -> dict[_Line, list[Offer]]:
+def _first_fluent(state: SearchState, queues: dict[_Line, list[Candidate]], wanted: int) -> dict[_Line, list[Offer]]:
     """The language model is asked only down each queue, until enough have passed."""
     chosen: dict[_Line, list[Offer]] = {line: [] for line in queues}
     end = 0
@@ -271,7 +271,7 @@ def _first_fluent(hunt: Hunt, queues: dict[_Line, list[Candidate]], wanted: int)
     ]:
         start, end = end, end + max(_LM_TURN, LM_ROWS // len(waiting))
         asked = [(line, candidate) for line in waiting for candidate in queues[line][start:end]]
-        passed, _ = hunt.bound.check([candidate for _, candidate in asked])
+        passed, _ = state.bound.check([candidate for _, candidate in asked])
         for line, candidate in compress(asked, ~passed):
             line.tried.add(candidate.key)
         for line, candidate in compress(asked, passed):

@@ -6,7 +6,7 @@ from itertools import islice, permutations
 from math import perm
 
 from nli_jax.search.candidates import Candidate, propose
-from nli_jax.search.hunt import Hunt, Offer, Target
+from nli_jax.search.state import Offer, SearchState, Target
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.transforms.passages import join
 
@@ -28,21 +28,21 @@ class Chains:
             self._partners[premise].append(hypothesis)
             self._partners[hypothesis].append(premise)
 
-    def __call__(self, hunt: Hunt, targets: Sequence[Target]) -> list[Offer]:
+    def __call__(self, state: SearchState, targets: Sequence[Target]) -> list[Offer]:
         return [
             Offer(target, Candidate(order, (), order), fluent=True)
             for target in targets
-            for order in permutations(self._kin(hunt, target), len(target.seed))
+            for order in permutations(self._kin(state, target), len(target.seed))
         ]
 
-    def _kin(self, hunt: Hunt, target: Target) -> list[str]:
+    def _kin(self, state: SearchState, target: Target) -> list[str]:
         own = list(dict.fromkeys(sentence.text for sentence in target.seed))
         partners = [partner for text in own for partner in self._partners.get(text, ())]
         wanted = len(own) + self._size
         kin = [*own, *target.rng.sample(partners, min(len(partners), wanted))]
         if len(set(kin)) < wanted:
             kin += islice(join(own[0], own[-1]), 1)
-            for edited in propose(hunt.editor, target.seed, self._size, target.rng, set()):
+            for edited in propose(state.editor, target.seed, self._size, target.rng, set()):
                 kin += edited.sentences
         kin = list(dict.fromkeys(kin))[:wanted]
         while perm(len(kin), len(target.seed)) > MAX_ORDERS and len(kin) > len(target.seed):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nli_jax.scoring.intervals import clustered_wilson
-from nli_jax.text.figures import html_table
+from nli_jax.base.figures import html_table
+from nli_jax.base.statistics import clustered_wilson
 
 CONFIDENT = 0.65
 _CAUSES_SHOWN = 8

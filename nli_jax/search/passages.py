@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nli_jax.align.evidence import Claim, Passage
+from nli_jax.evidence.selection import Claim, Passage
 from nli_jax.search.editor import MAX_EDITED_TOKENS
 from nli_jax.text.segmenting import sentence_spans
 from nli_jax.text.sentence import Sentence

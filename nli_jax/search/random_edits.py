@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import compress, islice, zip_longest
 
 from nli_jax.search.candidates import Texts, propose, variants
-from nli_jax.search.hunt import Hunt, Offer, Target
 from nli_jax.search.proposals import Proposals
+from nli_jax.search.state import Offer, SearchState, Target
 
 _DRAWS_PER_SEED = 16
 _DRAWS_PER_ROUND = 1024
@@ -16,25 +16,28 @@ _PATIENCE = 256
 """A seed is given up after this many draws in a row that bring no new candidate within the bound."""
 
 
-def random_edits(hunt: Hunt, targets: Sequence[Target]) -> list[Offer]:
+def random_edits(state: SearchState, targets: Sequence[Target]) -> list[Offer]:
     """A `Strategy`. Queries are what is scarce here, so the language model filters before the model scores."""
-    while isinstance(hunt.editor, Proposals) and hunt.editor.widen(target.seed for target in targets):
+    while isinstance(state.editor, Proposals) and state.editor.widen(target.seed for target in targets):
         pass
     seen: dict[Target, set[Texts]] = {target: set() for target in targets}
-    others = {target: variants(hunt.plan, target.seed) for target in targets}
+    others = {target: variants(state.plan, target.seed) for target in targets}
     idle = dict.fromkeys(targets, 0)
     while active := [target for target in targets if not target.finds and idle[target] < _PATIENCE]:
         draws = max(_DRAWS_PER_SEED, min(_DRAWS_PER_ROUND // len(active), _PATIENCE // 4))
         drawn = [
-            [(t, new) for new in (*islice(others[t], draws // 2), *propose(hunt.editor, t.seed, draws, t.rng, seen[t]))]
+            [
+                (t, new)
+                for new in (*islice(others[t], draws // 2), *propose(state.editor, t.seed, draws, t.rng, seen[t]))
+            ]
             for t in active
         ]
         in_turns = [each for row in zip_longest(*drawn) for each in row if each]  # so the last queries are shared
-        passed, _ = hunt.bound.check([candidate for _, candidate in in_turns])
+        passed, _ = state.bound.check([candidate for _, candidate in in_turns])
         offers = [Offer(target, candidate) for target, candidate in compress(in_turns, passed)]
         idle |= {target: idle[target] + draws for target in active} | {offer.target: 0 for offer in offers}
         wanted = (offer for offer in offers if not offer.target.finds)
         while turn := list(islice(wanted, _OFFERS_PER_TURN)):
-            if len(hunt.put(hunt.plan, turn).total) < len(turn):
-                return hunt.violations(targets)
-    return hunt.violations(targets)
+            if len(state.put(state.plan, turn).total) < len(turn):
+                return state.violations(targets)
+    return state.violations(targets)

@@ -11,16 +11,16 @@ from nli_jax.scoring.sets import score_sets
 from nli_jax.search.bound import Bound
 from nli_jax.search.candidates import Candidate, grounded, propose, variants
 from nli_jax.search.editor import Seed
-from nli_jax.search.hunt import Hunt, Offer, Target
+from nli_jax.search.state import Offer, SearchState, Target
 
 LM_ROUND = 8
 """How many candidates the language model is asked about at a time."""
 
 
-def perturb(hunt: Hunt, targets: Sequence[Target], draws: int) -> list[Offer]:
+def perturb(state: SearchState, targets: Sequence[Target], draws: int) -> list[Offer]:
     """The paper's `Strategy`: that many `draws` of one edit for each seed, and half as many variants."""
-    edited = [Offer(t, new) for t in targets for new in propose(hunt.editor, t.seed, draws, t.rng, set())]
-    return edited + [Offer(t, new) for t in targets for new in islice(variants(hunt.plan, t.seed), draws // 2)]
+    edited = [Offer(t, new) for t in targets for new in propose(state.editor, t.seed, draws, t.rng, set())]
+    return edited + [Offer(t, new) for t in targets for new in islice(variants(state.plan, t.seed), draws // 2)]
 
 
 def rerank(

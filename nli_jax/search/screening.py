@@ -11,7 +11,7 @@ from nli_jax.scoring.sets import score_sets
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, Texts
 from nli_jax.search.finds import Find
-from nli_jax.search.hunt import make_find
+from nli_jax.search.state import make_find
 
 
 class Screen:

@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nli_jax.auditing.counting import audit
+from nli_jax.auditing.tally import audit
+from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.data.pairs import Pair
-from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Scorer
-from nli_jax.search.attacking import attack
+from nli_jax.search.attack import attack
 from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Row, Study
 from nli_jax.studies.workspace import Workspace, digest
 from nli_jax.text.edits import KINDS

@@ -10,11 +10,12 @@ from typing import Any
 import filelock
 import jax
 
-from nli_jax.auditing.selection import DEFAULT_RULES, select
+from nli_jax.auditing.adversarial_sets import DEFAULT_RULES, select
+from nli_jax.base.folders import write_json_lines
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import locate, read_pairs
-from nli_jax.data.writing import write_json_lines
+from nli_jax.jobs.run import run
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.loading import load
@@ -22,7 +23,6 @@ from nli_jax.studies.spec import Run, Selected, TrainedParser
 from nli_jax.training.config import configure, typed
 from nli_jax.training.parser_run import PARSER_RESULTS, run_parser
 from nli_jax.training.preparation import read_configured
-from nli_jax.training.run import run
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from nli_jax.base.progress import progress_bar
 from nli_jax.errors import InputError
-from nli_jax.progress import progress_bar
 from nli_jax.text.sentence import Sentence
 
 _BATCH = 256

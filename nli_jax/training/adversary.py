@@ -23,8 +23,8 @@ from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, make_seed, sample_pairs
 from nli_jax.search.chains import Chains
 from nli_jax.search.editor import make_editor
-from nli_jax.search.hunt import Hunt, Strategy, Target
 from nli_jax.search.reranking import LM_ROUND, perturb, rerank
+from nli_jax.search.state import SearchState, Strategy, Target
 from nli_jax.search.trees import with_trees
 from nli_jax.text.edits import Edit
 from nli_jax.text.parser import find_parser
@@ -70,10 +70,10 @@ class Adversary:
         ]
         scorer = ModelScorer(dataclasses.replace(self._model, params=params))
         budget = len(targets) * config.edits_per_seed * len(self._plan.pairs)  # what scoring every draw could take
-        hunt = Hunt(BudgetedScorer(scorer), self._plan, self._editor, self._bound, budget)
-        offers = self._strategy(hunt, targets)
-        remembered = hunt.scorer.queries > 0
-        winners = rerank(hunt.scorer if remembered else scorer, self._plan, self._bound, offers, keep, self._tnorm)
+        state = SearchState(BudgetedScorer(scorer), self._plan, self._editor, self._bound, budget)
+        offers = self._strategy(state, targets)
+        remembered = state.scorer.queries > 0
+        winners = rerank(state.scorer if remembered else scorer, self._plan, self._bound, offers, keep, self._tnorm)
         everywhere = hosts.gather([[-loss, won.sentences, won.variant, won.seed, won.moves] for loss, won in winners])
         return [_received(*fields) for _, *fields in sorted(everywhere)[:keep]]
 

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from nli_jax.base.progress import progress_bar
 from nli_jax.errors import DivergenceError
 from nli_jax.models.network import Params
-from nli_jax.progress import progress_bar
 from nli_jax.text.encoding import Encoded
 from nli_jax.training.batches import Batches
 from nli_jax.training.settings import Phase

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nli_jax.base.folders import write_json
 from nli_jax.data.glove import vector_file
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.vectors import read_vectors
-from nli_jax.data.writing import write_json
 from nli_jax.errors import InputError
 from nli_jax.text.parser import Parser, require_stanza
 from nli_jax.text.parser_training import bracket_f1, train_parser

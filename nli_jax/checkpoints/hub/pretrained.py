@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
+from nli_jax.base.folders import write_bytes, write_json
 from nli_jax.checkpoints.hub import onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among, write_weights
-from nli_jax.data.writing import write_bytes, write_json
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND, from_config
 from nli_jax.models.hub.bert import Bert, Roberta

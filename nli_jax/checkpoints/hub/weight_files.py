@@ -10,9 +10,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from nli_jax.base.folders import write_bytes
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.manifest import tree_digest
-from nli_jax.data.writing import write_bytes
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND
 from nli_jax.models.weights import Need

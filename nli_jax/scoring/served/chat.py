@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nli_jax.errors import InputError
-from nli_jax.scoring.served.asking import Reply
+from nli_jax.scoring.served.client import Server, ServerError
 from nli_jax.scoring.served.reading import AnswerReader
-from nli_jax.scoring.served.server import Server, ServerError
+from nli_jax.scoring.served.scorer import Reply
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS, in_usual_order
 from nli_jax.text.prompts import Judge

@@ -5,8 +5,8 @@ from typing import Any
 
 from nli_jax.data.predictions import SUM_TOLERANCE
 from nli_jax.errors import InputError
-from nli_jax.scoring.served.asking import Reply
-from nli_jax.scoring.served.server import Server, ServerError
+from nli_jax.scoring.served.client import Server, ServerError
+from nli_jax.scoring.served.scorer import Reply
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import model_labels
 

@@ -1,0 +1,191 @@
+"""The audit: how often a model's argmax labels break each rule on natural pairs (Table 4 of the paper)."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nli_jax.auditing.result import Audit, RuleCounts
+from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
+from nli_jax.base.statistics import ByGroup, Ratio, auc, balanced_accuracy
+from nli_jax.data.in_memory import Pairs
+from nli_jax.data.sets import as_sets
+from nli_jax.errors import InputError
+from nli_jax.logic.grounding import Grounding
+from nli_jax.logic.library import Rules, load_rules
+from nli_jax.logic.plan import Plan, applicable
+from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import Transforms
+from nli_jax.scoring.callables import AnyModel, as_scorer
+from nli_jax.scoring.scorer import Probabilities, Scorer, answered, suggest_evidence, warn_of_truncation
+from nli_jax.scoring.sets import judge
+from nli_jax.text.labels import agree
+
+WORST_KEPT = 10
+"""For each rule."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measure(Ratio):
+    """Accuracy or a rule's rate, pool by pool."""
+
+    undecided: ByGroup
+    """The cases that are not among the trials for want of an answer, and that could have gone against the model."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """An audit with the counts behind it. The pools depend on the data alone, so two models' tallies line up."""
+
+    audit: Audit
+    accuracy: Measure
+    rates: dict[str, Measure]
+    answers: Probabilities
+    """To the given pairs."""
+
+
+def audit(
+    model: AnyModel,
+    pairs: Pairs,
+    *,
+    rules: Rules = None,
+    transforms: Transforms = None,
+    bind: Mapping[str, str] | None = None,
+) -> Audit:
+    """Counts how often a model breaks each rule, and measures its accuracy on the pairs that have labels.
+
+    Args:
+        model: from `load`, or a function from a list of (premise, hypothesis) to their probabilities by label.
+        pairs: tuples of (premise, hypothesis) with an optional label, dicts, `Pair`s, a DataFrame or a file's path.
+            A dict may instead have a tuple of `sentences`, or a `group`: a list of sentences, or a name for that of
+            its `sentence`.
+        rules: built-in names such as "R2,R5" or "claims", a rule file, a rule's text, or a list of those. By default
+            R1 to R5.
+        transforms: functions for rules to call, by name, or a Python file of them. Each takes one or more texts, and
+            gives a text, a list of them, or None where it does not apply.
+        bind: the column whose text a variable takes, as in {"N": "hypothesis_neg"}.
+
+    >>> def model(pairs):  # whatever says "not" contradicts every premise
+    ...     return [{"entailment": 0, "neutral": "not" not in h, "contradiction": "not" in h} for _, h in pairs]
+    >>> result = audit(model, [("It rains.", "It does not rain.", "contradiction")], rules=["R2", "R3"])
+    >>> result.accuracy, result.rules["R2"].rate, result.rules["R3"].rate
+    (1.0, 1.0, None)
+    >>> shouting = {"rules": "loud: con(P, H) -> con(P, shout(H))", "transforms": {"shout": str.upper}}
+    >>> audit(model, [("It rains.", "It does not rain.")], **shouting).rules["loud"].violations
+    1
+    """
+    sample, rule_set = sample_and_rules(pairs, rules, transforms, bind)
+    scorer = as_scorer(model, sample.first_pair)
+    suggest_evidence(sample.some_premises, scorer)
+    return tally(scorer, sample, rule_set).audit
+
+
+def sample_and_rules(
+    pairs: Pairs, rules: Rules, transforms: Transforms, bind: Mapping[str, str] | None
+) -> tuple[Sample, RuleSet]:
+    """From the arguments of `audit` and `compare`."""
+    sample = Sample(as_sets(pairs, bind))
+    sample.advise(rule_set := load_rules(rules, transforms, sample.bound))
+    return sample, rule_set
+
+
+def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | None] | None = None) -> Tally:
+    """The counting that `audit`, `compare` and the gates share. `gold` takes the place of the sample's labels."""
+    rules, gold = applicable(asked, scorer.labels), gold or sample.labels
+    keys = sample.needed(rules)
+    probabilities = scorer(sample.text_pairs(keys))
+    if not np.isfinite(probabilities).all():
+        raise InputError("the model's outputs are not finite")
+    warn_of_truncation(scorer)
+
+    counts, rates, digests, worst = {}, {}, {}, []
+    for rule in rules:
+        plan = plan_of(rule, scorer.labels)
+        counts[rule.name], rates[rule.name], cases = _count(plan, scorer, sample, keys, probabilities)
+        worst += cases
+        if rule.calls:
+            digests[rule.name] = f"{sum(_checksum(grounding) for grounding, _ in sample.groundings(plan)):x}"
+
+    answers = probabilities[np.searchsorted(keys, sample.given)]
+    said = predicted_labels(scorer.labels, answers)
+    labelled = np.array([label is not None for label in gold], bool)
+    judged = labelled & answered(answers)
+    correct = [bool(truth and label and agree(truth, label)) for truth, label in zip(gold, said, strict=True)]
+    by_pair = np.array([correct, judged, labelled & ~judged])
+    accuracy = Measure(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
+    entailed = np.array([label == "entailment" for label in gold], bool)[judged]
+    entailment = scorer.labels.index("entailment")
+    result = Audit(
+        pairs=len(gold),
+        labelled=int(judged.sum()),
+        accuracy=accuracy.value,
+        predicted={label: said.count(label) for label in scorer.labels},
+        rules=counts,
+        skipped=tuple(rule.name for rule in asked if rule.name not in counts),
+        truncated=scorer.truncated,
+        worst=tuple(worst),
+        accuracy_ci95=accuracy.ci95,
+        balanced_accuracy=balanced_accuracy(entailed, answers[judged].argmax(axis=1) == entailment),
+        auc=auc(entailed, answers[judged, entailment]),
+        unanswered=int((~answered(probabilities)).sum()),
+        precision=scorer.precision,
+        formulas={rule.name: rule.formula for rule in rules},
+        data_digest=sample.digest,
+        tuples=sample.tuples,
+        groups=sample.groups,
+        output_digests=digests,
+        evidence=scorer.evidence,
+    )
+    return Tally(result, accuracy, rates, answers)
+
+
+def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str | None]:
+    """None where there is no answer."""
+    return [labels[best] if known else None for best, known in zip(answers.argmax(1), answered(answers), strict=True)]
+
+
+def _checksum(grounding: Grounding) -> int:
+    """Of the texts that the transformations of one rule made. A sum, so that their order does not matter."""
+    (rule,), (positions,) = grounding.plan.rules, grounding.plan.positions
+    made = grounding.numbers[grounding.applies[:, 0]][:, positions[len(rule.variables) :]]
+    return sum(zlib.crc32(grounding.texts[number].encode(errors="replace")) for number in made.ravel().tolist())
+
+
+def _count(
+    plan: Plan, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
+) -> tuple[RuleCounts, Measure, list[dict[str, Any]]]:
+    """For a plan of one rule. The model has been run by now: this is array arithmetic."""
+    body, violations, undecided = np.zeros((3, sample.pools))
+    count, left_out, complete, loss = 0, 0, 0, 0.0
+    worst: dict[tuple[str, ...], dict[str, Any]] = {}
+    for everything, pools in sample.groundings(plan):
+        applies = everything.applies[:, 0]
+        grounding, pools = everything.only(applies), pools[applies]
+        scores = judge(grounding, probabilities[np.searchsorted(keys, keys_of(grounding.pairs))])
+        body += np.bincount(pools, scores.body[:, 0], len(body))
+        violations += np.bincount(pools, scores.violated[:, 0], len(body))
+        gaps = ~scores.judged[:, 0]
+        possible = plan.could_be_violated(scores.probabilities[gaps].argmax(-1), answered(scores.probabilities[gaps]))
+        undecided += np.bincount(pools[gaps], possible[:, 0], len(body))
+        count += len(pools)
+        left_out += len(applies) - len(pools)
+        complete += int((~gaps).sum())
+        loss += float(scores.losses.sum(dtype=np.float64))
+        broken = np.flatnonzero(scores.violated[:, 0])
+        broken = broken[np.argsort(-scores.losses[broken, 0], kind="stable")]
+        for row in broken[np.sort(np.unique(pools[broken], return_index=True)[1])[:WORST_KEPT]]:  # one a pool
+            case = replace(scores, notes=scorer.notes).case(row, 0, scorer.labels)
+            worst[case["sentences"]] = case
+    rate = Measure(violations, body, undecided)
+    counts = RuleCounts(
+        groundings=count,
+        body=int(body.sum()),
+        violations=int(violations.sum()),
+        rate=rate.value,
+        ci95=rate.ci95,
+        mean_loss=loss / complete if complete else None,
+        not_applicable=left_out,
+    )
+    return counts, rate, sorted(worst.values(), key=lambda case: -case["loss"])[:WORST_KEPT]

@@ -1,0 +1,1 @@
+"""Choosing the parts of a long premise that bear on a claim."""

@@ -1,0 +1,131 @@
+import json
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from scipy.stats import binomtest
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+from nli_jax import InputError, Pair, audit, score
+from nli_jax.base.statistics import clustered_wilson
+from nli_jax.search.finds import Attack
+from nli_jax.text.labels import LABELS, TWO_LABELS
+from tests.support import FunctionScorer, arbitrary, certain, plain_loss, plain_verdict, rule_sets
+
+PAIRS = [
+    *(Pair("a", "b", "entailment"), Pair("a", "c", "neutral"), Pair("a", "b"), Pair("c", "d")),  # c links two pools
+    *(Pair("e", "f", "contradiction"), Pair("e", "b"), Pair("g", "h")),  # a shared hypothesis links none
+]
+POOLS = ["abcd", "efb", "gh"]
+
+
+@settings(max_examples=25)
+@given(rule_sets)
+def test_counts_equal_a_plain_loop(rules):
+    scorer = FunctionScorer(arbitrary)
+    result = audit(scorer, PAIRS, rules=rules)
+    assert len(scorer.asked) == len(set(scorer.asked))
+    for rule in rules:
+        given_sets = [(pair.premise, pair.hypothesis) for pair in PAIRS]
+        pooled = [sentences for pool in POOLS for sentences in permutations(pool, rule.arity)]
+        sets = {1: [(text,) for pair in given_sets for text in pair], 2: given_sets}.get(rule.arity, pooled)
+        body, violations = np.sum([plain_verdict(rule, sentences, arbitrary) for sentences in sets], axis=0)
+        counts = result.rules[rule.name]
+        assert (counts.groundings, counts.body, counts.violations) == (len(sets), body, violations)
+        assert counts.rate == (violations / body if body else None)
+        assert counts.mean_loss == pytest.approx(np.mean([plain_loss(rule, s, arbitrary) for s in sets]), abs=1e-6)
+
+
+def test_a_constant_model_breaks_nothing_and_the_audit_shows_why():
+    result = audit(FunctionScorer(lambda *_: certain("entailment")), PAIRS)
+    assert [rule.violations for rule in result.rules.values()] == [0] * 5
+    assert (result.accuracy, result.labelled) == (1 / 3, 3)
+    assert result.predicted == {"entailment": 7, "neutral": 0, "contradiction": 0}
+    assert (result.rules["R2"].rate, result.rules["R2"].ci95) == (None, None)
+    assert "entailment 7 (100.0%)" in str(result)
+
+
+def test_labels_are_optional():
+    assert audit(FunctionScorer(arbitrary), [Pair("a", "b")]).accuracy is None
+
+
+@pytest.mark.parametrize("labels", [LABELS, TWO_LABELS, LABELS[::-1]])
+def test_balanced_accuracy_and_auc_are_scikit_learns(labels):
+    rng = np.random.default_rng(0)
+    answers = rng.dirichlet([1] * len(labels), 12)[rng.integers(12, size=200)]  # with many ties
+    gold = np.array([*LABELS, "not_entailment", None])[rng.integers(5, size=200)]
+    scorer = FunctionScorer(lambda premise, _: answers[int(premise)], labels)
+    result = audit(scorer, [(str(n), "0", label) for n, label in enumerate(gold)], rules="R1")
+    labelled, column = gold.astype(bool), labels.index("entailment")
+    entailed, answers = gold[labelled] == "entailment", answers[labelled]
+    assert result.auc == pytest.approx(roc_auc_score(entailed, answers[:, column]))
+    assert result.balanced_accuracy == pytest.approx(balanced_accuracy_score(entailed, answers.argmax(1) == column))
+
+
+def test_one_class_has_neither_balanced_accuracy_nor_auc():
+    result = audit(FunctionScorer(arbitrary), [("a", "b", "neutral"), ("a", "c", "contradiction")])
+    assert (result.balanced_accuracy, result.auc) == (None, None)
+
+
+def test_unanswered_pairs_are_counted_and_are_in_no_other_figure():
+    silent = FunctionScorer(lambda p, h: np.zeros(3) if p == "z" else arbitrary(p, h))
+    pairs = [*PAIRS, Pair("b", "a", "entailment")]
+    result = audit(silent, [*pairs, Pair("z", "y", "entailment")], rules="R2,R3,R4")
+    expected = audit(silent, pairs, rules="R2,R3,R4")
+    assert (result.unanswered, expected.unanswered) == (1, 0)
+    assert "unanswered 1 " in str(result)
+    for figure in ("labelled", "accuracy", "predicted", "balanced_accuracy", "auc"):
+        assert getattr(result, figure) == getattr(expected, figure)
+    assert result.rules == {name: replace(counts, groundings=9) for name, counts in expected.rules.items()}
+
+
+def test_a_scorer_that_gives_nan_is_an_error():
+    with pytest.raises(InputError, match="not finite"):
+        audit(FunctionScorer(lambda *_: np.full(3, np.nan)), PAIRS)
+
+
+def test_rules_and_pairs_may_be_plain_lists(tmp_path):
+    (tmp_path / "a.rules").write_text("mine: ent(A, B) -> ent(B, A)")
+    scorer, tuples = FunctionScorer(arbitrary), [(*pair.texts, pair.label) for pair in PAIRS]
+    assert audit(scorer, tuples, rules=["r2", "R3,R2"]) == audit(scorer, PAIRS, rules="R2,R3")
+    rules = ["R1", tmp_path / "a.rules", "neu(A, B) -> neu(B, A)", "neu(A, B) => neu(A, A)"]
+    assert list(audit(scorer, tuples, rules=rules).rules) == ["R1", "mine", "line3", "line4"]
+    for wrong, message in (([], "empty"), ([2], "not as 2"), (["R1", "R1: true -> neu(X, X)"], "two different")):
+        with pytest.raises(InputError, match=message):
+            audit(scorer, tuples, rules=wrong)
+
+
+def test_results_are_dicts_and_tables_in_which_text_stays_text():
+    scorer, markup = FunctionScorer(arbitrary), "<script>&"
+    rows = score(scorer, [(markup, "b")] * 60)
+    assert isinstance(rows, list) and json.loads(json.dumps(rows)) == rows
+    assert rows.to_dict()["neutral"] == [arbitrary(markup, "b")[1]] * 60
+    assert rows._repr_html_().count("<td>&lt;script&gt;&amp;</td>") == 50
+    assert "<td>&lt;script&gt;&amp;</td>" in Attack((markup,), (), (), 0, 0, 1, 0, 5, 9)._repr_html_()
+    result = audit(scorer, PAIRS)
+    assert f"<td>R2</td><td>7</td><td>{result.rules['R2'].body}</td>" in result._repr_html_()
+
+
+def test_a_pool_past_the_limit_is_refused_before_any_scoring():
+    scorer = FunctionScorer(arbitrary)
+    with pytest.raises(InputError, match="links 401 sentences"):
+        audit(scorer, [Pair("p", f"h{number}") for number in range(400)])
+    assert scorer.asked == []
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(0, 20), (7, 50), (49, 335), (5, 5), (1, 1)])
+def test_independent_trials_get_wilsons_interval(hits, trials):
+    expected = binomtest(hits, trials).proportion_ci(method="wilson")
+    assert clustered_wilson((np.arange(trials) < hits).astype(float), np.ones(trials)) == pytest.approx(expected)
+
+
+def test_the_interval_covers_95_percent_when_trials_fail_together():
+    rng, trials = np.random.default_rng(0), np.full(100, 12.0)
+    draws = [rng.binomial(12, rng.beta(0.4, 1.6, 100)) for _ in range(1000)]
+    ours = [clustered_wilson(hits, trials) for hits in draws]
+    naive = [clustered_wilson(1.0 * (np.arange(1200) < hits.sum()), np.ones(1200)) for hits in draws]
+    coverage, naive_coverage = (np.mean([low <= 0.2 <= high for low, high in bounds]) for bounds in (ours, naive))
+    assert 0.93 < coverage < 0.97
+    assert naive_coverage < 0.75

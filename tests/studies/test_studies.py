@@ -1,0 +1,144 @@
+import csv
+import pkgutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from statistics import mean, stdev
+
+import jax
+import numpy as np
+import pytest
+from nli_jax.experiments import studies
+from nli_jax.experiments.studies.presets import PRESETS
+
+import nli_jax
+from nli_jax.jobs.run import objective_of
+from nli_jax.logic.analysis import satisfying_constants
+from nli_jax.models.word.classifier import WordClassifier
+from nli_jax.studies import runner, workspace
+from nli_jax.studies.spec import Accuracy, Row, Run, Selected, Study
+from nli_jax.text.vocabulary import Vocabulary
+from nli_jax.training.config import configure, typed
+from tests.support import FunctionScorer, certain, read_json_lines
+
+NAMES = [module.name for module in pkgutil.iter_modules(studies.__path__) if module.name != "presets"]
+SMALL = {"data.limit": 128, "model.size": 16, "lm.epochs": 0, "train.epochs": 2, "search.weight": 0}
+
+
+@pytest.fixture(autouse=True)
+def compilations_are_kept(monkeypatch):
+    """A study frees them after each run, which would make every later test compile again."""
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+
+
+@pytest.fixture(scope="module")
+def shared_run(tmp_path_factory):
+    """A working folder, and the run's folder as given to each of two studies that asked for it at once."""
+    path, run = tmp_path_factory.mktemp("studies"), PRESETS["synthetic"].trained("dam")
+    with ThreadPoolExecutor() as pool, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "clear_caches", lambda: None)
+        return path, *pool.map(lambda _: workspace.Workspace(path, SMALL).finished(run, 0), range(2))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_study_expands_to_valid_configs_and_a_name_means_one_run(preset):
+    named = {}
+    for name in NAMES:
+        runs = [row.run for row in runner.load_study(name, preset).rows if row.run]
+        assert len({run.name for run in runs}) == len(runs) > 1, name
+        for run in runs:
+            assert configure(run.settings).data.train
+            assert named.setdefault(run.name, run) == run
+
+
+def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
+    rows = [row for name in NAMES for row in runner.load_study(name, "cpu").rows if row.run]
+    names = {measure.data for row in rows for measure in row.measures if isinstance(measure.data, str)}
+    names |= {row.run.settings["data.train"] for row in rows}
+    sizes = {name: len(nli_jax.read_pairs(real_data / name, limit=2001)) for name in names}
+    assert sizes["multinli/multinli_1.0_train.jsonl.gz"] == 2001
+    assert sizes["published/snli_genadv_dam_1000_test.jsonl.gz"] == 2000
+
+
+@pytest.mark.parametrize(("model", "published"), [("dam", 381_803), ("esim", 4_326_303), ("cbilstm", 3_066_003)])
+def test_the_paper_preset_builds_models_of_the_published_sizes(model, published):
+    settings = configure(PRESETS["paper"].tuned(model).settings).model
+    classifier = WordClassifier(Vocabulary([], 1), settings.architecture, settings.size, settings.dropout)
+    shapes = jax.eval_shape(classifier.init, jax.random.key(0), np.zeros((3, 300), np.float32))
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])) == published
+
+
+def test_the_authors_preset_alone_trains_on_rules_that_no_model_can_satisfy():
+    paper, authors = (configure(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
+    assert satisfying_constants(objective_of(typed(paper)).in_batch)
+    assert not satisfying_constants(objective_of(typed(authors)).in_batch)
+
+
+def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypatch):
+    (tmp_path / "test.tsv").write_text("a\tb\t0\nc\td\t0\ne\tf\t1\ng\th\t2\n")
+    options = {"premise_column": 1, "hypothesis_column": 2, "label_column": 3, "label_order": "c,n,e", "root": tmp_path}
+    space = workspace.Workspace(tmp_path, {f"data.{key}": value for key, value in options.items()})
+    monkeypatch.setattr(space, "finished", lambda run, seed: tmp_path)
+    monkeypatch.setattr(runner, "load", lambda folder: FunctionScorer(lambda *pair: certain("contradiction")))
+    study = Study("", [Row({}, Run("any", {}), [Accuracy("test", "test.tsv")])])
+    assert runner.run_study(study, space, [0])[0][0]["figures"] == {"test": 2 / 4}
+
+
+def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tmp_path, monkeypatch):
+    usual = PRESETS["synthetic"]
+    tuning = usual.tuning | {"regularise.epochs": 1}
+    monkeypatch.setitem(PRESETS, "synthetic", replace(usual, training=SMALL, tuning=tuning, weights=(0.0, 1.0)))
+    command = ("study", "weights", "--preset", "synthetic", "--workdir", tmp_path, "--seeds", "0,1")
+    command += ("--config.data.limit=128",)
+    first = cli(*command)
+    assert first.status == 0, first.err
+    with (tmp_path / "weights" / "results.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["λ"], row["seed"]) for row in rows] == [(weight, seed) for weight in ("0.0", "1.0") for seed in "01"]
+    folder = tmp_path / "runs" / "synthetic-dam-tuned+in_batch.weight=1.0+search.weight=0.0" / "seed-1"
+    assert (
+        float(rows[-1]["accuracy"])
+        == nli_jax.audit(nli_jax.load(folder), nli_jax.read_pairs("synthetic:test", limit=128)).accuracy
+    )
+    last = [100 * float(row["accuracy"]) for row in rows[-2:]]
+    assert f"| dam | 1.0 | {mean(last):.2f} ± {stdev(last):.2f} |" in (tmp_path / "weights" / "results.md").read_text()
+    assert (tmp_path / "weights" / "violations.png").read_bytes().startswith(b"\x89PNG")
+
+    monkeypatch.delattr("nli_jax.jobs.run.fit")
+    monkeypatch.delattr(runner, "_measure")
+    assert cli(*command).out == first.out
+    without_control = [line for line in first.out.splitlines() if not line.startswith("| dam | 0.0 |")]
+    assert cli(*command, "--rows", "1.0").out.splitlines() == without_control != first.out.splitlines()
+
+
+def test_rows_are_chosen_by_any_of_their_labels(cli):
+    chosen = runner.with_rows(runner.load_study("transfer", "synthetic"), ["Majority label", "ESIM"])
+    assert [row.labels["model"] for row in chosen.rows] == ["esim"] * 3 + ["majority label"]
+    refused = cli("study", "violations", "--preset", "synthetic", "--rows", "dam", "--rows", "bert")
+    assert "no row has the label 'bert'; choose from 'dam', 'before', 'λ = 0'" in refused.error
+
+
+def test_accuracy_on_a_selected_set_beside_the_majority_label(shared_run):
+    path, run = shared_run[0], PRESETS["synthetic"].trained("dam")
+    measures = [Accuracy("all", "synthetic:test"), Accuracy("hardest", Selected(run, "synthetic:test", 10))]
+    study = Study("", [Row({}, run, measures), Row({}, None, measures)])
+    (model,), (majority,) = runner.run_study(study, workspace.Workspace(path, SMALL), [0])
+    (selected,) = path.rglob("selected-10-*.jsonl")
+    pairs = nli_jax.read_pairs(selected)
+    assert model["figures"]["hardest"] == nli_jax.audit(nli_jax.load(selected.parent), pairs).accuracy
+    commonest = max(sum(pair.label == other.label for pair in pairs) for other in pairs)
+    assert majority["figures"] == {"all": 43 / 128, "hardest": commonest / 20}
+
+
+def test_studies_side_by_side_wait_for_the_run_that_they_share(shared_run):
+    _, first, second = shared_run
+    assert first == second
+    assert [row["step"] for row in read_json_lines(first / "metrics.jsonl")] == [4]
+
+
+def test_a_missing_file_is_noticed_before_any_training(cli, tmp_path):
+    assert (
+        "snli_1.0_test.jsonl.gz: No such file"
+        in cli("study", "violations", "--preset", "cpu", "--workdir", tmp_path, f"--config.data.root={tmp_path}").error
+    )
+    assert not list(tmp_path.iterdir())
+    assert "choose one of accuracy" in cli("study", "table3", "--preset", "cpu").error

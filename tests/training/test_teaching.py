@@ -1,0 +1,113 @@
+"""A repair's targets, the loss for users' own loops, and training a model of their own."""
+
+from collections import Counter
+
+import flax.linen as nn
+import flax.serialization
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import nli_jax
+from nli_jax import InputError
+from nli_jax.jobs.repair import needs_pools, repair_data
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.plan import compile_rules
+from nli_jax.logic.teaching import Teacher, Use
+from nli_jax.text.labels import LABELS
+from tests.pretrained import our_probabilities
+from tests.small_config import SMALL_CONFIG, flags
+from tests.support import arbitrary, plain_loss, plainly_taught, rule_sets
+
+PAIRS = [pair.texts for pair in nli_jax.read_pairs("synthetic:dev", limit=48)]
+
+
+@settings(max_examples=25)
+@given(rule_sets.filter(lambda rules: len(compile_rules(rules, LABELS).pairs) <= 5))
+def test_the_targets_equal_those_of_trying_every_labelling(rules):
+    plan, rng = compile_rules(rules, LABELS), np.random.default_rng(0)
+    own, applies = rng.dirichlet([1] * 3, (3, len(plan.pairs))), rng.random((3, len(rules))) < 0.8
+    targets = jax.jit(jax.vmap(Teacher([Use(plan, np.arange(len(plan.pairs)))], 3)))(np.log(own), applies)
+    np.testing.assert_allclose(
+        targets, [plainly_taught(plan, *row) for row in zip(own, applies, strict=True)], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("tnorm", ["godel", "product"])
+def test_rule_loss_is_the_weighted_sum_of_the_rules_losses_under_jit(tnorm):
+    rules = load_rules(["R2", "chain [2.5]: ent(X, Y) and ent(Y, Z) -> ent(X, Z)"])
+    loss, sets = nli_jax.rule_loss(rules, tnorm=tnorm), [(*pair, "A dog.") for pair in PAIRS[:6]]
+    logits = 3 + np.log([[arbitrary(each[i], each[j]) for i, j in loss.pairs] for each in sets]).reshape(2, 3, -1, 3)
+    expected = [sum(rule.weight * plain_loss(rule, each, arbitrary, tnorm) for rule in rules) for each in sets]
+    np.testing.assert_allclose(jax.jit(loss)(logits), np.reshape(expected, (2, 3)), atol=1e-5)
+    with pytest.raises(InputError, match="must have the shape"):
+        loss(logits[..., 1:, :])
+    with pytest.raises(InputError, match="padding has a transformation"):
+        nli_jax.rule_loss("claims")
+
+
+def test_a_sample_of_dev_pairs_keeps_the_triples_that_transitivity_is_counted_on():
+    dev = [nli_jax.Pair(f"Premise {number % 500}.", f"Hypothesis {number}.") for number in range(1500)]
+    by_pool = needs_pools(load_rules("R2,R5"))
+    sample = repair_data(dev[:1], dev, [], 30, by_pool).dev
+    assert sorted(Counter(pair.premise for pair in sample).values()) == [3] * 10
+
+    steps = [nli_jax.Pair(f"{a} {chain}", f"{b} {chain}") for a, b in ("AB", "BC") for chain in range(500)]
+    sample = repair_data(dev[:1], steps, [], 30, by_pool).dev
+    assert sorted(Counter(pair.premise.split()[1] for pair in sample).values()) == [2] * 15
+
+
+class Lengths(nn.Module):
+    @nn.compact
+    def __call__(self, batch):
+        counts = jax.numpy.stack([(batch[side] >= 0).sum(axis=1) for side in ("premise", "hypothesis")], axis=1)
+        return nn.Dense(3)(nn.tanh(nn.Dense(16)(counts - 8.0)))
+
+
+def tokenise(premise, hypothesis):
+    return {
+        "premise": [len(word) for word in premise.split()],
+        "hypothesis": [len(word) for word in hypothesis.split()],
+    }
+
+
+@pytest.mark.parametrize("method", ["penalty", "teach"])
+def test_a_flax_model_of_ones_own_is_scored_repaired_and_saved(tmp_path, method):
+    network, order = Lengths(), ("contradiction", "entailment", "neutral")
+    batch = {name: np.array([ids]) for name, ids in tokenise(*PAIRS[0]).items()}
+    variables = network.init(jax.random.key(0), batch)
+    model = nli_jax.wrap(network.apply, variables, tokenise, labels=order)
+    expected = jax.nn.softmax(network.apply(variables, batch))[:, [1, 2, 0]]
+    np.testing.assert_allclose(our_probabilities(model, PAIRS[:1]), expected, atol=1e-6)
+
+    options = {"steps": 80, "batch_size": 48, "learning_rate": 0.03, "keep": "last", "method": method}
+    repaired = nli_jax.repair(model, PAIRS, PAIRS, **options)
+    before, after = (sum(rule.violations for rule in a.rules.values()) for a in (repaired.before, repaired.after))
+    assert after < before / 2
+    assert nli_jax.audit(model, PAIRS, rules="R2,R3,R4") == repaired.before
+    repaired.save(tmp_path)
+    saved = flax.serialization.from_bytes(variables, (tmp_path / "variables.msgpack").read_bytes())
+    again = nli_jax.wrap(network.apply, saved, tokenise, labels=order)
+    assert nli_jax.audit(again, PAIRS, rules="R2,R3,R4") == repaired.after
+    with pytest.raises(InputError, match="exists"):
+        repaired.save(tmp_path)
+    with pytest.raises(InputError, match="steps must be above zero"):
+        nli_jax.repair(model, PAIRS, PAIRS, steps=0)
+    with pytest.raises(InputError, match="can be trained"):
+        nli_jax.repair(lambda pairs: [], PAIRS, PAIRS)
+
+
+def test_a_run_trains_a_transformer_and_its_folder_loads_as_the_result(tiny_bert, tmp_path, cli):
+    settings = (f"init_from={tiny_bert}", "model.freeze=1", "data.limit=8", "train.epochs=0", "regularise.epochs=3")
+    settings += ("search.weight=0", "in_batch.weight=1", "regularise.learning_rate=0.01")
+    command = ("run", SMALL_CONFIG, "--workdir", tmp_path / "run", "--json", *flags(*settings))
+    assert "set lm.epochs=0" in cli(*command).error
+    audits = cli(*command, "--config.lm.epochs=0").rows[0]["audit"]
+    assert cli("export", "--model", tmp_path / "run", "--out", tmp_path / "out").status == 0
+    dev = nli_jax.read_pairs("synthetic:dev", limit=8)
+    losses = [
+        nli_jax.audit(nli_jax.load(f), dev, rules="R2").rules["R2"].mean_loss for f in (tiny_bert, tmp_path / "out")
+    ]
+    assert losses == pytest.approx([audits[when]["rules"]["R2"]["mean_loss"] for when in ("before", "after")], abs=1e-6)
+    assert losses[1] != pytest.approx(losses[0], abs=1e-3)
