@@ -12,7 +12,7 @@ import numpy as np
 from nli_jax.base.progress import progress_bar
 from nli_jax.checkpoints.hub.labels import read_outputs
 from nli_jax.checkpoints.hub.source import Source
-from nli_jax.checkpoints.hub.tokenizer_files import hide_special_tokens
+from nli_jax.checkpoints.hub.tokenizer_files import hide_special_tokens, mend_separators
 from nli_jax.checkpoints.hub.wrapping import read_wrapping
 from nli_jax.errors import InputError
 from nli_jax.runtime.buckets import BLOCK_ROWS, check_finite
@@ -122,6 +122,7 @@ def _load(source: Source) -> tuple[Any, Any]:
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise InputError(f"{source.name} has no tokenizer's vocabulary; save its tokenizer beside it")
     if tokenizer.is_fast:
+        mend_separators(tokenizer)
         hide_special_tokens(tokenizer.backend_tokenizer)
     return tokenizer, network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -30,11 +30,11 @@ def edit_config(folder, **changes):
     edit_json(folder / "config.json", **changes)
 
 
-def test_torch_is_never_imported(tiny_bert):
+def test_torch_is_never_imported_and_transformers_only_for_a_new_tokenizer(folder):
+    edit_json(folder / "tokenizer_config.json", new=str(folder))
     program = "import sys, nli_jax as n; n.score(n.load(sys.argv[1]), [n.Pair('a', 'b')]); print(*sys.modules)"
-    imported = python("-c", program, tiny_bert).split()
-    assert "tokenizers" in imported
-    assert not {"torch", "transformers"} & set(imported)
+    imported = [{"torch", "transformers"} & set(python("-c", program, folder).split()) for _ in range(2)]
+    assert imported == [{"transformers"}, set()]
 
 
 def test_sharded_half_precision_weights_load(tiny_bert, folder):

@@ -5,14 +5,13 @@ import shutil
 
 import pytest
 import transformers
-from tokenizers import models
+from tokenizers import models, processors
 
 from nli_jax import InputError
 from nli_jax.checkpoints.hub.source import Source
 from nli_jax.checkpoints.hub.tokenizer_files import read_subwords
 from nli_jax.text.prompts import Judge
 from nli_jax.text.subwords import PromptTokenizer, SegmentTokenizer
-from nli_jax.text.tokenizer_classes import CLASSES
 from tests.pretrained import byte_pairs, edit_json, sample_texts, sentence_pieces
 
 LIMIT = 40
@@ -29,6 +28,10 @@ _PIECES = {
     "T5Tokenizer": {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1},
     "XLMRobertaTokenizer": {},
 }
+_IN_BRACKETS = "[CLS]", "[SEP]", "[UNK]", "[PAD]", "[MASK]"
+_IN_ANGLES = "<s>", "</s>", "<unk>", "<pad>", "<mask>"
+_MERGES = {"DebertaTokenizer": _IN_BRACKETS, "GPT2Tokenizer": ("<|endoftext|>",), "RobertaTokenizer": _IN_ANGLES}
+CLASSES = [*_PIECES, *_MERGES, "BertTokenizer", "DistilBertTokenizer"]
 SETTINGS = [
     {},
     {"do_lower_case": False, "add_prefix_space": True, "strip_accents": True, "keep_accents": True},
@@ -43,14 +46,14 @@ SETTINGS = [
 def saved(request, tmp_path_factory):
     """A folder with only the older files of that class, and the same saved again by `transformers`."""
     name, older, newer = request.param, tmp_path_factory.mktemp("older"), tmp_path_factory.mktemp("newer")
-    kind = CLASSES[name]
-    if kind.model == "Unigram":
-        (older / kind.older_files[0]).write_bytes(sentence_pieces(**_PIECES[name]))
-    elif kind.model == "BPE":
-        byte_pairs(tuple(dict.fromkeys(kind.tokens.values()))).model.save(str(older))
+    if name in _PIECES:
+        file = getattr(transformers, name).vocab_files_names["vocab_file"]
+        (older / file).write_bytes(sentence_pieces(**_PIECES[name]))
+    elif name in _MERGES:
+        byte_pairs(_MERGES[name]).model.save(str(older))
     else:
         letters = sorted({*"".join(sample_texts()), *"早上éÉ[]"} - {" "})
-        words = [*kind.tokens.values(), *letters, *(f"##{letter}" for letter in letters), "dog", "Dog", "The", "the"]
+        words = [*_IN_BRACKETS, *letters, *(f"##{letter}" for letter in letters), "dog", "Dog", "The", "the"]
         models.WordPiece({word: n for n, word in enumerate(words)}).save(str(older))
     edit_json(older / "tokenizer_config.json", tokenizer_class=name, model_max_length=LIMIT)
     for folder in (older, newer):
@@ -69,7 +72,10 @@ def subwords(folder, vocab_size=1000):
 
 
 def assert_as_in_transformers(folder):
-    theirs = transformers.AutoTokenizer.from_pretrained(folder)(*map(list, zip(*PAIRS, strict=True)), truncation=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    if isinstance(tokenizer, transformers.DebertaTokenizer):  # as version 4 built it, and the models were trained
+        tokenizer.backend_tokenizer.post_processor = processors.BertProcessing(("[SEP]", 1), ("[CLS]", 0))
+    theirs = tokenizer(*map(list, zip(*PAIRS, strict=True)), truncation=True)
     ours = subwords(folder)
     ids, types, _ = SegmentTokenizer(ours)(PAIRS)
     assert ids == theirs["input_ids"]
@@ -114,6 +120,16 @@ def test_a_special_token_in_a_sentence_is_text(folder, generic):
     if generic:
         edit_json(folder / "tokenizer_config.json", tokenizer_class="TokenizersBackend")
     assert not special & set(subwords(folder).ids([text])[0])
+
+
+def test_a_cache_that_is_damaged_or_cannot_be_written_changes_nothing(tiny_bert, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert_as_in_transformers(tiny_bert)
+    (kept,) = tmp_path.rglob("*.json")
+    kept.write_text("{")
+    assert_as_in_transformers(tiny_bert)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(kept))
+    assert_as_in_transformers(tiny_bert)
 
 
 def test_a_prompt_that_is_too_long_loses_the_end_of_its_sentences_and_never_its_question(tiny_bert):
