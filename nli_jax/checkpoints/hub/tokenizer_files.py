@@ -92,7 +92,7 @@ def _built(source: Source, name: str, files: list[str]) -> dict[str, Any]:
     import transformers
 
     kind: Any = getattr(transformers, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, transformers.TokenizersBackend)):
+    if transformers.TokenizersBackend not in getattr(kind, "__mro__", ()):
         raise InputError(f"{source.name} has a tokenizer of the class {name}, which nli-jax lacks; {OTHER_BACKEND}")
     older = sorted({*kind.vocab_files_names.values()} & {*FILES} - {TOKENIZER})
     if TOKENIZER not in files and not (older and {*older} <= {*files}):  # it would make up an empty vocabulary
