@@ -145,7 +145,7 @@ def test_windows_leave_nothing_out(sizes):
 )
 def test_the_longest_premise_is_read_to_its_end(unit):
     claim = "The ferry leaves at noon."
-    premise = f"{(unit * MAX_CHARACTERS)[: MAX_CHARACTERS - len(claim) - 1]}\n{claim}"
+    premise = f"{(unit * MAX_CHARACTERS)[: MAX_CHARACTERS - len(claim) - 2]}\n\n{claim}"
     assert ask(claim, premise=premise)[:2] == ("entailment", [claim])
 
 

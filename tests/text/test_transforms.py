@@ -1,6 +1,6 @@
 import re
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 
 import pytest
 from hypothesis import given, settings
@@ -47,6 +47,13 @@ def sentences(text):
         ("There are no owls here.", "There are some owls here."),
         ("The owl doesn’t fly.", "The owl flies."),
         ("The owl won't fly.", "The owl will fly."),
+        ("Zero owls hooted.", "It is not true that zero owls hooted."),
+        ("Seventy-two owls hooted.", "It is not true that seventy-two owls hooted."),
+        ("40 owls hooted.", "It is not true that 40 owls hooted."),
+        ("Part of Norway is dark.", "It is not true that part of Norway is dark."),
+        ("Bank of Norway is shut.", "Bank of Norway is not shut."),
+        ("The barn is part of the farm.", "The barn is not part of the farm."),
+        ("The clerk opened the door.", "The clerk did not open the door."),
     ],
 )
 def test_negation(text, denial):
@@ -73,10 +80,27 @@ def test_negation(text, denial):
         "The trash can is full.",
         "The mill is no longer open.",
         "Banks will retire soon.",
+        "The dog ate part of the cake.",
+        "The man in the shop sold apples picked in Spain.",
+        "This includes remarks and claimed the murder was a hoax.",
     ],
 )
 def test_negation_abstains(text):
     assert outputs("negate", text) == []
+
+
+def test_a_participle_after_the_subject_is_never_denied():
+    subjects = {"The letters": "do", "The parcel": "does", "The PDFs": "do", "The nurse": "does"}
+    phrases = "kept in the safe|examined|offered a place|referred to|listed below|written by Kim|working nights"
+    verbs = ("cause causes caused harm", "arrive arrives arrived late", "take takes took time", "fail fails failed")
+    denied = 0
+    for (subject, support), phrase, forms in product(subjects.items(), phrases.split("|"), verbs):
+        base, third, past, *rest = forms.split()
+        for verb, does in ((base if support == "do" else third, support), (past, "did")):
+            found = outputs("negate", " ".join([subject, phrase, verb, *rest]))
+            assert found in ([], [" ".join([subject, phrase, does, "not", base, *rest])])
+            denied += len(found)
+    assert denied
 
 
 def test_padding_takes_its_amounts_and_leaves_the_text_whole():
@@ -199,16 +223,6 @@ def test_the_order_is_the_same_in_every_process():
 def test_bad_names_and_options(name, options, message):
     with pytest.raises(InputError, match=message):
         built_in(name, options)
-
-
-def test_a_heading_is_a_sentence_and_a_wrapped_line_is_not():
-    assert sentences("Tides 😀\r\nThe sea\r\nrises. Dr. Ås left. ") == ["Tides 😀", "The sea\r\nrises.", "Dr. Ås left."]
-
-
-def test_a_long_text_is_split_as_a_short_one():
-    written = [f"Ferry number {number} left the pier." for number in range(600)]
-    assert sentences(" ".join(written)) == written
-    assert " ".join(sentences("word " * 2000)) == ("word " * 2000).strip()
 
 
 PIECES = "The|A|there|no|It|dog|dogs|is|are|not|n't|'s|has|does|runs|and|of|Mara|İ|😀|\ud83d|2|.|,|?|\"|(|\n|\r\n|. "

@@ -24,12 +24,15 @@ LONGEST = 400
 _SPELT_OUT = {"n't": "not", "'re": "are", "'m": "am", "'ve": "have", "'ll": "will", "ca": "can", "wo": "will"}
 _PRONOUNS = SUBJECTS | word_set("there someone somebody something nobody nothing everyone everybody everything")
 _OBJECT_STARTS = DETERMINERS | OBJECTS
+_OPENERS = DETERMINERS | _PRONOUNS
+_ARTICLES = word_set("a an the his its their my your our every 's")
 _SINGLE = word_set("a an one this each every another")
 _DESCRIBING = word_set(
     "dressed covered filled named called seated surrounded clad parked lined painted located based known colored "
     "wrapped decorated tied attached equipped armed made set aged dated pictured posted related used gathered"
 )
 """Participles that follow a noun more often to describe it than to say what it did."""
+_NO_PASSIVE = word_set("died arrived happened occurred failed seemed appeared remained existed lasted tended insisted")
 _NO_SUBJECT = (FUNCTION_WORDS - DETERMINERS - _PRONOUNS) | word_set("please let here")
 
 
@@ -68,6 +71,7 @@ def _verb(words: list[str], lower: list[bool]) -> tuple[int, str] | None:
     past_head = False  # In a phrase that describes the head.
     single = False  # In a phrase that began with "a" or the like, and so holds no plural.
     joined = False
+    passed = False  # A word that may have been the verb, in the past tense.
     last = ""
     at = -1
     while (at := at + 1) < len(lower):
@@ -98,9 +102,12 @@ def _verb(words: list[str], lower: list[bool]) -> tuple[int, str] | None:
             if after_noun and lower[at]:
                 tense = _finite(words, at, last, plural, past_head, single)
                 if tense is None or tense:
-                    return (at, tense) if tense else None
+                    return (at, tense) if tense and not (passed and tags(word) & {"NOUN", "VBN"}) else None
+                passed = passed or "VBD" in tags(word)
                 if tags(word) & {"VBG", "VBN"} and (last in PEOPLE or "NOUN" not in tags(word) or plural):
                     past_head, single = True, False
+            elif lower[at] and tags(word) and tags(word) <= {"VBZ", "VBD"}:
+                return None
             if not past_head and not joined:
                 plural = "PLURAL" in tags(word) or word in ("i", "you", "we", "they")
         last = word
@@ -124,17 +131,29 @@ def _finite(words: list[str], at: int, last: str, plural: bool | None, past_head
             return ""
         return None if _verb_follows(words, at) or at == 1 else "VBZ"
     if "VB" in can_be and plural is not False:
-        if "VBD" in can_be:
+        if "VBD" in can_be or ("VBZ" in tags(last) and at > 1 and "PLURAL" in tags(words[at - 2])):
             return None
         if "PLURAL" in tags(last) or last in _PRONOUNS or last in PEOPLE or sure or not can_be & {"NOUN", "ADJ"}:
             return None if _verb_follows(words, at) and not sure else "VB"
     if "VBD" in can_be and "VB" not in can_be:
-        if last in _PRONOUNS or (word not in _DESCRIBING and (sure or following == "that")):
+        if last in SUBJECTS or (word not in _DESCRIBING and following == "that" and words[at + 2] in _OPENERS):
             return "VBD"
         if word in _DESCRIBING or following == "by" or (past_head and following not in FUNCTION_WORDS):
             return ""
-        return None if _verb_follows(words, at) else "VBD"
+        if "VBN" in can_be and word not in _NO_PASSIVE:
+            return None if _may_only_describe(words, at) else "VBD"
+        return None if _verb_follows(words, at) and not sure else "VBD"
     return ""
+
+
+def _may_only_describe(words: list[str], at: int) -> bool:
+    """Whether any later word could be the verb in place of this one, as in "The drugs tested here reduce pain"."""
+    for later in range(at + 1, len(words)):
+        word, last = words[later], words[later - 1]
+        is_object = last in _ARTICLES or (last in ("of", "to", "at", "into", "with", "from") and later > at + 2)
+        if word in AUXILIARIES or (word not in FUNCTION_WORDS and tags(word) & {"VB", "VBZ", "VBD"} and not is_object):
+            return True
+    return False
 
 
 def _verb_follows(words: list[str], at: int) -> bool:

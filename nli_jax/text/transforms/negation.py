@@ -7,6 +7,7 @@ from nli_jax.text.transforms.clauses import Clause, main_clause
 from nli_jax.text.transforms.words import (
     AUXILIARIES,
     BE,
+    DETERMINERS,
     FUNCTION_WORDS,
     LINKS,
     NUMBERS,
@@ -27,6 +28,8 @@ _UNSAFE = word_set(
 )
 """A negation leaves these outside its scope, or cannot stand beside them."""
 _PARTIAL = word_set("some someone somebody something several many few most much various certain lot lots")
+_PART_OF = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bwas )(?<!\bwere )\b(?:parts?|portions?|half|sections?) of\b")
+"""Of an object: "ate part of it" and "did not eat part of it" can both hold."""
 _OPPOSITE_SUBJECTS = {
     "someone": "no one",
     "somebody": "nobody",
@@ -43,7 +46,8 @@ _COUNTING = NUMBERS | word_set("a an one some several many")
 _AMOUNTS = word_set(
     "few lot lots couple number bunch dozen dozens hundred hundreds thousand thousands million millions most much both "
     "each half majority percent per more less fewer multiple numerous various single total third quarter "
-    "thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty plenty tons"
+    "thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty "
+    "ninety billion billions zero plenty tons enough countless certain different little minority handful"
 )
 _DEFINITE = SUBJECTS | word_set("the this these those his her its their my your our")
 _SECOND_SENTENCE = re.compile(r"[.…]['’”\"]?\s+\S|\n\s*\S|\s-+\s|--")
@@ -81,16 +85,18 @@ def _denial(text: str, clause: Clause) -> str | None:
     if bare is None:
         return None
     indefinite = first in _COUNTING or first in _OPPOSITE_SUBJECTS or first[0].isdigit() or bare
-    amount = first not in _DEFINITE and not _AMOUNTS.isdisjoint(subject[:3])
+    amount = first not in _DEFINITE and _is_amount(subject)
     if not indefinite and not amount:
         if not _PARTIAL.isdisjoint(words) or first in ("another", "other", "others") or negations[1:]:
+            return None
+        if _PART_OF.search(" ".join(words[verb:])):
             return None
         if negations:
             return _affirm(text, clause) if negations == [verb + 1] and words[verb + 1] == "not" else None
         return _deny_verb(text, clause)
     if negations or not {"another", "other", "others"}.isdisjoint(subject[:2]):
         return None
-    opening = first if first in FUNCTION_WORDS or tags(first) else text[slice(*clause.spans[0])]
+    opening = first if first in FUNCTION_WORDS or tags(first) or _is_amount([first]) else text[slice(*clause.spans[0])]
     if amount or "and" in subject or "," in subject or first[0].isdigit() or not _PARTIAL.isdisjoint(words[1:]):
         return _splice(text, clause, 0, 1, f"it is not true that {opening}")
     if first in _OPPOSITE_SUBJECTS:
@@ -98,6 +104,14 @@ def _denial(text: str, clause: Clause) -> str | None:
     if first in _COUNTING:
         return _splice(text, clause, 0, 1, "none" if words[1] == "of" or verb == 1 else "no")
     return _splice(text, clause, 0, 1, f"no {opening}")
+
+
+def _is_amount(subject: list[str]) -> bool:
+    """As in "twenty-two dogs", and in "part of the roof", which leaves room for another part."""
+    first, *rest = subject
+    is_singular = first not in FUNCTION_WORDS and bool(tags(first)) and "PLURAL" not in tags(first)
+    is_part = is_singular and rest[:1] == ["of"] and (first == "part" or not DETERMINERS.isdisjoint(rest[1:2]))
+    return is_part or not _AMOUNTS.isdisjoint([first.partition("-")[0], *rest[:2]])
 
 
 def _is_bare(text: str, clause: Clause) -> bool | None:
@@ -188,6 +202,6 @@ def _affirm(text: str, clause: Clause) -> str | None:
 def _splice(text: str, clause: Clause, first: int, end: int, new: str) -> str:
     """Puts `new` in place of the words `first:end`. A capital at the start of the sentence stays there."""
     start, stop = clause.spans[first][0], clause.spans[end - 1][1]
-    if first == 0 and text[start].isupper():
+    if first == 0 and (text[start].isupper() or text[start].isdigit()):
         new = new[0].upper() + new[1:]
     return text[:start] + new + text[stop:]
