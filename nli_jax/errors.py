@@ -10,6 +10,10 @@ from os import PathLike
 class NliJaxError(Exception):
     """A fault that the user can mend."""
 
+    def __str__(self) -> str:
+        """A message may quote a user's file, and a terminal must not obey that."""
+        return "".join(mark if mark.isprintable() or mark == "\n" else ascii(mark)[1:-1] for mark in super().__str__())
+
 
 class InputError(NliJaxError, ValueError):
     """A file, flag or argument is wrong."""

@@ -110,7 +110,7 @@ def _takes_quotes(
         path,
         number,
         "a quote on this line may enclose a cell with a tab or a line break, or may be text; "
-        "pass --quoting csv for the first (as pandas and Excel write), or --quoting none for the second",
+        'pass `quoting="csv"` for the first (as pandas and Excel write), or `quoting="none"` for the second',
     )
 
 

@@ -87,7 +87,11 @@ def _row(number: int, item: Any) -> Row:
         if len(values) not in (2, 3):
             raise _error(number, f"expected (premise, hypothesis), with or without a label, not {repr(item)[:60]}")
         item = dict(zip(_ROLES, values, strict=False))
-    return _GivenRow(SOURCE, number, {normalise(str(name)): _plain(value) for name, value in item.items()})
+    written: dict[str, str] = {}
+    for name in map(str, item):
+        if (first := written.setdefault(normalise(name), name)) != name and Layout().may_use(normalise(name)):
+            raise _error(number, f"the column {first!r} appears more than once, again as {name!r}")
+    return _GivenRow(SOURCE, number, {normalise(str(name)): _plain(value) for name, value in item.items()}, written)
 
 
 def _plain(value: Any) -> Any:

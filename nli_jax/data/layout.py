@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from nli_jax.data.rows import Row, normalise
+from nli_jax.data.rows import Row, joined, normalise
 from nli_jax.errors import InputError
 from nli_jax.text.labels import label_named, meanings_in
 
@@ -17,11 +17,13 @@ OPTIONS = {
     "label_column": "the label's column",
     "sheet": "if a workbook has pairs on several",
     "quoting": "in a TSV, whether quotes enclose cells (csv) or are text (none); by default, whichever fits",
-    "label_order": "what the labels 0, 1 and 2 mean (default: entailment,neutral,contradiction)",
+    "label_order": "what the labels 0, 1 and 2 mean, as in entailment,neutral,contradiction",
     "label_map": "other spellings, as in agree=entailment,skip=-",
 }
 """Each is a flag, and a key of a config's `data`. Its value is text, and empty where it is not given."""
 
+NAMING_NUMBERS = ("labeltext", "labelname")
+"""Columns that spell out the numbers of another."""
 _COLUMNS = {
     "premise": (
         *("premise", "sentence1", "sentencea", "text1", "texta", "context", "evidence", "text"),
@@ -30,7 +32,7 @@ _COLUMNS = {
     "hypothesis": ("hypothesis", "sentence2", "sentenceb", "text2", "textb", "claim", "textpair"),
     "label": (
         *("goldlabel", "label", "labels", "entailmentjudgment", "entailmentlabel", "gold"),
-        *("majoritylabel", "supported"),
+        *("majoritylabel", "supported", *NAMING_NUMBERS),
     ),
 }
 _OF_SETS_AND_TREES = re.compile(r"[xyz]|sentences|sentence\d+|.*(?<!binary)parse")
@@ -95,8 +97,8 @@ class Layout:
     def header(self) -> str:
         premise, hypothesis = (self.columns.get(role, role) for role in ("premise", "hypothesis"))
         return (
-            f"{premise} and {hypothesis}; name other columns with --premise-column and --hypothesis-column, or "
-            "if there is no header number them, as in --premise-column 1 --hypothesis-column 2 --label-column 3"
+            f"{premise} and {hypothesis}; name other columns with `premise_column` and `hypothesis_column`, or "
+            'if there is no header number them, as in `premise_column="1"` `hypothesis_column="2"` `label_column="3"`'
         )
 
     def may_use(self, name: str) -> bool:
@@ -109,23 +111,13 @@ class Layout:
         return all(any(name in names for name in self.names[role]) for role in ("premise", "hypothesis"))
 
     def texts(self, row: Row) -> tuple[str, str]:
-        return self._text(row, "premise"), self._text(row, "hypothesis")
+        """A premise may be a list of its sentences."""
+        premise = row.cells[self.column(row, "premise")]
+        premise = row.sentence(premise if (text := joined(premise)) is None else text, "premise")
+        return premise, row.sentence(row.cells[self.column(row, "hypothesis")], "hypothesis")
 
-    def _text(self, row: Row, role: str) -> str:
-        names = self.names[role]
-        if (column := row.column(names)) is None:
-            wanted, fields = self.columns.get(role, role), ", ".join(row.cells)[:200]
-            advice = f"name it with --{role}-column, and a field inside another as in example.{role}"
-            raise row.error(f"no {wanted} among the fields {fields}; {advice}")
-        text = _sentence(row, column, role)
-        if column == names[0] and (rival := row.column(names[1:2])) and _sentence(row, rival, role) != text:
-            raise row.error(f"both {column} and {rival} could be the {role}; choose with --{role}-column")
-        return text
-
-
-def _sentence(row: Row, column: str, role: str) -> str:
-    """A premise may be a list of its sentences."""
-    value = row.cells[column]
-    if role == "premise" and isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
-        value = " ".join(part.strip() for part in value if part.strip())
-    return row.sentence(value, role)
+    def column(self, row: Row, role: str) -> str:
+        if (column := row.column(self.names[role], role)) is None:
+            advice = f"; name it with `{role}_column`, and a field inside another as in example.{role}"
+            raise row.lacks(self.columns.get(role, role), advice)
+        return column

@@ -1,6 +1,7 @@
 """Pairs from rows: their sentences, their trees, and what their labels mean."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName
-from nli_jax.data.layout import Layout
+from nli_jax.data.layout import NAMING_NUMBERS, Layout
 from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import Row, normalise
 from nli_jax.data.tables import read_rows
@@ -22,19 +23,22 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MOST_IN_FIND = 26
-_NO_LABEL = ("", "-", "-1", "hidden")
-_NUMBERS = {str(number): number for number in range(len(LABELS))}
+_NO_LABEL = ("", "-", "-1", "nan", "hidden", "unlabeled", "unlabelled")
+_NUMBERS = ("0", "1", "2")
 _VERDICTS = {
     **dict.fromkeys(("yes", "true", "supports", "supported"), "entailment"),
     **dict.fromkeys(("unknown", "notenoughinfo", "nei"), "neutral"),
     **dict.fromkeys(("refutes", "refuted"), "contradiction"),
     **dict.fromkeys(("no", "false", "unsupported", "notsupported", "partiallysupported"), NOT_ENTAILMENT),
 }
-_TWO_NUMBERS = (
-    "the only labels are 0 and 1, so there are probably two classes, which data sets number in opposite ways. "
-    "Pass --label-order entailment,not_entailment if 0 is entailment, as in GLUE's RTE, or "
-    "--label-order not_entailment,entailment if 1 is, as in WNLI (in Python, label_order= of read_pairs). "
-    "If 1 is neutral, pass --label-order entailment,neutral,contradiction"
+_THREE_CLASSES = (
+    '`label_order="entailment,neutral,contradiction"` if they are numbered as in SNLI and MultiNLI, or '
+    '`label_order="contradiction,entailment,neutral"` if as in sentence-transformers'
+)
+_TWO_CLASSES = (
+    "no label is above 1, so there are probably two classes, which data sets number in opposite ways. "
+    'Pass `label_order="entailment,not_entailment"` if 0 is entailment, as in GLUE\'s RTE, or '
+    '`label_order="not_entailment,entailment"` if 1 is, as in WNLI. For three classes, pass'
 )
 
 
@@ -79,98 +83,89 @@ def with_labels(
     made: list[Any] = []
     written = []
     for row in islice(rows, limit):
-        spelling = labels.written(row, first=not made) if layout.labelled else ""
-        made.append(make(row, labels.meaning(row, spelling)))
-        written.append(spelling)
-    labels.check_numbers(written, rows, source)
-    if "unknown" in written:  # in the three-way RTE challenges, NO is a contradiction
-        denied = {"no", "false"} - set(labels.mapped)
-        return [replace(p, label="contradiction") if w in denied else p for p, w in zip(made, written, strict=True)]
+        written.append(labels.written(row, first=not made) if layout.labelled else "")
+        made.append(make(row, labels.meanings[written[-1]]))
+    spellings = set(written)
+    denials = {each for each in spellings - labels.mapped.keys() if normalise(each) in ("no", "false")}
+    numbered = spellings & labels.unnamed
+    if denials or numbered:  # what these mean depends on the whole file, whatever the limit
+        with suppress(InputError):  # a fault past the limit is not ours to report
+            spellings.update(map(labels.written, rows))
+    if numbered:
+        cause = "the labels are numbers, which data sets order in different ways. Pass"
+        raise InputError(f"{source}: {cause if '2' in spellings else _TWO_CLASSES} {_THREE_CLASSES}")
+    if denials and "unknown" in map(normalise, spellings):  # in the three-way RTE challenges, NO is a contradiction
+        return [replace(p, label="contradiction") if w in denials else p for p, w in zip(made, written, strict=True)]
     return made
 
 
 class _Labels:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._order = model_labels(layout.label_order or LABELS, "the label order")
+        order = model_labels(layout.label_order, "`label_order`") if layout.label_order else ()
         self.mapped = _mapped(layout.label_map)
-        numbered = {spelling: self._order[n] for spelling, n in _NUMBERS.items() if n < len(self._order)}
-        self._meanings = dict.fromkeys(_NO_LABEL) | numbered | self.mapped
-        self._guessed = {} if layout.label_order else {k: n for k, n in _NUMBERS.items() if k not in self.mapped}
+        self.unnamed = set() if order else set(_NUMBERS) - self.mapped.keys()
         """The numbers whose meaning the user has not given."""
+        numbered = dict(zip(_NUMBERS, order, strict=False))
+        self.meanings = dict.fromkeys((*_NO_LABEL, *self.unnamed)) | numbered | self.mapped
 
     def written(self, row: Row, first: bool = False) -> str:
-        """The row's label as it is spelt, in lower case."""
-        columns = [name for name in self._layout.names["label"] if name in row.cells]
-        if not columns:
+        """The row's label as it is spelt, in lower case: a key of `meanings`."""
+        spellings = {name: self._spelling(row, name) for name in self._layout.names["label"] if name in row.cells}
+        if not spellings:
             if first:
                 self._point_out_labels(row)
             return ""
-        row.readable(row.cells[columns[0]], "label")
-        spelling = self._spelling(row, columns[0])
-        for rival in columns[1:]:
-            if self._disagree(row, spelling, other := self._spelling(row, rival)):
-                raise row.error(
-                    f"both {columns[0]} and {rival} could be the label, and they disagree "
-                    f"({spelling!r} and {other!r}); choose with --label-column"
-                )
-        return spelling
-
-    def meaning(self, row: Row, spelling: str) -> str | None:
+        column = next(iter(spellings))
+        if spellings[column] in self.unnamed:
+            column = next((name for name in NAMING_NUMBERS if spellings.get(name)), column)
+        value, spelling = row.readable(row.cells[column], "label"), spellings.pop(column)
         if not self._knows(spelling):
+            value = str(value).strip()[:40]
+            example = value if re.fullmatch(r"[\w .-]+", value) else "agree"
             raise row.error(
-                f"unknown label {spelling[:40]!r}; use {', '.join(self._order)}, 0 to {len(self._order) - 1}, "
-                "or - for none, or say what it means with --label-map"
+                f"unknown label {value!r}; use {', '.join(LABELS)}, {NOT_ENTAILMENT} or - for none, "
+                f'or say what it means, as in `label_map="{example}=entailment"`'
             )
-        return self._meanings[spelling]
-
-    def check_numbers(self, written: list[str], unread: Iterable[Row], source: FileName) -> None:
-        """Says how numbers were taken. The rows past a limit, too, can show that there are three classes."""
-        numbers = {self._guessed[spelling] for spelling in set(written) if spelling in self._guessed}
-        if numbers == {0, 1}:
-            with suppress(InputError):  # a fault past the limit is not ours to report
-                numbers |= {2} if any(self._guessed.get(self.written(row)) == 2 for row in unread) else set()
-            if 2 not in numbers:
-                raise InputError(f"{source}: {_TWO_NUMBERS}")
-        if numbers:
-            meaning = ", ".join(f"{number} {label}" for number, label in enumerate(self._order))
-            log.warning("%s: reading the labels as %s; --label-order changes that", source, meaning)
+        for rival, other in spellings.items():
+            if self._disagree(spelling, other):
+                raise row.torn(column, rival, "label", f", and they disagree ({spelling!r} and {other!r})")
+        return spelling
 
     def _spelling(self, row: Row, column: str) -> str:
         spelling = "" if row.cells[column] is None else str(row.cells[column]).strip().lower()
-        if spelling not in self._meanings:
+        if spelling not in self.meanings:
             with suppress(ValueError):
                 spelling = f"{float(spelling):.15g}"  # pandas writes 1 as 1.0, and NumPy as 1.000e+00
-        if column == "supported":  # its name says what 0 and 1 mean
-            return {0: "unsupported", 1: "supported"}.get(self._guessed.get(spelling, -1), spelling)
+        if column == "supported" and spelling in self.unnamed:  # its name says what 0 and 1 mean
+            return {"0": "unsupported", "1": "supported"}.get(spelling, spelling)
         return spelling
 
     def _knows(self, spelling: str) -> bool:
-        if spelling not in self._meanings:
+        if spelling not in self.meanings:
             word = normalise(spelling)
             if label := label_named(word) or _VERDICTS.get(word):
-                self._meanings[spelling] = label
-        return spelling in self._meanings
+                self.meanings[spelling] = label
+        return spelling in self.meanings
 
-    def _disagree(self, row: Row, spelling: str, other: str) -> bool:
+    def _disagree(self, spelling: str, other: str) -> bool:
         """A column of something else is no rival. Nor are numbers beside names, which they may code in any order."""
-        recoded = other in self._guessed and spelling not in (*self._guessed, *_NO_LABEL)
-        if recoded or not self._knows(other) or not (rival := self._meanings[other]):
-            return False
-        label = self.meaning(row, spelling)
-        return not label or not agree(label, rival)
+        if other in self.unnamed:
+            return spelling != other and not self.meanings[spelling]
+        label, rival = self.meanings[spelling], self._knows(other) and self.meanings[other]
+        return bool(rival) and not (label and agree(label, str(rival)))
 
     def _point_out_labels(self, row: Row) -> None:
         if "label" in self._layout.columns:
-            raise row.error(f"no {self._layout.columns['label']} among the fields {', '.join(row.cells)[:200]}")
-        for name, value in row.cells.items():
-            if isinstance(value, str) and len(value) > 3 and label_named(value):
-                log.warning("%s: reading no labels; if they are in the column %s, pass --label-column", row.path, name)
+            raise row.lacks(self._layout.columns["label"])
+        for key, name in row.written.items():
+            if isinstance(value := row.cells.get(key), str) and len(value) > 3 and label_named(value):
+                log.warning('%s: reading no labels; if they are in %s, pass `label_column="%s"`', row.path, name, name)
 
 
 def _mapped(label_map: Mapping[str, str]) -> dict[str, str | None]:
     if wrong := [label for label in label_map.values() if not label_named(label) and label != "-"]:
-        raise InputError(f"--label-map names {wrong[0]!r}; use {', '.join(LABELS)}, {NOT_ENTAILMENT}, or - for none")
+        raise InputError(f"`label_map` names {wrong[0]!r}; use {', '.join(LABELS)}, {NOT_ENTAILMENT}, or - for none")
     return {str(spelling).strip().lower(): label_named(label) for spelling, label in label_map.items()}
 
 
@@ -179,7 +174,7 @@ def _parses(row: Row, layout: Layout) -> tuple[str | None, str | None]:
 
 
 def _parse(row: Row, layout: Layout, role: str, in_snli: str) -> str | None:
-    brackets = row.cells.get(f"{row.column(layout.names[role])}parse")
+    brackets = row.cells.get(f"{layout.column(row, role)}parse")
     if role not in layout.columns:
         brackets = brackets or row.cells.get(f"{in_snli}parse") or row.cells.get(f"{role}parse")
     if not row.readable(brackets, f"parse of the {role}"):

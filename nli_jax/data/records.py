@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
@@ -16,6 +17,8 @@ Records = Iterator[tuple[int, dict[str, Any]]]
 
 BAR = "|||"
 _UNREAD = Unreadable("in a column that was not read")
+_PART = re.compile(r"(/[^/]+=[^/]*)*/(part\W\d|[0-9a-f]{32})[^/]*")
+"""As in /genre=news/part-0.parquet. Other files, such as a train and a test split, are not one table."""
 _BETWEEN = re.compile(r"[\s,]*")
 
 
@@ -57,7 +60,21 @@ def _object_at(path: FileName, line: int, text: str, start: int) -> tuple[dict[s
 _DECODER = json.JSONDecoder()
 
 
-def parquet(path: FileName, is_wanted: Callable[[str], bool]) -> Records:
+def parquet_parts(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """The files of one table as Spark, Dask or pandas write it, each with the columns that its path gives."""
+    import pyarrow.dataset
+
+    found = sorted(folder.rglob("*.parquet"), key=lambda part: (part.parent, len(part.name), part.name))
+    paths = [path for part in found if "/_" not in (path := f"/{part.relative_to(folder).as_posix()}")]
+    if not paths or not all(map(_PART.fullmatch, paths)):
+        example = f", such as {found[0]}" if found else ""
+        raise InputError(f"{folder} is a folder, and not the parts of one Parquet table; name a file{example}")
+    keys = dict.fromkeys(re.findall(r"([^/=]+)=", "".join(paths)), pyarrow.string())
+    hive = pyarrow.dataset.HivePartitioning(pyarrow.schema(keys))
+    return [(folder / path[1:], pyarrow.dataset.get_partition_keys(hive.parse(path))) for path in paths]
+
+
+def parquet(path: FileName, is_wanted: Callable[[str], bool], shared: dict[str, Any]) -> Records:
     """Reads only the wanted columns. Numbered labels get the names that the hub's `datasets` stores with them."""
     import pyarrow
     import pyarrow.parquet
@@ -71,7 +88,7 @@ def parquet(path: FileName, is_wanted: Callable[[str], bool]) -> Records:
             rows = (row for batch in file.iter_batches(4096, columns=wanted) for row in batch.to_pylist())
             for number, row in enumerate(rows if wanted else [{}], 1):
                 named = {key: names.get(row[key], row[key]) for key, names in classes.items() if key in row}
-                yield number, (first if number == 1 else unread) | row | named
+                yield number, (first if number == 1 else unread) | shared | row | named
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path}: this cannot be read as Parquet ({' '.join(str(error).split())[:200]})") from error
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,8 @@ from nli_jax.errors import InputError
 
 MAX_CHARACTERS = 131_072
 """In a sentence. It is the csv module's limit on a cell, so that every format takes the same sentences."""
+_GENERAL = ("context", "evidence", "text", "passage", "document", "doc", "phrase", "answer")
+"""Names that say less than `premise` or `sentence`. Beside one of those, such a column is only a note."""
 
 
 @dataclass(frozen=True)
@@ -26,20 +28,35 @@ class Row:
     path: FileName
     line: int
     cells: dict[str, Any]
+    written: Mapping[str, str]
+    """The columns' names as the user wrote them, for messages."""
 
     def error(self, message: str) -> InputError:
         return InputError.at(self.path, self.line, message)
 
-    def column(self, names: Sequence[str]) -> str | None:
-        """The first of `names` that this row has."""
-        return next((name for name in names if name in self.cells), None)
+    def lacks(self, name: object, advice: str = "") -> InputError:
+        return self.error(f"no {name} among the fields {', '.join(self.written.values())[:200]}{advice}")
 
-    def text(self, names: Sequence[str], advice: str = "") -> str:
-        """The sentence in the first of the columns `names` that this row has."""
-        name = self.column(names)
-        if name is None:
-            raise self.error(f"no {names[0]} among the fields {', '.join(self.cells)[:200]}{advice}")
-        return self.sentence(self.cells[name], names[0])
+    def torn(self, first: str, second: str, role: str, how: str = "") -> InputError:
+        first, second = self.written[first], self.written[second]
+        choices = f'`{role}_column="{first}"` or `{role}_column="{second}"`'
+        return self.error(f"both {first} and {second} could be the {role}{how}; choose with {choices}")
+
+    def column(self, names: Sequence[str], role: str) -> str | None:
+        """The one of `names` that holds text in this row; or else the first that it has. Two texts are refused."""
+        found = [name for name in names if name in self.cells]
+        if len(found) > 1:
+            rivals = [name for name in found[1:] if found[0] != role or name not in _GENERAL]
+            texts = [(name, text) for name in (found[0], *rivals) if (text := joined(self.cells[name]))]
+            if others := [name for name, text in texts if text != texts[0][1]]:
+                raise self.torn(texts[0][0], others[0], role)
+            found = [name for name, _ in texts] or found
+        return found[0] if found else None
+
+    def text(self, name: str) -> str:
+        if name not in self.cells:
+            raise self.lacks(name)
+        return self.sentence(self.cells[name], self.written.get(name, name))
 
     def sentence(self, value: object, role: str) -> str:
         if self.readable(value, role) is not None and not isinstance(value, str):
@@ -54,6 +71,13 @@ class Row:
         if isinstance(value, Unreadable):
             raise self.error(f"the {role} is {value.reason}")
         return value
+
+
+def joined(value: object) -> str | None:
+    """A text, or a list of its sentences, as one text. None for anything else."""
+    if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
+        return " ".join(filter(None, map(str.strip, value)))
+    return value.strip() if isinstance(value, str) else None
 
 
 @lru_cache(maxsize=1024)

@@ -74,8 +74,8 @@ class SetLayout(Layout):
     def header(self) -> str:
         if self.group_column or self.sentence_column:
             group, sentence = self.group_column or "group", self.sentence_column or "sentence"
-            return f"{group} and {sentence}; name other columns with --group-column and --sentence-column"
-        return f"{super().header}. Tuples have the columns x, y and z; for groups, see --group-column"
+            return f"{group} and {sentence}; name other columns with `group_column` and `sentence_column`"
+        return f"{super().header}. Tuples have the columns x, y and z; for groups, see `group_column`"
 
     def may_use(self, name: str) -> bool:
         return super().may_use(name) or name in (*self.bound_names.values(), *self.group_names, *self.sentence_names)
@@ -136,58 +136,58 @@ def _sets_of(rows: Iterable[Row], layout: SetLayout, source: FileName, limit: in
     sets = with_labels(chain(first, rows), layout, source, limit, partial(_tuple, layout))
     for variable, column in layout.bind.items():
         if sets and not any((each.bound or {})[variable] for each in sets):
-            raise first[0].error(
-                f"no row has text under {column}, for {variable}; the fields are {', '.join(first[0].cells)[:200]}"
-            )
+            fields = ", ".join(first[0].written.values())[:200]
+            raise first[0].error(f"no row has text under {column}, for {variable}; the fields are {fields}")
     return sets
 
 
 def _tuple(layout: SetLayout, row: Row, label: str | None) -> SentenceSet:
     cells, has_pair = row.cells, layout.has_pair(row.cells)
     bound = {variable: _optional(row, name) for variable, name in layout.bound_names.items()} or None
-    if "sentences" in cells and (layout.lists_first or not has_pair):
+    if cells.get("sentences") is not None and (layout.lists_first or not has_pair):
         return SentenceSet(_listed(row, "sentences"), label, bound=bound, variant=_variant(row))
     further: Iterable[str]
     if "x" in cells and not has_pair:
-        first, further = (row.text(["x"]), row.text(["y"])), "z"
+        first, further = (row.text("x"), row.text("y")), "z"
     elif bound and not has_pair and not layout.columns:
-        return SentenceSet(tuple(row.text([name]) for name in layout.bound_names.values()), label, bound=bound)
+        return SentenceSet(tuple(row.text(name) for name in layout.bound_names.values()), label, bound=bound)
     else:
         first, further = layout.texts(row), (f"sentence{n}" for n in count(3))
     columns = list(takewhile(cells.__contains__, further))
     while columns and not cells[columns[-1]]:
         columns.pop()
-    return SentenceSet((*first, *(row.text([column]) for column in columns)), label, bound=bound)
+    return SentenceSet((*first, *(row.text(column) for column in columns)), label, bound=bound)
 
 
 def _groups(rows: Iterable[Row], layout: SetLayout) -> list[SentenceSet]:
     """A group's cell lists its sentences, or else names it. A sentence that repeats in a group counts once."""
     if layout.bind:
-        raise InputError("a variable takes a column of one row, so --bind does not go with groups")
+        raise InputError("a variable takes a column of one row, so `bind` does not go with groups")
     groups: dict[object, list[str]] = {}
     for row in rows:
-        column = row.column(layout.group_names)
-        value = row.readable(row.cells.get(column or ""), "group")
+        column = next((name for name in layout.group_names if row.cells.get(name) not in (None, "")), "")
+        value = row.readable(row.cells[column] if column else None, "group")
         if isinstance(value, list | tuple):
-            groups[object()] = list(_listed(row, column or ""))
+            groups[object()] = list(_listed(row, column))
         elif value is None or not str(value).strip():
             raise row.error(f"no {layout.group_column or 'group'}; every row of a file of groups needs one")
+        elif holder := row.column(layout.sentence_names, "sentence"):
+            groups.setdefault(str(value).strip(), []).append(row.text(holder))
         else:
-            sentence = row.text(layout.sentence_names, "; name it with --sentence-column")
-            groups.setdefault(str(value).strip(), []).append(sentence)
+            raise row.lacks(layout.sentence_column or "sentence", "; name it with `sentence_column`")
     return [SentenceSet(tuple(dict.fromkeys(sentences)), is_group=True) for sentences in groups.values()]
 
 
 def _listed(row: Row, column: str) -> tuple[str, ...]:
     values = row.cells[column]
     if not isinstance(values, list | tuple) or not values:
-        raise row.error(f"{column} must be a list of one or more texts")
+        raise row.error(f"{row.written.get(column, column)} must be a list of one or more texts")
     return tuple(row.sentence(value, f"sentence {number}") for number, value in enumerate(values, 1))
 
 
 def _optional(row: Row, column: str) -> str | None:
     value = row.cells.get(column)
-    return None if value is None or (isinstance(value, str) and not value.strip()) else row.sentence(value, column)
+    return None if value is None or (isinstance(value, str) and not value.strip()) else row.text(column)
 
 
 def _variant(row: Row) -> int:

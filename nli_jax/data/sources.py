@@ -39,7 +39,7 @@ def read_pairs(
 
     Args:
         limit: Read only this many pairs.
-        label_order: What the labels 0, 1 and 2 mean, if not entailment, neutral and contradiction.
+        label_order: What the labels 0, 1 and 2 mean. Numbers that the file does not name are refused without it.
         columns: The column of the "premise", "hypothesis" or "label", where it has no usual name: a name, a path
             such as "example.premise", or in a table without a header a number from 1.
         label_map: The label that each other spelling stands for, or "-" for none.

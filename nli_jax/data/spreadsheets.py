@@ -1,14 +1,17 @@
 """The cells of Excel and OpenDocument workbooks."""
 
 import logging
+import pickle
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import Any
 
+from nli_jax.data import workbook_process
 from nli_jax.data.files import FileName
 from nli_jax.data.rows import Unreadable
 from nli_jax.errors import InputError
@@ -27,63 +30,56 @@ Place = tuple[int, int]
 class Sheet:
     path: FileName
     name: str
-    rows: list[list[Any]]
-    """From the sheet's first. Errors, unsaved formulas and the covered parts of merged cells are empty here."""
+    filled: dict[int, dict[int, Any]]
+    """By row and column. Errors, unsaved formulas and the covered parts of merged cells are not among them."""
     merged: Sequence[tuple[Place, Place]]
 
-    def rows_below(self, header: int, used: Sequence[int]) -> list[list[Any]]:
-        """Those after the line `header`, with nothing left empty in the columns `used` that only looks so."""
-        rows = [list(row) for row in self.rows]
+    def head(self, lines: int) -> list[list[Any]]:
+        rows = [self.filled.get(row, {}) for row in range(lines)]
+        width = max(max(cells, default=0) for cells in rows) + 1
+        return [[cells.get(column, "") for column in range(width)] for cells in rows]
+
+    def rows_below(self, header: int, used: Sequence[int]) -> list[tuple[int, dict[int, Any]]]:
+        """Each line after `header` with its cells, and nothing left empty in the columns `used` that only looks so."""
+        rows = {row: dict(cells) for row, cells in self.filled.items() if row >= header}
+        last = max(rows, default=0)
         for (top, left), (bottom, right) in self.merged:
-            if header <= top < len(rows) and left < len(rows[top]) and (shared := rows[top][left]) != "":
-                filled = [row for row in range(top, min(bottom + 1, len(rows))) if any(self.rows[row])]
+            if (shared := rows.get(top, {}).get(left)) is not None:
+                filled = filter(rows.__contains__, range(top, min(bottom, last) + 1))
                 for row, column in product(filled, (column for column in used if left <= column <= right)):
                     rows[row][column] = shared if column == left else _MERGED
-        if (faults := _faults(self.path, self.name)) is None:
-            faults = {}
-            if any(row[column] == "" for row in rows[header:] for column in used):
-                log.warning("%s: errors such as #N/A read as empty cells here; as .xlsx they are reported", self.path)
-        for (row, column), fault in faults.items():
-            if column in used:
-                rows += ([""] * len(self.rows[0]) for _ in range(row + 1 - len(rows)))
-                rows[row][column] = fault
-        return rows[header:]
+        faults = _faults(self.path, self.name, max(used, default=0) + 1)
+        if faults is None and any(column not in cells for cells in rows.values() for column in used):
+            log.warning("%s: errors such as #N/A read as empty cells here; as .xlsx they are reported", self.path)
+        for (row, column), fault in (faults or {}).items():
+            if row >= header and column in used:
+                rows.setdefault(row, {})[column] = fault
+        return [(row + 1, rows[row]) for row in sorted(rows)]
 
 
-def read_sheets(path: FileName) -> dict[str, Sheet]:
-    """A formula gives its saved result, and is never run."""
-    import python_calamine
-
-    try:
-        with Path(path).open("rb") as file, python_calamine.load_workbook(file) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-            return {
-                name: Sheet(path, name, _typed_rows(sheet), sheet.merged_cell_ranges or ())
-                for name, sheet in sheets.items()
-            }
-    except python_calamine.CalamineError as error:
-        raise InputError(f"{path}: this cannot be read as a workbook ({error})") from error
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from error
-
-
-def _typed_rows(sheet: Any) -> list[list[Any]]:
-    return [[_as_typed(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+def read_sheets(path: FileName, wanted: str | None) -> list[Sheet]:
+    """All of them, or the one `wanted`. A formula gives its saved result, and is never run."""
+    command = [sys.executable, "-P", workbook_process.__file__, path, wanted or ""]
+    if (done := subprocess.run(command, capture_output=True, check=False)).returncode:
+        raise InputError(
+            f"{path}: a sheet is too large to read; the limits are {workbook_process.MAX_CELLS:,} cells, with the "
+            f"empty ones between, and {workbook_process.MAX_BYTES >> 30} GB. If Ctrl+End finds a stray cell far from "
+            "the table, delete it. If the pairs are on another sheet, name it with `sheet`, or save it as CSV"
+        )
+    if isinstance(found := pickle.loads(done.stdout), str):
+        raise InputError(f"{path}: {found}")
+    names, sheets = found
+    if not sheets:
+        raise InputError(f"{path} has no sheet {wanted!r}; it has {', '.join(names)}")
+    return [Sheet(path, *sheet) for sheet in sheets]
 
 
-def _as_typed(cell: Any) -> Any:
-    """A workbook stores 7 as 7.0. What was typed for a date cannot be told, so that stays a date."""
-    if isinstance(cell, bool):
-        return str(cell).upper()
-    return f"{cell:.15g}" if isinstance(cell, int | float) else cell
-
-
-def _faults(path: FileName, sheet: str) -> dict[Place, Unreadable] | None:
+def _faults(path: FileName, sheet: str, width: int) -> dict[Place, Unreadable] | None:
     """The errors and unsaved formulas, which calamine gives as empty. None if openpyxl cannot read the workbook."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of the styles and extensions that it leaves out
-            suspects = {place for place, cell in _cells(path, sheet, saved=False) if cell.data_type in ("f", "e")}
-            results = _cells(path, sheet, saved=True) if suspects else ()
+            suspects = {at for at, cell in _cells(path, sheet, width, saved=False) if cell.data_type in ("f", "e")}
+            results = _cells(path, sheet, width, saved=True) if suspects else ()
             saved = {place: cell for place, cell in results if place in suspects}
     except Exception:  # it has no error type of its own for another format, or for styles that it dislikes
         return None
@@ -91,10 +87,10 @@ def _faults(path: FileName, sheet: str) -> dict[Place, Unreadable] | None:
     return errors | {place: _UNSAVED for place, cell in saved.items() if cell.value is None and cell.data_type == "n"}
 
 
-def _cells(path: FileName, sheet: str, saved: bool) -> Iterator[tuple[Place, Any]]:
+def _cells(path: FileName, sheet: str, width: int, saved: bool) -> Iterator[tuple[Place, Any]]:
     import openpyxl
 
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=saved, keep_links=False)) as book:
         book[sheet].reset_dimensions()  # some writers store wrong ones
         for row, cells in enumerate(book[sheet].iter_rows()):
-            yield from (((row, column), cell) for column, cell in enumerate(cells))
+            yield from (((row, column), cell) for column, cell in enumerate(cells[:width]))

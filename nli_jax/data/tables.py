@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import mode, multimode
 from typing import Any
 
+from nli_jax.base.figures import printable
 from nli_jax.data import records, spreadsheets
 from nli_jax.data.delimited import SEPARATORS, read_cells, split_line
 from nli_jax.data.files import FileName, read_lines
@@ -23,10 +24,10 @@ IsHeader = Callable[[Collection[str]], bool]
 def read_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout = _USUAL) -> Iterator[Row]:
     """The rows that are not empty. In a table, `is_header` finds the header, and `expected` describes it."""
     suffixes = Path(str(path).lower().removesuffix(".gz")).suffix, Path(path).suffix.lower()
+    if (is_folder := Path(path).is_dir()) or suffixes[1] in (".parquet", ".pq"):
+        return _parquet_rows(records.parquet_parts(Path(path)) if is_folder else [(path, {})], layout)
     if suffixes[1] in spreadsheets.SUFFIXES:
         return _sheet_rows(path, is_header, expected, layout)
-    if suffixes[1] in (".parquet", ".pq"):
-        return _named_rows(path, records.parquet(path, lambda name: layout.may_use(normalise(name))), layout)
     lines = read_lines(path)
     head = list(islice(lines, _HEADER_WITHIN_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
@@ -77,17 +78,17 @@ def _usual_line(head: list[str]) -> str:
 
 
 def _header(rows: Sequence[Sequence[object]], is_header: IsHeader, layout: Layout) -> tuple[int, list[str]] | None:
-    """The header's line and names. Numbered columns need none, and then its line is 0."""
-    filled = [(number, _names(row)) for number, row in enumerate(rows[:_HEADER_WITHIN_LINES], 1) if any(row)]
+    """The header's line and names, as written. Numbered columns need none, and then its line is 0."""
+    filled = [(number, [str(cell).strip() for cell in row]) for number, row in enumerate(rows, 1) if any(row)]
     if not layout.numbers:
-        return next(((number, names) for number, names in filled if is_header(names)), None)
-    if filled and is_header(filled[0][1]) and all(name.isdecimal() for name in filled[0][1] if name):
+        return next(((number, names) for number, names in filled if is_header(_names(names))), None)
+    if filled and is_header(first := _names(filled[0][1])) and all(name.isdecimal() for name in first if name):
         return filled[0]  # pandas names the columns 0, 1, 2
     widths = [len(names) for _, names in filled]
     if min(layout.numbers) < 1 or max(layout.numbers) > max(widths, default=0):
         return None
     width = max(*multimode(widths), *layout.numbers)
-    line = next((number for number, names in filled if _USUAL.has_pair(names)), 0)
+    line = next((number for number, names in filled if _USUAL.has_pair(_names(names))), 0)
     return line, [str(number) for number in range(1, width + 1)]
 
 
@@ -95,15 +96,22 @@ def _names(cells: Iterable[object]) -> list[str]:
     return [normalise(str(cell)) for cell in cells]
 
 
+def _parquet_rows(parts: Iterable[tuple[FileName, dict[str, Any]]], layout: Layout) -> Iterator[Row]:
+    for part, shared in parts:
+        yield from _named_rows(part, records.parquet(part, lambda n: layout.may_use(normalise(n)), shared), layout)
+
+
 def _named_rows(path: FileName, found: Iterable[tuple[int, Mapping[str, Any]]], layout: Layout) -> Iterator[Row]:
+    """NaN is how pandas marks a missing value."""
+    keys, names, written = None, list[str](), dict[str, str]()
     for number, record in found:
-        cells = {normalise(name): value for name, value in record.items()}
-        if len(cells) < len(record):
-            _refuse_repeats(path, number, _names(record), layout)
+        if keys != (keys := list(record)):
+            names, written = _names(keys), _as_written(path, number, keys, layout)
+        cells = {name: value if value == value else None for name, value in zip(names, record.values(), strict=True)}
         for steps in layout.paths:
             cells |= _inner_cell(cells, steps)
         if any(value not in (None, "") for value in cells.values()):
-            yield Row(path, number, cells)
+            yield Row(path, number, cells, written)
 
 
 def _inner_cell(value: Any, steps: list[str]) -> dict[str, Any]:
@@ -117,27 +125,27 @@ def _inner_cell(value: Any, steps: list[str]) -> dict[str, Any]:
 
 
 def _sheet_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout) -> Iterator[Row]:
-    sheets = spreadsheets.read_sheets(path)
-    named = [name for name in sheets if layout.sheet is None or name.lower() == layout.sheet.lower()]
-    if not named:
-        raise InputError(f"{path} has no sheet {layout.sheet!r}; it has {', '.join(sheets)}")
-    headers = {name: header for name in named if (header := _header(sheets[name].rows, is_header, layout))}
-    if not headers:
-        raise InputError(f"{path}: in {', '.join(named)}, found no header row with {expected}")
-    if len(headers) > 1:
-        raise InputError(f"{path}: the sheets {', '.join(headers)} all have such rows; choose one with --sheet")
-    ((name, (line, names)),) = headers.items()
-    rows = sheets[name].rows_below(line, [column for column, heading in enumerate(names) if layout.may_use(heading)])
-    names = [*names, "end of row"]  # a note beside the table is no sign of a cell split in two
-    return _table_rows(f"{path}[{name}]", line, names, enumerate(rows, line + 1), layout)
+    """Only the columns with a heading are read, so a note beside the table is no fault."""
+    sheets = spreadsheets.read_sheets(path, layout.sheet)
+    found = [(each, *top) for each in sheets if (top := _header(each.head(_HEADER_WITHIN_LINES), is_header, layout))]
+    if not found:
+        raise InputError(f"{path}: in {', '.join(sheet.name for sheet in sheets)}, found no header row with {expected}")
+    sheet, line, names = found[0]
+    if len(found) > 1:
+        listed = ", ".join(each.name for each, *_ in found)
+        raise InputError(f'{path}: the sheets {listed} all have such rows; choose one, as in `sheet="{sheet.name}"`')
+    named = {column: name for column, name in enumerate(names) if name}
+    rows = sheet.rows_below(line, [column for column, name in named.items() if layout.may_use(normalise(name))])
+    body = ((number, [cells.get(column, "") for column in named]) for number, cells in rows)
+    return _table_rows(f"{path}[{sheet.name}]", line, list(named.values()), body, layout)
 
 
 def _table_rows(
-    path: FileName, header_line: int, names: list[str], body: Iterable[tuple[int, list[Any]]], layout: Layout
+    path: FileName, header_line: int, header: list[str], body: Iterable[tuple[int, list[Any]]], layout: Layout
 ) -> Iterator[Row]:
-    while not names[-1]:
+    names, written = _names(header), _as_written(path, header_line, header, layout)
+    while not header[len(names) - 1]:
         names.pop()
-    _refuse_repeats(path, header_line, names, layout)
     for number, cells in body:
         cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
         if not any(cells):
@@ -148,12 +156,14 @@ def _table_rows(
         if len(cells) < len(names) and names[-1] == "goldlabel" and "label1" in names[: len(cells) - 1]:
             cells[-1:-1] = [""] * (len(names) - len(cells))  # GLUE leaves out absent annotators, before the gold label
         cells += [""] * (len(names) - len(cells))
-        yield Row(path, number, dict(zip(names, cells, strict=False)))
+        yield Row(path, number, dict(zip(names, cells, strict=False)), written)
 
 
-def _refuse_repeats(path: FileName, line: int, names: Iterable[str], layout: Layout) -> None:
-    seen = set()
-    for name in filter(layout.may_use, names):
-        if name in seen:
-            raise InputError.at(path, line, f"the column {name!r} appears more than once")
-        seen.add(name)
+def _as_written(path: FileName, line: int, header: Iterable[str], layout: Layout) -> dict[str, str]:
+    """Each name by its normal form. One that may be used must not repeat."""
+    written: dict[str, str] = {}
+    for name in filter(None, header):
+        if (key := normalise(name)) in written and layout.may_use(key):
+            raise InputError.at(path, line, f"the column {written[key]!r} appears more than once, again as {name!r}")
+        written[key] = printable(name)
+    return written

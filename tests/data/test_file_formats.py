@@ -4,9 +4,11 @@ import datetime
 import gzip
 import json
 import re
+import shutil
 import zipfile
 
 import openpyxl
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -63,6 +65,33 @@ def test_parquet(tmp_path):
     assert read_pairs(tmp_path / "pairs.parquet") == PAIRS
 
 
+def test_nan_is_a_missing_value(tmp_path):
+    columns = {"context": [float("nan")] * 2, "text": ["a", "c"], "claim": ["b", "d"], "label": [float("nan"), 0.0]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
+    write_json_lines(tmp_path / "a.jsonl", pyarrow.table(columns).to_pylist())
+    for name in ("a.parquet", "a.jsonl"):
+        assert read_pairs(tmp_path / name, label_order=["c", "e", "n"]) == [
+            Pair("a", "b"),
+            Pair("c", "d", "contradiction"),
+        ]
+
+
+def test_a_folder_of_parquet_parts(tmp_path):
+    (spark := tmp_path / "out").mkdir()
+    for number, row in zip((2, 9, 10), ROWS, strict=True):
+        pd.DataFrame([row]).to_parquet(spark / f"part-{number}-c000.snappy.parquet")
+    for name in ("_SUCCESS", ".part-2-c000.snappy.parquet.crc"):
+        (spark / name).touch()
+    shutil.copytree(spark, spark / "_temporary")
+    assert read_pairs(spark) == PAIRS
+    pd.DataFrame(ROWS).to_parquet(tmp_path / "by_label.parquet", partition_cols=["label"])
+    assert set(read_pairs(tmp_path / "by_label.parquet")) == set(PAIRS)
+    pd.DataFrame(ROWS).to_parquet(spark / "test-00000-of-00001.parquet")
+    for folder in (spark, tmp_path):
+        with pytest.raises(InputError, match="not the parts of one Parquet table; name a file, such as"):
+            read_pairs(folder)
+
+
 def test_parquet_from_the_hub_names_its_own_labels(tmp_path, caplog):
     features = {"label": {"_type": "ClassLabel", "names": ["contradiction", "neutral", "entailment"]}}
     rows = [row | {"label": number} for row, number in zip(ROWS, (2, 0, -1), strict=True)]
@@ -97,7 +126,7 @@ def test_parquet_names_the_columns_that_it_did_not_read(tmp_path, caplog):
     with pytest.raises(InputError, match="no premise among the fields source, summary, verdict"):
         read_pairs(tmp_path / "pairs.parquet")
     read_pairs(tmp_path / "pairs.parquet", columns={"premise": "source", "hypothesis": "summary"})
-    assert "in the column verdict" in caplog.text
+    assert '`label_column="verdict"`' in caplog.text
 
 
 def edited_workbook(path, rows, merged=()):
@@ -161,15 +190,25 @@ def test_a_workbook_with_a_title_a_margin_and_other_sheets(tmp_path):
 
 def test_a_workbook_with_pairs_on_two_sheets_needs_a_choice(tmp_path):
     path = workbook(tmp_path / "pairs.xlsx", train=TABLE[:2], test=TABLE)
-    with pytest.raises(InputError, match="train, test all have such rows; choose one with --sheet"):
+    with pytest.raises(InputError, match=r'train, test all have such rows; .*`sheet="train"`'):
         read_pairs(path)
     with pytest.raises(InputError, match="has no sheet 'dev'"):
         read_pairs(path, sheet="dev")
     assert read_pairs(path, sheet="Test") == PAIRS
 
 
+@pytest.mark.parametrize("place", ["CQ1048576", "XFD1048576"])
+def test_a_stray_cell_in_a_far_corner_is_refused_and_another_sheet_still_reads(tmp_path, place):
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "a.xlsx", notes=[["read me"]], data=TABLE))
+    book["notes"][place] = book["data"]["Z5000"] = "x"
+    book.save(path)
+    with pytest.raises(InputError, match=r"too large to read.*stray cell.*`sheet`"):
+        read_pairs(path)
+    assert read_pairs(path, sheet="data") == PAIRS
+
+
 def test_cells_that_a_spreadsheet_retyped(tmp_path):
-    path = workbook(tmp_path / "pairs.xlsx", data=[TABLE[0], [1984, True, 0], ["a", datetime.date(2020, 3, 4), 1]])
+    path = workbook(tmp_path / "pairs.xlsx", data=[TABLE[0], [1984, True, "e"], ["a", datetime.date(2020, 3, 4), "n"]])
     assert read_pairs(path, limit=1) == [Pair("1984", "TRUE", "entailment")]
     with pytest.raises(InputError, match=r"xlsx\[data\]:3: the hypothesis must be text, not .*date"):
         read_pairs(path)
@@ -210,7 +249,9 @@ def test_xml_entities_are_not_expanded(tmp_path):
         {"passage": "P", "claim": "H", "label": "c", "gold": "Contradiction", "labels": ["e", "c"]},
         {"document": ["", " P "], "claim": "H", "gold_label": "c", "label": 0},
         {"doc": "P", "claim": "H", "label": "refuted", "supported": False},
-        {"context": "Other", "premise": "P", "hypothesis": "H", "label": 2},
+        {"context": "Other", "premise": "P", "hypothesis": "H", "label": 0, "label_text": "contradiction"},
+        {"context": None, "evidence": "P", "text": " ", "doc": 17, "hypothesis": "", "claim": "H", "label": "c"},
+        {"context": [], "passage": "P", "document": ["P"], "claim": "H", "label": "c"},
     ],
 )
 def test_usual_names(tmp_path, row):
@@ -228,21 +269,37 @@ def test_each_thing_that_cannot_be_told_names_its_flag(tmp_path, cli):
     command += ["--premise-column", "source", "--hypothesis-column", "summary"]
     assert "no mark among the fields" in cli(*command, "--label-column", "mark").error
     command += ["--label-column", "verdict"]
-    assert "pairs.csv:2: unknown label 'agree'" in cli(*command).error
+    assert "pairs.csv:2: unknown label 'Agree'" in cli(*command).error
     (result,) = cli(*command, "--label-map", "agree=entailment, skip=-").rows
     assert (result["pairs"], result["labelled"], result["accuracy"]) == (2, 1, 1.0)
 
 
-def test_two_columns_for_one_sentence_are_ambiguous(tmp_path):
-    path = write_json_lines(tmp_path / "pairs.jsonl", [{"premise": "P", "sentence1": "Q", "hypothesis": "H"}])
-    with pytest.raises(InputError, match="both premise and sentence1 could be the premise"):
+@pytest.mark.parametrize(
+    ("role", "first", "second", "other"),
+    [
+        ("premise", "premise", "Sentence_1", "hypothesis"),
+        ("premise", "Context", "evidence", "claim"),
+        ("premise", "sentence1", "doc", "claim"),
+        ("hypothesis", "hypothesis", "Claim", "premise"),
+    ],
+)
+def test_two_columns_for_one_sentence_are_ambiguous(tmp_path, role, first, second, other):
+    (path := tmp_path / "a.csv").write_text(f"{second},{first},{other}\nQ,P,H\n")
+    with pytest.raises(InputError, match=f'a.csv:2: both {first} and {second} .*`{role}_column="{second}"`'):
         read_pairs(path)
-    assert read_pairs(path, columns={"premise": "sentence1"}) == [Pair("Q", "H")]
+    assert getattr(read_pairs(path, columns={role: second})[0], role) == "Q"
+
+
+def test_a_note_never_stands_in_for_an_empty_premise(tmp_path):
+    (tmp_path / "a.csv").write_text("context,premise,hypothesis\nnote,,H\n")
+    with pytest.raises(InputError, match="the premise is empty"):
+        read_pairs(tmp_path / "a.csv")
 
 
 def test_labels_under_another_name_are_pointed_out(tmp_path, caplog):
-    read_pairs(write_json_lines(tmp_path / "pairs.jsonl", [{"premise": "P", "hypothesis": "H", "answer": "Neutral"}]))
-    assert "in the column answer, pass --label-column" in caplog.text
+    row = {"premise": "P", "hypothesis": "H", "Their_Answer": "Neutral"}
+    read_pairs(write_json_lines(tmp_path / "pairs.jsonl", [row]))
+    assert '`label_column="Their_Answer"`' in caplog.text
 
 
 def test_a_command_that_needs_no_labels_reads_none(tmp_path, cli):

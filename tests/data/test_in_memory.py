@@ -11,7 +11,7 @@ from nli_jax import InputError, Pair, read_pairs
 from nli_jax.data.in_memory import as_pairs
 
 PAIRS = [Pair("a", "b", "contradiction"), Pair("c", "None")]
-DICTS = [{"Sentence 1": "a", "sentence2": "b", "label": 2}, {"Sentence 1": "c", "sentence2": "None", "label": None}]
+DICTS = [{"Sentence 1": "a", "sentence2": "b", "label": "C"}, {"Sentence 1": "c", "sentence2": "None", "label": None}]
 Turned = namedtuple("Turned", "claim evidence label")
 
 
@@ -23,7 +23,7 @@ Turned = namedtuple("Turned", "claim evidence label")
         [("a", "b", "REFUTES"), ["c", "None"]],
         [PAIRS[0], ("c", "None", float("nan"))],
         np.array([["a", "b", "c"], ["c", "None", "-"]]),
-        [Turned("b", "a", np.int64(2)), Turned("None", "c", None)],
+        [Turned("b", "a", np.str_("c")), Turned("None", "c", None)],
         DICTS,
         pd.DataFrame(DICTS, index=[7, 3]),
         pd.DataFrame(DICTS).convert_dtypes(),
@@ -55,6 +55,11 @@ def test_a_missing_sentence_names_its_row(form, missing):
         ([("a", "b"), ("a", "b", "e", "d")], "row 1 .*expected"),
         ([("a", "b", "maybe")], "row 0 .*unknown label 'maybe'"),
         (pd.DataFrame({"premise": ["a", None], "hypothesis": ["b", None]}), "row 1 .*the premise is empty"),
+        ([("a", "b", np.int64(2))], '`label_order="contradiction,entailment,neutral"`'),
+        (pd.DataFrame({"premise": "a", "claim": "b", "label": [0, None, 2]}), "the labels are numbers"),
+        ([{"Context": "a", "evidence": "b", "claim": "c"}], "row 0 .*both Context and evidence"),
+        ([{"Premise": "a", "premise": "b", "claim": "c"}], "'Premise' appears more than once"),
+        ([{"Source_Text": "a", "claim": "c"}], "among the fields Source_Text, claim"),
         (DICTS[0], "not a dict"),
         (PAIRS[0], "not a Pair"),
     ],

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 
 import pytest
@@ -45,7 +46,7 @@ def test_what_the_csv_module_writes_is_read_back_or_refused_as_ambiguous(tmp_pat
     try:
         assert read_pairs(path) == pairs
     except InputError as error:
-        assert "--quoting csv" in str(error)
+        assert '`quoting="csv"`' in str(error)
         assert any("\t" in text and "\n" in text for pair in pairs for text in pair.texts)
 
 
@@ -57,13 +58,13 @@ def test_no_row_of_a_corpus_with_bare_quotes_is_swallowed(tmp_path_factory, pair
     try:
         assert [pair.label for pair in read_pairs(path)] == ["neutral"] * len(pairs)
     except InputError as error:
-        assert "--quoting none" in str(error)
+        assert '`quoting="none"`' in str(error)
 
 
 def test_quotes_that_fit_both_readings(tmp_path):
     rows = 'a\t"b\te\nc\td"\tn\n'
     path = save(tmp_path, HEADER + rows)
-    with pytest.raises(InputError, match=r"a\.tsv:2: .*--quoting csv.*--quoting none"):
+    with pytest.raises(InputError, match=r'a\.tsv:2: .*`quoting="csv"`.*`quoting="none"`'):
         read_pairs(path)
     assert read_pairs(path, quoting="csv") == [Pair("a", "b\te\nc\td", "neutral")]
     assert read_pairs(path, quoting="none") == [Pair("a", '"b', "entailment"), Pair("c", 'd"', "neutral")]
@@ -98,7 +99,7 @@ def test_columns_by_number(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
-        ("a\tb\te\n", {}, "--premise-column 1 --hypothesis-column 2 --label-column 3"),
+        ("a\tb\te\n", {}, '`premise_column="1"` `hypothesis_column="2"` `label_column="3"`'),
         ("a\tb\n", NUMBERED, "do not have the columns"),
         ("a\tb\n", {"premise": 0, "hypothesis": 1}, "counting from 1"),
         ("a,b;c\n", {"premise": 1, "hypothesis": 2}, "could be the separator"),
@@ -120,20 +121,35 @@ def test_fields_inside_others(tmp_path):
 @pytest.mark.parametrize("label", ["neutral", "", 1])
 def test_label_columns_that_disagree(tmp_path, label):
     path = write_json_lines(tmp_path / "a.jsonl", [{"premise": "P", "hypothesis": "H", "label": label, "gold": "e"}])
-    with pytest.raises(InputError, match=r"a\.jsonl:1: both label and gold .*--label-column"):
-        read_pairs(path)
+    with pytest.raises(InputError, match=r"a\.jsonl:1: both label and gold .*`label_column="):
+        read_pairs(path, label_order=["e", "n", "c"])
     assert read_pairs(path, columns={"label": "gold"})[0].label == "entailment"
 
 
 def test_only_zeros_and_ones(tmp_path):
     text = HEADER + "a\tb\t0\nc\td\t1\n"
-    with pytest.raises(InputError, match=r"two classes.* entailment,not_entailment .*RTE.* not_entailment,entailment"):
+    with pytest.raises(InputError, match=r'two classes.*"entailment,not_entailment".*RTE.*"not_entailment,entailment"'):
         read_pairs(path := save(tmp_path, text))
     assert read_pairs(path, label_order=["not_entailment", "entailment"])[1].label == "entailment"
     assert as_pairs(path, labelled=False) == [Pair("a", "b"), Pair("c", "d")]
-    assert read_pairs(save(tmp_path, text + "e\tf\t2\n"), limit=2)[1].label == "neutral"
+    with pytest.raises(InputError, match="the labels are numbers"):
+        read_pairs(save(tmp_path, text + "e\tf\t2\n"), limit=2)
     named = read_pairs(save(tmp_path, text.replace("label", "supported")))
     assert [pair.label for pair in named] == ["not_entailment", "entailment"]
+
+
+@pytest.mark.parametrize("limit", [1, None])
+@pytest.mark.parametrize(("later", "label"), [("Unknown.", "contradiction"), ("yes", "not_entailment")])
+def test_a_limit_does_not_change_what_no_means(tmp_path, limit, later, label):
+    assert read_pairs(save(tmp_path, f"{HEADER}a\tb\tNo\nc\td\t{later}\n"), limit=limit)[0].label == label
+
+
+def test_the_command_offers_flags_that_can_be_pasted(tmp_path, cli):
+    answer = {"premise": "a", "hypothesis": "a", "entailment": 1, "neutral": 0, "contradiction": 0}
+    command = ["audit", "--predictions", write_json_lines(tmp_path / "answers.jsonl", [answer]), "--rules", "R1"]
+    command += ["--json", "--data", save(tmp_path, HEADER + "a\ta\t0\na\ta\t2\na\ta\t0\na\ta\t0\n")]
+    offers = re.findall(r"--label-order \S+", cli(*command).error)
+    assert [cli(*command, *offer.split()).rows[0]["accuracy"] for offer in offers] == [0.75, 0]
 
 
 def test_flags_configs_and_python_take_the_same_options(tmp_path, cli):

@@ -31,7 +31,7 @@ def save(tmp_path, name, content):
             "semicolons.csv",
             ' Premise ;HYPOTHESIS;Gold Label;\nA crêpe, folded.; "It is ""food"".";Entailment ;\n007;n/a;-;',
         ),
-        ("reordered.txt", 'label\tsentence2\tsentence1\n0\tIt is "food".\tA crêpe, folded.\n-1\tn/a\t007\n'),
+        ("reordered.txt", 'label\tsentence2\tsentence1\nent\tIt is "food".\tA crêpe, folded.\n-1\tn/a\t007\n'),
         ("spreadsheet.tsv", 'premise\thypothesis\tlabel\nA crêpe, folded.\t"It is ""food""."\tE\n007\tn/a\n'),
         (
             "snli.jsonl.gz",
@@ -46,7 +46,8 @@ def test_files_as_people_save_them(tmp_path, name, content):
 
 def test_labels_as_programs_and_people_write_them(tmp_path):
     path = save(tmp_path, "a.csv", "premise,hypothesis,label\na,b,2.00\na,b,0.000e+00\na,b,-1.0\na,b,Neutral.\n")
-    assert [pair.label for pair in read_pairs(path)] == ["contradiction", "entailment", None, "neutral"]
+    labels = [pair.label for pair in read_pairs(path, label_order=["e", "n", "c"])]
+    assert labels == ["contradiction", "entailment", None, "neutral"]
 
 
 def test_a_lone_quote_in_a_tsv_swallows_nothing(tmp_path):
@@ -54,10 +55,11 @@ def test_a_lone_quote_in_a_tsv_swallows_nothing(tmp_path):
     assert read_pairs(path) == [Pair('"Stop, he said.', "He spoke."), Pair('It is 3"', '"Short"')]
 
 
-def test_numbered_labels_are_reported_and_can_be_overridden(tmp_path, caplog):
+def test_numbered_labels_need_an_order(tmp_path):
     path = save(tmp_path, "a.csv", "premise,hypothesis,label\na,b,0\nc,d,2\n")
-    assert [pair.label for pair in read_pairs(path)] == ["entailment", "contradiction"]
-    assert "0 entailment, 1 neutral, 2 contradiction" in caplog.text
+    for label_map in ({}, {"0": "neutral"}):
+        with pytest.raises(InputError, match=r'"entailment,neutral,contradiction".*"contradiction,entailment,neutral"'):
+            read_pairs(path, label_map=label_map)
     order = ["contradiction", "entailment", "neutral"]
     assert [pair.label for pair in read_pairs(path, label_order=order)] == ["contradiction", "neutral"]
     with pytest.raises(InputError, match="must name each"):
@@ -69,7 +71,7 @@ def test_numbered_labels_are_reported_and_can_be_overridden(tmp_path, caplog):
     [
         ("a.jsonl", '{"premise": "a", "hypothesis": "b"}\n\n{"premise": "a",\n', 3, "not valid JSON"),
         ("a.jsonl", "[1, 2]\n", 1, "one JSON object"),
-        ("a.jsonl", '{"premise": "a", "text": "b"}\n', 1, "no hypothesis"),
+        ("a.jsonl", '{"premise": "a", "My_Text": "b"}\n', 1, "no hypothesis among the fields premise, My_Text;"),
         ("a.jsonl", '{"premise": ["a", 7], "hypothesis": "b"}\n', 1, "must be text"),
         ("a.jsonl", '{"premise": "a", "hypothesis": "b", "label": 3}\n', 1, "unknown label '3'"),
         ("a.jsonl", '{"premise": "a", "hypothesis": "b", "sentence1_parse": "(S (NP"}\n', 1, "balanced brackets"),
@@ -116,10 +118,11 @@ def test_files_with_nothing_to_read(tmp_path):
         ("quoted_tab.tsv", [None], None),
         ("lone_cr.tsv", ["entailment", "contradiction"], None),
         ("evidence_list.jsonl", ["entailment"], None),
+        ("late_unknown.csv", ["contradiction", "neutral"], None),
     ],
 )
 def test_awkward_files_from_other_tools(real_data, name, labels, text):
-    pairs = read_pairs(real_data.parent / "inputs" / name)
+    pairs = read_pairs(real_data.parent / "inputs" / name, label_order=["e", "n", "c"])
     assert [pair.label for pair in pairs] == labels
     assert text is None or pairs[-1].premise == text
 
@@ -189,6 +192,13 @@ def test_predictions_are_read_by_name(tmp_path):
 )
 def test_substitution_sets(tmp_path, name, content):
     assert [each.sentences for each in as_sets(save(tmp_path, name, content))] == [("a", "b", "c"), ("d", "e")]
+
+
+def test_the_sentence_of_a_group_is_in_the_one_filled_column():
+    rows = [{"group": None, "group_id": 1, "text": None, "answer": answer} for answer in "ab"]
+    assert [each.sentences for each in as_sets(rows)] == [("a", "b")]
+    with pytest.raises(InputError, match=r"both text and answer .*`sentence_column="):
+        as_sets([rows[0] | {"text": "Why?"}])
 
 
 def test_a_stray_line_is_not_a_substitution_set(tmp_path):
