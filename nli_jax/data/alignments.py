@@ -90,8 +90,13 @@ def as_msr(alignments: Sequence[Alignment]) -> str:
             linked = sorted(i for i, other in pair.links | pair.possible if other == j)
             indices = "".join(f"{'' if (i, j) in pair.links else 'p'}{i + 1} " for i in linked)
             words.append(f"{word} ({{ {indices}/ / }})")
-        records.append(f"# sentence pair {number}\n{' '.join(pair.premise)}\n{' '.join(words)}")
+        records.append(f"# sentence pair {number}\n{_shown(pair.premise)}\n{_shown(words)}")
     return "\n".join(records)
+
+
+def _shown(tokens: Sequence[str]) -> str:
+    """Without anything that a terminal would obey. A space in its place would change the tokens' numbers."""
+    return "".join(mark if mark.isprintable() else "\ufffd" for mark in " ".join(tokens))
 
 
 def as_json(alignments: Sequence[Alignment]) -> str:
@@ -245,4 +250,4 @@ def _matched(path: FileName, found: list[Alignment], pairs: Sequence[Alignment])
 
 
 def _lowered(alignment: Alignment) -> list[str]:
-    return [" ".join(side).lower() for side in (alignment.premise, alignment.hypothesis)]
+    return [_shown(side).lower() for side in (alignment.premise, alignment.hypothesis)]

@@ -1,6 +1,7 @@
 """An alignment, laid out for a reader."""
 
 from nli_jax.align.phrases import PhraseEdit, to_edits
+from nli_jax.base.figures import printable
 from nli_jax.text.alignment import Alignment
 
 _SIGNS = {"EQ": "=", "SUB": "~", "DEL": "-", "INS": "+"}
@@ -31,7 +32,7 @@ def describe_alignment(alignment: Alignment) -> str:
     width = min(max(len(ours) for _, ours, _ in rows), 40)
     lines = [f"  {kind:<3}  {ours:<{width}}  {_SIGNS[kind]}  {theirs}".rstrip() for kind, ours, theirs in rows]
     lines = [f"P: {' '.join(alignment.premise)}", f"H: {' '.join(alignment.hypothesis)}", *lines]
-    return "\n".join("".join(mark if mark.isprintable() else " " for mark in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _follows(first: PhraseEdit, second: PhraseEdit) -> bool:

@@ -20,10 +20,12 @@ from nli_jax.align.translation import symmetrise
 from nli_jax.align.words import Words
 from nli_jax.checkpoints.aligners import load_aligner
 from nli_jax.cli import align_arguments
+from nli_jax.cli.main import main
 from nli_jax.data import wordnet as wordnets
 from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments, read_corpora
 from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
+from tests.small_config import STORED
 
 MSR = "# sentence pair 1\nAda Lovelace wrote it .\nNULL ({ / / }) Lovelace ({ 1 2 / / }) writes ({ 3 p4 / / })\n"
 MULTIMWA = "0:0\tAda Lovelace wrote it .\tN/A\tLovelace writes\tN/A\t1\t1\t0-0 1-0 2-1\t3-1\t\t \n"
@@ -338,3 +340,22 @@ def test_damaged_and_newer_weights_are_refused(tmp_path):
         (tmp_path / "weights.json").write_text(json.dumps(stored))
         with pytest.raises(InputError, match=message):
             load_aligner(tmp_path / "weights.json")
+
+
+@pytest.mark.parametrize("form", ["text", *WRITERS])
+def test_no_format_passes_control_characters_to_the_terminal(form, tmp_path, capsys):
+    (tmp_path / "gold").write_text("a \x1b[2J b\x9b\x07 ||| \x1b[2J b\x9b\x07 ||| 1-0 2-1")
+    assert main(["align", "predict", "--aligner", "identical", "--data", str(tmp_path / "gold"), "--format", form]) == 0
+    (tmp_path / "out").write_text(written := capsys.readouterr().out)
+    assert written.replace("\n", "").isprintable()
+    if form != "text":
+        gold = read_alignments(tmp_path / "gold")
+        assert read_alignments(tmp_path / "out", gold) == gold
+
+
+def test_nor_does_a_message(tmp_path, cli):
+    stored = json.loads((STORED / "aligner-v2" / "weights.json").read_text())
+    stored["needs"] |= {"encoder": "\x1b[2J", "sha256": ""}
+    (tmp_path / "weights.json").write_text(json.dumps(stored))
+    aligner = "--aligner", tmp_path / "weights.json", "--encoder", STORED / "aligner-v2" / "encoder"
+    assert r"revision of \x1b[2J as" in cli("align", "predict", "a", "b", *aligner).error
