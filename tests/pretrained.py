@@ -17,7 +17,8 @@ from nli_jax.text.labels import LABELS
 MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
 _USUAL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
 _BART = {"layers": 2, "attention_heads": 2, "ffn_dim": 24}
-_SIZES = {
+SIZES = {
+    "": _USUAL,
     "bart": {"d_model": 16} | {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in _BART.items()},
     "distilbert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
     "t5": {"d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 1},
@@ -70,7 +71,7 @@ def _tokenizer(types, *special):
     )
 
 
-def _randomise(network, spread):
+def randomise(network, spread):
     """Every weight is drawn, biases and norms too, so that leaving any one out changes the answers."""
     generator = torch.Generator().manual_seed(0)
     for name, weight in network.named_parameters():
@@ -80,7 +81,7 @@ def _randomise(network, spread):
 
 def save_classifier(folder, kind="bert", labels=("contradiction", "entailment", "neutral"), **settings):
     settings = (
-        _SIZES.get(kind, _USUAL) | {"vocab_size": 400, "max_position_embeddings": 64, "pad_token_id": 1} | settings
+        SIZES.get(kind, _USUAL) | {"vocab_size": 400, "max_position_embeddings": 64, "pad_token_id": 1} | settings
     )
     config = transformers.AutoConfig.for_model(kind, **settings, id2label=dict(enumerate(labels)))
     tokenizer = _tokenizer(getattr(config, "type_vocab_size", 0) > 1)
@@ -89,10 +90,10 @@ def save_classifier(folder, kind="bert", labels=("contradiction", "entailment", 
         network = transformers.T5ForConditionalGeneration(config)
         if not config.scale_decoder_outputs:  # as in Flan-T5
             network.lm_head.weight = torch.nn.Parameter(network.lm_head.weight.clone())
-        _randomise(network, 0.4)
+        randomise(network, 0.4)
         return _save(folder, network, tokenizer)
     network = transformers.AutoModelForSequenceClassification.from_config(config)
-    _randomise(network, 0.4)
+    randomise(network, 0.4)
     last = [module for module in network.modules() if getattr(module, "out_features", 0) == len(labels)][-1]
     logits = _logits(network, tokenizer, nli_jax.read_pairs("synthetic:dev", limit=60))
     last.weight.data /= logits.std(0)[:, None]  # so that it gives every label, and breaks every rule
@@ -105,7 +106,7 @@ def save_gpt2(folder):
         vocab_size=400, n_positions=64, n_embd=16, n_layer=2, n_head=2, bos_token_id=2, eos_token_id=2
     )
     network = transformers.GPT2LMHeadModel(config)
-    _randomise(network, 0.1)
+    randomise(network, 0.1)
     return _save(folder, network, _tokenizer(False))
 
 
@@ -114,7 +115,7 @@ def save_masked(folder, kind="roberta", **settings):
         kind, **_USUAL, vocab_size=400, max_position_embeddings=64, pad_token_id=1, **settings
     )
     network = transformers.AutoModelForMaskedLM.from_config(config)
-    _randomise(network, 0.4)
+    randomise(network, 0.4)
     return _save(folder, network, _tokenizer(False, "[MASK]"))
 
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 Supported = Mapping[str, Any]
 """The keys that change a network's outputs in ways that are not written here, and the values that they may have."""
 
-OTHER_BACKEND = "--backend transformers can audit and attack it"
+OTHER_BACKEND = '`backend="transformers"` can audit and attack it'
 
 
 def from_config(kind: type[T], config: Mapping[str, Any], supported: Supported) -> T:

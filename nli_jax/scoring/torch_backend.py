@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nli_jax.base.progress import progress_bar
+from nli_jax.checkpoints.hub.checkers import open_source, stored_judge
 from nli_jax.checkpoints.hub.labels import read_outputs
 from nli_jax.checkpoints.hub.source import Source
 from nli_jax.checkpoints.hub.tokenizer_files import hide_special_tokens, mend_separators
@@ -30,12 +31,12 @@ class TorchScorer(Scorer):
 
     def __init__(self, name: str | Path, labels: Sequence[str] | None, precision: str | None) -> None:
         if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-            raise InputError(
-                "--backend transformers needs torch: run `pip install '.[transformers]'` in the nli-jax folder"
-            )
+            raise InputError("this `backend` needs torch: run `pip install '.[transformers]'` in the nli-jax folder")
         if precision == INT8:
-            raise InputError("--backend transformers runs in float32 or bfloat16, not int8")
-        source = Source(name)
+            raise InputError('`backend="transformers"` runs in float32 or bfloat16, not int8')
+        source = open_source(name)
+        if stored_judge(source):
+            raise InputError(f'{name} has a prompt or a length of its own, which only `backend="jax"` follows')
         outputs, self._wrapping = read_outputs(source, labels), read_wrapping(source)
         self.labels, self.precision = in_usual_order(outputs), BFLOAT16 if precision == BFLOAT16 else FLOAT32
         self._order = [outputs.index(label) for label in self.labels]

@@ -1,4 +1,4 @@
-"""Asking a model that writes text to judge a pair."""
+"""Putting a pair to a model as one text."""
 
 import re
 from collections.abc import Mapping
@@ -22,6 +22,8 @@ class Judge:
 
     prompt: str | None = None
     answers: Mapping[str, str] | None = None
+    max_length: int | None = None
+    """The most tokens that the model is given."""
 
     def __post_init__(self) -> None:
         if self.prompt is not None and sorted(_SLOT.findall(self.prompt)) != ["hypothesis", "premise"]:
@@ -30,11 +32,13 @@ class Judge:
             self.labels()
 
     def __bool__(self) -> bool:
-        return self.prompt is not None or self.answers is not None
+        return (self.prompt, self.answers, self.max_length) != (None, None, None)
 
     def over(self, default: "Judge") -> "Judge":
         """With the default's parts where this has none."""
-        return Judge(self.prompt or default.prompt, self.answers or default.answers)
+        return Judge(
+            self.prompt or default.prompt, self.answers or default.answers, self.max_length or default.max_length
+        )
 
     def pieces(self) -> list[str]:
         """The prompt's own words at 0, 2 and 4, and the names of its two slots between them."""
@@ -54,4 +58,4 @@ class Judge:
 
     def labels(self) -> tuple[str, ...]:
         """That of each answer, in their order."""
-        return model_labels(list((self.answers or {}).values()), "--answers")
+        return model_labels(list((self.answers or {}).values()), "`answers`")

@@ -1,11 +1,13 @@
 """Texts as a transformer reads them."""
 
+import dataclasses
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from tokenizers import Encoding, Tokenizer
+from tokenizers import AddedToken, Encoding, Tokenizer
 
 from nli_jax.errors import InputError
 from nli_jax.text.encoding import TextPair
@@ -69,6 +71,8 @@ class SegmentTokenizer(PairTokenizer):
         self._special_ids, self._special_types = [ids[gap] for gap in gaps], [types[gap] for gap in gaps]
         self._types = [types[first[0]]], [types[second[0]]]
         self._room = subwords.max_tokens - sum(sides)
+        if self._room < 2:
+            raise InputError(f"a length of {subwords.max_tokens} tokens leaves no room for a pair")
 
     def __call__(self, pairs: Sequence[TextPair]) -> Rows:
         prefixed = [(self.subwords.prefix + premise, hypothesis) for premise, hypothesis in pairs]
@@ -87,16 +91,19 @@ class SegmentTokenizer(PairTokenizer):
 
 
 class PromptTokenizer(PairTokenizer):
-    """Tokenises the filled prompt as one text. Where that is too long the sentences are cut, and never the question."""
+    """Tokenises the filled prompt as one text. Where that is too long the sentences are cut, and never the question.
+
+    The prompt's own special tokens, such as </s>, are read as such. Those in a sentence are text.
+    """
 
     def __init__(self, subwords: Subwords, judge: Judge) -> None:
         super().__init__(subwords)
-        self._judge = judge
+        self._judge, self._special = _with_stand_ins(judge, subwords)
         sample = subwords.tokenizer.encode("a")
         words = [index for index, special in enumerate(sample.special_tokens_mask) if not special]
         self._before, self._after = sample.ids[: words[0]], sample.ids[words[-1] + 1 :]
         self._room = subwords.max_tokens - len(self._before + self._after)
-        if len(subwords.ids([judge.fill("", "")])[0]) + 8 > self._room:
+        if len(subwords.ids([self._judge.fill("", "")])[0]) + 8 > self._room:
             raise InputError(f"the prompt leaves no room for a pair in the {subwords.max_tokens} tokens that it reads")
 
     def answer_tokens(self) -> dict[str, int]:
@@ -113,6 +120,7 @@ class PromptTokenizer(PairTokenizer):
             if len(rows[index]) > self._room:
                 rows[index], cut = self._shortened(pair)
                 truncated |= cut
+        rows = [[self._special.get(token, token) for token in row] for row in rows] if self._special else rows
         return [self._before + row + self._after for row in rows], [], frozenset(truncated)
 
     def _shortened(self, pair: TextPair) -> tuple[list[int], set[str]]:
@@ -124,6 +132,17 @@ class PromptTokenizer(PairTokenizer):
         dropped = set(chain(*places)) - set(chain(*map(self.subwords.cut, places, kept)))
         cut = {text for text, length, count in zip(pair, lengths, kept, strict=True) if count < length}
         return [token for n, token in enumerate(encoding.ids) if n not in dropped], cut
+
+
+def _with_stand_ins(judge: Judge, subwords: Subwords) -> tuple[Judge, dict[int, int]]:
+    """In the prompt, each special token gives way to a new token that no sentence can guess. Returns their true ids."""
+    prompt, tokenizer, true_ids = judge.prompt or "", subwords.tokenizer, dict[int, int]()
+    for n, token in sorted(tokenizer.get_added_tokens_decoder().items(), key=lambda item: -len(item[1].content)):
+        if token.special and token.content in prompt and n not in subwords.unusable:
+            name = secrets.token_hex(16)
+            tokenizer.add_tokens([AddedToken(name, lstrip=token.lstrip, rstrip=token.rstrip, normalized=False)])
+            prompt, true_ids[tokenizer.get_vocab()[name]] = prompt.replace(token.content, name), n
+    return dataclasses.replace(judge, prompt=prompt), true_ids
 
 
 def _longest_first(first: int, second: int, room: int) -> tuple[int, int]:

@@ -24,7 +24,7 @@ def electra(tmp_path_factory):
 
 def test_torch_audits_and_attacks_what_jax_refuses(electra, cli):
     audit = ("audit", "--model", electra, "--data", "synthetic:test", "--limit", 9, "--json")
-    assert "--backend transformers can audit" in cli(*audit).error
+    assert "can audit and attack it" in cli(*audit).error
     assert cli(*audit, "--backend", "transformers").rows[0]["pairs"] == 9
     model = nli_jax.load(electra, backend="transformers")
     np.testing.assert_allclose(
@@ -37,7 +37,7 @@ def test_torch_audits_and_attacks_what_jax_refuses(electra, cli):
 def test_pickled_weights_need_torch_and_give_the_same_answers(tiny_bert, tmp_path):
     folder = shutil.copytree(tiny_bert, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     torch.save(safetensors.torch.load_file(tiny_bert / "model.safetensors"), folder / "pytorch_model.bin")
-    with pytest.raises(InputError, match=r"never opened here\. --backend transformers"):
+    with pytest.raises(InputError, match=r"never opened here\. `backend"):
         nli_jax.load(folder)
     pairs = [*SHORT, Pair("a [SEP] b", "[CLS]")]
     ours = our_probabilities(nli_jax.load(tiny_bert), pairs)

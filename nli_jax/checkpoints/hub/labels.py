@@ -16,15 +16,14 @@ def read_outputs(source: Source, labels: Sequence[str] | None) -> tuple[str, ...
             "among several; audit a Python function that turns them into those"
         )
     written = _written_labels(source.config)
-    outputs = model_labels(labels, "--model-labels") if labels else named_outputs(source.config)
+    outputs = model_labels(labels, "`labels`") if labels else named_outputs(source.config)
     if not outputs:
         raise InputError(
             f"{source.name} calls its outputs {', '.join(written)}, which does not say what they mean. Name them in "
-            "that order with --model-labels (`labels=` in Python), from entailment, neutral, contradiction, "
-            "not_entailment"
+            "that order with `labels`, from entailment, neutral, contradiction, not_entailment"
         )
     if len(outputs) != len(written):
-        raise InputError(f"{source.name} has {len(written)} outputs, and --model-labels names {len(outputs)}")
+        raise InputError(f"{source.name} has {len(written)} outputs, and `labels` names {len(outputs)}")
     return outputs
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
 from nli_jax.errors import InputError, NliJaxError
 from nli_jax.models.hub.classifier import CrossEncoder
+from nli_jax.models.hub.t5 import Hhem
 from nli_jax.models.model import Model
 from nli_jax.runtime import devices
 from nli_jax.text.encoding import PAD, Batch
@@ -25,9 +26,11 @@ TOLERANCE = 1e-4
 _PACKAGES = "torch", "transformers", "onnxscript", "onnxruntime"
 
 
-def check_extra() -> None:
+def check_possible(encoder: CrossEncoder) -> None:
+    if isinstance(encoder.family, Hhem):
+        raise InputError("PyTorch's exporter would have to run HHEM's own code, so it is written only as safetensors")
     if not all(map(importlib.util.find_spec, _PACKAGES)):
-        raise InputError("--format onnx needs PyTorch's exporter: run `pip install '.[onnx]'` in the nli-jax folder")
+        raise InputError("ONNX needs PyTorch's exporter: run `pip install '.[onnx]'` in the nli-jax folder")
 
 
 def write_onnx(folder: Path, encoder: CrossEncoder, model: Model) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from nli_jax.base.folders import write_bytes, write_json
-from nli_jax.checkpoints.hub import onnx_file, tokenizer_files, wrapping
+from nli_jax.checkpoints.hub import checkers, onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among, write_weights
@@ -19,16 +19,16 @@ from nli_jax.models.configs import OTHER_BACKEND, from_config
 from nli_jax.models.hub.bert import Bert, Roberta
 from nli_jax.models.hub.classifier import CrossEncoder
 from nli_jax.models.hub.families import FAMILIES
+from nli_jax.models.hub.t5 import Hhem
 from nli_jax.models.layers import SHAPES
 from nli_jax.models.lm.gpt2 import Gpt2
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.lm.masked import MaskedModel
 from nli_jax.models.model import Model
 from nli_jax.text.prompts import Judge
-from nli_jax.text.subwords import PairTokenizer, PromptTokenizer, SegmentTokenizer, Subwords
+from nli_jax.text.subwords import PromptTokenizer, SegmentTokenizer, Subwords
 
-_JUDGE_KEY, _JUDGE_VERSION = "nli_jax_judge", 1
-"""Under this key, a config.json that we write keeps the prompt and answers that a judge was trained with."""
+_CLASSIFIERS = FAMILIES | dict.fromkeys(checkers.HHEM_TYPES, (Hhem, "T5Tokenizer"))
 _FORMATS = {"safetensors": (WEIGHTS,), "onnx": onnx_file.FILES}
 _COPIED = *tokenizer_files.FILES, *wrapping.FILES, "generation_config.json"
 
@@ -65,7 +65,7 @@ class Pretrained:
                 f"a transformer is written as {' or '.join(_FORMATS)}; {min(unknown)} is for word-level models"
             )
         if "onnx" in formats:
-            onnx_file.check_extra()
+            onnx_file.check_possible(self.encoder)
         return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self.source.present(*_COPIED)
 
     def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
@@ -85,27 +85,29 @@ class Pretrained:
 
 def read_classifier(name: str | Path, labels: Sequence[str] | None, judge: Judge) -> Pretrained:
     """All else is checked before the weights are fetched, so that a model that cannot be run costs no download."""
-    source = _source(name, FAMILIES, f"{OTHER_BACKEND}, if torch can run it")
-    (kind, usual_tokenizer), config = FAMILIES[source.config["model_type"]], dict(source.config)
-    with _blaming(source, f"; {OTHER_BACKEND}"):
-        family = from_config(kind, config, kind.SUPPORTED)
-    around = wrapping.read_wrapping(source)
-    limit = min(family.max_tokens, SHAPES.widths[-1])
-    subwords = tokenizer_files.read_subwords(source, usual_tokenizer, family.vocab_size, limit, around.prefix)
-    subwords = dataclasses.replace(subwords, max_tokens=min(around.max_tokens or subwords.max_tokens, limit))
+    source = _source(name, _CLASSIFIERS, f"{OTHER_BACKEND}, if torch can run it")
+    (kind, usual_tokenizer), config = _CLASSIFIERS[source.config["model_type"]], dict(source.config)
+    base = Source(config["foundation"]) if kind is Hhem else source
+    with _blaming(base, f"; {OTHER_BACKEND}"):
+        family = from_config(kind, base.config, kind.SUPPORTED)
+    around, judge = wrapping.read_wrapping(source), judge.over(checkers.stored_judge(source))
+    judge, limit = judge.over(family.JUDGE or Judge()), min(family.max_tokens, SHAPES.widths[-1])
+    if (judge.max_length or 0) > (most := SHAPES.widths[-1] if family.is_unbounded else limit):
+        raise InputError(f"{name} can read {most:,} tokens at the most, so `max_length` cannot be more")
+    subwords = tokenizer_files.read_subwords(base, usual_tokenizer, family.vocab_size, limit, around.prefix)
+    length = judge.max_length or min(around.max_tokens or subwords.max_tokens, limit)
+    subwords = dataclasses.replace(subwords, max_tokens=length)
+    config |= checkers.judge_config(judge)
 
-    tokenizer: PairTokenizer
-    if family.JUDGE:
+    tokenizer = PromptTokenizer(subwords, judge) if judge.prompt else SegmentTokenizer(subwords)
+    if family.JUDGE and isinstance(tokenizer, PromptTokenizer):
         if labels:
-            raise InputError(f"{name} writes its answers, so --answers says what they mean, not --model-labels")
-        judge = judge.over(_stored_judge(source).over(family.JUDGE))
-        tokenizer = PromptTokenizer(subwords, judge)
+            raise InputError(f"{name} writes its answers, so `answers` says what they mean, not `labels`")
         outputs = tokenizer.answer_tokens()
-        config[_JUDGE_KEY] = {"version": _JUDGE_VERSION, "prompt": judge.prompt, "answers": judge.answers}
     else:
-        if judge:
-            raise InputError(f"--prompt and --answers are for a model that writes its answers; {name} is a classifier")
-        tokenizer, meanings = SegmentTokenizer(subwords), read_outputs(source, labels)
+        if judge.answers:
+            raise InputError(f"`answers` is for a model that writes its answers; {name} is a classifier")
+        meanings = read_outputs(source, labels)
         outputs = {label: number for number, label in enumerate(meanings)}
         if named_outputs(config) != meanings:
             config |= {"id2label": dict(enumerate(meanings)), "label2id": outputs}
@@ -120,7 +122,7 @@ def read_classifier(name: str | Path, labels: Sequence[str] | None, judge: Judge
 
 
 def read_language_model(name: str | Path) -> LanguageModel:
-    source = _source(name, ["gpt2"], "--lm takes a model of the GPT-2 family, a run folder or an export")
+    source = _source(name, ["gpt2"], "`lm` takes a model of the GPT-2 family, a run folder or an export")
     size = source.config.get("vocab_size", 50257)
     subwords = tokenizer_files.read_subwords(source, "GPT2Tokenizer", size, SHAPES.widths[-1])
     with _blaming(source):
@@ -153,21 +155,12 @@ def read_masked_model(name: str | Path) -> MaskedModel:
 
 
 def _source(name: str | Path, kinds: Collection[str], advice: str) -> Source:
-    source = Source(name)
+    source = checkers.open_source(name)
     if (kind := str(source.config.get("model_type"))) not in kinds:
         raise InputError(f"{name} is a {kind} model, and nli-jax runs {', '.join(kinds)} here; {advice}")
     if "adapter_config.json" in source.present("adapter_config.json", *tokenizer_files.USUAL_FILES, *wrapping.FILES):
         raise InputError(f"{name} has an adapter_config.json; merge the adapter into the weights with peft first")
     return source
-
-
-def _stored_judge(source: Source) -> Judge:
-    stored = source.config.get(_JUDGE_KEY) or {"version": _JUDGE_VERSION}
-    if stored.get("version") != _JUDGE_VERSION:
-        raise InputError(
-            f"{source.name}/{CONFIG}: version {stored.get('version')} of {_JUDGE_KEY} needs a newer nli-jax"
-        )
-    return Judge(stored.get("prompt"), stored.get("answers"))
 
 
 @contextmanager

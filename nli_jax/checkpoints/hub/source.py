@@ -12,7 +12,7 @@ from nli_jax.errors import InputError
 CONFIG = "config.json"
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?")
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
-_WEIGHTS_OR_INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS_OR_INDEX = "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"
 
 
 def is_hub_name(name: object) -> bool:

@@ -1,5 +1,6 @@
 """A transformer's safetensors files."""
 
+import importlib.util
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from nli_jax.base.folders import write_bytes
+from nli_jax.checkpoints.hub.checkers import CHECKERS
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.manifest import tree_digest
 from nli_jax.errors import InputError
@@ -18,6 +20,7 @@ from nli_jax.models.configs import OTHER_BACKEND
 from nli_jax.models.weights import Need
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+_PICKLE = "pytorch_model.bin"
 _DIGEST = "nli_jax_sha256"
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
@@ -25,6 +28,8 @@ _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNor
 def read_weights(source: Source) -> dict[str, Any]:
     """In float32, on the device. One array at a time, so that the model is never in memory twice."""
     found = source.first_of([WEIGHTS, INDEX])
+    if found is None and source.repository.lower() in CHECKERS:
+        return _unpickled(source)
     if found is None:
         raise InputError(
             f"{source.name} has no {WEIGHTS}, and pickled weights are never opened here. {OTHER_BACKEND}; to repair "
@@ -47,6 +52,23 @@ def read_weights(source: Source) -> dict[str, Any]:
         if digest and digest != tree_digest(weights):
             raise InputError(f"{source.folder / file}: the file is damaged: its SHA-256 is not the one saved in it")
     return weights
+
+
+def _unpickled(source: Source) -> dict[str, Any]:
+    """MiniCheck is published only as pickles. They go through torch's loader of tensors alone."""
+    if not importlib.util.find_spec("torch"):
+        raise InputError(
+            f"{source.name} has only pickled weights, which need torch: "
+            "run `pip install '.[transformers]'` in the nli-jax folder"
+        )
+    import torch
+
+    source.require(_PICKLE)
+    try:
+        tensors = torch.load(source.folder / _PICKLE, map_location="cpu", weights_only=True)
+        return {name: jax.device_put(t.float().numpy()) for name, t in tensors.items() if t.is_floating_point()}
+    except Exception as error:  # it raises many kinds
+        raise InputError(f"{source.folder / _PICKLE}: the file is damaged, or holds more than tensors") from error
 
 
 def write_weights(folder: Path, weights: Mapping[str, Any]) -> None:

@@ -50,7 +50,7 @@ class CrossEncoder:
 
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
         ids, types, truncated = self._tokenizer(pairs)
-        typed = self._tokenizer.subwords.typed and getattr(self.family, "type_vocab_size", 0) > 1
+        typed = types and self._tokenizer.subwords.typed and getattr(self.family, "type_vocab_size", 0) > 1
         return Encoded({"ids": pad(ids)} | ({"types": pad(types)} if typed else {}), truncated, SHAPES)
 
     def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:

@@ -38,6 +38,10 @@ class Deberta(Bert):
     pooler_hidden_act: str = "gelu"
 
     @property
+    def is_unbounded(self) -> bool:
+        return not self.position_biased_input
+
+    @property
     def reach(self) -> int:
         return self.max_relative_positions if self.max_relative_positions > 0 else self.max_position_embeddings
 

@@ -38,6 +38,11 @@ class Family(ABC):
     def max_tokens(self) -> int: ...
 
     @property
+    def is_unbounded(self) -> bool:
+        """Whether it has only relative positions, so that it can be given more than `max_tokens`."""
+        return False
+
+    @property
     def packs(self) -> bool:
         """Whether texts can share a row without touching each other."""
         return True

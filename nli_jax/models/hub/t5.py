@@ -25,8 +25,10 @@ class T5(Family):
         "dense_act_fn": ACTIVATIONS,
         "architectures": [["T5ForConditionalGeneration"], ["T5WithLMHeadModel"]],
     }
-    TIED = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
-    JUDGE = Judge(
+    TIED: ClassVar[tuple[str, ...]] = tuple(
+        f"{name}.weight" for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
+    )
+    JUDGE: ClassVar[Judge | None] = Judge(
         "Premise: {premise}\n\nHypothesis: {hypothesis}\n\nDoes the premise entail the hypothesis?\n\n"
         "OPTIONS:\n- yes\n- it is not possible to tell\n- no",
         {"yes": "entailment", "it is not possible to tell": "neutral", "no": "contradiction"},
@@ -57,7 +59,7 @@ class T5(Family):
         """Its positions are relative, so only its tokenizer sets a limit."""
         return 1 << 30
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def encode(self, weights: Weights, row: Row) -> Float[Array, "tokens hidden"]:
         memory = weights.table("encoder.embed_tokens", self.vocab_size, self.d_model)[row.ids]
         bias = self._position_bias(weights.under("encoder.block.0.layer.0.SelfAttention"), len(memory))
         for depth in range(self.num_layers):
@@ -65,9 +67,10 @@ class T5(Family):
             normalised = self._norm(w, "0.layer_norm", memory)
             memory += self._attention(w.under("0.SelfAttention"), normalised, normalised, row.visible, bias)
             memory += self._feed_forward(w.under("1"), memory)
-        memory = self._norm(weights.under(depth=self.num_layers - 1), "encoder.final_layer_norm", memory)
+        return self._norm(weights.under(depth=self.num_layers - 1), "encoder.final_layer_norm", memory)
 
-        decoder = weights.under("decoder", self.num_layers)
+    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+        memory, decoder = self.encode(weights, row), weights.under("decoder", self.num_layers)
         start = decoder.table("embed_tokens", self.vocab_size, self.d_model)[self.decoder_start_token_id]
         x = jnp.tile(start, (len(row.starts), 1))
         for depth in range(self.num_layers, self.layers):
@@ -119,3 +122,23 @@ class T5(Family):
         by_distance = w.table("relative_attention_bias", self.relative_attention_num_buckets, self.num_heads)[buckets].T
         places = jnp.arange(tokens)
         return by_distance[:, places - places[:, None] + tokens - 1]
+
+
+@dataclass(frozen=True)
+class Hhem(T5):
+    """Vectara's HHEM 2: a linear layer on the first token of T5's encoder."""
+
+    TIED = "t5.transformer.shared.weight", "t5.transformer.encoder.embed_tokens.weight"
+    JUDGE = None
+
+    @property
+    def layers(self) -> int:
+        return self.num_layers
+
+    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+        return self.encode(weights.under("t5.transformer"), row)[row.starts]
+
+    def head(
+        self, weights: Weights, x: Float[Array, "slots hidden"], outputs: Sequence[int]
+    ) -> Float[Array, "slots outputs"]:
+        return weights.linear("t5.classifier", x, len(outputs))

@@ -1,0 +1,71 @@
+"""Published fact checkers, whose own files do not say how a pair is put to them. Their authors' code does."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from nli_jax.checkpoints.hub.source import CONFIG, Source
+from nli_jax.errors import InputError
+from nli_jax.text.labels import NOT_ENTAILMENT
+from nli_jax.text.prompts import Judge
+
+_KEY, _VERSION = "nli_jax_judge", 2
+"""Under this key a config.json keeps its model's `Judge`. Version 1 has no `max_length`, and is only for T5."""
+_LABELS = NOT_ENTAILMENT, "entailment"
+CHECKERS = {
+    "lytang/minicheck-deberta-v3-large": Judge("{premise}[SEP]{hypothesis}", max_length=2048),
+    "lytang/minicheck-flan-t5-large": Judge(
+        "predict: {premise}</s>{hypothesis}", dict(zip("01", _LABELS, strict=True)), 2048
+    ),
+    "lytang/minicheck-roberta-large": Judge("{premise}</s>{hypothesis}", max_length=512),
+    "yaxili96/factcg-deberta-v3-large": Judge(
+        '{premise}\n\nChoose your answer: based on the paragraph above can we conclude that "{hypothesis}"?\n\n'
+        "OPTIONS:\n- Yes\n- No\nI think the answer is ",
+        max_length=2048,
+    ),
+}
+HHEM_TYPES = "HHEMv2", "HHEMv2Config"
+"""HHEM is known by its `model_type`. Its config may name another prompt, and another T5 as its `foundation`."""
+_HHEM = Judge(
+    "<pad> Determine if the hypothesis is true given the premise?\n\nPremise: {premise}\n\nHypothesis: {hypothesis}",
+    max_length=8192,
+)
+_NEED_CODE = ("bespokelabs/bespoke-minicheck-7b",)
+
+
+def open_source(name: str | Path) -> Source:
+    """A published checker's config gains its labels and its judge, so that a folder written from it has them too."""
+    if str(name).partition("@")[0].lower() in _NEED_CODE:
+        raise InputError(
+            f"{name} needs code from its repository, which nli-jax never runs; put it behind a chat server, "
+            "and give that URL with its `prompt` and `answers`"
+        )
+    source = Source(name)
+    if _KEY in source.config:
+        return source
+    short = Path(source.repository or name).absolute().name.lower()  # so that a clone is known too
+    judge = next((judge for known, judge in CHECKERS.items() if known.endswith(f"/{short}")), None)
+    if source.config.get("model_type") in HHEM_TYPES:
+        own = source.config.get("prompt", "").replace("{text1}", "{premise}").replace("{text2}", "{hypothesis}")
+        judge = Judge(own or None).over(_HHEM)
+        source.config.setdefault("foundation", "google/flan-t5-base")
+    if judge:
+        source.config |= judge_config(judge)
+    if judge and not judge.answers:
+        source.config |= {
+            "id2label": {str(n): label for n, label in enumerate(_LABELS)},
+            "label2id": {label: n for n, label in enumerate(_LABELS)},
+            "problem_type": "single_label_classification",
+        }
+    return source
+
+
+def judge_config(judge: Judge) -> dict[str, Any]:
+    return {_KEY: {"version": _VERSION, **dataclasses.asdict(judge)}} if judge else {}
+
+
+def stored_judge(source: Source) -> Judge:
+    stored = source.config.get(_KEY) or {"version": _VERSION}
+    if stored.get("version") not in range(1, _VERSION + 1):
+        raise InputError(f"{source.name}/{CONFIG}: version {stored.get('version')} of {_KEY} needs a newer nli-jax")
+    return Judge(stored.get("prompt"), stored.get("answers"), stored.get("max_length"))
