@@ -43,7 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send(*reply)
 
     def send(self, status, body, headers=None):
-        self.server.keys.append(self.headers["Authorization"])
+        self.server.keys.append(self.headers["Authorization"] or self.headers["api-key"])
         self.send_response(status)
         for name, value in (headers or {}).items():
             self.send_header(name, value)
@@ -55,8 +55,11 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def tei(names=("CONTRADICTION", "ENTAILMENT", "NEUTRAL"), **changes):
-    """A word is a token. As with --auto-truncate, it truncates without a word unless told not to."""
+def tei(names=("CONTRADICTION", "ENTAILMENT", "NEUTRAL"), taken=0, **changes):
+    """A word is a token. As with --auto-truncate, it truncates without a word unless told not to.
+
+    Each pair needs a permit, and other clients hold `taken` of them.
+    """
     info = {
         "model_id": "some/model",
         "model_sha": None,
@@ -82,6 +85,8 @@ def tei(names=("CONTRADICTION", "ENTAILMENT", "NEUTRAL"), **changes):
         batch = body["inputs"] if is_batch else [body["inputs"]]
         if len(batch) > info["max_client_batch_size"]:
             return invalid(f"batch size {len(batch)} > maximum allowed batch size {info['max_client_batch_size']}")
+        if len(batch) > info.get("max_concurrent_requests", 512) - taken:
+            return 429, {"error": "Model is overloaded", "error_type": "Overloaded"}
         longest = max(len(" ".join(texts).split()) for texts in batch)
         if longest > info["max_input_length"] and not body.get("truncate", True):
             return invalid(f"`inputs` must have less than {info['max_input_length']} tokens. Given: {longest}")

@@ -3,6 +3,8 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,18 @@ from nli_jax.text.segmenting import are_passages
 log = logging.getLogger(__name__)
 
 Probabilities = Float[np.ndarray, "pairs labels"]
+
+
+@dataclass(frozen=True)
+class Caveats:
+    """What bears on all of a served model's answers."""
+
+    changes: tuple[str, ...] = ()
+    """What its server refused or changed, in words."""
+    asked_twice: int = 0
+    """How many pairs it answered a second time, because it samples."""
+    disagreed: int = 0
+    """To how many of those it gave another label."""
 
 
 class Scorer(ABC):
@@ -58,6 +72,14 @@ class Scorer(ABC):
         """How many distinct texts have been cut short so far."""
         return 0
 
+    def caveats(self) -> Caveats | None:
+        """On its answers so far, if it is served. A model that samples is asked some of its pairs again."""
+        return None
+
+    def resumable(self) -> AbstractContextManager[None]:
+        """A job runs within this. If it stops early, what it has paid for is kept for its next run. Jobs may nest."""
+        return nullcontext()
+
     def exact(self) -> "Scorer":
         """The same model in float32, for confirming what this one found. Itself, if it is no less exact."""
         return self
@@ -84,6 +106,12 @@ class Wrapper(Scorer):
     @property
     def truncated(self) -> int:
         return self.inner.truncated
+
+    def caveats(self) -> Caveats | None:
+        return self.inner.caveats()
+
+    def resumable(self) -> AbstractContextManager[None]:
+        return self.inner.resumable()
 
     def exact(self) -> Scorer:
         return self._over(self.inner.exact())

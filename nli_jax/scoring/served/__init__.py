@@ -1,1 +1,1 @@
-"""Models behind a URL: the server, the two protocols that it may speak, and the cache of its replies."""
+"""Models behind a URL: an HTTP client, the two APIs that a server may speak, and the cache of its replies."""

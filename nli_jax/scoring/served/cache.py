@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from nli_jax.errors import InputError, StorageError
 
 VERSION = 1
 FILE = "replies.sqlite"
+_TABLE = "CREATE TABLE IF NOT EXISTS replies (digest TEXT PRIMARY KEY, reply TEXT) WITHOUT ROWID"
 
 T = TypeVar("T")
 
@@ -21,15 +22,13 @@ class ReplyCache:
 
     def __init__(self, folder: Path) -> None:
         if folder.exists() and not folder.is_dir():
-            raise InputError(f"--cache {folder} is a file, not a folder")
-        folder.mkdir(parents=True, exist_ok=True)
+            raise InputError(f"`cache` must be a folder, and {folder} is a file")
         self.path = folder.absolute() / FILE
         with self._opened() as database:
             database.execute("BEGIN IMMEDIATE")
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > VERSION:
                 raise InputError(f"{self.path} is of format {version}, and this nli-jax reads {VERSION}; upgrade it")
-            database.execute("CREATE TABLE IF NOT EXISTS replies (digest TEXT PRIMARY KEY, reply TEXT) WITHOUT ROWID")
             database.execute(f"PRAGMA user_version = {VERSION}")  # so a cache that cannot be written fails now
 
     def read(self, questions: Mapping[T, object]) -> dict[T, Any]:
@@ -38,23 +37,32 @@ class ReplyCache:
             return {
                 name: json.loads(reply)
                 for name, question in questions.items()
-                for (reply,) in database.execute("SELECT reply FROM replies WHERE digest = ?", (_digest(question),))
+                for (reply,) in database.execute("SELECT reply FROM replies WHERE digest = ?", (digest(question),))
             }
 
     def write(self, replies: list[tuple[object, Any]]) -> None:
         """Commits these questions' replies."""
-        rows = [(_digest(question), json.dumps(reply, separators=(",", ":"))) for question, reply in replies]
+        rows = [(digest(question), json.dumps(reply, separators=(",", ":"))) for question, reply in replies]
         with self._opened() as database:
-            database.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?)", rows)
+            database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
+
+    def forget(self, questions: Iterable[object]) -> bool:
+        """Returns whether it is empty now."""
+        with self._opened() as database:
+            database.executemany("DELETE FROM replies WHERE digest = ?", ([digest(each)] for each in questions))
+            return not database.execute("SELECT 1 FROM replies").fetchone()
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
+        """Made anew if another process has finished the same job, and removed it."""
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=60)) as database, database:
+                database.execute(_TABLE)
                 yield database
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise StorageError(f"cannot use the cache {self.path}: {error}") from None
 
 
-def _digest(question: object) -> str:
+def digest(question: object) -> str:
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()

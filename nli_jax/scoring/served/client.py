@@ -1,81 +1,78 @@
-"""Requests to a server: a few at once, each within a time limit and tried again, with a key that stays secret."""
+"""An HTTP client: a few requests at once, at the server's pace, each within a time limit and tried again."""
 
 import json
 import logging
-import os
 import re
 import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import httpx2
 import tenacity
 
-from nli_jax.errors import InputError, NliJaxError
+from nli_jax.scoring.served import faults
+from nli_jax.scoring.served.faults import ServerError, TransientError
+from nli_jax.scoring.served.keys import KEY_VARIABLE, read_key, without_key
+from nli_jax.scoring.served.pace import Pace
 
 log = logging.getLogger(__name__)
 
-KEY_VARIABLE = "NLI_JAX_API_KEY"
-ATTEMPTS, ATTEMPTS_IN_TIME = 8, 3
-"""At one request; fewer if it runs out of time, as the server may charge for each."""
-FIRST_WAIT, LONGEST_WAIT = 0.5, 600.0
-"""In seconds. Waits double, so that the attempts outlast a limit on requests per minute."""
-_PASSING = (408, 429, 500, 502, 503, 504, 529)
-_EXCERPT = 300
+FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
+"""In seconds. The waits between a request's attempts double from one to the other."""
+PATIENCE, LONGEST_ASKED = 300.0, 600.0
+"""How long nothing may get through, and the longest wait that a server may ask for."""
+PAID_ATTEMPTS = 3
+"""At a request that runs out of time, as the server may charge for each."""
+_EXCERPT, _READ = 300, 1000
 
 T = TypeVar("T")
 
 
-class ServerError(NliJaxError):
-    """The server could not be asked, or refused with this `status` and these words."""
+class Client:
+    """Asks what listens under `base`. Redirects are never followed, so the key and the sentences go nowhere else.
 
-    def __init__(self, message: str, status: int | None = None, said: str = "") -> None:
-        super().__init__(message)
-        self.status, self.said = status, said
+    `api_version` is Azure's, which takes a key in a header of its own, and only an Entra token as a bearer.
+    """
 
-
-class _PassingError(ServerError):
-    """A fault that another attempt may not meet, after the `wait` that the server asked for."""
-
-    def __init__(self, message: str, attempts: int = ATTEMPTS, wait: float = 0.0) -> None:
-        super().__init__(message)
-        self.attempts, self.wait = attempts, wait
-
-
-class Server:
-    """What listens under `base`. Redirects are never followed, so the key and the sentences go nowhere else."""
-
-    def __init__(self, base: str, concurrency: int, timeout: float) -> None:
-        self.base, self._concurrency, self._timeout = base, concurrency, timeout
-        self._key = _key()
-        self._client = httpx2.Client(
-            headers={"Content-Type": "application/json"}
-            | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+    def __init__(self, base: str, concurrency: int, timeout: float, api_version: str | None = None) -> None:
+        self.base, self.concurrency, self.api_version, self._timeout = base, concurrency, api_version, timeout
+        self._key = key = read_key()
+        keyed = {"api-key": key} if api_version and not key.startswith("eyJ") else {"Authorization": f"Bearer {key}"}
+        self._http = httpx2.Client(
+            headers={"Content-Type": "application/json"} | (keyed if key else {}),
+            params={"api-version": api_version} if api_version else None,
             timeout=timeout,
             follow_redirects=False,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency),
         )
-        weakref.finalize(self, self._client.close)
-        self._reached = False
-        self._quiet_until = 0.0
-        self._thread = threading.local()
+        weakref.finalize(self, self._http.close)
+        self._reached = self._answered = False
+        self._pace, self._thread = Pace(), threading.local()
 
-    def ask(self, route: str, body: object = None) -> Any:
-        """The JSON that answers a POST of `body`, or a GET if there is none."""
-        backoff = tenacity.wait_exponential(FIRST_WAIT) + tenacity.wait_random(0, FIRST_WAIT)
+    def ask(self, route: str, body: object = None, divisible: bool = False) -> Any:
+        """The JSON that answers a POST of `body`, or a GET if there is none.
+
+        A `divisible` request is not tried again if the server is overloaded, as a smaller one may fit.
+        """
+        stalled, limited = self._pace.stopwatch(), list[TransientError]()
+
+        def is_hopeless(state: tenacity.RetryCallState) -> bool:
+            if attempts := (fault := _fault(state)).attempts:
+                limited.append(fault)
+                return len(limited) >= attempts
+            return stalled() > PATIENCE
+
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_PassingError),
-            stop=lambda state: state.attempt_number >= _fault(state).attempts,
-            wait=lambda state: max(_fault(state).wait, backoff(state)),
+            retry=tenacity.retry_if_exception_type(TransientError),
+            stop=is_hopeless,
+            wait=tenacity.wait_exponential(FIRST_WAIT, LONGEST_WAIT) + tenacity.wait_random(0, FIRST_WAIT),
             sleep=self._sleep,
             before_sleep=_tell_of_wait,
             retry_error_callback=_give_up,
         )
-        return retrying(self._attempt, f"{self.base}/{route}", body)
+        return retrying(self._attempt, f"{self.base}/{route}", body, divisible)
 
     def each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
         """Does `work`, which may `ask`, on a few items at once.
@@ -84,7 +81,7 @@ class Server:
         executor's threads would hold the process until they did.
         """
         waiting, stopped = iter(items), threading.Event()
-        faults: list[Exception] = []
+        errors: list[Exception] = []
 
         def take_turns() -> None:
             self._thread.stopped = stopped
@@ -92,10 +89,10 @@ class Server:
                 for item in waiting:
                     work(item)
             except Exception as fault:
-                faults.append(fault)
+                errors.append(fault)
                 stopped.set()
 
-        threads = [threading.Thread(target=take_turns, daemon=True) for _ in items[: self._concurrency]]
+        threads = [threading.Thread(target=take_turns, daemon=True) for _ in items[: self.concurrency]]
         try:
             for thread in threads:
                 thread.start()
@@ -103,43 +100,41 @@ class Server:
                 thread.join()
         finally:
             stopped.set()
-        if faults:
-            raise faults[0]
+        if errors:
+            raise errors[0]
 
     def without_key(self, text: str) -> str:
-        """For whatever a server says, before it is shown or stored: some repeat the key."""
-        if not self._key:
-            return text
-        forms = {self._key, json.dumps(self._key)[1:-1], self._key.replace("/", r"\/"), quote(self._key, safe="")}
-        pattern = "|".join(map(re.escape, sorted(forms, key=len, reverse=True)))
-        is_placeholder = len(self._key) < 8  # such as "x", which servers without keys are often given
-        return re.sub(rf"(?<![^\W_])(?:{pattern})(?![^\W_])" if is_placeholder else pattern, "[key]", text)
+        return without_key(text, self._key)
 
-    def excerpt(self, said: object) -> str:
+    def excerpt(self, said: object, length: int = _EXCERPT) -> str:
         """The start of a text or of some JSON, on one printable line and without the key."""
         text = self.without_key(said if isinstance(said, str) else json.dumps(said, ensure_ascii=False))
-        return "".join(filter(str.isprintable, " ".join(text.split())[:_EXCERPT]))
+        return "".join(filter(str.isprintable, " ".join(text.split())[:length]))
 
     def _sleep(self, seconds: float) -> None:
         if getattr(self._thread, "stopped", threading.Event()).wait(seconds):
             raise ServerError("stopped")
 
-    def _attempt(self, url: str, body: object) -> Any:
-        self._sleep(max(self._quiet_until - time.monotonic(), 0))
+    def _attempt(self, url: str, body: object, divisible: bool) -> Any:
+        self._sleep(self._pace.wait())
         response, content = self._exchange(url, body)
         try:
             said = json.loads(content)
         except ValueError:
             said = content.decode(errors="replace")
         if not response.is_success:
-            raise self._refusal(url, response, self.excerpt(said))
+            raise self._refusal(url, response, response.status_code, said, divisible)
+        if body is not None and (error := faults.error_within(said)):
+            raise self._refusal(url, response, *error, divisible)
+        self._answered |= body is not None
+        self._pace.passed()
         return said
 
     def _exchange(self, url: str, body: object) -> tuple[httpx2.Response, bytes]:
         method, payload = ("GET", None) if body is None else ("POST", json.dumps(body))
         deadline, content = time.monotonic() + self._timeout, bytearray()
         try:
-            with self._client.stream(method, url, content=payload) as response:
+            with self._http.stream(method, url, content=payload) as response:
                 self._reached = True
                 for chunk in response.iter_bytes():
                     if time.monotonic() > deadline:  # the client's limit is on silence, and busy servers send blanks
@@ -150,51 +145,38 @@ class Server:
             if not self._reached and isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise ServerError(f"cannot reach {url} ({reason}); check the URL, and that its server runs") from None
             if late:
-                message = f"{url} gave no reply in {self._timeout:g} s; --timeout allows more"
-                raise _PassingError(message, ATTEMPTS_IN_TIME) from None
-            raise _PassingError(f"the connection to {url} failed ({reason})") from None
+                message = f"{url} gave no reply in {self._timeout:g} s; `timeout` allows more"
+                raise TransientError(message, PAID_ATTEMPTS) from None
+            raise TransientError(f"the connection to {url} failed ({reason})") from None
         return response, bytes(content)
 
-    def _refusal(self, url: str, response: httpx2.Response, said: str) -> ServerError:
-        status = response.status_code
-        message = f"{url} answered {status}: {said}"
-        if status in _PASSING:
-            wait = retry_after(response.headers.get("Retry-After", ""))
-            if wait > LONGEST_WAIT:
+    def _refusal(
+        self, url: str, response: httpx2.Response, status: int | None, error: Any, divisible: bool
+    ) -> ServerError:
+        """`status` is None for an error within a reply of 200 that names none."""
+        said, message = self.excerpt(error, _READ), f"{url} answered {status or 'an error'}: {self.excerpt(error)}"
+        if status is None:
+            if faults.TOO_LONG.search(said) or faults.FILTERED.search(said) or not faults.is_transient(500, said):
+                return ServerError(message, 400, said)
+            return TransientError(message, None if self._answered else PAID_ATTEMPTS)  # or the route may be wrong
+        if faults.is_transient(status, said) and not (divisible and status == 429 and "overloaded" in said):
+            wait = faults.retry_after(response.headers.get("Retry-After", ""))
+            if wait > LONGEST_ASKED:
                 return ServerError(f"{message}; it asks for a wait of {wait / 60:,.0f} minutes, so try again then")
-            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)  # the limit is on all the threads
-            return _PassingError(message + ("; a lower --concurrency may help" if status == 429 else ""), wait=wait)
+            self._pace.refused(status == 429, wait)
+            return TransientError(message)
         if response.has_redirect_location:
-            target = self.excerpt(response.headers["Location"].partition("?")[0])
-            return ServerError(f"{url} redirects to {target}; if you trust that address, name it in --model")
+            target = self.excerpt(re.sub(r"[?#].*|(?<=//)[^/]*@", "", response.headers["Location"]))
+            return ServerError(f"{url} redirects to {target}; if you trust that address, give it as the model's URL")
         if status == 401:  # its words often hold a part of the key
             advice = f"it refuses the key in {KEY_VARIABLE}" if self._key else f"put its key in {KEY_VARIABLE}"
             return ServerError(f"{url} answered 401; {advice}")
-        return ServerError(message + ("; check the URL, --api and --api-model" if status == 404 else ""), status, said)
+        return ServerError(message + ("; check the URL, `api` and `api_model`" if status == 404 else ""), status, said)
 
 
-def retry_after(header: str) -> float:
-    """The seconds that a Retry-After header asks for, as a number or as a date.
-
-    >>> retry_after("7"), retry_after("Wed, 21 Oct 2015 07:28:00 GMT"), retry_after("soon")
-    (7.0, 0.0, 0.0)
-    """
-    if re.fullmatch(r"\d+(\.\d+)?", header):
-        return float(header)
-    date = parsedate_tz(header)
-    return max(mktime_tz(date) - time.time(), 0.0) if date else 0.0
-
-
-def _key() -> str:
-    key = os.environ.get(KEY_VARIABLE, "").strip()
-    if not re.fullmatch(r"[!-~]*", key):
-        raise InputError(f"{KEY_VARIABLE} must hold the key alone: no spaces, line breaks or letters beyond ASCII")
-    return key
-
-
-def _fault(state: tenacity.RetryCallState) -> _PassingError:
+def _fault(state: tenacity.RetryCallState) -> TransientError:
     fault = state.outcome.exception() if state.outcome else None
-    assert isinstance(fault, _PassingError)
+    assert isinstance(fault, TransientError)
     return fault
 
 

@@ -1,27 +1,33 @@
 """A served model as a scorer: each pair is asked once, and what cannot be parsed is left unanswered."""
 
 import logging
+import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
+import platformdirs
 
 from nli_jax.base.progress import progress_bar
-from nli_jax.errors import InputError
-from nli_jax.scoring.scorer import Probabilities, Scorer
-from nli_jax.scoring.served.cache import ReplyCache
-from nli_jax.scoring.served.client import Server
+from nli_jax.errors import InputError, StorageError
+from nli_jax.scoring.scorer import Caveats, Probabilities, Scorer
+from nli_jax.scoring.served.cache import ReplyCache, digest
+from nli_jax.scoring.served.client import Client
 from nli_jax.text.encoding import TextPair
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 20
 """If none of so many first replies can be parsed, no more are paid for."""
+ASKED_TWICE = 100
+"""How many pairs a model that samples is asked again, to see how often it disagrees with itself."""
 
 Reply = dict[str, Any]
 """What the cache keeps of a server's reply to one pair. Besides its protocol's fields it may have `text`, to show to
-users; `truncated`, if the pair was cut short; and `rejected`, if the server would not read it, which is not kept."""
+users; `truncated`, if the pair was cut short; `sampled`, if another reply may differ; and `rejected`, if the server
+would not read it. One that is rejected or empty is not kept."""
 
 
 class Api(Protocol):
@@ -40,25 +46,56 @@ class Api(Protocol):
     def parse(self, reply: Reply) -> Sequence[float] | None:
         """The probability of each label, if the reply gives them."""
 
+    def changes(self, reply: Reply) -> list[str]:
+        """In words, how it differs from the kind of reply that was asked for."""
+
 
 class ServedScorer(Scorer):
-    def __init__(self, server: Server, api: Api, cache: ReplyCache | None) -> None:
-        self._server, self._api, self._cache, self.labels = server, api, cache, api.labels
+    """Replies are kept in the user's `cache`, or else, while a job is unfinished, in one of that job's own."""
+
+    def __init__(self, client: Client, api: Api, cache: ReplyCache | None) -> None:
+        self._client, self._api, self._own_cache, self.labels = client, api, cache, api.labels
+        self._cut: set[str] = set()
+        self._lock, self._in_job = threading.Lock(), False
+        self._begin()
+
+    def _begin(self) -> None:
+        """A job reuses nothing from the one before, as the server's model may have changed."""
         self._answers: dict[TextPair, Sequence[float]] = {}
         self._unparsed: dict[TextPair, Reply] = {}
-        self._cut: set[str] = set()
-        self._lock = threading.Lock()
-        self._told_of_cache = self._told_of_unparsed = False
+        self._second: dict[TextPair, Reply] = {}
+        self._changes: set[str] = set()
+        self._kept: list[object] = []
+        self._cache = self._own_cache
+        self._samples = self._told_of_cache = self._told_of_unparsed = False
 
     @property
     def truncated(self) -> int:
         return len(self._cut)
 
+    @contextmanager
+    def resumable(self) -> Iterator[None]:
+        if self._in_job:
+            yield
+            return
+        self._begin()
+        self._in_job = True
+        try:
+            yield
+            if self._cache and not self._own_cache and self._cache.forget(self._kept):
+                shutil.rmtree(self._cache.path.parent, ignore_errors=True)
+        except BaseException:
+            if self._cache and self._answers:
+                log.info("the replies so far are kept, and the same command will go on from them")
+            raise
+        finally:
+            self._in_job, self._cache = False, self._own_cache
+
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        if self._cache:
-            self._recall(self._cache, self._unasked(pairs))
-        self._fetch(self._unasked(pairs))
-        if not self._answers:
+        if self._in_job and not (self._cache or self._answers or self._unparsed):
+            self._cache = self._cache_of_job(pairs)
+        self._ask([pair for pair in pairs if pair not in self._answers and pair not in self._unparsed], self._take)
+        if not self._answers and (self._unreadable() or len(self._unparsed) >= PATIENCE):
             raise self._nothing_parsed()
         if self._unparsed and not self._told_of_unparsed:
             self._told_of_unparsed = True
@@ -68,32 +105,47 @@ class ServedScorer(Scorer):
         unanswered = [0.0] * len(self.labels)
         return np.array([self._answers.get(pair, unanswered) for pair in pairs], float)
 
-    def _unasked(self, pairs: list[TextPair]) -> list[TextPair]:
-        return [pair for pair in pairs if pair not in self._answers and pair not in self._unparsed]
+    def caveats(self) -> Caveats:
+        pairs = sorted(self._answers, key=digest)[:ASKED_TWICE] if self._samples else []
+        self._ask([pair for pair in pairs if pair not in self._second], self._second.update, "again")
+        both = [(self._answers[pair], again) for pair in pairs if (again := self._api.parse(self._second[pair]))]
+        differing = sum(int(np.argmax(first) != np.argmax(second)) for first, second in both)
+        return Caveats(tuple(sorted(self._changes)), len(both), differing)
 
-    def _question(self, pair: TextPair) -> object:
-        return [self._server.base, self._api.question(pair)]
+    def _question(self, pair: TextPair, *marks: str) -> object:
+        return [self._client.base, self._api.question(pair), *marks, *filter(None, [self._client.api_version])]
 
-    def _recall(self, cache: ReplyCache, pairs: list[TextPair]) -> None:
-        kept = cache.read({pair: self._question(pair) for pair in pairs})
-        if kept and not self._told_of_cache:
+    def _cache_of_job(self, first_pairs: list[TextPair]) -> ReplyCache | None:
+        """A job is known by what it asks first."""
+        name = digest([self._question(first_pairs[0]), first_pairs])[:32]
+        try:
+            return ReplyCache(platformdirs.user_cache_path("nli-jax") / "unfinished" / name)
+        except StorageError as error:
+            log.warning("%s; so this job can be resumed only if `cache` names a folder", error)
+            return None
+
+    def _ask(self, pairs: list[TextPair], take: Callable[[dict[TextPair, Reply]], None], *marks: str) -> None:
+        """Gives `take` the replies that are kept, and then the others as they arrive."""
+        cache, size = self._cache, self._api.batch
+        questions = {pair: self._question(pair, *marks) for pair in pairs} if cache else {}
+        kept = {pair: reply for pair, reply in (cache.read(questions) if cache else {}).items() if _is_kept(reply)}
+        self._kept += questions.values() if cache is not self._own_cache else ()
+        if cache and kept and not self._told_of_cache:
             self._told_of_cache = True
-            log.info("reusing replies from %s; if the server's model has changed, name another --cache", cache.path)
-        self._take(kept)
+            log.info("reusing %d replies from %s; remove it if the server's model has changed", len(kept), cache.path)
+        take(kept)
 
-    def _fetch(self, pairs: list[TextPair]) -> None:
         def fetch(batch: list[TextPair]) -> None:
             for replies in self._api.replies(batch):
-                if self._cache:
-                    paid = {pair: reply for pair, reply in replies.items() if not reply.get("rejected")}
-                    self._cache.write([(self._question(pair), reply) for pair, reply in paid.items()])
+                if cache:
+                    cache.write([(questions[pair], reply) for pair, reply in replies.items() if _is_kept(reply)])
                 with self._lock:
                     bar.update(len(replies))
-                    self._take(replies)
+                    take(replies)
 
-        size = self._api.batch
-        with progress_bar("asking", len(pairs), " pairs") as bar:
-            self._server.each(fetch, [pairs[start : start + size] for start in range(0, len(pairs), size)])
+        if pairs := [pair for pair in pairs if pair not in kept]:
+            with progress_bar("asking", len(pairs), " pairs") as bar:
+                self._client.each(fetch, [pairs[start : start + size] for start in range(0, len(pairs), size)])
 
     def _take(self, replies: dict[TextPair, Reply]) -> None:
         for pair, reply in replies.items():
@@ -103,14 +155,28 @@ class ServedScorer(Scorer):
                 self._unparsed[pair] = reply
             if reply.get("truncated"):
                 self._cut.add(max(pair, key=len))  # the server cuts the longer first, and does not say how far
-        if not self._answers and sum(not reply.get("rejected") for reply in self._unparsed.values()) >= PATIENCE:
+            self._samples |= bool(reply.get("sampled"))
+            for change in self._api.changes(reply):
+                if change not in self._changes:
+                    self._changes.add(change)
+                    log.warning("%s: %s", self._client.base, change)
+        if not self._answers and len(self._unreadable()) >= PATIENCE:
             raise self._nothing_parsed()
 
+    def _unreadable(self) -> list[TextPair]:
+        return [pair for pair, reply in self._unparsed.items() if not reply.get("rejected")]
+
     def _example(self) -> str:
-        return self._server.excerpt(next(iter(self._unparsed.values())).get("text", ""))
+        return self._client.excerpt(next(iter(self._unparsed.values())).get("text", ""))
 
     def _nothing_parsed(self) -> InputError:
-        count, base = len(self._unparsed), self._server.base
-        return InputError(
-            f"no reply of {base} could be parsed ({count} tried); one was {self._example()!r}; {self._api.advice}"
-        )
+        """These replies are not kept, or they would stop the job again once its server is mended."""
+        if self._cache:
+            self._cache.forget(map(self._question, self._unparsed))
+        count, base = len(self._unparsed), self._client.base
+        advice = f"; {self._api.advice}" if self._unreadable() else ""
+        return InputError(f"no reply of {base} could be parsed ({count} tried); one was {self._example()!r}{advice}")
+
+
+def _is_kept(reply: Reply) -> bool:
+    return not reply.get("rejected") and reply.get("text") != ""

@@ -5,7 +5,8 @@ from typing import Any
 
 from nli_jax.data.predictions import SUM_TOLERANCE
 from nli_jax.errors import InputError
-from nli_jax.scoring.served.client import Server, ServerError
+from nli_jax.scoring.served.client import Client
+from nli_jax.scoring.served.faults import ServerError
 from nli_jax.scoring.served.scorer import Reply
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import model_labels
@@ -14,25 +15,26 @@ _IDENTITY = ("model_id", "model_sha", "model_dtype", "model_type", "max_input_le
 _TOO_LONG = (413, 422)
 
 
-class Tei:
+class TeiApi:
     """`/info` names the labels, and the most pairs that a request may hold."""
 
     advice = "each pair needs a score for every label that /info lists, and they must sum to 1"
 
-    def __init__(self, server: Server, model: str | None, labels: Sequence[str] | None) -> None:
-        self._server, info = server, server.ask("info")
+    def __init__(self, client: Client, model: str | None, labels: Sequence[str] | None) -> None:
+        self._client, info = client, client.ask("info")
         try:
             ((kind, details),) = info["model_type"].items()
             if kind != "classifier":
-                raise InputError(f"{server.base} serves no NLI classifier: its type of model is {server.excerpt(kind)}")
+                raise InputError(f"{client.base} serves no NLI classifier: its type of model is {client.excerpt(kind)}")
             self._names = [details["id2label"][str(number)] for number in range(len(details["id2label"]))]
-            self.batch = max(int(info["max_client_batch_size"]), 1)
+            permits = int(info.get("max_concurrent_requests") or 512)  # since version 1.9, each pair takes one
+            self.batch = max(min(int(info["max_client_batch_size"]), permits // client.concurrency), 1)
         except InputError:
             raise
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise ServerError(f"{server.base}/info is not TEI's, so check --api: {server.excerpt(info)}") from None
+            raise ServerError(f"{client.base}/info is not TEI's, so check `api`: {client.excerpt(info)}") from None
         if model not in (None, info.get("model_id")):
-            raise InputError(f"{server.base} serves only {server.excerpt(info.get('model_id'))}, not {model}")
+            raise InputError(f"{client.base} serves only {client.excerpt(info.get('model_id'))}, not {model}")
         self._identity = {field: info.get(field) for field in _IDENTITY}
         self.labels = self._labels(labels)
 
@@ -44,23 +46,35 @@ class Tei:
         try:
             yield self._predict(pairs, truncate=False)
         except ServerError as error:
-            if error.status not in _TOO_LONG:
-                raise
-            if len(pairs) == 1:
-                yield self._predict(pairs, truncate=True)
+            if len(pairs) > 1 and (error.status in _TOO_LONG or "overloaded" in error.said):
+                yield from self.replies(pairs[: len(pairs) // 2])
+                yield from self.replies(pairs[len(pairs) // 2 :])
+            elif error.status in _TOO_LONG:
+                yield self._truncated(pairs[0])
             else:
-                for pair in pairs:
-                    yield from self.replies([pair])
+                raise
 
     def parse(self, reply: Reply) -> Sequence[float] | None:
         return reply.get("scores")
 
+    def changes(self, reply: Reply) -> list[str]:
+        return []
+
+    def _truncated(self, pair: TextPair) -> dict[TextPair, Reply]:
+        try:
+            return self._predict([pair], truncate=True)
+        except ServerError as error:
+            if error.status not in _TOO_LONG:
+                raise
+            return {pair: {"text": error.said, "rejected": True}}
+
     def _predict(self, pairs: Sequence[TextPair], truncate: bool) -> dict[TextPair, Reply]:
         """Even one pair goes in a batch, as only then are its two strings, and the reply's shape, beyond doubt."""
-        results = self._server.ask("predict", {"inputs": list(pairs), "truncate": truncate, "raw_scores": False})
+        body = {"inputs": list(pairs), "truncate": truncate, "raw_scores": False}
+        results = self._client.ask("predict", body, divisible=len(pairs) > 1)
         if not isinstance(results, list) or len(results) != len(pairs):
-            said = self._server.excerpt(results)
-            raise ServerError(f"{self._server.base}/predict gave no list of {len(pairs)} results, but {said}")
+            said = self._client.excerpt(results)
+            raise ServerError(f"{self._client.base}/predict gave no list of {len(pairs)} results, but {said}")
         return {
             pair: self._reply(result) | {"truncated": truncate} for pair, result in zip(pairs, results, strict=True)
         }
@@ -74,18 +88,18 @@ class Tei:
             scores = []
         if scores and min(scores) >= 0 and abs(sum(scores) - 1) <= SUM_TOLERANCE:
             return {"scores": scores}
-        return {"text": self._server.excerpt(result)}
+        return {"text": self._client.excerpt(result)}
 
     def _labels(self, given: Sequence[str] | None) -> tuple[str, ...]:
-        base, names = self._server.base, self._server.excerpt(self._names)
+        base, names = self._client.base, self._client.excerpt(self._names)
         if given and len(given) != len(self._names):
-            raise InputError(f"{base} has {len(self._names)} outputs, and --model-labels names {len(given)}")
+            raise InputError(f"{base} has {len(self._names)} outputs, and `labels` names {len(given)}")
         if given:
-            return model_labels(given, "--model-labels")
+            return model_labels(given, "`labels`")
         try:
             return model_labels(self._names, base)
         except InputError:
             raise InputError(
-                f"{base} calls its outputs {names}; say what they mean, in that order, with --model-labels "
-                "(`labels=` in Python), from entailment, neutral, contradiction, not_entailment"
+                f"{base} calls its outputs {names}; say what they mean, in that order, with `labels`, "
+                "from entailment, neutral, contradiction, not_entailment"
             ) from None

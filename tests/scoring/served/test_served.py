@@ -1,5 +1,4 @@
 import hashlib
-import json
 import math
 import signal
 import sqlite3
@@ -8,8 +7,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from email.utils import formatdate
 from itertools import count
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -23,45 +22,15 @@ from nli_jax.errors import InputError, NliJaxError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.served import client as transport
+from nli_jax.scoring.served.answers import AnswerReader
 from nli_jax.scoring.served.cache import ReplyCache
 from nli_jax.scoring.served.chat import default_judge, quoted
-from nli_jax.scoring.served.reading import AnswerReader
 from nli_jax.scoring.served.scorer import PATIENCE
 from nli_jax.scoring.sets import score_sets
 from nli_jax.text.labels import LABELS
-from tests.mock_servers import MockServer, chat, completion, sentences_in, tei, verdict
+from tests.mock_servers import chat, completion, sentences_in, tei, verdict
+from tests.scoring.served.conftest import EXPECTED, KEY, PAIRS, in_order, judge_at
 from tests.support import ROOT, FunctionScorer, arbitrary, plain_loss, plain_verdict
-
-KEY = "sk-made/up+0123456789"
-PAIRS = [(f"A dog runs {n} miles.", f"An animal moves {n} times.") for n in range(7)]
-EXPECTED = np.array([arbitrary(*pair) for pair in PAIRS])
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    monkeypatch.setenv("NLI_JAX_API_KEY", KEY)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(transport, "FIRST_WAIT", 0)
-    servers = []
-    yield lambda respond: servers.append(MockServer(respond)) or servers[-1]
-    for server in servers:
-        server.stop()
-
-
-@pytest.fixture
-def data(tmp_path):
-    path = tmp_path / "pairs.jsonl"
-    path.write_text("".join(json.dumps({"premise": p, "hypothesis": h}) + "\n" for p, h in PAIRS))
-    return path
-
-
-def judge_at(server, **options):
-    return nli_jax.load(server.url, api="openai", **options)
-
-
-def in_order(model, pairs=PAIRS):
-    return model(pairs)[:, [model.labels.index(label) for label in LABELS]]
 
 
 @pytest.mark.parametrize(
@@ -100,17 +69,17 @@ def test_tei_results_that_are_no_probabilities_are_unanswered(serve):
 @pytest.mark.parametrize(
     ("respond", "route", "options", "message"),
     [
-        (tei(), "", {}, "--api tei or --api openai"),
-        (tei(), "/predict", {"api": "openai"}, "a route of --api tei"),
+        (tei(), "", {}, '`api="tei"` or'),
+        (tei(), "/predict", {"api": "openai"}, 'a route of `api="tei"`'),
         (tei(), "/v1", {}, "404.*check the URL"),
         (tei(), "/predict", {"api_model": "other"}, "serves only some/model"),
         (tei(), "/predict", {"prompt": "{premise} {hypothesis}"}, "for a chat model"),
         (tei(), "/predict", {"labels": ["entailment", "not_entailment"]}, "has 3 outputs"),
-        (tei(names=("LABEL_0", "LABEL_1")), "/predict", {}, "LABEL_0.*--model-labels"),
+        (tei(names=("LABEL_0", "LABEL_1")), "/predict", {}, "LABEL_0.*`labels`"),
         (tei(model_type={"embedding": {"pooling": "cls"}}), "/predict", {}, "no NLI classifier.*embedding"),
         (lambda *_: (200, b"<html>"), "/predict", {}, "not TEI's"),
-        (chat(models=("a", "b")), "/v1", {}, "--api-model; it has a, b"),
-        (chat(), "/v1", {"labels": LABELS}, "--answers"),
+        (chat(models=("a", "b")), "/v1", {}, "`api_model`; it has a, b"),
+        (chat(), "/v1", {"labels": LABELS}, "`answers`"),
         (chat(), "/v1", {"answers": {"Yes": "entailment", "yes": "not_entailment"}}, "must differ"),
         (chat(), "/v1", {"concurrency": 0}, "at least 1"),
         (chat(), "/v1", {"cache": __file__}, "is a file"),
@@ -123,11 +92,17 @@ def test_a_mismatch_is_refused_before_any_pair_is_sent(serve, respond, route, op
     assert not server.posts
 
 
-@pytest.mark.parametrize("url", ["me:hunter2@{}/v1", "{}/v1?key=hunter2", "{}/v1#hunter2", "{}/" + KEY + "/v1"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        *("me:hunter2@{}/v1", "{}/v1?key=hunter2", "{}/v1#hunter2", "{}/v1?api-version=1&key=hunter2"),
+        *("{}/" + key + "/v1" for key in (KEY, quote(KEY, safe=""))),
+    ],
+)
 def test_a_url_with_credentials_is_refused_and_not_repeated(serve, cli, data, url):
     server = serve(chat())
     result = cli("audit", "--model", "http://" + url.format(server.url.removeprefix("http://")), "--data", data)
-    assert "URL" in result.error and not server.keys
+    assert "NLI_JAX_API_KEY" in result.error and not server.keys
     assert "hunter2" not in result.err + result.out and KEY not in result.err + result.out
 
 
@@ -195,15 +170,6 @@ def test_answers_of_several_tokens_are_weighed(answers, steps, written, masses):
     assert AnswerReader(answers).weighed(tokens, written) == expected
 
 
-def test_settings_that_a_model_refuses_are_left_out(serve, caplog):
-    def particular(body):
-        refused = [name for name in ("max_tokens", "temperature", "top_logprobs") if name in body]
-        return (400, {"error": {"message": f"Unsupported parameter: '{refused[0]}'"}}) if refused else verdict(body)
-
-    assert (judge_at(serve(chat(particular)))(PAIRS) == np.eye(3)[EXPECTED.argmax(axis=1)]).all()
-    assert caplog.text.count("is asked without it") == 3 and caplog.text.count("0 or 1") == 1
-
-
 def test_unparsed_replies_are_null_reported_once_and_read_back(serve, cli, data, tmp_path):
     server = serve(chat())
     too_long = 400, {"error": {"message": "This model's maximum context length is 8 tokens"}}
@@ -230,7 +196,7 @@ def test_a_table_leaves_all_of_a_pairs_probabilities_empty_or_none(tmp_path):
 @pytest.mark.parametrize("size", [2, 100])
 def test_asking_stops_early_if_nothing_can_be_parsed(serve, size):
     server = serve(chat(lambda _: completion("Let me think")))
-    with pytest.raises(InputError, match=r"Let me think.*--prompt or --answers"):
+    with pytest.raises(InputError, match=r"Let me think.*`prompt` or `answers`"):
         judge_at(server, concurrency=1)([(str(n), "B") for n in range(size)])
     assert len(server.posts) == min(size, PATIENCE)
 
@@ -280,40 +246,6 @@ def test_requests_overlap_up_to_the_concurrency(serve):
 
     np.testing.assert_allclose(judge_at(serve(chat(slow)), concurrency=3)(PAIRS[:6]), EXPECTED[:6])
     assert max(seen) == 3
-
-
-def test_passing_faults_are_tried_again_after_longer_waits_or_those_asked_for(serve, monkeypatch):
-    server, waits, now = serve(chat()), [], [0.0]
-
-    def sleep(_, seconds):
-        waits.append(seconds)
-        now[0] += seconds
-
-    monkeypatch.setattr(transport, "FIRST_WAIT", 1)
-    monkeypatch.setattr(transport.Server, "_sleep", sleep)
-    monkeypatch.setattr(transport, "time", type("Clock", (), {"monotonic": lambda: now[0], "time": lambda: 1e9}))
-    dated = {"Retry-After": formatdate(1e9 + 90, usegmt=True)}
-    server.script = [(503, b""), None, (429, {}), (429, {}, {"Retry-After": "40"}), (503, {}, dated)]
-    np.testing.assert_allclose(judge_at(server)(PAIRS[:1]), EXPECTED[:1])
-    assert [int(wait) for wait in waits if wait] == [1, 2, 4, 40, 90]
-
-
-@pytest.mark.parametrize(
-    ("reply", "attempts", "message"),
-    [
-        ((429, {"error": f"slow down, {KEY}"}), 8, "after 8 attempts.*slow down.*--concurrency"),
-        ((429, {}, {"Retry-After": "7200"}), 1, "a wait of 120 minutes"),
-        ((401, {"error": f"Incorrect key: {KEY[:8]}***{KEY[-4:]}"}), 1, "refuses the key in NLI_JAX_API_KEY$"),
-        ((400, b"." * 290 + KEY.encode()), 1, r"400: \.+\[key\]$"),
-        ((403, json.dumps({"error": KEY}).replace("/", r"\/").encode()), 1, r"403.*\[key\]"),
-        ((200, {"error": KEY}), 1, r"no chat completion.*\[key\]"),
-    ],
-)
-def test_a_lasting_fault_is_named_without_the_key(serve, reply, attempts, message):
-    server = serve(chat(lambda _: reply))
-    with pytest.raises(NliJaxError, match=message) as caught:
-        judge_at(server, concurrency=1)(PAIRS)
-    assert len(server.posts) == attempts and KEY[:7] not in str(caught.value)
 
 
 @pytest.mark.parametrize("dripping", [False, True])

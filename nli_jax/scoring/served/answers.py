@@ -28,7 +28,7 @@ class AnswerReader:
     def __init__(self, answers: Sequence[str]) -> None:
         self._answers = [_plain(answer).strip() for answer in answers]
         if not all(self._answers) or len(set(self._answers)) < len(answers):
-            raise InputError(f"--answers must differ in more than letter case and marks, unlike {', '.join(answers)}")
+            raise InputError(f"`answers` must differ in more than letter case and marks, unlike {', '.join(answers)}")
         longest_first = "|".join(map(re.escape, sorted(self._answers, key=len, reverse=True)))
         self._opening = re.compile(rf"({longest_first}) ?($|\n|[.,;!](?!\w))")
         self._anywhere = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
