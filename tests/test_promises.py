@@ -73,8 +73,9 @@ def assert_same_weights(*folders):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *params)
 
 
-def test_an_unfinished_run_of_version_1_resumes(tmp_path, cli):
-    """It was stopped at step 2 of the last phase's 4."""
+def test_an_unfinished_run_of_version_1_resumes(tmp_path, cli, monkeypatch):
+    """It was stopped at step 2 of the last phase's 4, and began with rare words in its vocabulary."""
+    monkeypatch.setattr("nli_jax.training.preparation.common_words", list)
     folder = shutil.copytree(STORED / "unfinished-run-v1", tmp_path / "resumed")
     settings = ("lm.epochs=0", "train.epochs=1", "regularise.epochs=4", "search.weight=0", "checkpoint_every=2")
     for workdir in (folder, tmp_path / "unbroken"):

@@ -110,8 +110,6 @@ def _shapes(classifier: WordClassifier, lm: WordLanguageModel | None, vectors: S
 
 def _describe(network: WordClassifier | WordLanguageModel) -> dict[str, Any]:
     fields = {field.name: getattr(network, field.name) for field in dataclasses.fields(network)}
-    if fields.get("head") == "plain":  # unnamed, so that readers which know of no other head can open it
-        del fields["head"]
     return fields | {"vocabulary": {"unknown_ids": network.vocabulary.unknown_ids, "words": network.vocabulary.words}}
 
 

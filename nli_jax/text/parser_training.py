@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -30,7 +31,7 @@ def train_parser(
     size: int,
     epochs: int,
 ) -> None:
-    """Fills `folder` as `stanza.download` would, so that it works as `--parser`. The last 5% pick the epoch."""
+    """Fills `folder` as `stanza.download` would. The last 5% pick the epoch. The files list no word but `words`."""
     import torch
     from stanza.models.common.pretrain import Pretrain, PretrainedWordVocab
     from stanza.models.common.vocab import VOCAB_PREFIX
@@ -46,7 +47,8 @@ def train_parser(
         scratch = Path(name)
         shared = {"lang": "en", "shorthand": f"en_{_NAME}", "wordvec_pretrain_file": model["pretrain"], "seed": 1}
         _train_tagger(parsed[:cut], parsed[cut:], scratch, shared | {"save_dir": model["pos"].parent}, size, epochs)
-        _train_constituency(parsed[:cut], parsed[cut:], scratch, shared | {"save_dir": scratch}, size, epochs)
+        trees = _anonymous(parsed, set(words))
+        _train_constituency(trees[:cut], trees[cut:], scratch, shared | {"save_dir": scratch}, size, epochs)
         model["constituency"].write_bytes((scratch / f"{_NAME}.pt").read_bytes())
     entry = {_NAME: {"dependencies": [{"model": "pretrain", "package": _NAME}]}}
     default = dict.fromkeys(("tokenize", "pos", "constituency"), _NAME)
@@ -87,12 +89,23 @@ def _train_tagger(
         **{"save_name": f"{_NAME}.pt", "batch_size": batch, "max_steps": steps, "eval_interval": steps // epochs},
         **{"hidden_dim": size, "deep_biaff_hidden_dim": size, "char_hidden_dim": size // 2, "char_emb_dim": size // 4},
         **{"num_layers": 1, "dropout": 0.2, "word_dropout": 0.1},
+        "word_cutoff": 2**31,  # it keeps no words of its own, and goes by their vectors and letters
     }
     tagger.main([*_arguments(flags), "--fix_eval_interval", "--no_feature_confusion"])
 
 
+def _anonymous(sentences: Sequence[Sentence], known: set[str]) -> list[str]:
+    """Their trees, with a number for each word that is not `known`, since stanza's parser stores all that it meets."""
+    numbers: dict[str, int] = {}
+
+    def hidden(leaf: re.Match[str]) -> str:
+        return leaf[0] if leaf[0].lower() in known else f"<{numbers.setdefault(leaf[0], len(numbers))}>"
+
+    return [re.sub(r"[^\s()]+(?=\s*\))", hidden, str(sentence.brackets)) for sentence in sentences]
+
+
 def _train_constituency(
-    train: list[Sentence], dev: list[Sentence], scratch: Path, flags: dict[str, Any], size: int, epochs: int
+    train: list[str], dev: list[str], scratch: Path, flags: dict[str, Any], size: int, epochs: int
 ) -> None:
     """As stanza's own command does it, less its Java evaluator and its retagging, which downloads a tagger."""
     from stanza.models import constituency_parser
@@ -108,10 +121,7 @@ def _train_constituency(
     set_random_seed(settings["seed"])
     for name in ("stanza", "stanza.constituency.trainer"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    train_trees, dev_trees = (
-        tree_reader.read_treebank(str(_write(scratch / "trees", (str(sentence.brackets) for sentence in part))))
-        for part in (train, dev)
-    )
+    train_trees, dev_trees = (tree_reader.read_treebank(str(_write(scratch / "trees", part))) for part in (train, dev))
     train_trees = parser_training.remove_singleton_trees(train_trees)
     cache = FoundationCache()
     trainer, sequences, _, transitions = parser_training.build_trainer(

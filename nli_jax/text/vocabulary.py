@@ -6,7 +6,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain
 
 import numpy as np
 from jaxtyping import Int
@@ -20,6 +19,7 @@ BOUNDARY = 0
 """The id that starts a sentence (and ends one, for the language model)."""
 
 _ID_BYTES = 4
+_STOPS = re.compile("[.!?]")
 
 TOKEN = re.compile(r"\w+(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\w+|[^\w\s]")
 
@@ -47,7 +47,23 @@ def detokenise(tokens: Iterable[str]) -> str:
 
 
 def count_tokens(texts: Iterable[str]) -> Counter[str]:
-    return Counter(chain.from_iterable(map(tokenise, texts)))
+    """How often each occurs. A rare word, which only one text or only one repeated sentence has, counts as 1.
+
+    >>> count_tokens(["Ada met Ada. It rains.", "ADA met Ada", "It pours and it pours."]).most_common(3)
+    [('.', 3), ('it', 3), ('ada', 1)]
+    """
+    counts, places, seen = Counter[str](), Counter[str](), set[str]()
+    for tokens in map(tokenise, texts):
+        counts.update(tokens)
+        new = set(_STOPS.split(f" {' '.join(tokens)} ")) - seen
+        seen |= new
+        places.update({*" ".join(new).split(), *{".", "!", "?"}.intersection(tokens)})
+    return Counter({word: count if places[word] > 1 else 1 for word, count in counts.items()})
+
+
+def common_words(counts: Counter[str]) -> list[str]:
+    """Those that a stored model may list. A rare one may be a name or a number that tells what it was trained on."""
+    return [word for word, count in counts.items() if count > 1]
 
 
 class Vocabulary:

@@ -14,7 +14,7 @@ from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
 from nli_jax.text.parser import Parser, require_stanza
 from nli_jax.text.parser_training import bracket_f1, train_parser
-from nli_jax.text.vocabulary import count_tokens
+from nli_jax.text.vocabulary import common_words, count_tokens
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ def run_parser(
     if vectors:
         words, table = read_vectors(vector_file(vectors, ""), counts, _FIRST_WORDS)
     else:
-        words, table = list(counts), np.random.default_rng(0).standard_normal((len(counts), _RANDOM_DIMENSIONS))
+        words = common_words(counts)
+        table = np.random.default_rng(0).standard_normal((len(words), _RANDOM_DIMENSIONS))
     train_parser(list(seen.values()), words, table, folder, size, epochs)
 
     parsed = Parser(folder).parse([sentence.text for sentence in unseen])

@@ -23,7 +23,7 @@ from nli_jax.errors import InputError
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.models.model import Stored
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
-from nli_jax.text.vocabulary import Vocabulary, count_tokens
+from nli_jax.text.vocabulary import Vocabulary, common_words, count_tokens
 from nli_jax.training.config import default_config, flatten
 from nli_jax.training.settings import Run, Sources
 
@@ -133,7 +133,7 @@ def _embeddings(config: Run, data: Data) -> tuple[Vocabulary, np.ndarray]:
             100 * sum(map(counts.__getitem__, words)) / counts.total(),
         )
     else:
-        words = sorted(counts)
+        words = sorted(common_words(counts))
         vectors = rng.standard_normal((len(words), config.model.random_dimensions), np.float32)
     vocabulary = Vocabulary(words, UNKNOWN_IDS)
     return vocabulary, embedding_table(vocabulary, vectors, config.model.vector_norm, rng)

@@ -8,8 +8,9 @@ import nli_jax
 from nli_jax.cli.main import main
 from nli_jax.data.pairs import sentences_of
 from nli_jax.text.parser import Parser, find_parser
-from nli_jax.text.parser_training import bracket_f1
+from nli_jax.text.parser_training import PARSER_FILES, bracket_f1
 from nli_jax.text.sentence import Sentence
+from nli_jax.training.parser_run import run_parser
 from tests.support import FunctionScorer, arbitrary
 
 UNSEEN = nli_jax.read_pairs("synthetic:test", limit=90)
@@ -49,3 +50,13 @@ def test_bracket_f1_on_a_worked_example():
     gold = Sentence("a b c d.", "(ROOT (S (NP (DT a) (NN b)) (VP (VB c) (NP (NN d))) (. .)))")
     predicted = Sentence("a b c d.", "(ROOT (S (NP (DT a) (NN b)) (VP (VB c) (NN d) (. .))))")
     assert bracket_f1([(gold, predicted)]) == pytest.approx(2 * 3 / (4 + 3))
+
+
+def test_a_trained_parser_lists_no_word_of_one_sentence(tmp_path):
+    secret = "(ROOT (S (NP (NNP Zorblax)) (VP (VBD paid) (NP (NNP Zorblax)) (NP (CD 48213))) (. .)))"
+    train = [nli_jax.Pair("Zorblax paid Zorblax 48213.", pair.hypothesis, None, secret) for pair in UNSEEN[:2]]
+    run_parser(train + UNSEEN[:24], UNSEEN[24:], "", tmp_path, 8, 1)
+    for name in PARSER_FILES[1:]:
+        stored = (tmp_path / name).read_bytes().lower()
+        assert b"zorblax" not in stored and b"48213" not in stored
+        assert (b"sleeping" in stored) == ("pos" not in name)

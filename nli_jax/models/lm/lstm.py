@@ -18,7 +18,7 @@ from nli_jax.models.network import Example, Params
 from nli_jax.models.recurrence import Dense, State, lstm
 from nli_jax.runtime.precision import dot
 from nli_jax.text.encoding import PAD, Encoded, word_shapes
-from nli_jax.text.vocabulary import BOUNDARY, Vocabulary, detokenise
+from nli_jax.text.vocabulary import BOUNDARY, Vocabulary, common_words, detokenise
 
 UNKNOWN = 1
 MAX_SAMPLE_TOKENS = 40
@@ -45,9 +45,9 @@ class LSTM(nn.Module):
 
 
 def frequent_vocabulary(counts: Counter[str], size: int) -> tuple[Vocabulary, int]:
-    """The `size` commonest words, commonest first, and how many kinds of word the unknown id then stands for."""
-    words = sorted(counts, key=lambda word: (-counts[word], word))
-    return Vocabulary(words[:size], unknown_ids=1), len(words[size:]) + 1
+    """Up to `size` common words, commonest first, and how many kinds of word the unknown id then stands for."""
+    words = sorted(common_words(counts), key=lambda word: (-counts[word], word))[:size]
+    return Vocabulary(words, unknown_ids=1), len(counts) - len(words) + 1
 
 
 @dataclass(frozen=True)
