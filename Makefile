@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint req
 # Nothing is compiled at installation. Without bytecode, every new process would parse JAX and torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench system-packages
+.PHONY: docs demo test lint bench system-packages
 
 demo: .venv/installed
 	$(BIN)/nli-jax run quickstart --workdir runs/quickstart
@@ -17,6 +17,10 @@ test: lint
 bench: .venv/installed-for-tests
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(BENCH)
+
+# Writes the reference pages again, and builds the manual as a site in site/.
+docs: .venv/installed-for-tests
+	$(BIN)/python -m docs.reference
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

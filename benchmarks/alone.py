@@ -84,15 +84,15 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
 
 def step(pairs: Sequence[Pair], repeats: int) -> None:
     """Twenty DAM steps on 64 pairs, without and with a search over 32 seeds × 8 edits."""
+    from nli_jax.settings.run import Search
     from nli_jax.training.batches import Batches
-    from nli_jax.training.settings import Search
     from nli_jax.training.step import Step, make_optimizer
     from nli_jax.training.tasks import ClassifierTask, Objective
 
     model = workload.networks(pairs).model()
 
     def steps(weight: float) -> Callable[[], None]:
-        objective = Objective(load_rules(), search=Search(weight, seeds=32, parser="none"))
+        objective = Objective(load_rules(), search=Search(weight=weight, seeds=32, parser="none"))
         task = ClassifierTask("regularise", model, pairs, objective, 64)
         batches, take = (
             Batches(task.inputs, task.encode, 64, [0]),

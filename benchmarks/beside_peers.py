@@ -11,7 +11,8 @@ from benchmarks.timing import Timing, race
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Candidate
+from nli_jax.search.candidates import Candidate
+from nli_jax.settings.search import PAPERS_MAX_RATIO
 from nli_jax.text.labels import LABELS
 
 torch.backends.cudnn.allow_tf32 = False  # its LSTMs would round, which ours do not
@@ -29,7 +30,7 @@ def search(pairs: Sequence[Pair], repeats: int) -> None:
         known = dict(zip(texts, perplexities(texts), strict=True))
 
         def fluent(c: Candidate) -> bool:
-            return all(known[b] <= DEFAULT_MAX_RATIO * known[a] for a, b in zip(c.seed, c.sentences, strict=True))
+            return all(known[b] <= PAPERS_MAX_RATIO * known[a] for a, b in zip(c.seed, c.sentences, strict=True))
 
         kept = list(filter(fluent, drawn))
         losses = np.zeros(len(kept))

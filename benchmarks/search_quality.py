@@ -35,7 +35,7 @@ def main() -> None:
 
     model, pairs = nli_jax.load(arguments.model), nli_jax.read_pairs(arguments.data)
     lm = nli_jax.load_lm(arguments.lm) if arguments.lm else None
-    options = {"lm": lm, "max_seeds": arguments.seeds, "budget": arguments.budget, "minimise": False}
+    options = {"lm": lm, "max_seeds": arguments.seeds, "budget": arguments.budget, "minimise": False, "preset": "paper"}
     attacks = {
         name: nli_jax.attack(model, pairs, strategy=VARIANTS[name][0], edits=VARIANTS[name][1], **options)
         for name in arguments.variants

@@ -8,11 +8,13 @@ import shutil
 import pytest
 
 import nli_jax
-from nli_jax.cli.arguments import parse_arguments
+from docs.reference import FOLDER, commands_of, pages
+from nli_jax.cli.commands import app
+from nli_jax.cli.main import parsed
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.syntax import parse_rules
 from nli_jax.studies.runner import load_study
-from nli_jax.training.config import configure, load_config
+from nli_jax.training.config import load_config
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,16 +48,26 @@ def test_documented_commands_run(page, after_the_demo, cli):
             (after_the_demo / target).write_text(result.out)
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("experiments/**/*.py"))], ids=lambda page: page.name)
-def test_every_documented_command_parses(page):
-    text = page.read_text(encoding="utf-8").replace("\\\n", " ")
-    for command in re.findall(r"^[ \t]*(?:\.venv/bin/|- run: )?nli-jax (?!is\b)([a-z].*)", text, re.M):
-        arguments = parse_arguments(shlex.split(re.split(" [>|] ", command)[0], comments=True))
-        if arguments.command == "run":
-            load_config(arguments.config, arguments.overrides)
-        if arguments.command == "study":
-            load_study(arguments.study, arguments.preset)
-            configure(arguments.overrides)
+def documented():
+    """Every command line of the manual, the shipped configs and the commands' own help."""
+    files = [*PAGES, *sorted(ROOT.glob("experiments/**/*.py")), *sorted(ROOT.glob("nli_jax/cli/*.py"))]
+    text = "\n".join(file.read_text(encoding="utf-8") for file in files).replace("\\\n", " ")
+    lines = re.findall(r"^[ \t]*(?:\.venv/bin/|- run: >?\s*|For example: )?nli-jax (?!is\b)([a-z].*)", text, re.M)
+    return [shlex.split(re.split(" [>|] ", line)[0], comments=True) for line in dict.fromkeys(lines)]
+
+
+def test_every_documented_command_parses_and_every_command_is_documented(monkeypatch):
+    monkeypatch.setattr("nli_jax.Predictions", str)
+    used = set()
+    for words in documented():
+        command = parsed(words)
+        used.add(command.func.__name__)
+        if words[0] == "run":
+            load_config(command.args[0], command.keywords["overrides"])
+        if words[0] == "study":
+            load_study(command.args[0], command.keywords["settings"].preset)
+            load_config(command.keywords["overrides"])
+    assert used == {each.default_command.__name__ for _, each in commands_of(app)}
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/evidence.md"])
@@ -64,9 +76,9 @@ def test_documented_programs_run(page, after_the_demo, capsys):
     assert "95% interval" in capsys.readouterr().out
 
 
-def test_the_python_reference_names_everything_and_its_examples_hold():
+def test_the_reference_is_current_and_the_python_examples_hold():
+    assert {name: (FOLDER / name).read_text(encoding="utf-8") for name in pages()} == pages(), "run `make docs`"
     page = ROOT / "docs" / "python.md"
-    assert [name for name in nli_jax.__all__ if not re.search(rf"`{name}\b", page.read_text(encoding="utf-8"))] == []
     failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
     assert failed == 0 < attempted
 

@@ -1,9 +1,10 @@
 """What users' programs call, and what they stored, must work in every later release.
 
-Add to `stored/` when a format gets a new version, and to `public.json` when the surface grows. Change neither.
+Add to `stored/` when a format gets a new version, and to `public.json` at a release. Take from that only what the
+changelog names.
 """
 
-import argparse
+import dataclasses
 import inspect
 import json
 import shutil
@@ -14,43 +15,36 @@ import numpy as np
 import pytest
 
 import nli_jax
-from nli_jax.auditing.comparison import Comparison
+from docs.reference import commands_of
 from nli_jax.checkpoints import aligners, export, run_folder
-from nli_jax.cli.arguments import make_parser
+from nli_jax.cli.commands import app
 from nli_jax.logic.library import load_rules
-from nli_jax.search.finds import Attack, Find
-from nli_jax.training.config import default_config, flatten
+from nli_jax.settings.base import dotted
 from nli_jax.training.preparation import Data
 from tests import small_config
 from tests.small_config import SMALL_CONFIG, STORED
 from tests.support import read_json_lines
 
 
-def flags(parser, command="nli-jax"):
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for name, subparser in action.choices.items():
-                yield from flags(subparser, f"{command} {name}")
-        elif action.dest != "help":
-            name = action.option_strings[-1] if action.option_strings else action.dest.upper()
-            yield from (f"{command} {name} {choice}".strip() for choice in action.choices or [""])
-
-
 def surface():
-    results = (inspect.signature(nli_jax.audit).return_annotation, Attack, Find, Comparison)
-    called = [getattr(nli_jax, name) for name in nli_jax.__all__ if name not in ("InputError", "Proposer")]
-    arguments = [
-        f"{each.__name__}({'*, ' if p.kind == p.KEYWORD_ONLY else f'{n}: '}{p.name}{'=' * (p.default is not p.empty)})"
-        for each in called
-        for n, p in enumerate(inspect.signature(each).parameters.values())
-    ]
-    fields = [f"{result.__name__}.{name}" for result in results for name in result.__dataclass_fields__]
-    keys = [f"--config.{key}" for key, _ in flatten(default_config().to_dict())]
-    return sorted({*nli_jax.__all__, *arguments, *fields, *flags(make_parser()[0]), *keys})
+    """Flags and keywords are made from the same settings, but a flag may have a name of its own."""
+    found = {*nli_jax.__all__, *(f"--config.{key}" for key in dotted(nli_jax.RunSettings().stored()))}
+    for name, command in commands_of(app):
+        for argument in (each for each in command.assemble_argument_collection() if each.show):
+            found |= {f"{name} {flag}" for flag in argument.names}
+            found |= {f"{name} {argument.name} {choice}" for choice in argument.get_choices() or ()}
+    for name in nli_jax.__all__:
+        each = getattr(nli_jax, name)
+        if dataclasses.is_dataclass(each):
+            found |= {f"{name}.{member}" for member in (*each.__dataclass_fields__, *dir(each))}
+        if inspect.isfunction(each) or each is nli_jax.Pair:
+            for n, p in enumerate(inspect.signature(each).parameters.values()):
+                found.add(f"{name}({'*, ' if p.kind == p.KEYWORD_ONLY else f'{n}: '}{p.name})")
+    return found
 
 
-def test_the_public_names_arguments_and_flags_are_pinned():
-    assert surface() == json.loads((STORED / "public.json").read_text())
+def test_no_public_name_argument_or_flag_of_a_release_is_lost():
+    assert set(json.loads((STORED / "public.json").read_text())) - surface() == set()
 
 
 def test_each_format_has_a_fixture_of_its_current_version():
@@ -66,6 +60,14 @@ def test_a_stored_model_gives_the_answers_that_it_gave(name, tmp_path, cli):
     ):
         assert now == pytest.approx(then, abs=1e-5)
     assert np.isfinite(nli_jax.load_lm(folder).params["params"]["bias"]).all()
+
+
+def test_a_stored_run_loads_as_the_checkpoint_that_it_kept(tmp_path):
+    folder = shutil.copytree(STORED / "run-v3", tmp_path / "run")
+    stored = json.loads((folder / "results.json").read_text())["audit"]["after"]
+    again = nli_jax.audit(folder, "synthetic:dev", limit=64, rules="R2").rules["R2"]
+    assert again.mean_loss == pytest.approx(stored["rules"]["R2"]["mean_loss"], abs=1e-6)
+    assert "kept" in json.loads((folder / "run.json").read_text())["final"]
 
 
 def assert_same_weights(*folders):
@@ -93,7 +95,9 @@ def test_an_unfinished_repair_of_version_1_resumes_to_what_that_release_made(tmp
     result = cli(*f"{command} --rules R2 --steps 4 --keep last --learning-rate 0.01 --json".split(), "--out", folder)
     (now,), then = result.rows, json.loads((STORED / "repair-v1" / "repair.json").read_text())
     assert "step 3:" in result.err and "step 2:" not in result.err
-    assert now.keys() >= then.keys() and now["candidates"] == then["candidates"]
+    assert now.keys() >= then.keys() and all(
+        a.items() >= b.items() for a, b in zip(now["candidates"], then["candidates"], strict=True)
+    )
     assert_same_weights(folder, STORED / "repair-v1")
     assert not [file.name for file in folder.glob(".*")]
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,24 +19,26 @@ from nli_jax.text.labels import NOT_ENTAILMENT, REVERSED, agree
 
 log = logging.getLogger(__name__)
 
-DEFAULT_RULES = "R1,R2,R3,R4"
 
-
-def select(
+def hardest(
     scorer: Scorer, pairs: Sequence[Pair], k: int, rules: RuleSet, provided: Iterable[Pair] = ()
 ) -> list[dict[str, Any]]:
     """The `k` pairs with the highest J(S) + J(S′), each followed by its reverse.
 
     A rule with a transformation takes a pair forwards only, and adds the pairs that it makes in place of the reverse.
 
-    A reverse's `label_source` is "provided" if it is labelled in `provided`, "implied" for a contradiction, which is
-    symmetric, and otherwise "heuristic": neutral, which is wrong for a paraphrase or a more specific hypothesis.
+    A reverse's `label_source` is "provided" if it is labelled in `provided`, "original" if in `pairs`, "implied" for a
+    contradiction, which is symmetric, and otherwise "heuristic": neutral, which is wrong for a paraphrase or a more
+    specific hypothesis. No pair is written twice, and one that is there as another's reverse takes no place of its own.
     """
     if rules.arity > 2:
-        raise InputError("pairs are selected by rules of one or two variables; choose those with --rules")
+        raise InputError("pairs are selected by rules of one or two variables; choose those with `rules`")
     distinct: dict[tuple[str, str], Pair] = {}
     for pair in pairs:
-        distinct.setdefault((pair.premise, pair.hypothesis), pair)
+        known = distinct.setdefault(pair.texts, pair)
+        if known.label and pair.label and not agree(known.label, pair.label):
+            raise InputError(f"the pair {pair.texts!r:.200} is labelled both {known.label} and {pair.label}")
+        distinct[pair.texts] = known if known.label else pair
     if k > len(distinct):
         raise InputError(f"cannot select {k:,} pairs out of {len(distinct):,} distinct ones")
     scorer = RememberingScorer(scorer)
@@ -47,22 +50,23 @@ def select(
     warn_of_truncation(scorer)
 
     corrections = {(pair.premise, pair.hypothesis): pair.label for pair in provided if pair.label}
-    rows, candidates = [], list(distinct.values())
-    for index in np.argsort(-losses, kind="stable")[:k]:
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    candidates = list(distinct.values())
+    unwritten = (index for index in np.argsort(-losses, kind="stable") if candidates[index].texts not in rows)
+    for index in islice(unwritten, k):
         pair = candidates[index]
         source = "implied" if pair.label == "contradiction" else "heuristic"
-        made = {pair.reversed(REVERSED.get(pair.label or "")): source} if plain else {}
-        made |= dict.fromkeys(_made(plan, forward.grounding.texts_of(index), pair.label), "implied")
-        rows.append(_row(pair, "original", losses[index]))
-        for other, source in made.items():
-            label = corrections.get(other.texts)
-            rows.append(
-                _row(replace(other, label=label or other.label), "provided" if label else source, losses[index])
-            )
-    used = {(row["premise"], row["hypothesis"]) for row in rows}
-    if unused := len(corrections.keys() - used):
+        made = [(pair, "original"), *[(pair.reversed(REVERSED.get(pair.label or "")), source)] * bool(plain)]
+        made += [(other, "implied") for other in _made(plan, forward.grounding.texts_of(index), pair.label)]
+        for other, source in made:
+            if other.texts in corrections:
+                other, source = replace(other, label=corrections[other.texts]), "provided"
+            elif (own := distinct.get(other.texts)) and own.label:
+                other, source = own, "original"
+            rows.setdefault(other.texts, _row(other, source, losses[index]))
+    if unused := len(corrections.keys() - rows.keys()):
         log.warning("%d of the provided labels are for pairs that were not selected", unused)
-    return rows
+    return list(rows.values())
 
 
 def _made(plan: Plan, texts: Sequence[str | None], label: str | None) -> Iterator[Pair]:

@@ -1,15 +1,15 @@
 """What a comparison returns."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from string import ascii_uppercase
 from typing import Any
 
-from nli_jax.auditing.result import Audit, RuleCounts
-from nli_jax.base.figures import html_table, interval, percent, points, printable, table
+from nli_jax.auditing.result import Audit, side_by_side
+from nli_jax.base.figures import html_table, interval, points, printable, table
+from nli_jax.base.record import Recorded
 
-FORMAT_VERSION = 1
-"""Of comparison.json."""
+FORMAT_VERSION = 2
+"""Of comparison.json. Version 1 has no settings."""
 CASES_SHOWN = 5
 
 
@@ -38,7 +38,7 @@ class Differences:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Recorded):
     pairs: int
     models: dict[str, Audit]
     differences: tuple[Differences, ...]
@@ -56,7 +56,7 @@ class Comparison:
             "models": {name: audit.to_dict() for name, audit in self.models.items()},
             "differences": [asdict(each) for each in self.differences],
             "disagreements": list(self.disagreements),
-            "version": FORMAT_VERSION,
+            **self.record(FORMAT_VERSION),
         }
 
     def __str__(self) -> str:
@@ -84,33 +84,7 @@ class Comparison:
 
     def figure_rows(self) -> list[list[str]]:
         """A column for each model, under a header."""
-        audits = self.models.values()
-
-        def row(title: str, cell: Callable[[Audit], str]) -> list[str]:
-            return [title, *map(cell, audits)]
-
-        rows = [[f"{self.pairs:,} pairs", *self.letters.values()]]
-        if any(audit.labelled for audit in audits):
-            rows.append(row(self._accuracy, lambda audit: percent(audit.accuracy)))
-        if any(audit.auc is not None for audit in audits):
-            rows.append(row("entailment, balanced accuracy", lambda audit: percent(audit.balanced_accuracy)))
-            rows.append(row("entailment, AUC", lambda audit: "-" if audit.auc is None else f"{audit.auc:.4f}"))
-        for label in dict.fromkeys(label for audit in audits for label in audit.predicted):
-            counts = (audit.predicted.get(label) for audit in audits)
-            rows.append(
-                [f"predicted {label}", *(percent(None if n is None else n / (self.pairs or 1)) for n in counts)]
-            )
-        for name in dict.fromkeys(name for audit in audits for name in audit.rules):
-            rows.append([f"{name} rate", *(_rate(audit.rules.get(name)) for audit in audits)])
-        if any(audit.unanswered for audit in audits):
-            rows.append(row("unanswered pairs", lambda audit: f"{audit.unanswered:,}"))
-        if any(audit.truncated for audit in audits):
-            rows.append(row("truncated sentences", lambda audit: f"{audit.truncated:,}"))
-        if any(audit.precision not in (None, "float32") for audit in audits):
-            rows.append(row("precision", lambda audit: audit.precision or "-"))
-        if any(audit.evidence for audit in audits):
-            rows.append(row("evidence", lambda audit: audit.evidence or "all"))
-        return rows
+        return side_by_side(dict(zip(self.letters.values(), self.models.values(), strict=True)), self._accuracy)
 
     def difference_rows(self) -> list[list[str]]:
         """Under a header. A model is called better only where the interval leaves out zero."""
@@ -133,12 +107,6 @@ class Comparison:
     def _summary(self) -> str:
         count = len(self.disagreements)
         return f"The models disagree on {count:,} of {self.pairs:,} pairs{', most firmly on these:' if count else '.'}"
-
-
-def _rate(counts: RuleCounts | None) -> str:
-    if counts is None:
-        return "-"
-    return f"({counts.violations:,} of {counts.body:,}) {percent(counts.rate):>7}" if counts.body else "no cases"
 
 
 def _said(answer: dict[str, Any]) -> str:

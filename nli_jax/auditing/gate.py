@@ -1,73 +1,119 @@
 """Whether an audit is good enough. A gate never passes on evidence that it lacks.
 
-So a figure with no cases fails, and a case that an unanswered pair leaves open counts against the model.
+So a figure with too few cases fails, and a case that an unanswered pair leaves open counts against the model.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
 
-from nli_jax.auditing.baseline import Baseline, Estimate
+import numpy as np
+
+from nli_jax.auditing.baseline import check_comparable, check_groundings, read_audit
+from nli_jax.auditing.result import Audit, Check
 from nli_jax.auditing.sample import Sample
-from nli_jax.auditing.tally import Measure, Tally
+from nli_jax.auditing.tally import ACCURACY, Measure, Tally
 from nli_jax.base.figures import interval, percent, points
-from nli_jax.base.statistics import Ratio, unpaired_difference
+from nli_jax.base.statistics import Ratio, paired_difference, unpaired_difference, wilson
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
+from nli_jax.settings.measuring import Gates
+
+MIN_POOLS = 10
+"""With cases in fewer, a test of a difference would let almost any through."""
+_SIGNIFICANT = 6
+"""The fewest changes, all for the worse, that a sign test can tell from chance."""
 
 
-@dataclass(frozen=True)
-class Check:
-    passed: bool
-    finding: str
-
-
-@dataclass(frozen=True)
 class Gate:
-    max_rates: Mapping[str, float]
-    min_accuracy: float | None = None
-    baseline: Baseline | None = None
+    def __init__(self, settings: Gates, rules: RuleSet) -> None:
+        names = {rule.name.lower(): rule.name for rule in rules}
+        self._rules, self._limits = rules, dict[str, float]()
+        for name, rate in settings.fail_above.items():
+            if name.lower() not in names:
+                raise InputError(f"`fail_above` names {name!r}; expected one of {', '.join(names.values())}")
+            if self._limits.setdefault(names[name.lower()], rate) != rate:
+                raise InputError(f"`fail_above` should give {name} one value")
+        self._limits |= {} if settings.min_accuracy is None else {ACCURACY: settings.min_accuracy}
+        given = settings.baseline
+        self._baseline = given if isinstance(given, Audit | None) else read_audit(given)
 
-    def check_usable(self, sample: Sample, rules: RuleSet, labels: Sequence[str]) -> None:
+    def check_usable(self, sample: Sample, labels: Sequence[str]) -> None:
         """Refuses, before the model is run, what no answers could settle."""
-        usable = {rule.name for rule in rules.within(labels)}
-        if unchecked := [name for name in self.max_rates if name not in usable]:
-            raise InputError(f"--fail-above {unchecked[0]}: that rule needs a label which the model lacks")
-        if self.min_accuracy is not None and not any(sample.labels):
-            raise InputError("--min-accuracy needs labels, and no pair has one; see --label-column")
-        if self.baseline:
-            self.baseline.check_comparable(sample, rules, labels)
+        if unchecked := self._limits.keys() - {ACCURACY, *(rule.name for rule in self._rules.within(labels))}:
+            raise InputError(f"`fail_above` names {min(unchecked)}, which needs a label that the model lacks")
+        if ACCURACY in self._limits and not any(sample.gold):
+            raise InputError("`min_accuracy` needs labels, and no pair has one; see `label_column`")
+        if self._baseline:
+            check_comparable(self._baseline, sample, self._rules, labels)
 
-    def checks(self, tally: Tally) -> list[Check]:
-        if self.baseline:
-            self.baseline.check_groundings(tally.audit)
-        earlier = self.baseline.rates if self.baseline else {}
-        accuracy = self.baseline.accuracy if self.baseline else None
-        checks = list(_checks("accuracy", tally.accuracy, self.min_accuracy, accuracy, lower_is_better=False))
-        for name, rate in tally.rates.items():
-            checks += _checks(name, rate, self.max_rates.get(name), earlier.get(name), lower_is_better=True)
-        return checks
+    def checks(self, tally: Tally) -> tuple[Check, ...]:
+        if self._baseline:
+            check_groundings(self._baseline, tally.audit)
+        return tuple(check for name, measure in tally.measures.items() for check in self._checks(name, measure))
+
+    def _checks(self, name: str, measure: Measure) -> Iterator[Check]:
+        limit, then, is_rate = self._limits.get(name), self._baseline, name != ACCURACY
+        at_worst = Ratio(measure.hits + is_rate * measure.undecided, measure.trials + measure.undecided)
+        cases, undecided = int(at_worst.trials.sum()), int(measure.undecided.sum())
+        earlier = _totals(then, name) if then and (name in then.rules or (not is_rate and then.labelled)) else None
+        if measure.value is None or at_worst.value is None:
+            if limit is not None or (earlier and (earlier[1] or undecided)):
+                reason = "the model gave no answer to its cases" if undecided else "its body holds nowhere in this data"
+                yield Check(False, f"{name or 'accuracy'} was not tested: {reason}")
+            return
+        figure = f"{name}'s rate" if is_rate else "accuracy"
+        figure += f" is {percent(at_worst.value)} ({at_worst.hits.sum():,.0f} of {cases:,})"
+        figure += f" if its {undecided:,} unanswered cases go against the model" if undecided else ""
+        if limit is not None:
+            passed, side = (at_worst.value <= limit, "above") if is_rate else (at_worst.value >= limit, "below")
+            if passed and cases < (needed := cases_for(limit if is_rate else 1 - limit)):
+                yield Check(False, f"{figure}, but a threshold of {100 * limit:g}% needs {needed:,} cases")
+            else:
+                yield Check(passed, f"{figure}, {'not ' * passed}{side} {100 * limit:g}%")
+        if then and earlier:
+            passed, verdict = _against(then, name, at_worst)
+            yield Check(passed, f"{figure}, against the baseline's {earlier[0]:,} of {earlier[1]:,}: {verdict}")
 
 
-def _checks(
-    name: str, measure: Measure, limit: float | None, earlier: Estimate | None, lower_is_better: bool
-) -> Iterator[Check]:
-    if limit is None and earlier is None:
-        return
-    at_worst = Ratio(measure.hits + lower_is_better * measure.undecided, measure.trials + measure.undecided)
-    value, bounds, undecided = at_worst.value, at_worst.ci95, int(measure.undecided.sum())
-    if measure.value is None or value is None or bounds is None:
-        reason = "the model gave no answer to its cases" if undecided else "its body holds nowhere in this data"
-        yield Check(False, f"{name} was not tested: {reason}")
-        return
-    figure = f"{name}'s rate" if lower_is_better else name
-    caveat = f" if its {undecided:,} unanswered cases go against the model" if undecided else ""
-    figure += f" is {percent(value)} ({at_worst.hits.sum():,.0f} of {at_worst.trials.sum():,.0f}){caveat}"
-    if limit is not None:
-        passed, side = (value <= limit, "above") if lower_is_better else (value >= limit, "below")
-        yield Check(passed, f"{figure}, {'not ' * passed}{side} {100 * limit:g}%")
-    if earlier is not None:
-        low, high = unpaired_difference(*earlier, value, bounds)
-        passed = low <= 0 if lower_is_better else high >= 0
-        verdict = "not shown to be worse" if passed else "worse beyond sampling error"
-        change = f"a change of {interval((low, high), points)} points"
-        yield Check(passed, f"{figure}, against the baseline's {percent(earlier[0])}: {verdict} ({change})")
+def cases_for(share: float) -> int:
+    """How many cases it takes for one of them to be no more than that share. A share of zero speaks of the cases alone.
+
+    >>> cases_for(0.01), cases_for(1 - 0.99), cases_for(0.3), cases_for(0)
+    (100, 100, 4, 1)
+    """
+    return math.ceil(1 / share - 1e-6) if share else 1
+
+
+def _totals(then: Audit, name: str) -> tuple[int, int]:
+    if name == ACCURACY:
+        return round((then.accuracy or 0) * then.labelled), then.labelled
+    return then.rules[name].violations, then.rules[name].body
+
+
+def _against(then: Audit, name: str, now: Ratio) -> tuple[bool, str]:
+    (hits, trials), worse = _totals(then, name), -1 if name == ACCURACY else 1
+    paired = _pools(then, name, len(now.hits))
+    if min(np.count_nonzero(now.trials), np.count_nonzero(paired.trials) if paired else trials) < MIN_POOLS:
+        faults = (hits, now.hits.sum()) if worse > 0 else (trials - hits, (now.trials - now.hits).sum())
+        passed = bool(faults[1] <= faults[0])
+        return passed, "no more faults" if passed else "more faults, and too few independent cases to call that chance"
+    bounds = paired_difference(paired, now) if paired else None
+    assert now.value is not None and now.ci95
+    if bounds is None:
+        earlier = then.accuracy_ci95 if name == ACCURACY else then.rules[name].ci95
+        bounds = unpaired_difference(hits / trials, earlier or wilson(hits / trials, trials), now.value, now.ci95)
+    change = f"a change of {interval(bounds, points)} points"
+    if min(worse * bound for bound in bounds) > 0:
+        return False, f"worse beyond sampling error ({change})"
+    if not paired and worse * (now.value - hits / trials) * min(trials, now.trials.sum()) > _SIGNIFICANT - 1e-6:
+        return False, "worse, and this baseline is too old for the paired test that could call that chance; renew it"
+    return True, f"not shown to be worse ({change})"
+
+
+def _pools(then: Audit, name: str, count: int) -> Ratio | None:
+    if name not in then.pools:
+        return None
+    hits, trials = ([int(word) for word in text.split() if word.isdecimal()] for text in then.pools[name])
+    if not len(hits) == len(trials) == count or (sum(hits), sum(trials)) != _totals(then, name):
+        raise InputError(f"the `baseline` is damaged: its pools do not add up to its {name or 'accuracy'}")
+    return Ratio(np.array(hits, float), np.array(trials, float))

@@ -1,12 +1,18 @@
 """What an audit returns."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from nli_jax.base.figures import html_table, interval, percent, table
+from pydantic import TypeAdapter
 
-FORMAT_VERSION = 2
-"""Of audit.json. Version 1 states no version, and ends at `truncated`."""
+from nli_jax.base.figures import html_table, interval, percent, table
+from nli_jax.base.record import Recorded
+from nli_jax.scoring.violation import Violation
+from nli_jax.settings.base import Fraction
+
+FORMAT_VERSION = 3
+"""Of audit.json. Version 1 states no version, and ends at `truncated`. Version 2 has no `pools` and no settings."""
 
 
 @dataclass(frozen=True)
@@ -16,30 +22,40 @@ class RuleCounts:
     groundings: int
     body: int
     violations: int
-    rate: float | None
+    rate: Fraction | None
     ci95: tuple[float, float] | None
     mean_loss: float | None
     not_applicable: int = 0
     """How many more groundings there would be, but that a transformation did not apply or a bound cell was empty."""
+    sampled: bool = False
+    """Whether a large pool gave only a sample of its groundings."""
 
 
 @dataclass(frozen=True)
-class Audit:
+class Check:
+    """One verdict of a gate."""
+
+    passed: bool
+    finding: str
+
+
+@dataclass(frozen=True)
+class Audit(Recorded):
     """Read the rates with `accuracy` and `predicted`: a model that always says entailment breaks none of R1 to R5."""
 
     pairs: int
     """That the data states: the first two sentences of each row, and every ordered two of each group."""
     labelled: int
     """How many pairs have both a label and an answer."""
-    accuracy: float | None
+    accuracy: Fraction | None
     predicted: dict[str, int]
     rules: dict[str, RuleCounts]
     skipped: tuple[str, ...] = ()
     """The rules that need a label which the model lacks."""
     truncated: int = 0
     """How many sentences were longer than the model reads."""
-    worst: tuple[dict[str, Any], ...] = field(default=(), repr=False, compare=False)
-    """Each rule's worst violations: their `rule`, `sentences`, `transformed` texts, `loss` and `probabilities`."""
+    worst: tuple[Violation, ...] = field(default=(), repr=False, compare=False)
+    """Each rule's worst violations."""
     accuracy_ci95: tuple[float, float] | None = None
     balanced_accuracy: float | None = None
     """Of entailment against the rest, as is `auc`. None unless the labels have both."""
@@ -58,11 +74,23 @@ class Audit:
     """By rule, of the texts that its transformations made."""
     evidence: str | None = None
     """How the parts of a long premise that the model saw were chosen; None if it was given all."""
+    undecoded_accuracy: float | None = None
+    """Under consistent decoding, that of the model's own answers."""
+    heuristic: tuple[int, float] | None = None
+    """How many labels were only guessed by `select`, and the accuracy on those. They are in no other figure."""
+    pools: dict[str, tuple[str, str]] = field(default_factory=dict, repr=False)
+    """For a paired test. By rule, and under "" for accuracy: each pool's hits and trials, as numbers between spaces."""
+    checks: tuple[Check, ...] = field(default=(), compare=False)
+    """Of the gates that were set."""
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
 
     def to_dict(self) -> dict[str, Any]:
         """What `nli-jax audit --json` prints."""
         figures = {name: value for name, value in asdict(self).items() if name != "worst"}
-        return figures | {"version": FORMAT_VERSION}
+        return figures | self.record(FORMAT_VERSION)
 
     def __str__(self) -> str:
         return "\n".join([*(f"{name:<11}{fact}" for name, fact in self._facts()), "", table(self._rows())])
@@ -74,17 +102,22 @@ class Audit:
         accuracy = f"{percent(self.accuracy)} on {self.labelled:,} labelled pairs"
         ranking = f"{percent(self.balanced_accuracy)}, and AUC {self.auc or 0:.4f}, of entailment against the rest"
         predicted = (f"{label} {count:,} ({count / (self.pairs or 1):.1%})" for label, count in self.predicted.items())
+        sampled = [name for name, counts in self.rules.items() if counts.sampled]
         facts = {
+            "data": self.settings.get("data"),
             "pairs": f"{self.pairs:,}",
             "tuples": self.tuples and f"{self.tuples:,}",
             "groups": self.groups and f"{self.groups:,}",
             "accuracy": accuracy if self.labelled else "no labelled answers" if self.unanswered else "no labels",
+            "undecoded": self.undecoded_accuracy is not None and f"{percent(self.undecoded_accuracy)} accuracy",
+            "heuristic": self.heuristic and f"{percent(self.heuristic[1])} on {self.heuristic[0]:,} guessed labels",
             "balanced": self.auc is not None and ranking,
             "predicted": ", ".join(predicted),
             "unanswered": self.unanswered and f"{self.unanswered:,} of the pairs put to the model; they are left out",
             "precision": self.precision != "float32" and self.precision,
             "evidence": self.evidence,
             "truncated": self.truncated and f"{self.truncated:,} sentences",
+            "sampled": sampled and f"{', '.join(sampled)}: a large pool gives a sample of its groundings",
             "skipped": self.skipped and f"{', '.join(self.skipped)}: the model lacks their labels",
         }
         return [(name, str(fact)) for name, fact in facts.items() if fact]
@@ -99,3 +132,48 @@ class Audit:
             return rows
         left_out = ["not applicable", *(f"{r.not_applicable:,}" for r in self.rules.values())]
         return [[*row, cell] for row, cell in zip(rows, left_out, strict=True)]
+
+
+def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") -> list[list[str]]:
+    """A table with a column for each audit of the same pairs, under a header."""
+    audits = list(by_heading.values())
+    pairs = audits[0].pairs
+
+    def row(title: str, cell: Callable[[Audit], str]) -> list[str]:
+        return [title, *map(cell, audits)]
+
+    rows = [[f"{pairs:,} pairs", *by_heading]]
+    if any(audit.labelled for audit in audits):
+        rows.append(row(accuracy, lambda audit: percent(audit.accuracy)))
+    if any(audit.undecoded_accuracy is not None for audit in audits):
+        rows.append(row("accuracy without decoding", lambda audit: percent(audit.undecoded_accuracy)))
+    if any(audit.heuristic for audit in audits):
+        rows.append(row("accuracy on guessed labels", lambda audit: percent(audit.heuristic and audit.heuristic[1])))
+    if any(audit.auc is not None for audit in audits):
+        rows.append(row("entailment, balanced accuracy", lambda audit: percent(audit.balanced_accuracy)))
+        rows.append(row("entailment, AUC", lambda audit: "-" if audit.auc is None else f"{audit.auc:.4f}"))
+    for label in dict.fromkeys(label for audit in audits for label in audit.predicted):
+        counts = (audit.predicted.get(label) for audit in audits)
+        rows.append([f"predicted {label}", *(percent(None if n is None else n / (pairs or 1)) for n in counts)])
+    for name in dict.fromkeys(name for audit in audits for name in audit.rules):
+        rows.append([f"{name} rate", *(_rate(audit.rules.get(name)) for audit in audits)])
+    if any(audit.unanswered for audit in audits):
+        rows.append(row("unanswered pairs", lambda audit: f"{audit.unanswered:,}"))
+    if any(audit.truncated for audit in audits):
+        rows.append(row("truncated sentences", lambda audit: f"{audit.truncated:,}"))
+    if any(audit.precision not in (None, "float32") for audit in audits):
+        rows.append(row("precision", lambda audit: audit.precision or "-"))
+    if any(audit.evidence for audit in audits):
+        rows.append(row("evidence", lambda audit: audit.evidence or "all"))
+    return rows
+
+
+def _rate(counts: RuleCounts | None) -> str:
+    if counts is None:
+        return "-"
+    return f"({counts.violations:,} of {counts.body:,}) {percent(counts.rate):>7}" if counts.body else "no cases"
+
+
+def audit_from(stored: Mapping[str, Any]) -> Audit:
+    """Of what `to_dict` gave in any release."""
+    return TypeAdapter(Audit).validate_python({"versions": {}, **stored})

@@ -4,11 +4,15 @@ import hashlib
 import json
 import logging
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain, groupby
 
 import numpy as np
 from jaxtyping import Int
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
@@ -22,12 +26,19 @@ from nli_jax.text.segmenting import are_passages
 
 log = logging.getLogger(__name__)
 
-MAX_POOL_GROUNDINGS = 30_000_000
-"""For one rule in one pool: 311 sentences under a rule of three variables."""
-MAX_POOL_TEXTS = 1_000_000
+MAX_POOL = 16
+"""The most sentences of a pool of pairs that a rule takes together. A larger one is split, so that the number of
+queries grows with the data and not with its square."""
+MAX_GROUNDINGS = 30_000_000
+"""Of one rule, in all pools and groups together."""
+MAX_TEXTS = 1_000_000
 """The limit where each grounding needs texts of its own: with a transformation, or as one of a group's pairs."""
+_PER_ROW = 250
+"""How many groundings a row may always have, which is more than R5 can take from it."""
 _CHUNK = 1 << 16
 
+Pools = list[tuple[int, list[int]]]
+"""The number of a pool, and sentences of it that go together."""
 Keys = Int[np.ndarray, "*pairs"]
 """One number for each ordered pair of texts."""
 
@@ -50,20 +61,22 @@ class Sample:
         self._bound = {
             name: self._texts.numbers((row.bound or {})[name] for row in rows) for name in sets[0].bound or ()
         }
-        self._pool_of_row = _link(self._rows.tolist())
+        groups = sorted((each.sentences for each in sets if each.is_group), key=sorted)
+        self._pool_of_row = _link(self._rows, self._texts.texts)
         first_group = int(self._pool_of_row.max(initial=-1)) + 1
-        groups = [self._texts.numbers(each.sentences).tolist() for each in sets if each.is_group]
-        self._groups = dict(enumerate(groups, first_group))
+        self._groups = [(pool, self._texts.numbers(group).tolist()) for pool, group in enumerate(groups, first_group)]
         self.pools, self.tuples, self.groups = first_group + len(groups), int((self._sizes != 2).sum()), len(groups)
-
-        self._check_sizes(self._groups, 2, MAX_POOL_TEXTS, "the audit")
+        self._check_sizes(self._groups, 2, MAX_TEXTS, "the audit")
         paired = self._sizes >= 2
         given = [(self._rows[paired, :2].reshape(-1, 2), self._pool_of_row[paired]), *_choices(self._groups, 2)]
         pairs, self.pool_of_pair = map(np.concatenate, zip(*given, strict=True))
         self.given = keys_of(pairs)
         """The pairs that the data itself states: a row's first two sentences, and every two of a group."""
         self.labels = [row.label for row in rows if len(row.sentences) >= 2]
-        self.labels += [None] * (len(pairs) - len(self.labels))
+        self.gold = [None if row.guessed else row.label for row in rows if len(row.sentences) >= 2]
+        """The labels that are not heuristic."""
+        for labels in (self.labels, self.gold):
+            labels += [None] * (len(pairs) - len(labels))
 
     @cached_property
     def digest(self) -> str:
@@ -89,13 +102,14 @@ class Sample:
         (rule,) = plan.rules
         rows = np.flatnonzero(self._sizes >= rule.arity)
         sets, pools = self._rows[rows], self._groups
-        of_premises = rule.calls and rule.variables == ("P",)  # claims would dilute the rate of a rule about passages
+        # Claims would dilute the rate of a rule about passages.
+        of_premises = rule.calls and not any(atom.hypothesis in rule.variables for atom in rule.atoms)
         if rule.arity == 1 and not rule.bound and not of_premises:
             rows, places = np.nonzero(self._rows != NONE)
             sets = self._rows[rows, places][:, None]
         elif rule.arity > 2 and not rule.bound:
-            pools = self._pools_of_pairs | pools
-        self._check_sizes(pools, rule.arity, MAX_POOL_TEXTS if rule.calls else MAX_POOL_GROUNDINGS, f"rule {rule.name}")
+            pools = self._pools_of_pairs + pools
+        self._check_sizes(pools, rule.arity, MAX_TEXTS if rule.calls else MAX_GROUNDINGS, f"rule {rule.name}")
         for start in range(0, len(rows), _CHUNK):
             chunk = rows[start : start + _CHUNK]
             bound = {name: column[chunk] for name, column in self._bound.items()}
@@ -103,6 +117,9 @@ class Sample:
             yield grounding, self._pool_of_row[chunk]
         for chosen, pool in _choices(pools, rule.arity):
             yield ground(plan, self._texts, chosen), pool
+
+    def is_sampled(self, rule: Rule) -> bool:
+        return rule.arity > 2 and not rule.bound and len(dict(self._pools_of_pairs)) < len(self._pools_of_pairs)
 
     def needed(self, rules: RuleSet) -> Keys:
         """The distinct pairs that the model must score, sorted. A pool of n sentences needs at most n² of them."""
@@ -121,27 +138,38 @@ class Sample:
         if self._sizes.max(initial=0) > max(rules.arity, 3) and not self._bound:
             log.warning(
                 "a row is a tuple, so its sentences after the first %d go into no rule together; if each is a group, "
-                "pass --group-column sentences (in Python, name the list group)",
+                'pass `group_column="sentences"`',
                 max(rules.arity, 1),
             )
         if rules == DEFAULT_RULES and are_passages(self.some_premises):
-            log.warning("the premises are passages, which R1 to R5 turn into hypotheses; try --rules claims")
+            log.warning('the premises are passages, which R1 to R5 turn into hypotheses; try `rules="claims"`')
 
     @cached_property
-    def _pools_of_pairs(self) -> dict[int, list[int]]:
-        members: dict[int, dict[int, None]] = {}
-        is_pair = self._sizes == 2
+    def _pools_of_pairs(self) -> Pools:
+        """A large one is split between its pairs, in an order that depends on their texts alone."""
+        texts, is_pair = self._texts.texts, self._sizes == 2
+        by_pool: dict[int, list[list[int]]] = {}
         for pool, pair in zip(self._pool_of_row[is_pair].tolist(), self._rows[is_pair, :2].tolist(), strict=True):
-            members.setdefault(pool, {}).update(dict.fromkeys(pair))
-        return {pool: list(members[pool]) for pool in sorted(members)}
+            by_pool.setdefault(pool, []).append(pair)
+        parts: list[tuple[int, dict[int, None]]] = []
+        for pool, pairs in sorted(by_pool.items()):
+            if len(set(chain(*pairs))) > MAX_POOL:
+                pairs.sort(key=lambda pair: (texts[pair[0]], zlib.crc32(ascii(texts[pair[1]]).encode())))
+            parts.append((pool, {}))
+            for pair in pairs:
+                if len(parts[-1][1].keys() | pair) > MAX_POOL:
+                    parts.append((pool, {}))
+                parts[-1][1].update(dict.fromkeys(pair))
+        return [(pool, list(members)) for pool, members in parts]
 
-    def _check_sizes(self, pools: dict[int, list[int]], arity: int, limit: int, user: str) -> None:
-        number, largest = max(pools.items(), key=lambda pool: len(pool[1]), default=(0, []))
-        if math.perm(len(largest), arity) > limit:
-            kind = "group of" if number in self._groups else "premise"
+    def _check_sizes(self, pools: Pools, arity: int, limit: int, user: str) -> None:
+        limit = max(limit, _PER_ROW * len(self._sets))
+        if sum(math.perm(len(members), arity) for _, members in pools) > limit:
+            largest = max((members for _, members in pools), key=len)
             raise InputError(
-                f"the {kind} {self._texts.texts[largest[0]][:60]!r} links {len(largest):,} sentences, which gives "
-                f"{user} more than {limit:,} groundings in one pool; use --limit, or leave the rule out with --rules"
+                f"{user} would have more than {limit:,} groundings; the largest pool or group, that of "
+                f"{self._texts.texts[largest[0]][:60]!r}, has {len(largest):,} sentences. Use `limit`, smaller groups, "
+                "or `rules` of fewer variables"
             )
 
 
@@ -166,13 +194,11 @@ def _identity(each: SentenceSet) -> tuple[str, ...]:
     return (json.dumps([sentences, each.label, each.is_group, each.bound, each.variant], sort_keys=True),)
 
 
-def _choices(pools: dict[int, list[int]], arity: int) -> Iterator[tuple[Int[np.ndarray, "sets arity"], Column]]:
+def _choices(pools: Pools, arity: int) -> Iterator[tuple[Int[np.ndarray, "sets arity"], Column]]:
     """In chunks: every ordered choice of distinct sentences from each pool, and the pool's number."""
-    by_size: dict[int, list[int]] = {}
-    for number, pool in pools.items():
-        by_size.setdefault(len(pool), []).append(number)
-    for size, numbers in sorted(by_size.items()):
-        members, total = np.array([pools[number] for number in numbers]), math.perm(size, arity)
+    for size, alike in groupby(sorted(pools, key=lambda pool: len(pool[1])), lambda pool: len(pool[1])):
+        numbers, members = map(np.array, zip(*alike, strict=True))
+        total = math.perm(size, arity)
         step = max(_CHUNK // len(numbers), 1)
         for start in range(0, total, step):
             chosen = _permutations(size, arity, np.arange(start, min(start + step, total)))
@@ -193,18 +219,13 @@ def _permutations(size: int, length: int, ranks: Column) -> Int[np.ndarray, "set
     return np.stack(digits, axis=1)
 
 
-def _link(rows: list[list[int]]) -> Column:
-    """The pool of each row, by union-find over the first sentences."""
-    parent = {row[0]: row[0] for row in rows}
-
-    def root(node: int) -> int:
-        while parent[node] != node:
-            parent[node] = parent[parent[node]]
-            node = parent[node]
-        return node
-
-    for first, *others in rows:
-        for other in others:
-            if other in parent:
-                parent[root(other)] = root(first)
-    return np.unique(np.array([root(row[0]) for row in rows], np.int64), return_inverse=True)[1]
+def _link(rows: Int[np.ndarray, "rows sentences"], texts: Sequence[str]) -> Column:
+    """The pool of each row. They are numbered by their texts, so the order of the rows does not matter."""
+    if not len(rows):
+        return np.zeros(0, np.int64)
+    row, place = np.nonzero(np.isin(rows, rows[:, 0]))
+    links = coo_array((np.ones(len(row), bool), (rows[row, 0], rows[row, place])), (len(texts), len(texts)))
+    component = connected_components(links, directed=False)[1]
+    in_order = dict.fromkeys(component[sorted(set(rows[:, 0].tolist()), key=texts.__getitem__)].tolist())
+    numbers = {pool: number for number, pool in enumerate(in_order)}
+    return np.array([numbers[pool] for pool in component[rows[:, 0]].tolist()], np.int64)

@@ -1,28 +1,29 @@
 """The audit: how often a model's argmax labels break each rule on natural pairs (Table 4 of the paper)."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from nli_jax.auditing.result import Audit, RuleCounts
 from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
 from nli_jax.base.statistics import ByGroup, Ratio, auc, balanced_accuracy
-from nli_jax.data.in_memory import Pairs
+from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
 from nli_jax.logic.grounding import Grounding
-from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import Plan, applicable
 from nli_jax.logic.rules import RuleSet
-from nli_jax.logic.transforms import Transforms
-from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import Probabilities, Scorer, answered, suggest_evidence, warn_of_truncation
+from nli_jax.models.model import Model
+from nli_jax.scoring.callables import as_scorer
+from nli_jax.scoring.scorer import Probabilities, Scorer, answered, warn_of_truncation
 from nli_jax.scoring.sets import judge
+from nli_jax.scoring.violation import Violation
 from nli_jax.text.labels import agree
 
+ACCURACY = ""
+"""Its key among the measures, which no rule can have."""
 WORST_KEPT = 10
 """For each rule."""
 
@@ -40,60 +41,19 @@ class Tally:
     """An audit with the counts behind it. The pools depend on the data alone, so two models' tallies line up."""
 
     audit: Audit
-    accuracy: Measure
-    rates: dict[str, Measure]
+    measures: dict[str, Measure]
+    """Accuracy, and each rule's rate."""
     answers: Probabilities
     """To the given pairs."""
 
 
-def audit(
-    model: AnyModel,
-    pairs: Pairs,
-    *,
-    rules: Rules = None,
-    transforms: Transforms = None,
-    bind: Mapping[str, str] | None = None,
-) -> Audit:
-    """Counts how often a model breaks each rule, and measures its accuracy on the pairs that have labels.
-
-    Args:
-        model: from `load`, or a function from a list of (premise, hypothesis) to their probabilities by label.
-        pairs: tuples of (premise, hypothesis) with an optional label, dicts, `Pair`s, a DataFrame or a file's path.
-            A dict may instead have a tuple of `sentences`, or a `group`: a list of sentences, or a name for that of
-            its `sentence`.
-        rules: built-in names such as "R2,R5" or "claims", a rule file, a rule's text, or a list of those. By default
-            R1 to R5.
-        transforms: functions for rules to call, by name, or a Python file of them. Each takes one or more texts, and
-            gives a text, a list of them, or None where it does not apply.
-        bind: the column whose text a variable takes, as in {"N": "hypothesis_neg"}.
-
-    >>> def model(pairs):  # whatever says "not" contradicts every premise
-    ...     return [{"entailment": 0, "neutral": "not" not in h, "contradiction": "not" in h} for _, h in pairs]
-    >>> result = audit(model, [("It rains.", "It does not rain.", "contradiction")], rules=["R2", "R3"])
-    >>> result.accuracy, result.rules["R2"].rate, result.rules["R3"].rate
-    (1.0, 1.0, None)
-    >>> shouting = {"rules": "loud: con(P, H) -> con(P, shout(H))", "transforms": {"shout": str.upper}}
-    >>> audit(model, [("It rains.", "It does not rain.")], **shouting).rules["loud"].violations
-    1
-    """
-    sample, rule_set = sample_and_rules(pairs, rules, transforms, bind)
-    scorer = as_scorer(model, sample.first_pair)
-    suggest_evidence(sample.some_premises, scorer)
-    return tally(scorer, sample, rule_set).audit
-
-
-def sample_and_rules(
-    pairs: Pairs, rules: Rules, transforms: Transforms, bind: Mapping[str, str] | None
-) -> tuple[Sample, RuleSet]:
-    """From the arguments of `audit` and `compare`."""
-    sample = Sample(as_sets(pairs, bind))
-    sample.advise(rule_set := load_rules(rules, transforms, sample.bound))
-    return sample, rule_set
+def audit_of(model: Model | Scorer, pairs: Sequence[Pair], rules: RuleSet) -> Audit:
+    return tally(as_scorer(model), Sample(as_sets(pairs)), rules).audit
 
 
 def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | None] | None = None) -> Tally:
     """The counting that `audit`, `compare` and the gates share. `gold` takes the place of the sample's labels."""
-    rules, gold = applicable(asked, scorer.labels), gold or sample.labels
+    rules, gold = applicable(asked, scorer.labels), gold or sample.gold
     keys = sample.needed(rules)
     probabilities = scorer(sample.text_pairs(keys))
     if not np.isfinite(probabilities).all():
@@ -117,6 +77,11 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
     accuracy = Measure(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
     entailed = np.array([label == "entailment" for label in gold], bool)[judged]
     entailment = scorer.labels.index("entailment")
+    measures = {ACCURACY: accuracy, **rates}
+    own = scorer.undecoded() if labelled.any() else None
+    undecoded = predicted_labels(own.labels, own(sample.text_pairs(sample.given))) if own else None
+    guessed = [None if truth else label for truth, label in zip(gold, sample.labels, strict=True)]
+    heuristic = _accuracy(guessed, said)
     result = Audit(
         pairs=len(gold),
         labelled=int(judged.sum()),
@@ -137,13 +102,25 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         groups=sample.groups,
         output_digests=digests,
         evidence=scorer.evidence,
+        undecoded_accuracy=_accuracy(gold, undecoded) if undecoded else None,
+        heuristic=None if heuristic is None else (sum(map(bool, guessed)), heuristic),
+        pools={name: (_listed(each.hits), _listed(each.trials)) for name, each in measures.items()},
     )
-    return Tally(result, accuracy, rates, answers)
+    return Tally(result, measures, answers)
 
 
 def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str | None]:
     """None where there is no answer."""
     return [labels[best] if known else None for best, known in zip(answers.argmax(1), answered(answers), strict=True)]
+
+
+def _accuracy(labels: Sequence[str | None], said: Sequence[str | None]) -> float | None:
+    right = [agree(truth, label) for truth, label in zip(labels, said, strict=True) if truth and label]
+    return sum(right) / len(right) if right else None
+
+
+def _listed(counts: ByGroup) -> str:
+    return " ".join(map(str, counts.astype(int).tolist()))
 
 
 def _checksum(grounding: Grounding) -> int:
@@ -155,11 +132,11 @@ def _checksum(grounding: Grounding) -> int:
 
 def _count(
     plan: Plan, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
-) -> tuple[RuleCounts, Measure, list[dict[str, Any]]]:
+) -> tuple[RuleCounts, Measure, list[Violation]]:
     """For a plan of one rule. The model has been run by now: this is array arithmetic."""
     body, violations, undecided = np.zeros((3, sample.pools))
     count, left_out, complete, loss = 0, 0, 0, 0.0
-    worst: dict[tuple[str, ...], dict[str, Any]] = {}
+    worst: dict[tuple[str, ...], Violation] = {}
     for everything, pools in sample.groundings(plan):
         applies = everything.applies[:, 0]
         grounding, pools = everything.only(applies), pools[applies]
@@ -177,7 +154,7 @@ def _count(
         broken = broken[np.argsort(-scores.losses[broken, 0], kind="stable")]
         for row in broken[np.sort(np.unique(pools[broken], return_index=True)[1])[:WORST_KEPT]]:  # one a pool
             case = replace(scores, notes=scorer.notes).case(row, 0, scorer.labels)
-            worst[case["sentences"]] = case
+            worst[case.sentences] = case
     rate = Measure(violations, body, undecided)
     counts = RuleCounts(
         groundings=count,
@@ -187,5 +164,6 @@ def _count(
         ci95=rate.ci95,
         mean_loss=loss / complete if complete else None,
         not_applicable=left_out,
+        sampled=sample.is_sampled(plan.rules.rules[0]),
     )
-    return counts, rate, sorted(worst.values(), key=lambda case: -case["loss"])[:WORST_KEPT]
+    return counts, rate, sorted(worst.values(), key=lambda case: -case.loss)[:WORST_KEPT]

@@ -80,33 +80,28 @@ def undo_swap(folder: Path, only: str = "") -> None:
 
 
 @contextmanager
-def appending(path: Path) -> Iterator[Callable[[Any], None]]:
-    """Gives a function that adds a row to a JSON Lines file at once, and whole. Its first row replaces the file."""
-    with ExitStack() as stack:
-        file, written = None, 0
+def appending(path: Path, earlier: Sequence[Any] = ()) -> Iterator[Callable[[Any], None]]:
+    """Makes a JSON Lines file of the `earlier` rows, and gives a function that adds one at once, and whole."""
+    write_json_lines(path, earlier)
+    with path.open("ab", buffering=0) as file:
 
         def append(row: Any) -> None:
-            nonlocal file, written
-            line = (to_json(row) + "\n").encode()
+            line, written = (to_json(row) + "\n").encode(), file.tell()
             try:
-                if file is None:
-                    path.unlink(missing_ok=True)
-                    file = stack.enter_context(path.open("xb", buffering=0))
                 if file.write(line) != len(line):
                     file.truncate(written)
                     raise OSError("the disk is full")
             except OSError as error:
                 raise StorageError(f"{path} could not be written: {error.strerror or error}") from error
-            written += len(line)
 
         yield append
 
 
 def _check_replaceable(path: Path, overwrite: bool) -> None:
     if path.is_dir():
-        raise InputError(f"{path} is a folder, where a file must go; choose another --out")
+        raise InputError(f"{path} is a folder, where a file must go; choose another `out`")
     if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} exists; choose another --out, or pass --overwrite")
+        raise InputError(f"{path} exists; choose another `out`, or pass `overwrite=True`")
     holder = next(parent for parent in path.parents if parent.exists())
     if not (holder.is_dir() and os.access(holder, os.W_OK)):
         raise StorageError(f"{holder} is not a folder that can be written to")

@@ -44,17 +44,17 @@ def replacing_model(
 
 def check_place(folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
     if (folder / RUN_MANIFEST).exists() and set(names) & set(RUN_FILES):
-        raise InputError(f"{folder} is a run folder, whose own files this would replace; choose another --out")
+        raise InputError(f"{folder} is a run folder, whose own files this would replace; choose another `out`")
     for path in (folder / name for name in names):
         if path.is_file() and any(map(path.samefile, inputs)):
-            raise InputError(f"{path} is an input of this command, so it cannot be replaced; choose another --out")
+            raise InputError(f"{path} is an input of this command, so it cannot be replaced; choose another `out`")
 
 
 def displaced(folder: Path, arriving: Sequence[str]) -> list[str]:
     """The files of the model in `folder`. Left beside another, they would be loaded for it, or would misdescribe it."""
     marks = [mark for mark in _MODEL_FILES if _is_mark(folder / mark)]
     if (folder / _CONFIG).exists() and _CONFIG not in (*marks, *arriving):
-        raise InputError(f"{folder / _CONFIG} would make the folder load as a transformer; choose another --out")
+        raise InputError(f"{folder / _CONFIG} would make the folder load as a transformer; choose another `out`")
     patterns = [*marks, *(pattern for mark in marks for pattern in _MODEL_FILES[mark])]
     return [file.relative_to(folder).as_posix() for pattern in patterns for file in sorted(folder.glob(pattern))]
 

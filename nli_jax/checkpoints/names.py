@@ -21,7 +21,7 @@ def load_stored(model: Name, labels: Sequence[str] | None = None, judge: Judge |
     if is_transformer(model):
         return read_classifier(as_given(model), labels, judge or Judge())
     if labels or judge:
-        raise InputError(f"{'--model-labels' if labels else 'a prompt'} is for transformers; {model} needs none")
+        raise InputError(f"{'`labels`' if labels else 'a prompt'} is for transformers; {model} needs none")
     from nli_jax.checkpoints import export  # Flax and orbax take seconds to import, and a transformer needs neither
     from nli_jax.checkpoints.networks import Networks
     from nli_jax.checkpoints.run_folder import RunFolder

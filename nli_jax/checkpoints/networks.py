@@ -43,7 +43,7 @@ class Networks:
 
     def model(self, frozen_layers: int = 0) -> Model:
         if frozen_layers:
-            raise InputError("--freeze is for transformers; of a word-level model, only the vectors are frozen")
+            raise InputError("`freeze` is for transformers; of a word-level model, only the vectors are frozen")
         lm = self.lm.with_params(self.lm_params) if self.lm else None
         return dataclasses.replace(self.classifier.with_params(self.params), lm=lm, stored=self)
 

@@ -14,8 +14,10 @@ from nli_jax.errors import InputError
 from nli_jax.models.model import Stored
 from nli_jax.text.prompts import Judge
 
-FORMAT_VERSION = 2
-MODEL_PHASES = ("train", "regularise")
+FORMAT_VERSION = 3
+KEPT = "kept"
+"""The checkpoint that was chosen on dev pairs, if it need not be the last. Version 2 has none."""
+MODEL_PHASES = ("train", "regularise", KEPT)
 _INITIAL, _BASE = "initial", "base"
 
 
@@ -115,7 +117,7 @@ class RunFolder:
         try:
             if manifest["version"] == 1:
                 config = read_json(self.config)
-                ran = {phase: None for phase in ("lm", *MODEL_PHASES) if config[phase]["epochs"]}
+                ran = {phase: None for phase in ("lm", "train", "regularise") if config[phase]["epochs"]}
                 expected = _without_superseded({_INITIAL: None} | ran)
                 found: dict[str, Any] = {
                     series: None for series, state in states.items() if state.get("finished", True)
@@ -136,5 +138,6 @@ class RunFolder:
 
 
 def _without_superseded(by_series: dict[str, Any]) -> dict[str, Any]:
-    """The series that the model is made of: `train` may be deleted once `regularise` has a checkpoint."""
-    return {series: value for series, value in by_series.items() if series != "train" or "regularise" not in by_series}
+    """The series that the model is made of: a phase's may be deleted once a later one has a checkpoint."""
+    earlier = [phase for phase in MODEL_PHASES if phase in by_series][:-1]
+    return {series: value for series, value in by_series.items() if series not in earlier}

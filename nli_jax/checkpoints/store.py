@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore
 
 from nli_jax.checkpoints.manifest import tree_digest
 from nli_jax.errors import InputError, StorageError
@@ -51,6 +52,7 @@ class CheckpointStore:
         if step is None:
             return None
         try:
+            _read_in_turn(self.path / str(step) / "default")
             with self._manager() as manager:
                 tree = dict(manager.restore(step, args=ocp.args.StandardRestore()))
         except Exception as error:  # orbax and tensorstore raise many kinds, down to Exception itself
@@ -77,3 +79,10 @@ class CheckpointStore:
         options |= {"create": False, "enable_async_checkpointing": False, "multiprocessing_options": alone}
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
         return ocp.CheckpointManager(self.path, options=ocp.CheckpointManagerOptions(**options), item_handlers=handler)
+
+
+def _read_in_turn(folder: Path) -> None:
+    """Meets a damaged file first. orbax reads all arrays at once: if one fails, the others outlive its event loop."""
+    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}).result()
+    for key in store.list().result():
+        store.read(key).result()

@@ -13,13 +13,16 @@ import signal
 import sys
 import threading
 import time
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
-from nli_jax.cli.arguments import parse_arguments
-from nli_jax.cli.messages import as_flags
-from nli_jax.errors import NliJaxError, StorageError
+from cyclopts import CycloptsError
+from pydantic import ValidationError
+
+from nli_jax.cli.commands import app
+from nli_jax.cli.messages import OVERRIDE, TAKE_OVERRIDES, as_flags
+from nli_jax.errors import InputError, NliJaxError, StorageError
 
 BAD_INPUT = 2
 CRASHED = 70
@@ -35,9 +38,13 @@ log = logging.getLogger("nli_jax")
 
 
 class _Formatter(logging.Formatter):
+    def __init__(self, argv: Sequence[str]) -> None:
+        super().__init__()
+        self._argv = argv
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         kind = "error: " if record.levelno >= logging.ERROR else "warning: " if record.levelno > logging.INFO else ""
-        return f"nli-jax: {kind}{as_flags(record.message)}"
+        return f"nli-jax: {kind}{as_flags(record.message, self._argv)}"
 
 
 class _Termination:
@@ -64,12 +71,11 @@ class _Termination:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    _set_up_output()
-    arguments, termination = None, _Termination()
+    argv, termination = sys.argv[1:] if argv is None else argv, _Termination()
+    _set_up_output(argv)
     try:
-        arguments = parse_arguments(argv)
         with termination.as_interrupt():
-            return _run(arguments)
+            return _run(parsed(argv))
     except BrokenPipeError:  # as after `| head`
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -80,29 +86,43 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         log.info("interrupted")
         return TERMINATED if termination.time > -math.inf else INTERRUPTED
-    except BaseException as error:  # a panic in a Rust library, or another's `sys.exit`, is no `Exception`
-        if arguments is None and isinstance(error, SystemExit):  # after --help, or a wrong flag
-            raise
+    except BaseException:  # a panic in a Rust library, or another's `sys.exit`, is no `Exception`
         log.exception("the command crashed, which is a bug")
         return CRASHED
 
 
-def _set_up_output() -> None:
+def parsed(argv: Sequence[str]) -> partial[int | None]:
+    """The command, with its arguments."""
+    overrides: dict[str, str] = {}
+    words = [word for word in argv if not (word.startswith(OVERRIDE) and argv[0] in TAKE_OVERRIDES)]
+    for key, equals, value in (word.removeprefix(OVERRIDE).partition("=") for word in argv if word not in words):
+        if not equals or overrides.setdefault(key, value) != value:
+            raise InputError(f"give {OVERRIDE}{key} once, as {OVERRIDE}{key}=VALUE")
+    try:
+        command, bound, ignored = app.parse_args(words, print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        cause = error.__cause__.errors()[0]["ctx"]["error"] if isinstance(error.__cause__, ValidationError) else error
+        raise InputError(" ".join(str(cause).split())) from None
+    return partial(command, *bound.args, **bound.kwargs, **({"overrides": overrides} if "overrides" in ignored else {}))
+
+
+def _set_up_output(argv: Sequence[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal's encoding may lack a sentence's letters
     sys.stderr = sys.stderr or io.StringIO()  # None after `2>&-`
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_Formatter(argv))
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # orbax also raises the errors that it logs
 
 
-def _run(arguments: Namespace) -> int:
+def _run(command: partial[int | None]) -> int:
     if sys.stdout is None or sys.stdout.closed:
         raise StorageError("stdout is closed, so the result has nowhere to go")
-    gc.set_threshold(GC_THRESHOLD)
-    importlib.import_module("nli_jax.runtime.devices").keep_compilations()
-    status = importlib.import_module(f"nli_jax.cli.{arguments.command.replace('-', '_')}").main(arguments)
+    if command.func not in (app.help_print, app.version_print):
+        gc.set_threshold(GC_THRESHOLD)
+        importlib.import_module("nli_jax.runtime.devices").keep_compilations()
+    status = command()
     sys.stdout.flush()
     return status or 0

@@ -2,22 +2,37 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
-from nli_jax.cli.arguments import make_parser
+from nli_jax.cli.commands import app
+from nli_jax.settings.base import dotted
+from nli_jax.settings.run import RunSettings
 
-_SETTING = re.compile(r'`([a-z_]+)(?:=(?:"([^"`]*)"|([^`\s]+)))?`')
+OVERRIDE = "--config."
+TAKE_OVERRIDES = "run", "study"
+_SETTING = re.compile(r'`([a-z_.]+)(?:=(?:"([^"`]*)"|([^`\s]+)))?`')
 
 
-def as_flags(message: str) -> str:
+def as_flags(message: str, argv: Sequence[str]) -> str:
+    """A setting that this command does not have stays as it is.
+
+    >>> as_flags('pass `premise_column="the text"`, `overwrite=True` or `labels`, not `this`', ["audit"])
+    "pass --premise-column 'the text', --overwrite or --model-labels, not `this`"
+    >>> as_flags('pass `label_order="e,n,c"` or `search.weight`', ["run"])
+    'pass --config.data.label_order=e,n,c or --config.search.weight'
     """
-    >>> as_flags('choose with `premise_column="the text"`, `overwrite=True` or `limit`, not `this`')
-    "choose with --premise-column 'the text', --overwrite or --limit, not `this`"
-    """
+    if "`" not in message:
+        return message
+    chain, (*_, command), _ = app.parse_commands(list(argv))
+    arguments = command.assemble_argument_collection() if command.default_command else ()
+    flags = {(each.keys or [each.field_info.name])[-1]: each.name for each in arguments if each.name[0] == "-"}
+    keys = dotted(RunSettings().stored()) if chain and chain[0] in TAKE_OVERRIDES else {}
 
     def flag(match: re.Match[str]) -> str:
-        name, value = "--" + match[1].replace("_", "-"), match[2] or match[3]
-        if not any(name in parser._option_string_actions for parser in make_parser()[1].values()):
-            return match[0]
-        return name if value in (None, "True") else f"{name} {shlex.quote(value)}"
+        name, value = match[1], match[2] or match[3]
+        if name in flags:
+            return flags[name] if value in (None, "True") else f"{flags[name]} {shlex.quote(value)}"
+        key = next((key for key in (name, f"data.{name}") if key in keys), None)
+        return match[0] if key is None else OVERRIDE + key + (f"={shlex.quote(value)}" if value else "")
 
     return _SETTING.sub(flag, message)

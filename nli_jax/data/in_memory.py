@@ -13,6 +13,7 @@ from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sources import read_source
 from nli_jax.errors import InputError
+from nli_jax.settings.shared import Reading
 
 Pairs: TypeAlias = Iterable[Pair | Sequence[Any] | Mapping[str, Any]] | FileName
 """`Pair`s; tuples of a premise, a hypothesis and perhaps a label; dicts; a DataFrame; finds; or a file's name."""
@@ -26,31 +27,31 @@ class _GivenRow(Row):
         return _error(self.line, message)
 
 
-def as_pairs(given: Pairs, labelled: bool = True) -> list[Pair]:
+def as_pairs(given: Pairs, settings: Reading | None = None) -> list[Pair]:
     """Dicts and DataFrames take the column names of files. They, and tuples, take the files' spellings of labels.
 
-    Work that uses no labels passes `labelled=False`, and then cannot fail on one.
+    Work whose `settings` say nothing of labels reads none, and so cannot fail on one.
 
     >>> as_pairs([("It rains.", "It is wet."), {"evidence": "It rains.", "claim": "It is dry.", "label": "REFUTES"}])[1]
     Pair(premise='It rains.', hypothesis='It is dry.', label='contradiction')
     """
-    layout = Layout(labelled=labelled)
+    layout, limit = (Layout.of(settings), settings.limit) if settings else (Layout(), None)
     if isinstance(given, str | PathLike):
-        return read_source(given, None, layout)
-    items = [each for item in _items(given) for each in (pairs_in_find(item.sentences) if _is_find(item) else [item])]
-    return with_rows_read(items, lambda rows: pairs_of(rows, layout, SOURCE))
+        return read_source(given, limit, layout)
+    items = [each for item in list_of(given) for each in (pairs_in_find(item.sentences) if _is_find(item) else [item])]
+    return with_rows_read(items, lambda rows: pairs_of(rows, layout, SOURCE))[:limit]
 
 
 def with_rows_read(given: Any, read: Callable[[list[Row]], list[Any]]) -> list[Any]:
     """The whole `Pair`s as they are, and in place of the other items what `read` makes of them, which may be fewer."""
-    items = _items(given)
+    items = list_of(given)
     rows = [_row(number, item) for number, item in enumerate(items) if not _is_whole(item)]
     for row, made in zip_longest(rows, read(rows)):
         items[row.line] = made
     return [item for item in items if item is not None]
 
 
-def _items(given: Any) -> list[Any]:
+def list_of(given: Any) -> list[Any]:
     if hasattr(given, "to_dicts"):  # polars
         return given.to_dicts()
     if hasattr(given, "to_pylist"):  # pyarrow

@@ -1,26 +1,15 @@
-"""The reader's options, which flags, configs and `read_pairs` share, and the columns that they point to."""
+"""What the user has said about a file, and the columns that this points to."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 from nli_jax.data.rows import Row, joined, normalise
 from nli_jax.errors import InputError
-from nli_jax.text.labels import label_named, meanings_in
-
-QUOTINGS = ("auto", "csv", "none")
-OPTIONS = {
-    "premise_column": "the premise's column: a name, a path such as example.premise, or with no header a number",
-    "hypothesis_column": "the hypothesis's column",
-    "label_column": "the label's column",
-    "sheet": "if a workbook has pairs on several",
-    "quoting": "in a TSV, whether quotes enclose cells (csv) or are text (none); by default, whichever fits",
-    "label_order": "what the labels 0, 1 and 2 mean, as in entailment,neutral,contradiction",
-    "label_map": "other spellings, as in agree=entailment,skip=-",
-}
-"""Each is a flag, and a key of a config's `data`. Its value is text, and empty where it is not given."""
+from nli_jax.settings.shared import Reading, ReadingLabels
+from nli_jax.text.labels import label_named
 
 NAMING_NUMBERS = ("labeltext", "labelname")
 """Columns that spell out the numbers of another."""
@@ -50,32 +39,21 @@ class Layout:
     """False for work that uses no labels, which then cannot fail on one."""
     quoting: str = "auto"
 
-    def __post_init__(self) -> None:
-        if self.quoting not in QUOTINGS:
-            raise InputError(f"quoting must be one of {', '.join(QUOTINGS)}, not {self.quoting!r}")
-
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Layout":
-        """From flags or a config's `data`: the text of each of `OPTIONS`. Without those for labels, none are read.
+    def of(cls, settings: Reading) -> Self:
+        """Of what the settings have. Without those for labels, none are read.
 
-        >>> Layout.of({"label_map": "agree=entailment, skip=-"}).label_map
+        >>> Layout.of(ReadingLabels(label_map="agree=entailment, skip=-")).label_map
         {'agree': 'entailment', 'skip': '-'}
         """
-        text = {option: options.get(option) or "" for option in OPTIONS}
-        return cls(
-            columns={role: name for role in _COLUMNS if (name := text[f"{role}_column"])},
-            label_order=text["label_order"].replace(",", " ").split() or None,
-            label_map=meanings_in(text["label_map"]),
-            sheet=text["sheet"] or None,
-            labelled="label_map" in options,
-            quoting=text["quoting"] or "auto",
-        )
+        given = settings.given()
+        columns = {role: given[name] for role in _COLUMNS if (name := f"{role}_column") in given}
+        own = {each.name: given[each.name] for each in fields(cls) if each.name in given}
+        return cls(columns, labelled=isinstance(settings, ReadingLabels), **own)
 
     @cached_property
     def names(self) -> dict[str, Sequence[str]]:
         """The columns that may hold each role, the likeliest first."""
-        if unknown := set(self.columns) - set(_COLUMNS):
-            raise InputError(f"columns names {min(unknown)!r}; its keys are {', '.join(_COLUMNS)}")
         given = {role: normalise(str(name)) for role, name in self.columns.items()}
         if len(set(given.values())) < len(given):
             raise InputError("the premise, hypothesis and label must be different columns")

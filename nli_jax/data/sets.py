@@ -1,11 +1,10 @@
 """Substitution sets as users give them: pairs, tuples with a sentence for each variable of a rule, and groups."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, count, islice, takewhile
 from os import PathLike
-from typing import Any
 
 from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName
@@ -17,6 +16,7 @@ from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sources import is_named, read_source
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
+from nli_jax.settings.shared import Reading
 
 MAX_VARIANT = 255
 """Of a transformation's outputs, counted from 0, the last that a search tries."""
@@ -35,6 +35,8 @@ class SentenceSet:
     bound: Mapping[str, str | None] | None = None
     variant: int = 0
     """Which output its transformations take. Only an attack's finds have one."""
+    guessed: bool = False
+    """Whether the label is one that `select` calls heuristic."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,6 @@ class SetLayout(Layout):
     sentence_column: str | None = None
     lists_first: bool = False
     """Whether a `sentences` list wins over a pair in the same row."""
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "SetLayout":
-        own = {name: options[name] for name in ("bind", "group_column", "sentence_column") if options.get(name)}
-        return cls(**vars(Layout.of(options)), **own)
 
     @cached_property
     def bound_names(self) -> dict[str, str]:
@@ -78,7 +75,8 @@ class SetLayout(Layout):
         return f"{super().header}. Tuples have the columns x, y and z; for groups, see `group_column`"
 
     def may_use(self, name: str) -> bool:
-        return super().may_use(name) or name in (*self.bound_names.values(), *self.group_names, *self.sentence_names)
+        own = "labelsource", *self.bound_names.values(), *self.group_names, *self.sentence_names
+        return super().may_use(name) or name in own
 
     def is_header(self, names: Collection[str]) -> bool:
         if self.has_groups(names):
@@ -96,19 +94,20 @@ class SetLayout(Layout):
         return not is_other and any(name in names for name in self.group_names)
 
 
-def as_sets(given: Pairs, bind: Mapping[str, str] | None = None) -> list[SentenceSet]:
+def as_sets(given: Pairs, settings: Reading | None = None, lists_first: bool = False) -> list[SentenceSet]:
     """Whatever `as_pairs` takes, where a dict or a row may also hold a tuple or a group.
 
     >>> [each.sentences for each in as_sets([("a", "b", "neutral"), {"x": "c", "y": "d", "z": "e"}])]
     [('a', 'b'), ('c', 'd', 'e')]
     """
-    if not isinstance(bind, Mapping | None):
-        raise InputError(f"bind is a dict such as {{'N': 'hypothesis_neg'}}, not {bind!r}")
-    layout = SetLayout(bind={str(variable).upper(): str(column) for variable, column in (bind or {}).items()})
+    layout, limit = (SetLayout.of(settings), settings.limit) if settings else (SetLayout(), None)
+    layout = replace(
+        layout, bind={name.upper(): column for name, column in layout.bind.items()}, lists_first=lists_first
+    )
     if isinstance(given, str | PathLike):
-        return read_sets(given, None, layout)
+        return read_sets(given, limit, layout)
     items = with_rows_read(given, lambda rows: _sets_of(rows, layout, SOURCE, None))
-    return [_of_pair(item, layout) if isinstance(item, Pair) else item for item in items]
+    return [_of_pair(item, layout) if isinstance(item, Pair) else item for item in items[:limit]]
 
 
 def read_sets(source: FileName, limit: int | None, layout: SetLayout) -> list[SentenceSet]:
@@ -156,7 +155,8 @@ def _tuple(layout: SetLayout, row: Row, label: str | None) -> SentenceSet:
     columns = list(takewhile(cells.__contains__, further))
     while columns and not cells[columns[-1]]:
         columns.pop()
-    return SentenceSet((*first, *(row.text(column) for column in columns)), label, bound=bound)
+    guessed = cells.get("labelsource") == "heuristic"
+    return SentenceSet((*first, *(row.text(column) for column in columns)), label, bound=bound, guessed=guessed)
 
 
 def _groups(rows: Iterable[Row], layout: SetLayout) -> list[SentenceSet]:

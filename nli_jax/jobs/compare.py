@@ -1,35 +1,32 @@
-"""Several models on the same pairs. It sets their tallies side by side, and counts nothing itself."""
+"""Auditing several models on the same pairs."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
-from typing import Any
+from dataclasses import replace
 
-from nli_jax.auditing.comparison import Comparison, Difference, Differences, letter
-from nli_jax.auditing.sample import Sample
-from nli_jax.auditing.tally import Tally, predicted_labels, sample_and_rules, tally
-from nli_jax.base.statistics import Ratio, paired_difference
+from nli_jax.auditing.comparison import Comparison, letter
+from nli_jax.auditing.differences import compared
+from nli_jax.base.folders import write_json
 from nli_jax.data.in_memory import Pairs
+from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
-from nli_jax.logic.library import Rules
-from nli_jax.logic.rules import RuleSet
-from nli_jax.logic.transforms import Transforms
-from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import suggest_evidence
-from nli_jax.text.labels import NOT_ENTAILMENT, agree
+from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, is_named, rules_of, sample_of
+from nli_jax.jobs.output import out_folder
+from nli_jax.report import page
+from nli_jax.scoring.scorer import Predictions, suggest_evidence
+from nli_jax.settings.base import job
+from nli_jax.settings.measuring import CompareSettings
+
+_SUMMARY = "comparison.json"
 
 
+@job
 def compare(
-    models: Mapping[str, AnyModel] | Sequence[AnyModel],
-    pairs: Pairs,
-    *,
-    rules: Rules = None,
-    transforms: Transforms = None,
-    bind: Mapping[str, str] | None = None,
+    models: Mapping[str, GivenModel] | Sequence[GivenModel], pairs: Pairs = MODEL_LABELLED, *, settings: CompareSettings
 ) -> Comparison:
     """Audits each model on the same pairs, and gives their paired differences and the pairs on which they disagree.
 
     Args:
-        models: two or more, by name or in a list. Each, like the other arguments, is as for `audit`.
+        models: two or more, in a list or in a dict by name. Each, like the pairs, is as for `audit`.
 
     >>> def always(label):
     ...     return lambda pairs: [{"entailment": 0, "neutral": 0, "contradiction": 0} | {label: 1} for _ in pairs]
@@ -38,61 +35,33 @@ def compare(
     >>> result.differences[0].accuracy  # new - old; one pair proves nothing
     Difference(difference=1.0, ci95=(-1.0, 1.0))
     """
-    if isinstance(models, Sequence) and not isinstance(models, str):
-        models = {letter(number): model for number, model in enumerate(models)}
-    if not isinstance(models, Mapping) or len(models) < 2:
-        raise InputError("a comparison needs two or more models, in a list or in a dict by name")
-    return side_by_side(models, *sample_and_rules(pairs, rules, transforms, bind))
+    named, rules = _by_name(models), rules_of(settings)
+    check_evidence(settings, named.values())
+    with out_folder(settings, [_SUMMARY, page.FILE], [*named.values(), pairs]) as folder:
+        sample = sample_of(pairs, settings, rules)
+        scorers = {name: asked(model, settings, rules, sample.first_pair) for name, model in named.items()}
+        suggest_evidence(sample.some_premises, *scorers.values())
+        result, made = compared(scorers, sample, rules), described(settings, rules, data=pairs)
+        audits = {
+            name: replace(each, settings={**made, **scorers[name].origin}) for name, each in result.models.items()
+        }
+        result = replace(result, models=audits, settings=made)
+        if folder:
+            write_json(folder / _SUMMARY, result.to_dict())
+            lettered = {result.letters[name]: audit for name, audit in audits.items()}
+            facts = {short: name for name, short in result.letters.items()} | page.facts(made)
+            facts |= {"Decoding": "consistent"} if settings.consistent else {}
+            cases = {f"Violations by {short}": audit.worst for short, audit in lettered.items()}
+            page.Page("Comparison", facts, rules, lettered, cases=cases, comparison=result).write(folder)
+    return result
 
 
-def side_by_side(models: Mapping[str, AnyModel], sample: Sample, rules: RuleSet) -> Comparison:
-    scorers = {str(name): as_scorer(model, sample.first_pair) for name, model in models.items()}
-    suggest_evidence(sample.some_premises, *scorers.values())
-    # Three classes are a harder test than two, so where models differ in that, all take the easier.
-    two_classes = len({len(scorer.labels) for scorer in scorers.values()}) > 1
-    gold = list(map(_in_two_classes, sample.labels)) if two_classes else None
-    tallies = {name: tally(scorer, sample, rules, gold) for name, scorer in scorers.items()}
-    said = {name: predicted_labels(scorer.labels, tallies[name].answers) for name, scorer in scorers.items()}
-
-    differences, disputed = [], set()
-    for first, second in combinations(tallies, 2):
-        both = enumerate(zip(said[first], said[second], strict=True))
-        rows = [row for row, (one, other) in both if one and other and not agree(one, other)]
-        disputed.update(rows)
-        differences.append(_differences(first, second, tallies, len(rows)))
-
-    def case(row: int) -> dict[str, Any]:
-        ((premise, hypothesis),), answers = sample.text_pairs(sample.given[[row]]), {}
-        for name, scorer in scorers.items():
-            probabilities = dict(zip(scorer.labels, tallies[name].answers[row].tolist(), strict=True))
-            answers[name] = {"label": said[name][row], "probabilities": probabilities}
-            answers[name] |= scorer.notes((premise, hypothesis))
-        return {"premise": premise, "hypothesis": hypothesis, "label": sample.labels[row], "answers": answers}
-
-    return Comparison(
-        pairs=len(sample.given),
-        models={name: counted.audit for name, counted in tallies.items()},
-        differences=tuple(differences),
-        disagreements=tuple(sorted(map(case, sorted(disputed)), key=_least_confidence, reverse=True)),
-        two_classes=two_classes,
-    )
-
-
-def _in_two_classes(label: str | None) -> str | None:
-    return label if label in (None, "entailment") else NOT_ENTAILMENT
-
-
-def _differences(first: str, second: str, tallies: Mapping[str, Tally], disagreements: int) -> Differences:
-    one, other = tallies[first], tallies[second]
-    rules = {name: _difference(rate, other.rates[name]) for name, rate in one.rates.items() if name in other.rates}
-    return Differences(first, second, _difference(one.accuracy, other.accuracy), rules, disagreements)
-
-
-def _difference(first: Ratio, second: Ratio) -> Difference:
-    if first.value is None or second.value is None:
-        return Difference(None, None)
-    return Difference(second.value - first.value, paired_difference(first, second))
-
-
-def _least_confidence(case: Mapping[str, Any]) -> float:
-    return min(max(answer["probabilities"].values()) for answer in case["answers"].values() if answer["label"])
+def _by_name(models: Mapping[str, GivenModel] | Sequence[GivenModel]) -> dict[str, GivenModel]:
+    named = {str(name): model for name, model in models.items()} if isinstance(models, Mapping) else {}
+    for number, model in enumerate(models) if isinstance(models, list | tuple) else ():
+        name = model.origin["predictions"] if isinstance(model, Predictions) else model if is_named(model) else None
+        name = letter(number) if name is None else str(name)
+        named[f"{name} ({number + 1})" if name in named else name] = model
+    if len(named) < 2 or "" in named:
+        raise InputError("a comparison needs two or more models, or files of their predictions")
+    return named

@@ -1,12 +1,23 @@
 """A model's answers as rows, in the form of saved predictions."""
 
 import logging
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
 from typing import Any
 
 from nli_jax.base.figures import html_table
-from nli_jax.data.in_memory import Pairs, as_pairs
-from nli_jax.scoring.callables import AnyModel, as_scorer
-from nli_jax.scoring.scorer import answered, precision_note, suggest_evidence, warn_of_truncation
+from nli_jax.data.in_memory import Pairs, as_pairs, list_of
+from nli_jax.data.sets import SentenceSet, as_sets
+from nli_jax.errors import InputError
+from nli_jax.jobs.inputs import GivenModel, asked, rules_of
+from nli_jax.logic.grounding import ground_sets
+from nli_jax.logic.plan import applicable, compile_rules
+from nli_jax.logic.rules import RuleSet
+from nli_jax.scoring.groups import check_group, decode, group_rules
+from nli_jax.scoring.scorer import Scorer, answered, precision_note, suggest_evidence, warn_of_truncation
+from nli_jax.scoring.sets import SetScores, score_sets
+from nli_jax.settings.base import job
+from nli_jax.settings.measuring import ScoreSettings
 
 log = logging.getLogger(__name__)
 
@@ -28,26 +39,82 @@ class Scores(list[dict[str, Any]]):
         return html_table([list(columns), *zip(*cells, strict=True)], caption)
 
 
-def score(model: AnyModel, pairs: Pairs) -> Scores:
+@job
+def score(model: GivenModel, pairs: Pairs, *, settings: ScoreSettings) -> Scores:
     """A list with a dict for each pair, in order: its premise, its hypothesis, and each label's probability by name.
 
-    Args:
-        model: from `load`, or a function from a list of (premise, hypothesis) to their probabilities by label.
-        pairs: tuples of (premise, hypothesis), dicts, `Pair`s, a DataFrame or a file's path.
+    With `rules`, a row is a substitution set, and gets its losses. With `consistent`, a group is decoded as a whole.
+    The model and the pairs are as for `audit`.
 
     >>> def model(pairs):
     ...     return [{"entailment": h in p, "not_entailment": h not in p} for p, h in pairs]
     >>> score(model, [("A dog runs fast", "A dog runs")])
     [{'premise': 'A dog runs fast', 'hypothesis': 'A dog runs', 'entailment': 1.0, 'not_entailment': 0.0}]
     """
-    texts = [pair.texts for pair in as_pairs(pairs, labelled=False)]
-    if not texts:
+    by_rules = settings.rules is not None
+    if not by_rules and (settings.bind or settings.transforms):
+        raise InputError("`bind` and `transforms` are for rules; name those with `rules`")
+    rules, pairs = rules_of(settings), pairs if isinstance(pairs, str | PathLike) else list_of(pairs)
+    takes_sets = by_rules or settings.consistent or settings.group_column or settings.sentence_column
+    sets = as_sets(pairs, settings, lists_first=by_rules) if takes_sets else []
+    if sets and sets[0].is_group:
+        return _of_groups(model, sets, rules, settings)
+    if sets and by_rules:
+        return _of_sets(model, sets, rules, settings)
+    if not (texts := [pair.texts for pair in as_pairs(pairs, settings)]):
         return Scores()
-    scorer = as_scorer(model, texts[0])
+    scorer = asked(model, settings, rules, texts[0])
     suggest_evidence([premise for premise, _ in texts], scorer)
     probabilities = scorer(texts)
-    warn_of_truncation(scorer)
     if unanswered := (~answered(probabilities)).sum():
         log.warning("%d pairs got no answer; their probabilities are null", unanswered)
-    rows, note = zip(texts, probabilities, strict=True), precision_note(scorer)
-    return Scores(scorer.row(pair, row) | note for pair, row in rows)
+    return _scores(map(scorer.row, texts, probabilities), scorer)
+
+
+def _scores(rows: Iterable[dict[str, Any]], scorer: Scorer) -> Scores:
+    note = precision_note(scorer)
+    scores = Scores(row | note for row in rows)
+    warn_of_truncation(scorer)
+    return scores
+
+
+def _of_groups(model: GivenModel, groups: Sequence[SentenceSet], rules: RuleSet, settings: ScoreSettings) -> Scores:
+    if not settings.consistent or settings.decoding:
+        raise InputError(
+            "the data has groups, which an audit takes; to decode each as a whole, pass `consistent=True` and no "
+            "`decoding`"
+        )
+    for group in groups:
+        check_group(group.sentences)
+    first = groups[0].sentences[0]
+    scorer = asked(model, settings.changed({"consistent": False}), rules, (first, first))
+    obeyed = group_rules(rules, scorer.labels)
+    return _scores((decode(scorer, obeyed, group.sentences).to_dict() for group in groups), scorer)
+
+
+def _of_sets(model: GivenModel, sets: Sequence[SentenceSet], rules: RuleSet, settings: ScoreSettings) -> Scores:
+    if all(rule.arity > max(len(each.sentences) for each in sets) for rule in rules):
+        raise InputError("no row has enough sentences for these rules; give a `sentences` list a row")
+    scorer = asked(model, settings, rules, (sets[0].sentences[0], sets[0].sentences[-1]))
+    suggest_evidence([each.sentences[0] for each in sets], scorer)
+    plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
+    bound = {name: [(each.bound or {})[name] for each in sets] for name in sets[0].bound or ()}
+    grounding = ground_sets(plan, [each.sentences for each in sets], [each.variant for each in sets], bound)
+    return _scores(_rows(sets, score_sets(scorer, grounding, settings.tnorm), scorer), scorer)
+
+
+def _rows(sets: Sequence[SentenceSet], scores: SetScores, scorer: Scorer) -> Iterator[dict[str, Any]]:
+    """A rule that a row gives no grounding gets null."""
+    grounding = scores.grounding
+    for row, (each, pairs) in enumerate(zip(sets, grounding.text_pairs(), strict=True)):
+        figures = (array[row].tolist() for array in (grounding.applies, scores.losses, scores.body, scores.violated))
+        answers = zip(pairs, scores.probabilities[row, grounding.needed[row]], strict=True)
+        yield {
+            "sentences": each.sentences,
+            "loss": float(scores.total[row]) if pairs else None,
+            "rules": {
+                rule.name: {"loss": loss, "body": body, "violated": violated} if applies else None
+                for rule, applies, loss, body, violated in zip(grounding.plan.rules, *figures, strict=True)
+            },
+            "probabilities": [scorer.row(pair, answer) for pair, answer in answers],
+        }

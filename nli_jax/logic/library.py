@@ -60,7 +60,7 @@ def load_rules(rules: Rules = None, transforms: Transforms = None, bound: Iterab
     """
     found, names = _gathered(DEFAULT_RULES if rules is None else rules, resolver(transforms)), set(bound)
     if unused := names.difference(*(rule.variables for rule in found)):
-        raise InputError(f"{min(unused)} is bound to a column, but no rule has that variable; see --rules")
+        raise InputError(f"{min(unused)} is bound to a column, but no rule has that variable; see `rules`")
     if not names:
         return found
     return RuleSet(tuple(replace(rule, bound=tuple(sorted(names.intersection(rule.variables)))) for rule in found))

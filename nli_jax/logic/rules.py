@@ -91,12 +91,14 @@ class Rule:
     def places(self) -> dict[str, int]:
         """The sentence of a substitution set that each unbound variable takes: the next, in order of appearance.
 
-        Where a bound variable may have broken that order, P and H are the first two.
+        Where a bound variable may stand for the premise, one that first appears in a hypothesis does not take it.
         """
-        free = [name for name in self.variables if name not in self.bound]
-        named = {name: place for place, name in enumerate("PH") if self.bound and name in free}
-        others = (place for place in count() if place not in named.values())
-        return {name: named[name] if name in named else next(others) for name in free}
+        sides = [(side, term) for atom in self.atoms for side, term in enumerate((atom.premise, atom.hypothesis))]
+        places: dict[str, int] = {}
+        for side, name in ((side, part) for side, term in sides for part in parts(term) if isinstance(part, str)):
+            if name not in (*self.bound, *places):
+                places[name] = next(n for n in count(side if self.bound else 0) if n not in places.values())
+        return places
 
     @property
     def arity(self) -> int:

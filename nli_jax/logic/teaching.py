@@ -55,7 +55,7 @@ class Teacher:
         for places in named:
             groups = [g for g in groups if not g & places] + [places.union(*(g for g in groups if g & places))]
         if max(map(len, groups)) > MAX_LINKED:
-            raise InputError(f"these rules tie more than {MAX_LINKED} pairs to each other; use --method penalty")
+            raise InputError(f"these rules tie more than {MAX_LINKED} pairs to each other; use the method penalty")
         self._parts = [_part(uses, labels, group, [places <= group for places in named]) for group in groups]
         self._named = named
 

@@ -39,7 +39,7 @@ def resolver(transforms: Transforms = None) -> Resolver:
         if name in own:
             return _own(name, arity, own[name], dict(options))
         if name not in NAMES:
-            yours = f"yours are {', '.join(own)}" if own else "give your own with --transforms or transforms="
+            yours = f"yours are {', '.join(own)}" if own else "give your own with `transforms`"
             raise InputError(f"there is no transformation {name}; the built-in ones are {', '.join(NAMES)}; {yours}")
         if (transform := _built_in(name, options)).arity != arity:
             raise InputError(f"{name} takes {transform.arity} text{'s' * (transform.arity > 1)}, not {arity}")

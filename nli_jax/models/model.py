@@ -1,7 +1,7 @@
 """What scoring, search and training need of an NLI model."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -43,6 +43,8 @@ class Model(Network):
     shortcut: Shortcut | None = None
     precision: str | None = None
     """As the user asked for it. None leaves it to the task: float32 to measure, and auto to search."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """Its name, and the settings that it was loaded with."""
     stored: "Stored | None" = None
     """What it was loaded from, through which it is trained and written."""
 

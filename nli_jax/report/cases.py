@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from nli_jax.align.aligner import unaligned
 from nli_jax.checkpoints.aligners import plain_aligner
 from nli_jax.logic.rules import Atom, Rule
 from nli_jax.report.alignments import in_columns
-from nli_jax.report.finds import Row, answer_of, marked_terms
+from nli_jax.report.finds import answer_of, marked_terms
 from nli_jax.report.marks import Run
 from nli_jax.report.rules import relation
+from nli_jax.scoring.violation import Violation
 from nli_jax.text.sentence import Sentence
 
 MAX_ALIGNED_TOKENS = 60
@@ -44,14 +46,13 @@ class Case:
     """For each two variables whose sentences differ: the kind of edit, and its phrase in each."""
 
 
-def make_case(row: Row, rule: Rule) -> Case:
-    """`row` is an attack's find, or one of an audit's worst violations."""
+def make_case(row: Violation, rule: Rule) -> Case:
     pairs = dict.fromkeys((atom.premise, atom.hypothesis) for atom in rule.atoms)
     answers = {
         (premise, hypothesis): Answer(
             str(premise), str(hypothesis), *answer_of(answer), evidence_of(answer, answer["premise"])
         )
-        for (premise, hypothesis), answer in zip(pairs, row["probabilities"], strict=True)
+        for (premise, hypothesis), answer in zip(pairs, row.probabilities, strict=True)
     }
 
     def said(atoms: Iterable[Atom]) -> str:
@@ -60,10 +61,10 @@ def make_case(row: Row, rule: Rule) -> Case:
 
     verdict = f"The model says that {', yet that '.join(filter(None, map(said, (rule.body, rule.head))))}."
     alignments = {} if rule.calls else _alignments(row, rule)
-    return Case(rule.name, row["loss"], marked_terms(row, rule), list(answers.values()), verdict, alignments)
+    return Case(rule.name, row.loss, marked_terms(row, rule), list(answers.values()), verdict, alignments)
 
 
-def evidence_of(answer: Row, premise: str) -> Evidence | None:
+def evidence_of(answer: Mapping[str, Any], premise: str) -> Evidence | None:
     """From a model's answer about this premise. None unless evidence was selected."""
     if "evidence" not in answer:
         return None
@@ -71,10 +72,10 @@ def evidence_of(answer: Row, premise: str) -> Evidence | None:
     return Evidence([] if quotes == [premise] else quotes, answer["unaligned"])
 
 
-def _alignments(row: Row, rule: Rule) -> dict[tuple[str, str], Sequence[tuple[str, str, str]]]:
+def _alignments(row: Violation, rule: Rule) -> dict[tuple[str, str], Sequence[tuple[str, str, str]]]:
     alignments: dict[tuple[str, str], Sequence[tuple[str, str, str]]] = {}
     for i, j in dict.fromkeys(tuple(sorted(pair)) for pair in rule.pairs):
-        pair = Sentence(row["sentences"][i]), Sentence(row["sentences"][j])
+        pair = Sentence(row.sentences[i]), Sentence(row.sentences[j])
         if pair[0] != pair[1] and all(0 < len(sentence.spans) <= MAX_ALIGNED_TOKENS for sentence in pair):
             alignments[rule.variables[i], rule.variables[j]] = in_columns(plain_aligner().align(unaligned(*pair)))
     return alignments

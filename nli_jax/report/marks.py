@@ -1,9 +1,11 @@
 """A text as runs: what an edit or a transformation changed, with long stretches folded."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from nli_jax.scoring.violation import Change
 
 CONTEXT = 110
 """The characters that stay in view at each end of a folded run."""
@@ -18,11 +20,11 @@ class Run(NamedTuple):
     """Or "removed", "added", or "quoted" for the part of a text that a transformation took out of it."""
 
 
-def edited(text: str, edits: Sequence[Mapping[str, Any]]) -> list[Run]:
+def edited(text: str, edits: Sequence[Change]) -> list[Run]:
     runs, position = [], 0
-    for edit in sorted(edits, key=lambda edit: edit["start"]):
-        runs += [Run(text[position : edit["start"]]), Run(edit["old"], "removed"), Run(edit["new"], "added")]
-        position = edit["end"]
+    for edit in sorted(edits, key=lambda edit: edit.start):
+        runs += [Run(text[position : edit.start]), Run(edit.old, "removed"), Run(edit.new, "added")]
+        position = edit.end
     return [run for run in (*runs, Run(text[position:])) if run.text]
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import jinja2
 
 from nli_jax.auditing.comparison import Comparison
-from nli_jax.auditing.gate import Check
+from nli_jax.auditing.result import Audit, Check
 from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_bytes
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report.cases import Case, evidence_of, make_case
-from nli_jax.report.finds import Row, best_first
 from nli_jax.report.marks import folded
 from nli_jax.report.rules import in_words
+from nli_jax.scoring.violation import Violation
 
 FILE = "report.html"
 CASES_PER_RULE = 10
@@ -29,14 +29,14 @@ Curves = Mapping[str, Sequence[tuple[float, float]]]
 
 @dataclass(frozen=True)
 class Page:
-    """`audits` and `attacks` hold summaries by column heading, and `cases` violations by section heading."""
+    """`audits`, and summaries of `attacks`, are by column heading. `cases` are by section, the worst first."""
 
     title: str
     facts: Mapping[str, object]
     rules: RuleSet
-    audits: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    audits: Mapping[str, Audit] = field(default_factory=dict)
     attacks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    cases: Mapping[str, Iterable[Row]] = field(default_factory=dict)
+    cases: Mapping[str, Sequence[Violation]] = field(default_factory=dict)
     curves: Curves = field(default_factory=dict)
     checks: Sequence[Check] = ()
     comparison: Comparison | None = None
@@ -51,8 +51,8 @@ class Page:
         )
         environment.filters |= {"percent": percent, "number": "{:,}".format, "in_words": in_words, "folded": folded}
         environment.filters["evidence_of"] = evidence_of
-        counted = [summary["rules"] for summary in (*self.audits.values(), *self.attacks.values())]
-        intervals = [rule["ci95"] for audit in self.audits.values() for rule in audit["rules"].values()]
+        counted = [*(audit.rules for audit in self.audits.values()), *(each["rules"] for each in self.attacks.values())]
+        intervals = [rule.ci95 for audit in self.audits.values() for rule in audit.rules.values()]
         html = environment.get_template("page.html").render(
             page=self,
             disagreements=self.comparison.disagreements[:DISAGREEMENTS_SHOWN] if self.comparison else (),
@@ -63,11 +63,17 @@ class Page:
         write_bytes(folder / FILE, html.encode(errors="replace"))
         return folder / FILE
 
-    def _worst(self, rows: Iterable[Row]) -> list[Case]:
+    def _worst(self, rows: Sequence[Violation]) -> list[Case]:
         """The rules take turns, so that the first screen shows each of them."""
-        ranked = sorted(rows, key=best_first)
-        own = {rule: [row for row in ranked if row["rule"] == rule.name] for rule in self.rules}
+        own = {rule: [row for row in rows if row.rule == rule.name] for rule in self.rules}
         return [make_case(own[rule][n], rule) for n in range(CASES_PER_RULE) for rule in own if n < len(own[rule])]
+
+
+def facts(settings: Mapping[str, Any]) -> dict[str, object]:
+    """Of a result's settings, those to know before reading its figures."""
+    names = "model", "predictions", "data", "train", "test", "strategy", "evidence", "decoding"
+    shown = {name.capitalize(): settings[name] for name in names if settings.get(name)}
+    return {name: ", ".join(value) if isinstance(value, list) else value for name, value in shown.items()}
 
 
 def training_curves(rows: Iterable[Mapping[str, Any]]) -> Curves:

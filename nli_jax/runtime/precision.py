@@ -15,8 +15,6 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int8
 
-from nli_jax.errors import InputError
-
 PRECISIONS = FLOAT32, BFLOAT16, INT8, AUTO = "float32", "bfloat16", "int8", "auto"
 
 _WORTHWHILE = 1.4
@@ -34,11 +32,6 @@ class Quantised(NamedTuple):
 
 
 Matrix = Float[Array, "outputs inputs"] | Quantised
-
-
-def check_precision(precision: str | None) -> None:
-    if precision not in (None, *PRECISIONS):
-        raise InputError(f"the precisions are {', '.join(PRECISIONS)}, not {precision!r}")
 
 
 @cache
@@ -101,8 +94,6 @@ def faster_here() -> tuple[str, ...]:
 
 def for_training(asked: str, gains: bool) -> str:
     """The weights, the optimiser and the gradients' sums stay in float32 whatever this is."""
-    if asked == INT8:
-        raise InputError("int8 has no gradient, so it cannot train; use --precision bfloat16 or auto")
     if asked != AUTO:
         return asked
     return BFLOAT16 if gains and BFLOAT16 in faster_here() else FLOAT32

@@ -12,6 +12,7 @@ from nli_jax.errors import InputError
 from nli_jax.models.model import Model
 from nli_jax.scoring.automatic import local_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
+from nli_jax.settings.base import plain
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import in_usual_order, model_labels
 
@@ -26,7 +27,7 @@ class CallableScorer(Scorer):
     """The answer to the `first` pair shows which labels the function has."""
 
     def __init__(self, function: Function, first: TextPair) -> None:
-        self._function = function
+        self._function, self.origin = function, {"model": plain(function)}
         self._known = dict(zip([first], self._ask([first]), strict=True))
         self.labels = in_usual_order(self._known[first])
 

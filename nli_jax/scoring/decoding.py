@@ -12,7 +12,7 @@ from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.logic.transforms import Transforms
 from nli_jax.scoring.callables import AnyModel, wrapped
-from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper, answered, without_reverses
+from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered, without_reverses
 from nli_jax.text.encoding import TextPair, numbered
 
 _SMALLEST = 1e-30
@@ -22,7 +22,7 @@ _CLEARLY_LONGER = 1.3
 
 
 def consistent(
-    model: AnyModel, *, rules: Rules = None, transforms: Transforms = None, method: str = "joint"
+    model: AnyModel, *, rules: Rules = None, transforms: Transforms = None, method: str = "longer"
 ) -> AnyModel:
     """A model for `score`, `audit` and `attack` that gives a pair and its reverse labels that are allowed together.
 
@@ -30,14 +30,14 @@ def consistent(
     transformation, and takes `transforms` only to read them.
 
     Args:
-        method: "joint" asks `model` both ways, and takes the likeliest two labels. "longer" lets the direction with
-            the clearly longer premise decide alone, so that most natural pairs take one query.
+        method: "longer" lets the direction with the clearly longer premise decide alone, so that most natural pairs
+            take one query. "joint" asks `model` both ways, and takes the likeliest two labels.
 
     >>> from nli_jax import score
     >>> def model(pairs):  # it sees a contradiction only in a hypothesis with "not"
     ...     sure, unsure = {"ent": 0.1, "neu": 0.1, "con": 0.8}, {"ent": 0.3, "neu": 0.4, "con": 0.3}
     ...     return [sure if "not" in hypothesis else unsure for _, hypothesis in pairs]
-    >>> (row,) = score(consistent(model), [("It does not rain.", "It rains.")])
+    >>> (row,) = score(consistent(model), [("It is not dry.", "It is so dry.")])
     >>> row["contradiction"] > 0.5
     True
     """
@@ -59,9 +59,11 @@ class ConsistentScorer(Wrapper):
     A pair is unanswered if either direction is.
     """
 
+    METHOD = "joint"
+
     def __init__(self, inner: Scorer, rules: RuleSet) -> None:
-        super().__init__(inner)
-        self._rules = rules
+        super().__init__(inner if isinstance(inner, RememberingScorer) else RememberingScorer(inner))
+        self._rules, self.origin = rules, {**inner.origin, "consistent": True, "decoding": self.METHOD}
         if not (obeyed := decodable(rules, self.labels)):
             raise InputError("consistent decoding needs a rule between a pair and its reverse that fits this model")
         plan, count = compile_rules(obeyed, self.labels), len(self.labels)
@@ -74,6 +76,9 @@ class ConsistentScorer(Wrapper):
 
     def around(self, inner: Scorer) -> Scorer:
         return type(self)(inner, self._rules)
+
+    def undecoded(self) -> Scorer:
+        return self.inner
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         rows, row, direction = without_reverses(*numbered(pairs))
@@ -95,6 +100,8 @@ class LongerDecides(ConsistentScorer):
     Its reverse takes the likeliest label that is allowed with it. Texts of like length are decoded jointly.
     """
 
+    METHOD = "longer"
+
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         premises, hypotheses = np.array([list(map(len, pair)) for pair in pairs]).T
         leads, follows = premises > _CLEARLY_LONGER * hypotheses, hypotheses > _CLEARLY_LONGER * premises
@@ -115,4 +122,4 @@ class LongerDecides(ConsistentScorer):
         return decoded
 
 
-DECODERS = {"joint": ConsistentScorer, "longer": LongerDecides}
+DECODERS = {decoder.METHOD: decoder for decoder in (LongerDecides, ConsistentScorer)}

@@ -25,7 +25,7 @@ class ModelScorer(Scorer):
 
     def __init__(self, model: Model, chunk_size: int | None = None, precision: str | None = None) -> None:
         self.labels, self.lm, self.precision = model.labels, model.lm, precision or model.precision or FLOAT32
-        self.model = model
+        self.model, self.origin = model, model.origin
         self._params = devices.replicate(model.params_in(self.precision))
         self._chunk_size = chunk_size or buckets.default_chunk_size()
         self._truncated: set[str] = set()

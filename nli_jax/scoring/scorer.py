@@ -2,9 +2,10 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ class Scorer(ABC):
     """That of the model's matrix products; None if it runs elsewhere."""
     evidence: str | None = None
     """How the parts of a long premise that the model sees are chosen; None if it is given all."""
+    origin: Mapping[str, Any] = MappingProxyType({})
+    """What a result records of the model: its name, and the settings that it was loaded and wrapped with."""
     is_live = True
     """Whether it can be asked about any pair."""
 
@@ -88,13 +91,17 @@ class Scorer(ABC):
         """The same model as fast as the user allows, for ranking a search's candidates."""
         return self
 
+    def undecoded(self) -> "Scorer | None":
+        """The same model without consistent decoding, if this has that."""
+        return None
+
 
 class Wrapper(Scorer):
     """A scorer that answers by asking another, and passes on all else about it. Wrappers nest in any order."""
 
     def __init__(self, inner: Scorer) -> None:
         self.inner, self.labels, self.lm, self.precision = inner, inner.labels, inner.lm, inner.precision
-        self.evidence, self.is_live = inner.evidence, inner.is_live
+        self.evidence, self.origin, self.is_live = inner.evidence, inner.origin, inner.is_live
 
     @abstractmethod
     def around(self, inner: Scorer) -> Scorer:
@@ -118,6 +125,10 @@ class Wrapper(Scorer):
 
     def quick(self) -> Scorer:
         return self._over(self.inner.quick())
+
+    def undecoded(self) -> Scorer | None:
+        own = self.inner.undecoded()
+        return own and self.around(own)
 
     def _over(self, inner: Scorer) -> Scorer:
         return self if inner is self.inner else self.around(inner)
@@ -162,13 +173,16 @@ class RememberingScorer(Wrapper):
         return np.array([self._answers[pair] for pair in pairs])
 
 
-class SavedScorer(Scorer):
-    """Answers from a file of saved predictions."""
+class Predictions(Scorer):
+    """A file of saved predictions, as `score` writes them, in place of a model.
+
+    For example `audit(Predictions("scores.jsonl"), "pairs.csv")`; `needed_pairs` says what the file must hold.
+    """
 
     is_live = False
 
     def __init__(self, path: FileName) -> None:
-        self._path = path
+        self._path, self.origin = path, {"predictions": str(path)}
         self.labels, self._predictions = read_predictions(path)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
@@ -176,7 +190,7 @@ class SavedScorer(Scorer):
         if missing := [pair for pair in pairs if pair not in self._predictions]:
             raise InputError(
                 f"{self._path} lacks {len(missing):,} of the {len(pairs):,} pairs that these rules need, such as "
-                f"{missing[0]}; `nli-jax pairs` lists them; --rules R2,R3,R4 needs only each pair and its reverse"
+                f"{missing[0]}; `nli-jax pairs` lists them; R2 to R4 need only each pair and its reverse"
             )
         return np.array([self._predictions[pair] for pair in pairs])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from nli_jax.logic.grounding import Grounding
 from nli_jax.logic.losses import rule_losses
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer, answered
+from nli_jax.scoring.violation import Violation
 from nli_jax.text.encoding import TextPair
 
 _LOSS_CHUNK = 1024
@@ -37,7 +38,15 @@ class SetScores:
     notes: Callable[[TextPair], dict[str, Any]] = lambda _: {}
     """Those of the scorer that answered."""
 
-    def case(self, row: int, index: int, labels: Sequence[str]) -> dict[str, Any]:
+    @cached_property
+    def confidences(self) -> Float[np.ndarray, "sets rules"]:
+        """The probability of the least sure of the answers that a violation rests on."""
+        plan = self.grounding.plan
+        of_label = self.probabilities[:, plan.pair, plan.label].astype(float)
+        truths = np.where(plan.negated, 1 - of_label, of_label)
+        return (0.5 + plan.margins(truths - 0.5)).clip(0, 1)
+
+    def case(self, row: int, index: int, labels: Sequence[str]) -> Violation:
         """What a reader needs of one grounding of rule number `index`: its texts, its loss, and the model's answers."""
         plan, texts = self.grounding.plan, self.grounding.texts_of(row)
         rule, at = plan.rules.rules[index], plan.positions[index]
@@ -47,13 +56,14 @@ class SetScores:
             for atom, pair in zip(rule.atoms, plan.pair[index], strict=False)
         }
         asked = [((own[premise], own[hypothesis]), answer) for (premise, hypothesis), answer in answers.items()]
-        return {
-            "rule": rule.name,
-            "sentences": tuple(own[name] for name in rule.variables),
-            "transformed": {str(call): own[call] for call in rule.calls},
-            "loss": float(self.losses[row, index]),
-            "probabilities": tuple(prediction_row(pair, labels, answer) | self.notes(pair) for pair, answer in asked),
-        }
+        return Violation(
+            rule=rule.name,
+            sentences=tuple(own[name] for name in rule.variables),
+            loss=float(self.losses[row, index]),
+            probabilities=tuple(prediction_row(pair, labels, answer) | self.notes(pair) for pair, answer in asked),
+            transformed={str(call): own[call] for call in rule.calls},
+            confidence=float(self.confidences[row, index]),
+        )
 
 
 def score_sets(scorer: Scorer, grounding: Grounding, tnorm: str = "godel") -> SetScores:

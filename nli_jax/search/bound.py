@@ -10,19 +10,12 @@ from jaxtyping import Bool, Float
 
 from nli_jax.errors import InputError
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.search.candidates import DEFAULT_MAX_RATIO, Candidate
+from nli_jax.search.candidates import Candidate
 from nli_jax.text.edits import Edit
 
-DEFAULT_MAX_SURPRISE, MAX_RATIO_BESIDE_SURPRISE = 4.0, 2.5
-"""The ratio is hardest on short sentences and on removals, so it is loosened where the surprise is bounded too."""
 _PER_ADDED_WORD = 3.0
 """In nats. Even a fitting word makes a text less likely."""
 _FOLLOWING = re.compile(r"(?:\s*(?:[\w'’]+|\S)){0,2}")
-
-
-def is_bounded(max_ratio: float | None, max_perplexity: float, max_surprise: float | None = None) -> bool:
-    """Whether these arguments need a language model."""
-    return max_ratio is None or min(max_ratio, max_perplexity, max_surprise or math.inf) < math.inf
 
 
 @dataclass(frozen=True)
@@ -33,15 +26,13 @@ class Bound:
     """
 
     fluency: Fluency | None
-    max_ratio: float = DEFAULT_MAX_RATIO
+    max_ratio: float = math.inf
     max_perplexity: float = math.inf
     max_surprise: float = math.inf
 
     def __post_init__(self) -> None:
-        if not (self.max_ratio > 0 and self.max_perplexity > 0 and self.max_surprise > 0):
-            raise InputError("a bound on perplexity or surprise must be above zero; inf turns it off")
-        if self.fluency is None and is_bounded(self.max_ratio, self.max_perplexity, self.max_surprise):
-            raise InputError("the perplexity bound needs a language model, and this model has none; give one with --lm")
+        if self.fluency is None and min(self.max_ratio, self.max_perplexity, self.max_surprise) < math.inf:
+            raise InputError("the perplexity bound needs a language model, and this model has none; give one as `lm`")
 
     @property
     def exact(self) -> "Bound":

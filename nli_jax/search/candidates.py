@@ -15,8 +15,6 @@ from nli_jax.text.edits import Edit
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.sentence import Sentence
 
-DEFAULT_MAX_RATIO = 1.25
-
 Texts = tuple[str, ...]
 
 

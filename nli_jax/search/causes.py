@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nli_jax.search.finds import Change, Find
+from nli_jax.scoring.violation import Change, Violation
 from nli_jax.text.vocabulary import tokenise
 
 _SHARED = 3
@@ -33,7 +33,7 @@ def cause_of(edits: Sequence[Change], variant: int) -> str:
     return " and ".join(sorted(set(map(_general, edits)))) or ("vary a transformation" if variant else "need no edit")
 
 
-def with_shared_causes(finds: Sequence[Find]) -> list[Find]:
+def with_shared_causes(finds: Sequence[Violation]) -> list[Violation]:
     """Where several finds of a vague cause turn on one word, that word is their cause."""
     options = [_specific(find) for find in finds]
     causes = [find.cause for find in finds]
@@ -54,7 +54,7 @@ def _general(edit: Change) -> str:
     return _BY_KIND.get(edit.kind, f"{_FROM} {edit.kind}")
 
 
-def _specific(find: Find) -> list[str]:
+def _specific(find: Violation) -> list[str]:
     if len(find.edits) != 1 or not (find.cause in _VAGUE or find.cause.startswith(_FROM)):
         return []
     (edit,) = find.edits

@@ -1,21 +1,20 @@
 """What an attack returns."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nli_jax.base.figures import html_table
+from nli_jax.base.record import Recorded
 from nli_jax.base.statistics import clustered_wilson
+from nli_jax.logic.rules import RuleSet
+from nli_jax.scoring.violation import Violation
 
-CONFIDENT = 0.65
+FORMAT_VERSION = 2
+"""Of attack.json. Version 1 states no version, and has no settings."""
 _CAUSES_SHOWN = 8
-
-
-def rank(confidence: float, edits: int) -> tuple[bool, int, float]:
-    """A key that puts the confident finds first, then those of fewest edits, then the most confident."""
-    return confidence < CONFIDENT, edits, -confidence
 
 
 def of_cause(count: int, cause: str) -> str:
@@ -27,63 +26,12 @@ def of_cause(count: int, cause: str) -> str:
 
 
 @dataclass(frozen=True)
-class Change:
-    """In the seed's sentence number `sentence` (from 0), the characters `start:end` went from `old` to `new`."""
-
-    sentence: int
-    kind: str
-    start: int
-    end: int
-    old: str
-    new: str
-
-
-@dataclass(frozen=True)
-class Find:
-    """Sentences, one for each of a rule's variables, on which the model's argmax labels break that rule."""
-
-    rule: str
-    sentences: tuple[str, ...]
-    seed_sentences: tuple[str, ...]
-    edits: tuple[Change, ...]
-    loss: float
-    seed_loss: float
-    probabilities: tuple[dict[str, Any], ...]
-    """A `score` row for each pair that the rule names."""
-    perplexity: float | None
-    """Of the edited sentence, or of several the one whose own rose most. None without an edit or a language model."""
-    seed_perplexity: float | None
-    """Of the same sentence before the edit."""
-    seed: int
-    """Which of the attack's seeds it came from, counting those that broke no rule, or those that did, from 0."""
-    queries: int
-    """How many the attack had made by then."""
-    transformed: dict[str, str] = field(default_factory=dict)
-    """The text of each of the rule's transformed terms, such as "pad(P)"."""
-    variant: int = 0
-    """Which output the transformations took, from 0. An audit takes the first."""
-    confidence: float = 0.0
-    """The probability of the least sure of the answers that the violation rests on."""
-    cause: str = ""
-    """What its edits do, in words that finds of one sort share, such as 'add "not"'."""
-    minimal: bool = True
-    """Whether it needs each of its edits. False where that was not checked."""
-
-    @property
-    def rank(self) -> tuple[bool, int, float]:
-        return rank(self.confidence, len(self.edits))
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-@dataclass(frozen=True)
-class Attack:
+class Attack(Recorded):
     """`finds` are the violations that the search made, best first. `already_broken` has those of unedited seeds."""
 
-    rules: tuple[str, ...]
-    finds: tuple[Find, ...]
-    already_broken: tuple[Find, ...]
+    rule_set: RuleSet = field(repr=False)
+    finds: tuple[Violation, ...]
+    already_broken: tuple[Violation, ...]
     seeds_untried: int
     seeds_already_broken: int
     seeds_attacked: int
@@ -101,7 +49,11 @@ class Attack:
     """A violation of less confidence was no find."""
 
     @property
-    def causes(self) -> dict[str, tuple[Find, ...]]:
+    def rules(self) -> tuple[str, ...]:
+        return tuple(rule.name for rule in self.rule_set)
+
+    @property
+    def causes(self) -> dict[str, tuple[Violation, ...]]:
         """The finds by their cause, the commonest first."""
         counts = Counter(find.cause for find in self.finds).most_common()
         return {cause: tuple(find for find in self.finds if find.cause == cause) for cause, _ in counts}
@@ -134,6 +86,7 @@ class Attack:
             "edits": dict(kinds.most_common()),
             "causes": {cause: len(finds) for cause, finds in self.causes.items()},
             "min_confidence": self.min_confidence,
+            **self.record(FORMAT_VERSION),
         }
 
     def _outcome(self) -> list[str]:

@@ -13,12 +13,12 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.search.filling import FIRST_GAPS, LATER_GAPS, Filler
 from nli_jax.search.proposals import Proposer, each
 from nli_jax.search.related import antonyms, hypernyms
+from nli_jax.settings.search import DEFAULT_MLM
 from nli_jax.text import rewrites
 from nli_jax.text.edits import ALIGNED, KINDS
 
 log = logging.getLogger(__name__)
 
-DEFAULT_MLM = "FacebookAI/roberta-base"
 
 _DRAWN = (*KINDS, ALIGNED)
 _BY_RULE = {
@@ -46,18 +46,13 @@ class Kinds(NamedTuple):
 def choose_kinds(names: Sequence[str] | None, own: Proposers, lm: LanguageModel | None, mlm: Name | None) -> Kinds:
     """By default, a search with a pretrained language model takes a masked one too. Any other downloads none."""
     named = _named(own)
-    filler = None
     if names is None:
-        filler = _filler(mlm) if mlm else _default_filler() if lm and not lm.words else None
-        names = _available() if filler else KINDS
-    names = names.replace(",", " ").split() if isinstance(names, str) else list(names)
+        names = _available() if mlm or (lm and not lm.words) else KINDS
     if not (names or named) or not set(names) <= {*_DRAWN, *PROPOSED}:
         raise InputError(f"the kinds of edit are {', '.join((*PROPOSED, *_DRAWN))}, not {','.join(names)!r}")
     if taken := named.keys() & {*_DRAWN, *PROPOSED}:
         raise InputError(f"{min(taken)} is a built-in kind of edit; give your proposer another name")
-    if not filler and (mlm or not set(names).isdisjoint(_FROM_MLM)):
-        filler = _filler(mlm or DEFAULT_MLM)
-
+    filler = _filler(mlm) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
     by_rule = {kind: each(rewrite) for kind, rewrite in _BY_RULE.items()}
     first = {**named, "negation": by_rule.pop("negation")}
     related = {kind: _from_wordnet(kind) for kind in _FROM_WORDNET if kind in names}
@@ -95,17 +90,16 @@ def _available() -> Sequence[str]:
     return [kind for kind in PROPOSED if kind not in _FROM_WORDNET]
 
 
-def _filler(name: Name) -> Filler:
-    return Filler(read_masked_model(as_given(name)))
-
-
-def _default_filler() -> Filler | None:
-    log.info("proposing words with %s; --mlm names another, and --edits %s needs none", DEFAULT_MLM, ",".join(KINDS))
+def _filler(name: Name | None) -> Filler:
+    if name is None:
+        log.info("proposing words with %s; `mlm` names another", DEFAULT_MLM)
     try:
-        return _filler(DEFAULT_MLM)
+        return Filler(read_masked_model(as_given(name or DEFAULT_MLM)))
     except InputError as error:
-        log.warning("making the paper's edits, which read less well: %s", error)
-        return None
+        raise InputError(
+            f'{error}. The edits fill and phrase need that masked model. `edits="{",".join(_BY_RULE)}"` need none, '
+            """nor does `preset="paper"`, whose edits read less well"""
+        ) from error
 
 
 def _from_wordnet(kind: str) -> Proposer:

@@ -8,9 +8,9 @@ from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.scoring.sets import score_sets
+from nli_jax.scoring.violation import Violation
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, Texts
-from nli_jax.search.finds import Find
 from nli_jax.search.state import make_find
 
 
@@ -24,7 +24,7 @@ class Screen:
         self._wanted, self._budget = wanted, budget
         self.queries = 0
         self.seeds_broken = 0
-        self.already_broken: list[Find] = []
+        self.already_broken: list[Violation] = []
 
     def take(self, count: int) -> list[Texts]:
         """The next `count` seeds that break no rule. Fewer, if no more will come."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import NamedTuple
 
@@ -12,12 +12,12 @@ from jaxtyping import Bool, Float
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.scoring.sets import SetScores, score_sets
+from nli_jax.scoring.violation import Change, Violation
 from nli_jax.search.bound import Bound
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, grounded
 from nli_jax.search.causes import cause_of
 from nli_jax.search.editor import Editor, Seed
-from nli_jax.search.finds import Change, Find
 from nli_jax.search.proposals import Proposals
 
 Perplexities = Sequence[float] | Float[np.ndarray, " 2"]
@@ -30,7 +30,7 @@ class Target:
     number: int
     seed: Seed
     rng: Random
-    finds: list[Find] = field(default_factory=list)
+    finds: list[Violation] = field(default_factory=list)
     broken_by: list[Candidate] = field(default_factory=list)
 
 
@@ -57,7 +57,7 @@ class SearchState:
     min_confidence: float = 0.0
     minimise: bool = False
     on_queries: Callable[[int], object] = lambda queries: None
-    on_find: Callable[[Find], object] = lambda find: None
+    on_find: Callable[[Violation], object] = lambda find: None
 
     @property
     def filters_first(self) -> bool:
@@ -85,7 +85,7 @@ class SearchState:
         return score_sets(self.scorer, grounding.only(np.arange(len(candidates)) < paid))
 
     def _counts(self, scores: SetScores) -> Bool[np.ndarray, "sets rules"]:
-        return scores.violated & (confidences(scores) >= self.min_confidence)
+        return scores.violated & (scores.confidences >= self.min_confidence)
 
     def _keep(self, plan: Plan, suspects: list[Offer]) -> None:
         judge = self.exact or self.scorer
@@ -119,14 +119,6 @@ class SearchState:
         return candidate, len(scores.total) == len(smaller)
 
 
-def confidences(scores: SetScores) -> Float[np.ndarray, "sets rules"]:
-    """The probability of the least sure of the answers that a violation rests on."""
-    plan = scores.grounding.plan
-    of_label = scores.probabilities[:, plan.pair, plan.label].astype(float)
-    truths = np.where(plan.negated, 1 - of_label, of_label)
-    return (0.5 + plan.margins(truths - 0.5)).clip(0, 1)
-
-
 def make_find(
     scorer: Scorer,
     plan: Plan,
@@ -136,7 +128,7 @@ def make_find(
     queries: int,
     perplexities: Perplexities = (math.nan,) * 2,
     minimal: bool = True,
-) -> Find:
+) -> Violation:
     """The violation of rule number `index` by a scored candidate, from the seed of that `number`."""
     rule, seed = plan.rules.rules[index], candidate.undone()
     scores = score_sets(scorer, grounded(plan, [seed, candidate]))
@@ -146,8 +138,8 @@ def make_find(
         shift, old = candidate.offset(position), candidate.seed[position][edit.start : edit.end]
         changes.append(Change(position, edit.kind, shift + edit.start, shift + edit.end, old, edit.text))
     variant = candidate.variant if rule.calls else 0
-    return Find(
-        **scores.case(1, index, scorer.labels),
+    return replace(
+        scores.case(1, index, scorer.labels),
         variant=variant,
         seed_sentences=seed.texts[: rule.arity],
         edits=tuple(changes),
@@ -156,7 +148,6 @@ def make_find(
         seed_perplexity=before,
         seed=number,
         queries=queries,
-        confidence=float(confidences(scores)[1, index]),
         cause=cause_of(changes, variant),
         minimal=minimal,
     )

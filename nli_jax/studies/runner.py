@@ -8,19 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nli_jax.auditing.tally import audit
+from nli_jax.auditing.tally import audit_of
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.data.pairs import Pair
 from nli_jax.errors import InputError
+from nli_jax.jobs.attack import attack
+from nli_jax.logic.library import load_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Scorer
-from nli_jax.search.attack import attack
-from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Row, Study
+from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Row, Selected, Study, Violations
 from nli_jax.studies.workspace import Workspace, digest
-from nli_jax.text.edits import KINDS
 from nli_jax.training.config import call_in_file
 
 _PACKAGE = "nli_jax.experiments.studies"
@@ -65,31 +65,45 @@ def run_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> list[
 
 
 def _result(row: Row, workspace: Workspace, seed: int) -> Result:
-    result: Result = {"figures": {}, "finds": []}
-    for measure in row.measures:
-        if row.run is None:
-            part = _majority(measure, workspace.pairs(measure.data, seed))
-        else:
-            folder, pairs = workspace.finished(row.run, seed), workspace.pairs(measure.data, seed)
-            file = folder / f"measure-{digest((measure, pairs))}.json"
-            if not file.exists():
-                write_json(file, _measure(measure, load(folder), pairs, seed))
-            part = read_json(file)
-        result["figures"] |= part["figures"]
-        result["finds"] += part.get("finds", [])
-    return result
+    parts = [(measure, _part(measure, row, workspace, seed)) for measure in row.measures]
+    figures = {}
+    for measure, part in parts:
+        for column, figure in part["figures"].items():
+            rivals = [other for other, theirs in parts if column in theirs["figures"]]
+            figures[column + _telling_apart(measure, rivals)] = figure
+    return {"figures": figures, "finds": [find for _, part in parts for find in part.get("finds", [])]}
 
 
-def _measure(measure: Measure, model: Model | Scorer, pairs: list[Pair], seed: int) -> Result:
-    if isinstance(measure, Accuracy):
-        return {"figures": {measure.column: audit(model, pairs, rules=RuleSet(())).accuracy}}
+def _telling_apart(measure: Measure, rivals: Sequence[Measure]) -> str:
+    """Where several measures have one column, what is particular to this one."""
+    own = [v for name, v in vars(measure).items() if any(getattr(other, name, v) != v for other in rivals)]
+    names = [f"{each.run.name}'s {each.k} of {each.data}" if isinstance(each, Selected) else str(each) for each in own]
+    return f" ({', '.join(names) or type(measure).__name__})" if len(rivals) > 1 else ""
+
+
+def _part(measure: Measure, row: Row, workspace: Workspace, seed: int) -> Result:
+    pairs = workspace.pairs(measure.data, seed)
+    if row.run is None:
+        return _majority(measure, pairs)
+    folder = workspace.finished(row.run, seed)
+    transforms = {**row.run.settings, **workspace.overrides}.get("transforms") or None
+    rules = load_rules(measure.rules, transforms) if isinstance(measure, Violations) else RuleSet(())
+    file = folder / f"measure-{digest(folder, measure, pairs, str(rules))}.json"
+    if not file.exists():
+        write_json(file, _measure(measure, load(folder), pairs, rules, seed))
+    return read_json(file)
+
+
+def _measure(measure: Measure, model: Model | Scorer, pairs: list[Pair], rules: RuleSet, seed: int) -> Result:
     if isinstance(measure, FreshAttack):
-        options: dict[str, Any] = {"max_seeds": measure.seeds, "budget": measure.budget, "strategy": measure.strategy}
-        found = attack(model, pairs, **options, edits=KINDS, minimise=False, seed=seed)
+        options = {"max_seeds": measure.seeds, "budget": measure.budget, "strategy": measure.strategy}
+        found = attack(model, pairs, **options, preset="paper", minimise=False, seed=seed)
         finds = [find.to_dict() for find in found.finds] if measure.examples else []
         rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
         return {"figures": rates, "finds": finds}
-    counted = audit(model, pairs, rules=measure.rules)
+    counted = audit_of(model, pairs, rules)
+    if isinstance(measure, Accuracy):
+        return {"figures": {measure.column: counted.accuracy}}
     figures: dict[str, Any] = {"accuracy": counted.accuracy}
     figures |= {f"says {label[:3]}": count / counted.pairs for label, count in counted.predicted.items()}
     for name, rule in counted.rules.items():

@@ -8,6 +8,7 @@ from statistics import mean, stdev
 from typing import Any
 
 from nli_jax.report.finds import describe, examples
+from nli_jax.scoring.violation import violation_from
 from nli_jax.studies.spec import FreshAttack, Plot, Study
 
 Results = Sequence[Sequence[Mapping[str, Any]]]
@@ -25,7 +26,7 @@ def markdown(study: Study, results: Results, note: str) -> str:
     parts += [f"![{name}]({name}.png)" for name in study.plots]
     for row, seeds in zip(study.rows, results, strict=True):
         count = sum(measure.examples for measure in row.measures if isinstance(measure, FreshAttack))
-        if shown := "\n\n".join(map(describe, examples(seeds[0]["finds"], count))):
+        if shown := "\n\n".join(map(describe, examples(map(violation_from, seeds[0]["finds"]), count))):
             indented = "\n".join(f"    {line}".rstrip() for line in shown.split("\n"))  # as code, markup stays text
             parts += [f"## {', '.join(map(str, row.labels.values()))}", indented]
     return "\n\n".join(parts) + "\n"

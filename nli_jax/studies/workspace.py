@@ -10,18 +10,16 @@ from typing import Any
 import filelock
 import jax
 
-from nli_jax.auditing.adversarial_sets import DEFAULT_RULES, select
-from nli_jax.base.folders import write_json_lines
+from nli_jax.base.record import versions_here
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import locate, read_pairs
 from nli_jax.jobs.run import run
-from nli_jax.logic.library import load_rules
-from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.loading import load
+from nli_jax.jobs.select import select
+from nli_jax.jobs.train_parser import train_parser
+from nli_jax.settings.run import RunSettings
 from nli_jax.studies.spec import Run, Selected, TrainedParser
-from nli_jax.training.config import configure, typed
-from nli_jax.training.parser_run import PARSER_RESULTS, run_parser
+from nli_jax.training.parser_run import PARSER_RESULTS
 from nli_jax.training.preparation import read_configured
 
 log = logging.getLogger(__name__)
@@ -36,15 +34,15 @@ class Workspace:
 
     def __post_init__(self) -> None:
         self._checked: set[Path] = set()
-        self._data = typed(configure(self.overrides)).data
+        self._data = RunSettings(**self.overrides).data
 
     def pairs(self, data: str | Selected, seed: int) -> list[Pair]:
         if isinstance(data, str):
             return read_configured(self._data, data)
         folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed)
-        file = folder / f"selected-{data.k}-{digest(pairs)}.jsonl"
+        file = folder / f"selected-{data.k}-{digest(folder, pairs)}.jsonl"
         if not file.exists():
-            write_json_lines(file, select(as_scorer(load(folder)), pairs, data.k, load_rules(DEFAULT_RULES)))
+            select(folder, pairs, k=data.k, out=file)
         return read_pairs(file)
 
     def finished(self, wanted: Run, seed: int) -> Path:
@@ -56,7 +54,7 @@ class Workspace:
             }
             log.info("%s, seed %d", wanted.name, seed)
             with _turn_at(folder):
-                run(configure({**settings, **self.overrides, "seed": seed}), RunFolder(folder))
+                run(settings, {**self.overrides, "seed": seed}, workdir=folder)
             jax.clear_caches()
             self._checked.add(folder)
         return folder
@@ -71,7 +69,9 @@ class Workspace:
             if not (folder / PARSER_RESULTS).exists():
                 vectors = value.vectors and str(locate(value.vectors, self._data.root))
                 train, test = (self.pairs(data, seed) for data in (value.train, value.test))
-                run_parser(train, test, vectors, folder, value.size, value.epochs)
+                train_parser(
+                    train, test, out=folder, overwrite=True, vectors=vectors, size=value.size, epochs=value.epochs
+                )
         return folder
 
 
@@ -80,5 +80,7 @@ def _turn_at(folder: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+def digest(folder: Path, *values: object) -> str:
+    """Of all that a figure depends on: the run's model, the libraries, and the `values`."""
+    everything = RunFolder(folder).read_manifest(), versions_here(), values
+    return hashlib.sha256(ascii(everything).encode()).hexdigest()[:12]

@@ -40,20 +40,6 @@ def model_labels(names: Sequence[str], source: str) -> tuple[str, ...]:
     return labels
 
 
-def meanings_in(text: str) -> dict[str, str]:
-    """
-    >>> meanings_in("agree=entailment, skip=-")
-    {'agree': 'entailment', 'skip': '-'}
-    """
-    meanings: dict[str, str] = {}
-    for spelling, equals, label in (entry.rpartition("=") for entry in text.split(",") if entry.strip()):
-        if not equals:
-            raise InputError(f"expected SPELLING=LABEL, between commas, not {text!r}")
-        if meanings.setdefault(spelling.strip(), label.strip()) != label.strip():
-            raise InputError(f"{spelling.strip()!r} is given two meanings")
-    return meanings
-
-
 def in_usual_order(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(labels, key=(*LABELS, NOT_ENTAILMENT).index))
 

@@ -69,7 +69,7 @@ class Parser:
             )
         except Exception as error:  # stanza and torch raise many kinds for a missing or damaged model
             reason = re.sub(r"\s+", " ", str(error))[:200]
-            raise InputError(f"stanza could not load its model ({reason}); --parser none goes without") from error
+            raise InputError(f'stanza could not load its model ({reason}); `parser="none"` goes without') from error
 
 
 def find_parser(name: str | os.PathLike[str] = "auto") -> Parser | None:

@@ -26,9 +26,9 @@ from nli_jax.search.editor import make_editor
 from nli_jax.search.reranking import LM_ROUND, perturb, rerank
 from nli_jax.search.state import SearchState, Strategy, Target
 from nli_jax.search.trees import with_trees
+from nli_jax.settings.run import Search
 from nli_jax.text.edits import Edit
 from nli_jax.text.parser import find_parser
-from nli_jax.training.settings import Search
 
 
 class Adversary:
@@ -41,7 +41,7 @@ class Adversary:
         self._sampler = self._fluency if config.seeds_from == "lm" else None
         self._parser = find_parser(config.parser) if self._sampler else None
         self._sentences = with_trees(list(sentences_of(pairs).values()), config.parser)
-        self._editor = make_editor(model.lm, self._sentences, config.edits.split(","))
+        self._editor = make_editor(model.lm, self._sentences, config.edits)
 
     def sets(self, step: int, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[Candidate]:
         """Up to n_a for that step, which counts from 1. One search serves `every` steps, which each draw from it."""

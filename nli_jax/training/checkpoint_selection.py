@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from nli_jax.auditing.tally import audit
+from nli_jax.auditing.tally import audit_of
 from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
@@ -17,6 +17,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.scoring.scorer import Scorer
+from nli_jax.settings.run import Selecting
 from nli_jax.training.step import Metrics
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ _CHOSEN, _CANDIDATES = "chosen", "candidates.json"
 
 
 class CheckpointSelection:
-    """Keeps the checkpoint with the fewest violations, of those whose accuracy is within `max_drop` of the original's.
+    """Keeps the checkpoint with the fewest violations, of those whose accuracy is near the original's.
 
     The original, as step 0, is a candidate too. Where no dev pair has a label, its answers stand in for labels.
     If the last checkpoint is below the floor, the way to it is bisected for a model above (Wortsman et al. 2022).
@@ -41,10 +42,9 @@ class CheckpointSelection:
         original: Scorer,
         dev: Sequence[Pair],
         rules: RuleSet,
-        max_drop: float,
-        keep: str,
+        settings: Selecting,
     ) -> None:
-        self._model, self._dev, self._rules, self._keep = model, dev, rules, keep
+        self._model, self._dev, self._rules, self._keep = model, dev, rules, settings.keep
         self._folder, self._best = folder, None
         file = folder and folder.path / _CANDIDATES
         self._measure = "accuracy" if any(pair.label for pair in dev) else "agreement"
@@ -53,23 +53,26 @@ class CheckpointSelection:
             self._dev = [Pair(*pair.texts, model.labels[answer]) for pair, answer in zip(dev, answers, strict=True)]
         stored = read_json(file)["candidates"] if file and file.exists() else [self._judge(0, 1, original)]
         self._candidates = {(candidate["step"], candidate["share"]): candidate for candidate in stored}
-        self._floor = self._candidates[0, 1]["accuracy"] - max_drop
+        self._floor = self._candidates[0, 1]["accuracy"] - settings.max_accuracy_drop
 
     def consider(self, step: int, params: Params) -> Metrics:
         candidate = self._add(step, 1, params)
-        if self._chosen() is candidate:
+        if self._keep == "best" and self._chosen() is candidate:
             self._best = params["params"]
             if self._folder:  # two are kept, as a step taken again on a GPU may lose to the one before
                 self._folder.store(_CHOSEN).save(step, params["params"], keep=2)
         if self._folder:
             write_json(self._folder.path / _CANDIDATES, self.to_dict())
-        return {"dev_accuracy": candidate["accuracy"], "dev_violations": candidate["violations"]}
+        rates = {f"dev_{name}": rate for name, rate in candidate["rates"].items() if rate is not None}
+        return {f"dev_{self._measure}": candidate["accuracy"], "dev_violations": candidate["violations"], **rates}
 
     def settle(self, last: Params) -> Params:
         """The parameters to keep, given those that training ended with."""
+        if self._keep == "last":
+            return last
         near, too_far = 0.0, self._candidates[max(self._candidates)]
         for _ in range(_BISECTIONS):
-            if self._keep == "last" or too_far["violations"] >= self._chosen()["violations"]:
+            if too_far["violations"] >= self._chosen()["violations"]:
                 break
             share = (near + too_far["share"]) / 2
             candidate = self._add(too_far["step"], share, self._blend(last, share))
@@ -82,7 +85,7 @@ class CheckpointSelection:
             }
         log.warning(
             "no checkpoint had fewer violations and kept dev %s at %.2f%%, so the model is written UNCHANGED; "
-            "try more pairs, a lower --weight or --learning-rate, or a wider --max-accuracy-drop",
+            "try more pairs, a lower `weight` or `learning_rate`, or a wider `max_accuracy_drop`",
             self._measure,
             100 * self._floor,
         )
@@ -104,9 +107,15 @@ class CheckpointSelection:
         return self._candidates[step, share]
 
     def _judge(self, step: int, share: float, model: Model | Scorer) -> dict[str, Any]:
-        result = audit(model, self._dev, rules=self._rules)
+        result = audit_of(model, self._dev, self._rules)
         violations = sum(rule.violations for rule in result.rules.values())
-        candidate = {"step": step, "share": share, "accuracy": result.accuracy, "violations": violations}
+        candidate: dict[str, Any] = {
+            "step": step,
+            "share": share,
+            "accuracy": result.accuracy,
+            "violations": violations,
+        }
+        candidate["rates"] = {name: rule.rate for name, rule in result.rules.items()}
         name = candidate_name(candidate)
         log.info("%s: dev %s %s, %d violations", name, self._measure, percent(result.accuracy), violations)
         return candidate

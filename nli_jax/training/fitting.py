@@ -14,9 +14,9 @@ from jaxtyping import PyTree
 from nli_jax.base.progress import progress_bar
 from nli_jax.errors import DivergenceError
 from nli_jax.models.network import Params
+from nli_jax.settings.run import Phase
 from nli_jax.text.encoding import Encoded
 from nli_jax.training.batches import Batches
-from nli_jax.training.settings import Phase
 from nli_jax.training.step import SCHEDULES, Metrics, Rows, Step, Term, make_optimizer
 
 
@@ -68,7 +68,7 @@ def fit(task: Task, phase: Phase, seed: int = 0, hooks: Sequence[Hook] = (), sta
     """
     entropy = [seed, zlib.crc32(task.name.encode())]
     batches = Batches(task.inputs, task.encode, phase.batch_size, [*entropy, 1])
-    total = math.ceil(phase.epochs * batches.per_epoch)
+    total = phase.steps or math.ceil(phase.epochs * batches.per_epoch)
     rates = SCHEDULES[phase.schedule](phase.learning_rate, total)
     take_step = Step(task.params, make_optimizer(phase.optimizer, rates, phase.weight_decay, phase.clip_norm))
     state, taken = (take_step.resume(*start), start.step) if start else (take_step.init(), 0)

@@ -22,7 +22,6 @@ from nli_jax.text.labels import agree
 from nli_jax.training.layout import SetLayout
 from nli_jax.training.step import Metrics, Rows, Term
 
-AGGREGATES = ("max", "sum", "mean")
 LABEL_SHARE = 0.5
 _ORIGINAL = "original params"
 

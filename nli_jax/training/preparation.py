@@ -8,7 +8,6 @@ from random import Random
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.names import load_stored
@@ -23,9 +22,9 @@ from nli_jax.errors import InputError
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.models.model import Stored
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
+from nli_jax.settings.base import dotted
+from nli_jax.settings.run import RunSettings, Sources
 from nli_jax.text.vocabulary import Vocabulary, common_words, count_tokens
-from nli_jax.training.config import default_config, flatten
-from nli_jax.training.settings import Run, Sources
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +49,12 @@ class Data:
 
 def read_configured(config: Sources, name: str) -> list[Pair]:
     """A file or a named set, read as the `data` section `config` says."""
-    return read_source(locate(name, config.root), config.limit or None, Layout.of(vars(config)))
+    return read_source(locate(name, config.root), config.limit, Layout.of(config))
 
 
-def read_data(config: Sources) -> Data:
+def read_data(config: Sources, anchor: bool = False) -> Data:
     if not config.train or not (config.dev or config.dev_from_train):
-        raise InputError("a run needs pair files: give --config.data.train=FILE and --config.data.dev=FILE")
+        raise InputError("a run needs pair files: give `data.train=FILE` and `data.dev=FILE`")
     data = Data(*(read_configured(config, name) if name else [] for name in (config.train, config.dev, config.test)))
     if count := config.dev_from_train:
         if config.dev or count >= len(data.train):
@@ -65,7 +64,7 @@ def read_data(config: Sources) -> Data:
         draw = Random(0)
         shuffled = sorted(data.train, key=lambda _: draw.random())
         data = Data(shuffled[count:], shuffled[:count], data.test)
-    unlabelled = sum(pair.label is None for pair in data.train)
+    unlabelled = 0 if anchor else sum(pair.label is None for pair in data.train)
     if unlabelled == len(data.train):
         raise InputError(f"{config.train}: no pair has a label, so there is nothing to train on")
     if unlabelled:
@@ -75,20 +74,21 @@ def read_data(config: Sources) -> Data:
     return data
 
 
-def inherit(config: ConfigDict, source: RunFolder) -> None:
-    """Copies into `config` the settings that shaped the networks of the run that it starts from."""
+def inherited(config: RunSettings, source: RunFolder) -> RunSettings:
+    """With the settings that shaped the networks of the run that it starts from."""
     if not source.manifest.exists():
-        return
-    stored, defaults = dict(flatten(read_json(source.config))), default_config()
+        return config
+    stored, asked, defaults = map(dotted, (read_json(source.config), config.stored(), RunSettings().stored()))
     for key in _INHERITED:
-        if config[key] not in (defaults[key], stored[key]):
-            raise InputError(f"{key} is {config[key]!r}, but the run to start from, {source.path}, has {stored[key]!r}")
-        config.update_from_flattened_dict({key: stored[key]})
-    if config.model.head == defaults.model.head:  # a plain model may be given the other head, which has no weights
-        config.model.head = stored.get("model.head", defaults.model.head)
+        if asked[key] not in (defaults[key], stored[key]):
+            raise InputError(
+                f"`{key}` is {asked[key]!r}, but the run to start from, {source.path}, has {stored[key]!r}"
+            )
+    head = stored.get("model.head") if config.model.head == "plain" else config.model.head  # which has no weights
+    return config.changed({key: stored[key] for key in _INHERITED} | {"model.head": head})
 
 
-def initial_model(config: Run, data: Data) -> Stored:
+def initial_model(config: RunSettings, data: Data) -> Stored:
     """That of `init_from`, or a new one. A language model is made if one is to be trained and there is none."""
     model_key, lm_key = jax.random.split(jax.random.key(config.seed))
     if config.init_from:
@@ -97,7 +97,7 @@ def initial_model(config: Run, data: Data) -> Stored:
             if config.lm.epochs:
                 raise InputError("a transformer's run trains no language model: set lm.epochs=0; lm_from names one")
             if config.model.head != "plain":
-                raise InputError("model.head is for dam and esim; a transformer takes --consistent")
+                raise InputError("model.head is for dam and esim; a transformer takes consistent decoding")
             return networks
         head = networks.classifier.head if config.model.head == "plain" else config.model.head
         classifier = dataclasses.replace(networks.classifier, dropout=config.model.dropout, head=head)
@@ -120,7 +120,7 @@ def initial_model(config: Run, data: Data) -> Stored:
     return dataclasses.replace(networks, lm=lm, lm_params=lm.init(lm_key))
 
 
-def _embeddings(config: Run, data: Data) -> tuple[Vocabulary, np.ndarray]:
+def _embeddings(config: RunSettings, data: Data) -> tuple[Vocabulary, np.ndarray]:
     rng = np.random.default_rng(config.seed)
     counts = count_tokens(sentences_of(data.train))
     if config.data.vectors:

@@ -13,10 +13,10 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
+from nli_jax.settings.run import Search
 from nli_jax.text.labels import REVERSED
 from nli_jax.training.adversary import Adversary
 from nli_jax.training.objective import DataTerm, LanguageTerm, SearchedTerm
-from nli_jax.training.settings import Search
 from nli_jax.training.step import Metrics, Rows, Term
 
 log = logging.getLogger(__name__)

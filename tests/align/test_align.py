@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -19,10 +20,10 @@ from nli_jax.align.phrases import nearest_matches, to_edits, to_links
 from nli_jax.align.translation import symmetrise
 from nli_jax.align.words import Words
 from nli_jax.checkpoints.aligners import load_aligner
-from nli_jax.cli import align_arguments
 from nli_jax.cli.main import main
 from nli_jax.data import wordnet as wordnets
 from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments, read_corpora
+from nli_jax.settings.align import Preset
 from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
 from tests.small_config import STORED
@@ -289,7 +290,7 @@ def test_each_preset_trains_and_loads(preset, gold, wordnet, cli):
 
 
 def test_the_flags_offer_every_preset():
-    assert (*PRESETS, "contextual") == align_arguments.PRESETS
+    assert (*PRESETS, "contextual") == get_args(Preset)
 
 
 def test_without_wordnet_nothing_is_a_silent_zero(gold, cli, monkeypatch):

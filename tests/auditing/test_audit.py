@@ -1,15 +1,19 @@
 import json
+import re
 from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from nli_jax import InputError, Pair, audit, score
 from nli_jax.base.statistics import clustered_wilson
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.rules import RuleSet
 from nli_jax.search.finds import Attack
 from nli_jax.text.labels import LABELS, TWO_LABELS
 from tests.support import FunctionScorer, arbitrary, certain, plain_loss, plain_verdict, rule_sets
@@ -103,15 +107,56 @@ def test_results_are_dicts_and_tables_in_which_text_stays_text():
     assert isinstance(rows, list) and json.loads(json.dumps(rows)) == rows
     assert rows.to_dict()["neutral"] == [arbitrary(markup, "b")[1]] * 60
     assert rows._repr_html_().count("<td>&lt;script&gt;&amp;</td>") == 50
-    assert "<td>&lt;script&gt;&amp;</td>" in Attack((markup,), (), (), 0, 0, 1, 0, 5, 9)._repr_html_()
+    assert (
+        "<td>&lt;script&gt;&amp;</td>"
+        in Attack(RuleSet((replace(*load_rules("R2"), name=markup),)), (), (), 0, 0, 1, 0, 5, 9)._repr_html_()
+    )
     result = audit(scorer, PAIRS)
     assert f"<td>R2</td><td>7</td><td>{result.rules['R2'].body}</td>" in result._repr_html_()
 
 
-def test_a_pool_past_the_limit_is_refused_before_any_scoring():
-    scorer = FunctionScorer(arbitrary)
-    with pytest.raises(InputError, match="links 401 sentences"):
-        audit(scorer, [Pair("p", f"h{number}") for number in range(400)])
+def test_a_large_pool_is_sampled_so_that_queries_grow_with_the_file():
+    def run(pairs):
+        scorer = FunctionScorer(arbitrary)
+        return audit(scorer, pairs), len(scorer.asked)
+
+    pairs = [Pair("p", f"h{number}") for number in range(600)]
+    (result, queries), (_, twice) = run(pairs[:300]), run(pairs)
+    assert queries == 20 * 16 * 16 - 19 and twice < 2.01 * queries
+    assert [name for name, counts in result.rules.items() if counts.sampled] == ["R5"] and "sampled" in str(result)
+    assert result.rules["R5"].groundings == 20 * 16 * 15 * 14
+    assert result.rules["R5"].violations == run(pairs[:300][::-1])[0].rules["R5"].violations
+    assert not run(pairs[:15])[0].rules["R5"].sampled
+
+
+_NAMED = [
+    "true -> ent(A, shout(A))",
+    "true -> ent(shout(A), A)",
+    "ent(A, B) and ent(B, C) -> ent(A, C)",
+    "ent(N, B) -> not con(A, B)",
+    "ent(A, N) -> not ent(B, A)",
+    "neu(N, A) -> neu(A, N)",
+]
+
+
+@settings(max_examples=25)
+@given(st.sampled_from(_NAMED), st.permutations("PHXYZ"))
+def test_a_variables_name_never_changes_a_result(text, names):
+    rows = [{"premise": f"p{n // 3}", "hypothesis": f"h{n}", "other": f"o{n}"} for n in range(12)]
+
+    def counts(rule, **gates):
+        options = {"transforms": {"shout": str.upper}, "bind": {"N": "other"} if "N" in text else {}}
+        return audit(FunctionScorer(arbitrary), rows, rules=f"r: {rule}", **options, **gates)
+
+    result = counts(text)
+    renamed = counts(re.sub("[ABC]", lambda name: names["ABC".index(name[0])], text), baseline=result)
+    assert renamed.rules == result.rules and result.rules["r"].groundings
+
+
+def test_groundings_past_the_limit_in_all_groups_together_are_refused_before_any_scoring():
+    scorer, groups = FunctionScorer(arbitrary), [{"group": [f"{g} {n}" for n in range(12)]} for g in range(40)]
+    with pytest.raises(InputError, match="more than 30,000,000 groundings"):
+        audit(scorer, groups, rules="ent(A, B) and ent(C, D) and ent(E, F) -> ent(G, H)")
     assert scorer.asked == []
 
 

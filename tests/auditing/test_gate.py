@@ -1,6 +1,5 @@
 """What `audit` lets through in CI, and the exit statuses of every command."""
 
-import argparse
 import io
 import json
 import os
@@ -12,14 +11,15 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from nli_jax.cli.arguments import make_parser, parse_arguments
+import nli_jax
 from nli_jax.cli.main import main
 from nli_jax.logic.syntax import MAX_WEIGHT
 from tests.saved import answer, write_data, write_predictions
 from tests.support import ROOT, FunctionScorer, certain
 
+REPAIR = "repair --model a --train b --dev c --out d"
 STORED = ROOT / "tests" / "stored"
-BASELINES = [STORED / "audit-v1.json", STORED / "audit-v2.json"]
+BASELINES = [STORED / f"audit-v{version}.json" for version in (1, 2, 3)]
 """Of `write_predictions(wrong=20, broken=18)`: accuracy is 90%, and R2's rate 10%."""
 
 
@@ -40,7 +40,7 @@ def test_thresholds_hold_at_their_exact_value(gate):
 def test_every_threshold_counts(gate):
     assert gate("--fail-above", "R2=0", "--fail-above", "R1=1").status == 1
     for twice in (("R2=0", "--fail-above", "r2=1"), ("R2=0,R2=1",)):
-        assert "r2 more than once" in gate("--fail-above", *twice).error
+        assert " one value" in gate("--fail-above", *twice).error
 
 
 def test_a_failed_gate_still_gives_its_results(gate, tmp_path):
@@ -62,7 +62,7 @@ def test_a_baseline_fails_only_what_is_worse_beyond_chance(gate, baseline):
         assert result.status == bool(lines)
         return lines
 
-    assert failed() == failed(wrong=26, broken=22) == failed(wrong=1, broken=0) == []
+    assert failed() == failed(wrong=24, broken=21) == failed(wrong=1, broken=0) == []
     assert failed(wrong=45) == ["accuracy"]
     assert failed(broken=45) == ["R2's"]
     assert failed(wrong=200) == ["accuracy", "R2"]  # which no longer has cases
@@ -79,10 +79,44 @@ def test_a_baseline_of_something_else_is_refused(gate, baseline, tmp_path):
     assert ("only their counts" if "v1" in baseline.name else "not those of this audit") in relabelled.err
 
 
+def test_a_baseline_is_paired_so_that_it_sees_what_a_comparison_sees(gate):
+    """12 more wrong answers of 200, and none mended. An old baseline cannot tell, and so does not pass."""
+    fallen = [gate("--baseline", baseline, wrong=32) for baseline in BASELINES]
+    assert [result.status for result in fallen] == [1, 1, 1]
+    assert ["too old for the paired test" in result.err for result in fallen] == [True, True, False]
+
+
+def model_that(says):
+    return FunctionScorer(lambda p, h: certain(says(p, h)))
+
+
+def test_as_many_mended_as_broken_is_no_regression():
+    pairs = [(f"p{n}", f"h{n}", "neutral") for n in range(200)]
+    first, second = (model_that(lambda p, h, n=n: "entailment" if int(p[1:]) % 8 == n else "neutral") for n in (0, 1))
+    assert nli_jax.audit(second, pairs[::-1], baseline=nli_jax.audit(first, pairs)).passed
+
+
+@pytest.mark.parametrize("premises", [199, 1])
+def test_a_baseline_without_cases_or_with_one_pool_lets_no_new_fault_through(premises):
+    pairs = [(f"p{n % premises}", f"h{n}") for n in range(199)]
+    never, one_way = model_that(lambda *_: "neutral"), model_that(lambda p, h: "contradiction" if p > h else "neutral")
+    then = nli_jax.audit(never, pairs, rules="R2")
+    assert nli_jax.audit(never, pairs, rules="R2", baseline=then).passed
+    (check,) = nli_jax.audit(one_way, pairs, rules="R2", baseline=then).checks
+    assert not check.passed and "(199 of 199), against the baseline's 0 of 0" in check.finding
+
+
+@pytest.mark.parametrize(("cases", "passed"), [(1, False), (99, False), (100, True)])
+def test_a_threshold_of_one_percent_needs_a_hundred_cases(cases, passed):
+    model, pairs = model_that(lambda *_: "contradiction"), [(f"p{n}", "h", "contradiction") for n in range(cases)]
+    checks = nli_jax.audit(model, pairs, rules="R2", min_accuracy=0.99, fail_above={"R2": 0.01}).checks
+    assert [check.passed for check in checks] == [passed, passed]
+
+
 def test_the_order_of_the_rows_does_not_matter_to_a_baseline(gate, tmp_path):
     data = write_data(tmp_path / "a.jsonl")
     data.write_text("".join(data.read_text().splitlines(keepends=True)[::-1]))
-    assert gate("--baseline", BASELINES[1], data=data).status == 0
+    assert [gate("--baseline", BASELINES[2], data=data, wrong=wrong).status for wrong in (20, 30)] == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -90,9 +124,9 @@ def test_the_order_of_the_rows_does_not_matter_to_a_baseline(gate, tmp_path):
     [
         (lambda text: text[:50], "not JSON"),
         (lambda _: "[]", "not an audit.json"),
-        (lambda _: "{}", "lacks 'accuracy'"),
-        (lambda text: text.replace('"rate": 0.1', '"rate": NaN'), "not a fraction"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3"),
+        (lambda _: "{}", "pairs: Field required"),
+        (lambda text: text.replace('"rate": 0.1', '"rate": NaN'), "R2.rate: Input should be"),
+        (lambda text: text.replace('"version": 2', '"version": 9'), "version 9"),
     ],
 )
 def test_a_damaged_baseline_is_refused(gate, tmp_path, change, message):
@@ -110,7 +144,7 @@ def test_a_baseline_is_neither_skipped_nor_replaced(gate, tmp_path):
 def test_unanswered_pairs_count_against_the_model_where_they_could_matter(cli, tmp_path, monkeypatch):
     def status(silent, *flags):
         scorer = FunctionScorer(lambda p, h: certain(answer(p, h, wrong=20)) * (not silent(p[0], int(p[1:]))))
-        monkeypatch.setattr("nli_jax.cli.audit.named_model", lambda _: scorer)
+        monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda _: scorer)
         return cli("audit", "--model", "served", "--data", write_data(tmp_path / "a.jsonl"), *flags).status
 
     def reverses(side, number):  # of 18 of the 180 contradictions, and of the 20 other pairs
@@ -138,54 +172,40 @@ def test_a_nan_weight_is_an_error_in_every_result(cli, tmp_path):
 
 
 def test_the_largest_weights_have_a_finite_sum(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nli_jax.cli.score.named_model", lambda _: FunctionScorer(lambda *_: np.array([0.0, 0, 1])))
+    monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda _: FunctionScorer(lambda *_: np.array([0.0, 0, 1])))
     command = ("score", "--model", "m", "--data", write_data(tmp_path / "a.jsonl", pairs=1), "--tnorm", "product")
     rules = "\n".join(f"r{n} [{MAX_WEIGHT}]: true -> ent(X, Y)" for n in range(100))
     assert cli(*command, "--rules", rules).rows[0]["loss"] == pytest.approx(100 * MAX_WEIGHT * 87.34, rel=1e-3)
     assert ":1:4: expected a weight" in cli(*command, "--rules", "r [1e39]: true -> ent(X, X)").error
 
 
-def test_no_flag_of_any_command_keeps_only_its_last_value():
-    def actions(parser):
-        for action in parser._actions:
-            yield action
-            if isinstance(action, argparse._SubParsersAction):
-                for each in action.choices.values():
-                    yield from actions(each)
-
-    assert [action.dest for action in actions(make_parser()[0]) if isinstance(action, argparse._StoreAction)] == []
-
-
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("audit --model a --model b", "--model is given more than once"),
-        ("audit --model a --data builtin:model-labelled --data=b", "--data is given more than once"),
-        ("audit --model a --min-accuracy 1 --min-accuracy 0", "--min-accuracy is given more than once"),
-        ("align evaluate --data a --data b", "--data is given more than once"),
-        ("audit --model a --label-map yes=entailment,yes=neutral", "two meanings"),
-        ("repair --learning-rate 0", "above zero"),
-        ("repair --max-accuracy-drop 5", "a fraction"),
-        ("repair --weight 1e39", "up to"),
-        ("attack --max-ratio nan", "above zero"),
+        ("audit --model a --model b", "--model specified multiple times"),
+        ("audit --model a --data builtin:model-labelled --data=b", "--data specified multiple times"),
+        ("audit --model a --min-accuracy 1 --min-accuracy 0", "--min-accuracy specified multiple times"),
+        ("align evaluate --data a --data b", "--data specified multiple times"),
+        ("audit --model a --label-map yes=entailment,yes=neutral", "--label-map should give yes one value"),
+        ("run quickstart --limit 1 --limit 2", "--limit specified multiple times"),
+        ("run quickstart --config.seed=3 --config.seed=4", "give --config.seed once"),
+        (f"{REPAIR} --learning-rate 0", "--learning-rate should be greater than 0, not '0'"),
+        (f"{REPAIR} --max-accuracy-drop 5", "--max-accuracy-drop should be less than or equal to 1"),
+        (f"{REPAIR} --weight 1e39", "--weight should be less than"),
+        ("attack --model a --out b --max-ratio nan", "--max-ratio should be greater than 0"),
+        ("attack --model a --out b --strategy gradient", "--strategy should be 'beam' or 'random'"),
     ],
 )
 def test_flags_that_cannot_be_meant_are_refused(cli, command, message):
     assert message in cli(*command.split()).error
 
 
-def test_a_script_may_override_a_setting_and_is_told(caplog):
-    arguments = parse_arguments(["run", "a", "--limit=1", "--limit=2", "--config.seed=3", "--config.seed=4"])
-    assert (arguments.limit, arguments.overrides) == (2, {"seed": "4"})
-    assert [message.split()[0] for message in caplog.messages] == ["--limit", "--config.seed"]
-
-
 @pytest.mark.parametrize("error", [KeyError("a"), MemoryError(), SystemExit(1), BaseException("panic")])
 def test_a_crash_is_not_a_failed_gate(cli, monkeypatch, error):
-    def crash(_):
+    def crash(*_, **__):
         raise error
 
-    monkeypatch.setattr("nli_jax.cli.rules.main", crash)
+    monkeypatch.setattr("nli_jax.explain", crash)
     result = cli("rules")
     assert result.status == 70 and "Traceback" in result.err
 
@@ -203,7 +223,7 @@ def test_closed_streams_are_not_a_failed_gate(monkeypatch):
 
 
 def test_sigterm_acts_like_ctrl_c_and_its_echo_does_not_stop_the_saving(cli, monkeypatch):
-    def search(_):
+    def search(*_, **__):
         try:
             os.kill(os.getpid(), signal.SIGTERM)
         except KeyboardInterrupt:
@@ -211,6 +231,6 @@ def test_sigterm_acts_like_ctrl_c_and_its_echo_does_not_stop_the_saving(cli, mon
             print("saved")
             raise
 
-    monkeypatch.setattr("nli_jax.cli.rules.main", search)
+    monkeypatch.setattr("nli_jax.explain", search)
     earlier, result = signal.getsignal(signal.SIGTERM), cli("rules")
     assert (result.status, result.out, signal.getsignal(signal.SIGTERM)) == (143, "saved\n", earlier)

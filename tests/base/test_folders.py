@@ -2,14 +2,15 @@
 
 import math
 import shutil
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
 from nli_jax.base.folders import write_json_lines, write_text
-from nli_jax.cli.output import out_file, out_folder, print_json
+from nli_jax.cli.printing import print_rows
 from nli_jax.errors import InputError, NliJaxError, StorageError
+from nli_jax.jobs.output import out_file, out_folder
+from nli_jax.settings.shared import Output
 
 NAMES = ["mark.json", "sub/weights", "stale"]
 OLD = {"mark.json": "old", "sub/weights": "old", "stale": "old", "thesis.tex": "mine"}
@@ -29,7 +30,7 @@ def fill(folder, files):
 
 
 def write_new(out, overwrite=True, **flags):
-    with out_folder(Namespace(out=out, overwrite=overwrite, **flags), NAMES) as staging:
+    with out_folder(Output(out=out, overwrite=overwrite), NAMES, [*flags.values()]) as staging:
         fill(staging, {"mark.json": "new", "sub/weights": "new"})
 
 
@@ -55,7 +56,7 @@ def test_after_a_kill_at_any_point_nothing_is_lost_and_the_same_command_works(be
     assert any(contents(copy, hidden=False) != before for copy in copies)
     for copy in copies:
         assert contents(copy, hidden=False) == before or not (copy / "mark.json").exists()
-        with pytest.raises(ZeroDivisionError), out_folder(Namespace(out=copy, overwrite=overwrite), NAMES):
+        with pytest.raises(ZeroDivisionError), out_folder(Output(out=copy, overwrite=overwrite), NAMES, []):
             raise ZeroDivisionError
         assert contents(copy) == before
         write_new(copy, overwrite)
@@ -63,7 +64,7 @@ def test_after_a_kill_at_any_point_nothing_is_lost_and_the_same_command_works(be
 
 
 def test_a_failure_leaves_no_trace(tmp_path):
-    claim = out_folder(Namespace(out=tmp_path / "out", overwrite=False), NAMES)
+    claim = out_folder(Output(out=tmp_path / "out", overwrite=False), NAMES, [])
     with pytest.raises(StorageError, match="out/sub/weights could not be written"), claim as staging:
         write_text(staging / "mark.json", "new")
         write_text(staging / "sub" / "weights", "has no folder")
@@ -75,7 +76,7 @@ def test_a_bad_place_is_refused(tmp_path):
     (tmp_path / "link" / "data").symlink_to(tmp_path / "stale")
     before = contents(tmp_path)
     for out, flags, message in [
-        (tmp_path, {"overwrite": False}, "pass --overwrite"),
+        (tmp_path, {"overwrite": False}, "pass `overwrite=True`"),
         (tmp_path, {"data": str(tmp_path / "link" / "data")}, "stale is an input"),
         (tmp_path, {"model": ["other", str(tmp_path / "mark.json")]}, r"mark\.json is an input"),
         (tmp_path / "stale", {}, "is a file, not a folder"),
@@ -89,21 +90,21 @@ def test_a_bad_place_is_refused(tmp_path):
 
 
 def test_two_commands_may_share_a_folder_but_not_a_result(tmp_path):
-    a, b = (Namespace(out=tmp_path / name, overwrite=True) for name in "ab")
-    with out_file(a) as first, out_file(b) as second:
-        with pytest.raises(InputError, match="another run is using"), out_file(a):
+    a, b = (Output(out=tmp_path / name, overwrite=True) for name in "ab")
+    with out_file(a, []) as first, out_file(b, []) as second:
+        with pytest.raises(InputError, match="another run is using"), out_file(a, []):
             pass
         write_text(first, "1")
         write_text(second, "2")
     assert contents(tmp_path) == {"a": "1", "b": "2"}
-    with out_folder(Namespace(out=tmp_path, overwrite=True), NAMES), pytest.raises(InputError, match="another run"):
+    with out_folder(Output(out=tmp_path, overwrite=True), NAMES, []), pytest.raises(InputError, match="another run"):
         write_new(tmp_path)
 
 
 @pytest.mark.parametrize("number", [math.nan, math.inf])
 def test_json_is_strict(number, tmp_path, capsys):
     with pytest.raises(NliJaxError, match="not finite"):
-        print_json({"loss": number})
+        print_rows([{"loss": number}])
     with pytest.raises(NliJaxError, match="not finite"):
         write_json_lines(tmp_path / "rows.jsonl", [{"loss": 0}, {"loss": number}])
     assert (capsys.readouterr().out, contents(tmp_path)) == ("", {})

@@ -162,7 +162,7 @@ def test_gpt2_perplexities_are_those_of_transformers(published, tmp_path):
 def test_an_attack_on_a_transformer_is_confirmed_by_transformers(tiny_bert, tmp_path):
     pairs = nli_jax.read_pairs("synthetic:test", limit=10)
     lm = nli_jax.load_lm(save_gpt2(tmp_path))
-    finds = nli_jax.attack(nli_jax.load(tiny_bert), pairs, rules="R2", lm=lm, budget=600).finds
+    finds = nli_jax.attack(nli_jax.load(tiny_bert), pairs, rules="R2", lm=lm, budget=600, preset="paper").finds
     assert finds
     both_ways = [Pair(*find.sentences[::way]) for find in finds for way in (1, -1)]
     contradicts = their_probabilities(tiny_bert, both_ways).argmax(axis=1) == 2

@@ -9,8 +9,9 @@ DATA = ("--data", "synthetic:test", "--limit", 30)
 
 
 def test_help_loads_no_heavy_library():
-    check = "from nli_jax.cli.main import main; import sys; print({'jax', 'numpy', 'torch'} & set(sys.modules))"
-    assert python("-c", check) == "set()\n"
+    check = "from nli_jax.cli.main import main; import sys; main(['repair', '--help']); print(*sys.modules)"
+    *shown, modules = python("-c", check).splitlines()
+    assert "--learning-rate" in "".join(shown) and not {"jax", "numpy", "torch"} & set(modules.split())
 
 
 def test_a_second_run_reuses_the_compiled_network(tmp_path):
@@ -49,7 +50,8 @@ def test_an_audit_of_saved_scores_equals_an_audit_of_the_model(cli, tiny_run, tm
     rows = cli("score", "--model", tiny_run, "--data", needed).rows
     (direct,) = cli("audit", "--model", tiny_run, *DATA, "--json", "--out", tmp_path).rows
     saved = write_json_lines(tmp_path / "saved.jsonl", rows)
-    assert cli("audit", "--predictions", saved, *DATA, "--json").rows == [direct | {"precision": None}]
+    (again,) = cli("audit", "--predictions", saved, *DATA, "--json").rows
+    assert again == direct | {"precision": None, "settings": again["settings"]}
     assert json.loads((tmp_path / "audit.json").read_text()) == direct
     assert list(direct["rules"]["R5"]) == [
         "groundings",
@@ -59,6 +61,7 @@ def test_an_audit_of_saved_scores_equals_an_audit_of_the_model(cli, tiny_run, tm
         "ci95",
         "mean_loss",
         "not_applicable",
+        "sampled",
     ]
     write_json_lines(saved, rows[2:])
     assert f"lacks 2 of the {len(rows)} pairs" in cli("audit", "--predictions", saved, *DATA).error
@@ -101,7 +104,7 @@ def test_an_attacks_finds_score_again_as_violations(cli, tiny_run, tmp_path):
 
 
 def test_an_attack_on_sampled_seeds_prints_marked_edits(cli, tiny_run, tmp_path):
-    result = cli("attack", "--model", tiny_run, "--sample", 20, "--budget", 600, "--out", tmp_path)
+    result = cli("attack", "--model", tiny_run, "--sample", 20, "--preset", "paper", "--budget", 600, "--out", tmp_path)
     find = read_json_lines(tmp_path / "violations.jsonl")[0]
     assert find["edits"]
     for edit in find["edits"]:
@@ -112,13 +115,13 @@ def test_an_attack_on_sampled_seeds_prints_marked_edits(cli, tiny_run, tmp_path)
     ("arguments", "message"),
     [
         (("audit", "--model", "absent", *DATA), "absent does not exist"),
-        (("audit", *DATA), "--model --predictions is required"),
-        (("audit", "--model", "MODEL", *DATA, "--limit", "0"), "one or more"),
-        (("audit", "--model", "MODEL", *DATA, "--rule", "R2"), "unrecognised argument --rule"),
+        (("audit", *DATA), "--model requires"),
+        (("audit", "--model", "MODEL", "--limit", "0"), "--limit should be greater than 0"),
+        (("audit", "--model", "MODEL", *DATA, "--rule", "R2"), "Unknown option: --rule"),
         (("score", "--model", "MODEL", *DATA, "--rules", "R5"), "no row has enough sentences"),
         (("attack", "--model", "MODEL", *DATA, "--out", "OUT", "--budget", "3"), "a budget of at least 10"),
         (("attack", "--model", "MODEL", *DATA, "--out", "OUT", "--parser", "stanza"), "stanza.download"),
-        (("audit", "--model", "MODEL", *DATA, "--bind", "N"), "expected VARIABLE=COLUMN"),
+        (("audit", "--model", "MODEL", *DATA, "--bind", "N"), "--bind should be NAME=VALUE"),
         (("audit", "--model", "MODEL", *DATA, "--bind", "Y=other"), "no further columns"),
         (("audit", "--model", "MODEL", *DATA, "--transforms", "absent.py"), "absent.py: No such file"),
         (("run", "slowstart"), "neither a config file nor one of"),
@@ -130,8 +133,32 @@ def test_bad_input_is_one_line_and_status_2(cli, tmp_path, arguments, message):
     assert (result.out, result.err.count("\n")) == ("", 1)
 
 
-def test_every_public_name_resolves():
-    assert all(callable(getattr(nli_jax, name)) for name in nli_jax.__all__)
+def test_python_takes_what_the_command_takes_and_both_record_it(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("doc,said,n\nA dog runs.,It moves.,1\nA cat sits.,It flies.,0\n")
+    options = {"premise_column": "doc", "hypothesis_column": "said", "label_column": "n", "label_order": "c,e,n"}
+    options |= {"rules": "R2", "precision": "float32", "decoding": "joint"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    (printed,) = cli(
+        "audit", "--model", STORED_MODEL, "--data", tmp_path / "a.csv", "--consistent", "--json", *flags
+    ).rows
+    result = nli_jax.audit(STORED_MODEL, tmp_path / "a.csv", consistent=True, **options)
+    assert printed == json.loads(json.dumps(result.to_dict())) and printed["labelled"] == 2
+    stored = printed["settings"]
+    assert (stored["label_order"], stored["model"]) == (["c", "e", "n"], str(STORED_MODEL))
+    assert printed["versions"]["nli-jax"] == nli_jax.__version__
+    again = {name: value for name, value in stored.items() if name in nli_jax.AuditSettings.model_fields}
+    assert nli_jax.audit(stored["model"], stored["data"], **again) == result
+    (row, _) = nli_jax.score(STORED_MODEL, tmp_path / "a.csv", columns={"premise": "said", "hypothesis": "doc"})
+    assert row["premise"] == "It moves."
+    with pytest.raises(nli_jax.InputError, match="`premise_column`"):
+        nli_jax.score(STORED_MODEL, tmp_path / "a.csv")
+    with pytest.raises(nli_jax.InputError, match="`precision` is for a model that is given by its name"):
+        nli_jax.score(nli_jax.load(STORED_MODEL), [("a", "b")], precision="int8")
+
+
+def test_score_finds_a_list_of_a_groups_sentences_by_itself(cli, tmp_path):
+    data = write_json_lines(tmp_path / "a.jsonl", [{"group": ["A dog runs.", "A dog is running."]}])
+    assert len(cli("score", "--model", STORED_MODEL, "--data", data, "--consistent").rows[0]["labels"]) == 2
 
 
 def test_a_terminal_without_a_letter_gets_an_escape_not_a_traceback(tmp_path):

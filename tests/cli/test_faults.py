@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -14,9 +15,10 @@ from hypothesis import strategies as st
 
 import nli_jax
 from nli_jax import InputError
-from nli_jax.data.alignments import read_alignments
+from nli_jax.data.alignments import WRITERS, read_alignments
 from nli_jax.data.vectors import read_vectors
 from nli_jax.logic.syntax import parse_rules
+from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
 from tests.support import ROOT, TINY_CONFIG, python, rule_sets
 
@@ -129,19 +131,25 @@ def test_any_tree_gives_tokens(brackets, text):
     assert "".join(Sentence(text, brackets).tokens) == text.replace(" ", "")
 
 
+_LINKS = st.sets(st.tuples(st.integers(0, 3), st.integers(0, 2)))
+
+
 @settings(max_examples=200)
-@given(
-    st.sampled_from(
-        ["", "a b\nNULL ({ / / }) c ({ ", "a b ||| c ||| ", '[{"source": "a", "target": "b", "sureAlign": "']
-    ),
-    pieces('NULL ({ / }) }) 1 p2 0-0 1-0 9?9 ||| # "}] [ { " , : ٣'),
-)
-def test_any_alignment_file_gives_alignments_or_our_error(tmp_path_factory, start, text):
-    path = tmp_path_factory.getbasetemp() / "fuzzed"
-    path.write_text(start + text, encoding="utf-8")
+@given(_LINKS, st.sampled_from(["msr", "json"]), st.data())
+def test_an_alignment_file_reads_back_and_a_typo_gives_links_in_range_or_our_error(tmp_path_factory, links, form, data):
+    path, pair = tmp_path_factory.getbasetemp() / "fuzzed", Alignment(("a", "b", "c"), ("d", "e"), frozenset())
+    text = WRITERS[form]([replace(pair, links=frozenset(links))])
+    path.write_text(text, encoding="utf-8")
+    if all(i < 3 and j < 2 for i, j in links):
+        assert read_alignments(path)[0].links == links
+    elif form == "json" or any(i == 3 and j < 2 for i, j in links):
+        with pytest.raises(InputError, match="fuzzed"):
+            read_alignments(path)
+    start = data.draw(st.integers(0, len(text)))
+    path.write_text(text[:start] + data.draw(pieces('({ / }) 1 p2 9 0-0 ||| " , ٣')) + text[start + 1 :], "utf-8")
     with contextlib.suppress(InputError):
-        for pair in read_alignments(path):
-            assert all(0 <= i < len(pair.premise) and 0 <= j < len(pair.hypothesis) for i, j in pair.links)
+        for read in read_alignments(path):
+            assert all(0 <= i < len(read.premise) and 0 <= j < len(read.hypothesis) for i, j in read.links)
 
 
 @settings(max_examples=200)

@@ -14,7 +14,7 @@ import tensorflow_datasets as tfds
 
 from nli_jax import InputError, Pair, read_pairs
 from nli_jax.data import downloads, glove
-from nli_jax.training.config import configure, typed
+from nli_jax.training.config import load_config
 from nli_jax.training.preparation import read_data
 
 HEADER = "gold_label\tbinary1\tbinary2\tparse1\tparse2\tsentence1\tsentence2\n"
@@ -87,9 +87,7 @@ def test_multinli_is_split_as_in_the_paper(server, monkeypatch):
     }
     point_builder_at(monkeypatch, "multi_nli", f"{server.url}/mnli.zip", server.publish("mnli.zip", files))
     sources = {"data.train": "tfds:multi_nli/train", "data.test": "tfds:multi_nli/validation_matched"}
-    data, again = (
-        read_data(typed(configure(sources | {"data.dev_from_train": 3, "seed": seed})).data) for seed in (0, 1)
-    )
+    data, again = (read_data((load_config(sources | {"data.dev_from_train": 3, "seed": seed})).data) for seed in (0, 1))
     assert (len(data.train), len(data.dev), data.dev) == (6, 3, again.dev)
     assert set(data.train + data.dev) == {pair for pair in pairs_of("train") if pair.label}
     assert set(data.test) == {pair for pair in pairs_of("dev_matched") if pair.label}

@@ -2,21 +2,18 @@
 
 import csv
 import io
-import json
 import re
-import shutil
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nli_jax import InputError, Pair, read_pairs
-from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.in_memory import as_pairs
-from nli_jax.jobs.run import run
-from nli_jax.training.config import configure, flatten, typed
+from nli_jax.settings.shared import Reading
+from nli_jax.training.config import load_config
 from nli_jax.training.preparation import read_data
-from tests.support import ROOT, write_json_lines
+from tests.support import write_json_lines
 
 HEADER = "premise\thypothesis\tlabel\n"
 NUMBERED = {"premise": 1, "hypothesis": 2, "label": 3}
@@ -69,7 +66,7 @@ def test_quotes_that_fit_both_readings(tmp_path):
     assert read_pairs(path, quoting="csv") == [Pair("a", "b\te\nc\td", "neutral")]
     assert read_pairs(path, quoting="none") == [Pair("a", '"b', "entailment"), Pair("c", 'd"', "neutral")]
     assert len(read_pairs(save(tmp_path, HEADER + '5" long\tshort\tc\n' + rows))) == 3
-    with pytest.raises(InputError, match="quoting must be one of"):
+    with pytest.raises(InputError, match="`quoting` should be"):
         read_pairs(path, quoting="yes")
 
 
@@ -131,7 +128,7 @@ def test_only_zeros_and_ones(tmp_path):
     with pytest.raises(InputError, match=r'two classes.*"entailment,not_entailment".*RTE.*"not_entailment,entailment"'):
         read_pairs(path := save(tmp_path, text))
     assert read_pairs(path, label_order=["not_entailment", "entailment"])[1].label == "entailment"
-    assert as_pairs(path, labelled=False) == [Pair("a", "b"), Pair("c", "d")]
+    assert as_pairs(path, Reading()) == [Pair("a", "b"), Pair("c", "d")]
     with pytest.raises(InputError, match="the labels are numbers"):
         read_pairs(save(tmp_path, text + "e\tf\t2\n"), limit=2)
     named = read_pairs(save(tmp_path, text.replace("label", "supported")))
@@ -158,15 +155,7 @@ def test_flags_configs_and_python_take_the_same_options(tmp_path, cli):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     assert {"premise": "P", "hypothesis": "H"} in cli("pairs", "--data", path, "--rules", "R2", *flags).rows
     options |= {"label_column": 1, "label_order": "n, c, e", "label_map": "agree=e", "train": path, "dev": path}
-    configured = read_data(typed(configure({f"data.{key}": value for key, value in options.items()})).data).train
+    configured = read_data((load_config({f"data.{key}": value for key, value in options.items()})).data).train
     columns = {"premise": 3, "hypothesis": 2, "label": 1}
     called = read_pairs(path, columns=columns, label_order=["n", "c", "e"], label_map={"agree": "e"}, quoting="csv")
     assert configured == called == [Pair("P", "H", "entailment"), Pair("Q", "I", "contradiction")]
-
-
-def test_a_run_from_before_these_config_keys_is_the_same_run(tmp_path):
-    folder = RunFolder(shutil.copytree(ROOT / "tests" / "stored" / "run-v1", tmp_path / "run"))
-    stored = dict(flatten(json.loads(folder.config.read_text())))
-    assert "data.quoting" not in stored
-    config = configure({key: value for key, value in stored.items() if not key.startswith("rule_text")})
-    assert run(config, folder) == json.loads(folder.results.read_text())

@@ -199,7 +199,7 @@ def test_a_function_never_sees_the_whole_passage_and_stays_a_function():
 
 def test_an_attack_counts_pairs_and_its_finds_carry_their_evidence():
     inner, seeds = FunctionScorer(arbitrary), [(PASSAGE[-200:], claim) for claim in FACTS]
-    options = {"rules": "casing", "budget": 60, "max_ratio": math.inf, "parser": "none"}
+    options = {"rules": "casing", "budget": 60, "preset": "paper", "max_ratio": math.inf, "parser": "none"}
     result = nli_jax.attack(nli_jax.with_evidence(inner), seeds, **options)
     assert result.to_dict()["evidence"] == "select" and result.finds
     assert len(set(inner.asked)) == len(inner.asked) <= 2 * result.queries <= 120
@@ -222,7 +222,7 @@ def test_every_command_takes_it_and_records_it(cli, data, tmp_path):
     compared = json.loads(cli("compare", *flags, "--model", STORED_MODEL, "--json").out)
     assert [audit["evidence"] for audit in compared["models"].values()] == ["select"] * 2
     attacked = cli("attack", *flags, "--out", tmp_path / "out", "--budget", 40, "--parser", "none", "--limit", 2)
-    assert attacked.status == 0 and "with --evidence select" in (tmp_path / "out" / "report.html").read_text()
+    assert attacked.status == 0 and "<dt>Evidence</dt> <dd>select" in (tmp_path / "out" / "report.html").read_text()
     assert "evidence" in read_json_lines(tmp_path / "out" / "already_broken.jsonl")[0]["probabilities"][0]
 
 
@@ -232,7 +232,7 @@ def test_scored_rows_serve_as_predictions_but_cannot_be_selected_from(cli, data,
     flags = "--predictions", saved, "--data", data, "--rules", "ent(P, H) -> ent(P, H)"
     audited = cli("audit", *flags)
     assert audited.status == 0 and "--evidence" not in audited.err
-    assert "--evidence needs a --model" in cli("audit", *flags, "--evidence", "select").error
+    assert "--evidence needs a model" in cli("audit", *flags, "--evidence", "select").error
 
 
 def test_it_is_suggested_for_passages_only(caplog):

@@ -13,6 +13,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.main import main
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
+from nli_jax.settings.run import Selecting
 from nli_jax.training import adversary
 from nli_jax.training.checkpoint_selection import CheckpointSelection
 from tests.pretrained import our_probabilities, their_probabilities
@@ -20,9 +21,9 @@ from tests.small_config import STORED
 from tests.support import random_model, write_json_lines
 
 DEV = nli_jax.read_pairs("synthetic:dev", limit=60)
-FLAGS = ["--steps", "20", "--learning-rate", "3e-3", "--batch-size", "60", "--limit", "60"]  # one batch, so one shape
+FLAGS = ["--learning-rate", "3e-3", "--batch-size", "60", "--limit", "60"]  # one batch, so one shape
 LABELLED = ["--train", "synthetic:train", "--dev", "synthetic:dev", *FLAGS]
-LENIENT = ["--max-accuracy-drop", "1"]
+LENIENT = ["--steps", "20", "--max-accuracy-drop", "1"]
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ def test_an_interrupted_repair_resumes_to_the_same_weights(tiny_bert, repaired, 
     monkeypatch.setattr(CheckpointSelection, "consider", stopping)
     command = ("repair", "--model", tiny_bert, *LABELLED, *LENIENT, "--out", tmp_path)
     assert cli(*command).status == 130
-    assert "unfinished repair with another weight" in cli(*command, "--weight", 2).error
+    assert "weight was 1.0 and is now 2.0" in cli(*command, "--weight", 2).error
     assert cli(*command).status == 0
     assert steps == [5, 10, 15, 15, 20]
     np.testing.assert_equal(weights(tmp_path), weights(repaired))
@@ -101,7 +102,15 @@ def test_the_floor_holds(tiny_bert, tmp_path, cli):
     rows = [
         {"premise": p.premise, "hypothesis": p.hypothesis, "label": "enc"[a]} for p, a in zip(DEV, answers, strict=True)
     ]
-    flags = ("--train", "synthetic:train", "--dev", write_json_lines(tmp_path / "dev.jsonl", rows), *FLAGS)
+    flags = (
+        "--train",
+        "synthetic:train",
+        "--dev",
+        write_json_lines(tmp_path / "dev.jsonl", rows),
+        *FLAGS,
+        "--steps",
+        20,
+    )
     result = cli("repair", "--model", tiny_bert, *flags, "--out", tmp_path / "out")
     assert result.status == 0
     assert "UNCHANGED" in result.err
@@ -117,7 +126,8 @@ def test_past_the_floor_it_backs_off_towards_the_original(tmp_path):
 
     model = replace(random_model(["dog"]), apply=apply, apply_both=None, params={"params": {"way": np.zeros(())}})
     dev = [nli_jax.Pair("dog " * count, "dog", "contradiction") for count in range(2, 12)]
-    choice = CheckpointSelection(RunFolder(tmp_path), model, ModelScorer(model), dev, load_rules("R2"), 0.05, "best")
+    settings = Selecting(keep="best", max_accuracy_drop=0.05)
+    choice = CheckpointSelection(RunFolder(tmp_path), model, ModelScorer(model), dev, load_rules("R2"), settings)
     last = {"params": {"way": np.ones(())}}
     choice.consider(40, last)
     assert choice.settle(last)["params"]["way"] == 0.75

@@ -58,7 +58,7 @@ def fine_tune(cli, tiny_run, short, tmp_path):
 def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_final_model(tmp_path):
     """In a process of its own, compiled as users get it, which is also the quicker for so many steps."""
     folder, usual = tmp_path / "run", {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
-    assert "R5 violations" in python("-m", "nli_jax", "run", "quickstart", "--workdir", folder, **usual)
+    assert "R5 rate" in python("-m", "nli_jax", "run", "quickstart", "--workdir", folder, **usual)
     config, versions, results = (
         json.loads((folder / f"{name}.json").read_text()) for name in ("config", "versions", "results")
     )
@@ -163,7 +163,7 @@ def test_a_finished_run_prints_its_table_again_without_training(cli, tiny_run):
     before = (tiny_run / "metrics.jsonl").read_text()
     result = cli("run", TINY_CONFIG, "--workdir", tiny_run)
     assert result.status == 0
-    assert all(text in result.out for text in ("synthetic:dev", "before", "after", "R5 violations", "inconsistency"))
+    assert all(text in result.out for text in ("synthetic:dev", "before", "after", "R5 rate", "inconsistency"))
     assert (tiny_run / "metrics.jsonl").read_text() == before
 
 
@@ -212,15 +212,15 @@ def test_collapse_to_one_label_is_warned_of(fine_tune, tmp_path):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("search.wieght=1", "unknown key search.wieght; did you mean search.weight?"),
-        ("search=1", "unknown key search"),
-        ("train.batch_size=1.5", "must be a whole number"),
-        ("train.batch_size=0", "must be above zero"),
-        ("search.weight=nan", "must be zero or more"),
-        ("tnorm=min", "one of godel, product, lukasiewicz"),
-        ("search.every=7", "must be a multiple of search.every"),
+        ("search.wieght=1", "no setting `search.wieght`; did you mean --config.search.weight?"),
+        ("search=1", "is a section"),
+        ("train.batch_size=1.5", "--config.train.batch_size should be a valid integer"),
+        ("train.batch_size=0", "should be greater than 0"),
+        ("search.weight=nan", "should be a finite number"),
+        ("tnorm=min", "should be 'godel', 'product' or 'lukasiewicz'"),
+        ("search.every=7", "must be a multiple of --config.search.every"),
         ("search.edits=swap", "the kinds of edit are"),
-        ("in_batch.rules=R5", "one or two variables"),
+        ("in_batch.rules=R5", "two variables at most"),
         ("lm.epochs=0", "the search needs a language model"),
         ("init_from=nowhere", "nowhere does not exist"),
         ("data.train=absent.csv", "No such file"),
@@ -236,7 +236,7 @@ def test_a_bad_setting_is_refused_before_training(cli, tmp_path, override, messa
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("def get_config():\n    return {'modle': {'size': 3}}", "mine.py: unknown key modle.size"),
+        ("def get_config():\n    return {'modle': {'size': 3}}", "no setting `modle`; did you mean `model`?"),
         ("def get_config():\n    return 1 / 0", "mine.py:2: division by zero"),
         ("\n\ndef get_config(:", "mine.py:3: "),
         ("", "must define get_config()"),

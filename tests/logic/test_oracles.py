@@ -9,7 +9,7 @@ import pytest
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.scorer import SavedScorer
+from nli_jax.scoring.scorer import Predictions
 from nli_jax.scoring.sets import score_sets
 from nli_jax.text.labels import LABELS
 from tests.support import write_json_lines
@@ -32,7 +32,7 @@ def test_the_stored_dam_probabilities_score_as_in_table_5(real_data, tmp_path, c
 @pytest.mark.parametrize("model", ["dam", "esim", "cbilstm"])
 def test_the_stored_loss_is_our_r2_loss(real_data, tmp_path, model):
     _, rows, predictions = published(real_data, tmp_path, model)
-    scorer = SavedScorer(predictions)
+    scorer = Predictions(predictions)
     sets = [(row["sentence1"].strip(), row["sentence2"].strip()) for row in rows]
     losses = score_sets(scorer, ground_sets(compile_rules(load_rules("R2"), LABELS), sets)).total
     assert losses.max() > 0.9

@@ -4,13 +4,14 @@ import json
 import math
 import re
 from itertools import count, permutations
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 
 import nli_jax
 from nli_jax import InputError
-from nli_jax.auditing.adversarial_sets import select
+from nli_jax.auditing.adversarial_sets import hardest
 from nli_jax.auditing.result import RuleCounts
 from nli_jax.logic.library import load_rules
 from nli_jax.text.labels import LABELS, TWO_LABELS
@@ -68,7 +69,7 @@ def test_counts_equal_a_recount():
     needed = set(PAIRS)
     for rule in rules:
         sets = {1: [(text,) for pair in PAIRS for text in pair], 2: PAIRS, 3: triples}[rule.arity]
-        sets = PAIRS if rule.name == "quoting" else sets
+        sets = PAIRS if rule.name in ("quoting", "one") else sets
         assert_counts(result.rules[rule.name], rule, sets)
         grounded = filter(None, (plain_texts(rule, each) for each in sets))
         needed |= {(texts[atom.premise], texts[atom.hypothesis]) for texts in grounded for atom in rule.atoms}
@@ -86,9 +87,9 @@ def test_claims_suit_two_classes_keep_passages_premises_and_are_suggested(caplog
     assert (result.skipped, result.rules["negation"].rate, result.rules["padding"].rate) == ((), 1, 0)
     assert not any(passage in hypothesis for _, hypothesis in scorer.asked for passage in PASSAGES[:2])
     nli_jax.audit(scorer, PAIRS[8:])
-    assert "--rules claims" not in caplog.text
+    assert '`rules="claims"`' not in caplog.text
     nli_jax.audit(scorer, PAIRS[:8])
-    assert "--rules claims" in caplog.text
+    assert '`rules="claims"`' in caplog.text
 
 
 def test_a_function_is_asked_once_for_a_text_so_compared_models_get_the_same():
@@ -123,7 +124,7 @@ def test_saved_predictions_a_file_of_functions_and_a_baseline(cli, tmp_path):
     flags = "--data", data, "--rules", rules, "--transforms", file
     command = "audit", *saved(cli, tmp_path, *flags)
     expected = nli_jax.audit(FunctionScorer(arbitrary), PAIRS, rules=rules, transforms=OWN).to_dict()
-    assert cli(*command, "--json", "--out", tmp_path).rows == [json.loads(json.dumps(expected))]
+    assert cli(*command, "--json", "--out", tmp_path).rows == [json.loads(json.dumps(expected)) | {"settings": ANY}]
     baseline = "--baseline", tmp_path / "audit.json"
     assert cli(*command, *baseline).status == 0
     file.write_text("def shout(text):\n    return text + '!'")
@@ -147,7 +148,7 @@ def test_a_bound_variable_takes_its_column(cli, tmp_path, text, order):
         "audit",
         *saved(cli, tmp_path, "--data", tmp_path / "a.tsv", "--rules", text, "--bind", "N=Opposite claim"),
     )
-    assert cli(*command, "--json").rows == [json.loads(json.dumps(result.to_dict()))]
+    assert cli(*command, "--json").rows == [json.loads(json.dumps(result.to_dict())) | {"settings": ANY}]
     assert "no row has text under absent, for N" in cli(*command[:-1], "N=absent").error
     assert "no rule has that variable" in cli(*command, "--bind", "Q=premise").error
 
@@ -213,10 +214,10 @@ def test_odd_rows_are_audited_or_explained(caplog):
     assert nli_jax.audit(scorer, [{"premise": "a", "hypothesis": "b", "group": 1, "sentences": ["a"]}]).pairs == 1
     assert "--group-column" not in caplog.text
     nli_jax.audit(scorer, [{"sentences": GROUPS[-1]}])
-    assert "--group-column sentences" in caplog.text
+    assert '`group_column="sentences"`' in caplog.text
     with pytest.raises(InputError, match=r"row 1 .* no group"):
         nli_jax.audit(scorer, [{"group": 0, "text": "a"}, {"group": None, "text": "b"}])
-    with pytest.raises(InputError, match="links 400 sentences"):
+    with pytest.raises(InputError, match="has 400 sentences"):
         nli_jax.audit(scorer, [{"group": [str(n) for n in range(400)]}])
 
 
@@ -224,7 +225,13 @@ def test_odd_rows_are_audited_or_explained(caplog):
 def test_a_search_finds_the_one_output_that_breaks_the_rule(strategy):
     transforms = {"noise": lambda text: (f"{text} [{n}]" for n in count())}
     scorer = FunctionScorer(lambda premise, _: certain("neutral" if premise.endswith("[37]") else "entailment"))
-    options = {"transforms": transforms, "max_ratio": math.inf, "parser": "none", "strategy": strategy}
+    options = {
+        "transforms": transforms,
+        "preset": "paper",
+        "max_ratio": math.inf,
+        "parser": "none",
+        "strategy": strategy,
+    }
     result = nli_jax.attack(scorer, PAIRS[:3], rules="r: ent(P, H) -> ent(noise(P), H)", **options)
     assert (result.seeds_broken, result.seeds_already_broken) == (3, 0)
     assert len(scorer.asked) == len(set(scorer.asked)) == result.queries <= result.budget
@@ -238,7 +245,10 @@ def test_finds_under_claims_are_violations_and_a_seed_without_a_grounding_is_not
         return certain("neutral" if broken else "entailment")
 
     probe, first = FunctionScorer(arbitrary), set()
-    rules, options = load_rules("padding,quoting,joining,casing"), {"max_ratio": math.inf, "parser": "none"}
+    rules, options = (
+        load_rules("padding,quoting,joining,casing"),
+        {"preset": "paper", "max_ratio": math.inf, "parser": "none"},
+    )
     nli_jax.audit(probe, PAIRS, rules=rules)
     first.update(probe.asked)
     result = nli_jax.attack(FunctionScorer(frail), PAIRS, rules=rules, **options)
@@ -268,7 +278,7 @@ def test_a_find_scores_again_with_the_output_that_it_took(cli, tmp_path):
 def test_select_follows_a_pair_with_what_the_rules_make_of_it():
     pairs = [nli_jax.Pair(PASSAGES[0], CLAIMS[0], "entailment"), nli_jax.Pair(PASSAGES[1], CLAIMS[0], "neutral")]
     rules = load_rules("padding,no_gain,negation")
-    rows = select(FunctionScorer(arbitrary), pairs, 2, rules)
+    rows = hardest(FunctionScorer(arbitrary), pairs, 2, rules)
     for pair, labels in zip(pairs, (["entailment", "not_entailment"], ["not_entailment", None]), strict=True):
         own = [row for row in rows if pair.premise in row["premise"]]
         assert [row["label"] for row in own] == [pair.label, *labels]

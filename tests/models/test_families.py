@@ -96,7 +96,9 @@ def test_it_answers_as_in_transformers(tiny):
 
 def test_transformers_confirms_an_attack(tiny):
     folder, stored, _ = tiny
-    result = nli_jax.attack(stored.model(), SEEDS, rules="R2,R3,R4", max_ratio=math.inf, parser="none", budget=400)
+    result = nli_jax.attack(
+        stored.model(), SEEDS, rules="R2,R3,R4", preset="paper", max_ratio=math.inf, parser="none", budget=400
+    )
     assert result.finds
     rows = [row for find in result.finds for row in find.probabilities]
     theirs = their_probabilities(folder, [Pair(row["premise"], row["hypothesis"]) for row in rows])

@@ -161,7 +161,7 @@ def test_a_case_shows_what_differs_between_its_sentences(tmp_path, cli, show):
 def test_evidence_is_quoted_under_its_answer_and_stays_text(show, tmp_path):
     evidence = f"Gulls nest on the cliff {MARKUP}"
     row = {
-        "premise": f"Rain fell. Ferries sail.\n{evidence}\nNobody minded.",
+        "premise": f"Rain fell. Ferries sail.\n\n{evidence}\n\nNobody minded.",
         "hypothesis": "Puffins nest on the cliff.",
     }
     flags = "--data", write_json_lines(tmp_path / "claims.jsonl", [row]), "--evidence", "select", "--out", tmp_path

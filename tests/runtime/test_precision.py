@@ -83,8 +83,8 @@ def test_every_kind_of_network_follows_the_policy(reduced, tiny_bert, tmp_path):
 def test_results_record_the_precision(tiny_bert, cli):
     audit = ("audit", "--model", tiny_bert, "--data", "synthetic:test", "--limit", 2, "--json")
     assert [cli(*audit, *flags).rows[0]["precision"] for flags in ((), ("--precision", "int8"))] == ["float32", "int8"]
-    assert [row["precision"] for row in cli("score", *audit[1:], "--precision", "int8").rows] == ["int8"] * 2
-    with pytest.raises(InputError, match="the precisions are"):
+    assert [row["precision"] for row in cli("score", *audit[1:-1], "--precision", "int8").rows] == ["int8"] * 2
+    with pytest.raises(InputError, match="`precision` should be"):
         nli_jax.load(tiny_bert, precision="half")
 
 
@@ -108,7 +108,7 @@ def test_close_calls_alone_are_asked_again():
 
 @pytest.mark.parametrize("wrap", [lambda scorer: scorer, lambda scorer: nli_jax.consistent(scorer, rules="R2")])
 def test_a_search_reports_only_what_float32_confirms(wrap):
-    options = {"rules": "R1,R2,R3", "max_ratio": math.inf, "parser": "none", "budget": 1500}
+    options = {"rules": "R1,R2,R3", "preset": "paper", "max_ratio": math.inf, "parser": "none", "budget": 1500}
     fast, exact = (nli_jax.attack(wrap(scorer), PAIRS, **options) for scorer in (Noisy(), FunctionScorer(arbitrary)))
     assert fast.precision == "int8" and fast.finds
     assert [find.sentences for find in fast.already_broken] == [find.sentences for find in exact.already_broken]

@@ -31,7 +31,9 @@ def test_torch_audits_and_attacks_what_jax_refuses(electra, cli):
         our_probabilities(model, SHORT + CUT), their_probabilities(electra, SHORT + CUT), atol=1e-4
     )
     assert model.truncated == 3
-    assert nli_jax.attack(model, SEEDS, rules="R2,R3,R4", max_ratio=math.inf, parser="none", budget=200).finds
+    assert nli_jax.attack(
+        model, SEEDS, rules="R2,R3,R4", preset="paper", max_ratio=math.inf, parser="none", budget=200
+    ).finds
 
 
 def test_pickled_weights_need_torch_and_give_the_same_answers(tiny_bert, tmp_path):

@@ -65,7 +65,7 @@ def test_answers_that_are_not_probabilities_by_name_are_refused(model, message):
 def test_consistent_decoding_picks_the_likeliest_labelling_that_the_rules_allow():
     """R2 to R4 come to this: both directions are contradictions, or neither is."""
     allowed = [(a, b) for a, b in product(range(3), repeat=2) if (a == 2) == (b == 2)]
-    decoded = nli_jax.consistent(as_dicts)
+    decoded = nli_jax.consistent(as_dicts, method="joint")
     forward = nli_jax.score(decoded, PAIRS)
     backward = nli_jax.score(decoded, [Pair(*pair.texts[::-1]) for pair in PAIRS])
     changed = 0

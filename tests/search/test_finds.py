@@ -1,6 +1,5 @@
 """What becomes of a violation: it is bounded, minimised, ranked, grouped, written, and used again."""
 
-import json
 import math
 
 import numpy as np
@@ -11,11 +10,10 @@ import transformers
 import nli_jax
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.search.bound import surprises
-from nli_jax.search.state import SearchState
 from nli_jax.text import edits
 from tests.pretrained import save_gpt2
 from tests.search.test_search import PAIRS, RULES, mostly_sound
-from tests.support import ROOT, FunctionScorer, arbitrary, certain, plain_verdict, read_json_lines, write_json_lines
+from tests.support import ROOT, FunctionScorer, arbitrary, certain, plain_verdict, write_json_lines
 from tests.test_docs import after_the_demo, blocks  # noqa: F401
 
 DATA = ("--data", "synthetic:test", "--limit", 12, "--budget", 200)
@@ -71,7 +69,7 @@ def test_a_minimised_find_needs_each_of_its_edits():
         without = ((f, applied(f, f.edits[:n] + f.edits[n + 1 :])) for f in finds for n in range(len(f.edits)))
         return sum(plain_verdict(RULES[find.rule], texts, rare)[1] for find, texts in without)
 
-    options = {"rules": "R2,R4", "max_ratio": math.inf, "max_seeds": 30, "corpus": PAIRS}
+    options = {"rules": "R2,R4", "preset": "paper", "max_ratio": math.inf, "max_seeds": 30, "corpus": PAIRS}
     scorer = FunctionScorer(rare)
     result, control = (
         nli_jax.attack(scorer, PAIRS, **options),
@@ -97,7 +95,8 @@ def test_finds_are_confident_enough_and_ranked():
         return 0.6 * arbitrary(premise, hypothesis) + 0.4 * mostly_sound(premise, hypothesis)
 
     any_, sure = (
-        nli_jax.attack(FunctionScorer(soft), PAIRS, max_ratio=math.inf, min_confidence=p).finds for p in (None, 0.7)
+        nli_jax.attack(FunctionScorer(soft), PAIRS, preset="paper", max_ratio=math.inf, min_confidence=p).finds
+        for p in (None, 0.7)
     )
     assert [find.confidence for find in any_] == pytest.approx([confidence(find) for find in any_])
     assert min(map(confidence, any_)) < 0.6 < 0.7 <= min(map(confidence, sure))
@@ -142,48 +141,19 @@ def test_the_first_find_comes_before_a_long_file_is_checked():
     assert short.queries <= 301 and short.seeds_attacked == 75 == 400 - short.seeds_untried
 
 
-def test_finds_are_written_as_they_come_and_a_crash_keeps_them_beside_the_earlier_result(
-    cli, tiny_run, tmp_path, monkeypatch
-):
-    command = ("attack", "--model", tiny_run, *DATA, "--out", tmp_path, "--overwrite")
-    done = cli(*command)
-    earlier = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
-    cause, count = next(iter(json.loads(earlier["attack.json"])["causes"].items()))
-    assert SO_FAR not in earlier and "find 1" in done.err
-    assert f"{count} finds {cause}" in done.out and f"{count} finds" in earlier["report.html"].decode()
-    put = SearchState.put
-
-    def crashing(state, *arguments):
-        scores = put(state, *arguments)
-        if (tmp_path / SO_FAR).exists():
-            assert read_json_lines(tmp_path / SO_FAR)
-            raise nli_jax.InputError("the server went away")
-        return scores
-
-    with monkeypatch.context() as patch:
-        patch.setattr(SearchState, "put", crashing)
-        assert "went away" in cli(*command).error
-    finds = [(row["rule"], row["sentences"]) for row in read_json_lines(tmp_path / "violations.jsonl")]
-    assert all((row["rule"], row["sentences"]) in finds for row in read_json_lines(tmp_path / SO_FAR))
-    assert {name: (tmp_path / name).read_bytes() for name in earlier} == earlier
-    assert "is an input" in cli("attack", "--model", tiny_run, "--data", tmp_path / SO_FAR, "--out", tmp_path).error
-    assert cli(*command).status == 0
-    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == earlier
-
-
 def test_finds_audit_as_a_regression_suite_and_read_as_pairs(tmp_path):
     model = FunctionScorer(mostly_sound)
     finds = [
         f
         for rules in ("default", "R5")
-        for f in nli_jax.attack(model, PAIRS[:40], rules=rules, max_ratio=math.inf).finds
+        for f in nli_jax.attack(model, PAIRS[:40], rules=rules, preset="paper", max_ratio=math.inf).finds
     ]
     rows = [find.to_dict() for find in finds]
     file = write_json_lines(tmp_path / "finds.jsonl", rows)
     for name in RULES:
         distinct = len({find.sentences for find in finds if find.rule == name})
         assert nli_jax.audit(model, file).rules[name].violations >= distinct
-    assert nli_jax.audit(model, finds).to_dict() == nli_jax.audit(model, file).to_dict()
+    assert nli_jax.audit(model, finds) == nli_jax.audit(model, file)
 
     pairs = nli_jax.read_pairs(
         write_json_lines(file, [*rows, {"premise": "A.", "hypothesis": "B.", "label": "neutral"}])

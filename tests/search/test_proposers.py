@@ -121,13 +121,11 @@ def test_without_wordnet_its_edits_are_left_out_unless_named(monkeypatch, tmp_pa
         nli_jax.attack(model, seeds, edits=["antonym"], **UNBOUNDED)
 
 
-def test_without_the_masked_model_the_default_is_the_papers_edits_and_it_says_so(tmp_path, caplog):
+def test_without_the_masked_model_the_attack_stops_and_says_how_to_choose_other_edits(tmp_path):
     lm, model = nli_jax.load_lm(save_gpt2(tmp_path)), FunctionScorer(mostly_sound)
-    result = nli_jax.attack(model, PAIRS[:8], lm=lm, budget=100)
-    assert "making the paper's edits" in caplog.text
-    assert result == nli_jax.attack(model, PAIRS[:8], lm=lm, budget=100, edits=edits.KINDS)
-    with pytest.raises(nli_jax.InputError):
-        nli_jax.attack(model, PAIRS[:8], lm=lm, edits=["fill"])
+    with pytest.raises(nli_jax.InputError, match=r'need that masked model.*`edits="negation,.*`preset="paper"`'):
+        nli_jax.attack(model, PAIRS[:8], lm=lm, budget=100)
+    assert nli_jax.attack(model, PAIRS[:8], lm=lm, budget=100, preset="paper").seeds_attacked
 
 
 @given(*[st.text("ab1,.' \n", max_size=12)] * 2)

@@ -1,14 +1,11 @@
 import dataclasses
 import functools
 import itertools
-import json
 import math
 from random import Random
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import nli_jax
 from nli_jax import Pair
@@ -23,9 +20,9 @@ from nli_jax.search.chains import Chains
 from nli_jax.search.editor import make_editor
 from nli_jax.search.reranking import rerank
 from nli_jax.search.state import Offer, SearchState, Target
+from nli_jax.settings.run import Search
 from nli_jax.text.labels import LABELS
 from nli_jax.training.adversary import Adversary
-from nli_jax.training.settings import Search
 from tests.support import (
     FunctionScorer,
     arbitrary,
@@ -34,8 +31,6 @@ from tests.support import (
     plain_verdict,
     python,
     random_model,
-    read_json_lines,
-    rule_sets,
 )
 
 PAIRS = nli_jax.read_pairs("synthetic:test", limit=150)
@@ -79,7 +74,14 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
 @pytest.mark.parametrize("strategy", ["random", "beam"])
 def test_every_find_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
     kinds = ["word", "remove", "insert"] + ["aligned"] * (strategy == "beam")
-    options = {"lm": lm, "max_ratio": 1.1, "max_perplexity": 3.2, "strategy": strategy, "edits": kinds}
+    options = {
+        "lm": lm,
+        "preset": "paper",
+        "max_ratio": 1.1,
+        "max_perplexity": 3.2,
+        "strategy": strategy,
+        "edits": kinds,
+    }
     finds = [
         find
         for rules in ("default", "R5")  # among all five, the beam breaks each seed by an easier rule first
@@ -129,14 +131,6 @@ def test_the_budget_counts_what_the_model_is_really_asked(lm, budget, strategy):
     assert result.seeds_attacked + result.seeds_untried == len({(pair.premise, pair.hypothesis) for pair in PAIRS})
 
 
-def test_gradient_is_another_name_for_the_beam(tiny_run):
-    model = nli_jax.load(tiny_run)
-    beam, gradient = (nli_jax.attack(model, PAIRS, budget=300, max_seeds=10, strategy=s) for s in ("beam", "gradient"))
-    assert beam.finds
-    assert gradient == beam
-
-
-@given(rule_sets, st.integers(0, 1000))
 def test_margins_are_all_positive_just_where_a_rule_is_broken(rules, seed):
     plan = compile_rules(rules, LABELS)
     probabilities = np.random.default_rng(seed).dirichlet([1] * 3, (20, len(plan.pairs)))
@@ -164,7 +158,7 @@ def test_the_beam_does_not_spend_its_budget_on_a_rule_that_is_always_near_but_ne
         return certain("contradiction") if arbitrary(premise, hypothesis)[0] < 0.1 else np.array([0.1, 0.8, 0.1])
 
     scorer = FunctionScorer(teasing)
-    result = nli_jax.attack(scorer, PAIRS, rules="R1,R2", max_seeds=40, budget=600, max_ratio=math.inf)
+    result = nli_jax.attack(scorer, PAIRS, rules="R1,R2", max_seeds=40, budget=600, preset="paper", max_ratio=math.inf)
     assert sum(premise == hypothesis for premise, hypothesis in scorer.asked) < 200
     assert result.seeds_broken > 20
 
@@ -219,24 +213,6 @@ def test_one_search_serves_several_steps(tiny_run, monkeypatch):
         assert len(set().union(*steps)) > 2
 
 
-def test_ctrl_c_keeps_the_finds_so_far(tiny_run, tmp_path, cli, monkeypatch):
-    put = SearchState.put
-
-    def stopping(self, plan, offers):
-        scores = put(self, plan, offers)
-        if scores.violated.any():
-            raise KeyboardInterrupt
-        return scores
-
-    monkeypatch.setattr(SearchState, "put", stopping)
-    assert (
-        cli("attack", "--model", tiny_run, "--data", "synthetic:test", "--limit", 40, "--out", tmp_path).status == 130
-    )
-    summary = json.loads((tmp_path / "attack.json").read_text())
-    assert summary["interrupted"]
-    assert len(read_json_lines(tmp_path / "violations.jsonl")) >= summary["seeds_broken"] > 0
-
-
 def test_a_search_ends_when_nothing_passes_the_bound_or_can_be_edited(lm, caplog):
     pairs = [*PAIRS[:2], Pair(" ".join(["*" * 39] * 9), "?")]
     result = nli_jax.attack(
@@ -256,7 +232,10 @@ def test_without_trees_it_says_once_that_only_word_edits_apply(lm, caplog):
 
 def test_without_a_bound_no_language_model_is_loaded(monkeypatch):
     monkeypatch.delattr("nli_jax.scoring.loading.load_lm")
-    assert nli_jax.attack(FunctionScorer(mostly_sound), PAIRS[:10], max_ratio=math.inf).finds[0].perplexity is None
+    assert (
+        nli_jax.attack(FunctionScorer(mostly_sound), PAIRS[:10], preset="paper", max_ratio=math.inf).finds[0].perplexity
+        is None
+    )
 
 
 def test_consistent_decoding_keeps_the_models_own_language_model(tiny_run, monkeypatch):
@@ -272,7 +251,7 @@ def test_an_attack_counts_the_pairs_without_an_answer(strategy):
         return mostly_sound(premise, hypothesis) * (len(premise + hypothesis) % 7 > 0)
 
     scorer = FunctionScorer(patchy)
-    result = nli_jax.attack(scorer, PAIRS[:30], budget=500, max_ratio=math.inf, strategy=strategy)
+    result = nli_jax.attack(scorer, PAIRS[:30], budget=500, preset="paper", max_ratio=math.inf, strategy=strategy)
     assert result.to_dict()["unanswered"] == sum(not patchy(*pair).any() for pair in set(scorer.asked)) > 0
     assert f"{result.unanswered} of the pairs" in str(result)
 

@@ -1,7 +1,7 @@
 import csv
 import pkgutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from statistics import mean, stdev
 
 import jax
@@ -11,17 +11,23 @@ from nli_jax.experiments import studies
 from nli_jax.experiments.studies.presets import PRESETS
 
 import nli_jax
-from nli_jax.jobs.run import objective_of
+from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.logic.analysis import satisfying_constants
 from nli_jax.models.word.classifier import WordClassifier
 from nli_jax.studies import runner, workspace
-from nli_jax.studies.spec import Accuracy, Row, Run, Selected, Study
+from nli_jax.studies.spec import Accuracy, Row, Run, Selected, Study, Violations
 from nli_jax.text.vocabulary import Vocabulary
-from nli_jax.training.config import configure, typed
+from nli_jax.training.config import load_config
+from nli_jax.training.trainer import objective_of
 from tests.support import FunctionScorer, certain, read_json_lines
 
 NAMES = [module.name for module in pkgutil.iter_modules(studies.__path__) if module.name != "presets"]
 SMALL = {"data.limit": 128, "model.size": 16, "lm.epochs": 0, "train.epochs": 2, "search.weight": 0}
+
+
+def configured(settings):
+    """Another run stands for its folder."""
+    return load_config({key: str(value) if is_dataclass(value) else value for key, value in settings.items()})
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +52,7 @@ def test_every_study_expands_to_valid_configs_and_a_name_means_one_run(preset):
         runs = [row.run for row in runner.load_study(name, preset).rows if row.run]
         assert len({run.name for run in runs}) == len(runs) > 1, name
         for run in runs:
-            assert configure(run.settings).data.train
+            assert configured(run.settings).data.train
             assert named.setdefault(run.name, run) == run
 
 
@@ -61,16 +67,16 @@ def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
 
 @pytest.mark.parametrize(("model", "published"), [("dam", 381_803), ("esim", 4_326_303), ("cbilstm", 3_066_003)])
 def test_the_paper_preset_builds_models_of_the_published_sizes(model, published):
-    settings = configure(PRESETS["paper"].tuned(model).settings).model
+    settings = configured(PRESETS["paper"].tuned(model).settings).model
     classifier = WordClassifier(Vocabulary([], 1), settings.architecture, settings.size, settings.dropout)
     shapes = jax.eval_shape(classifier.init, jax.random.key(0), np.zeros((3, 300), np.float32))
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])) == published
 
 
 def test_the_authors_preset_alone_trains_on_rules_that_no_model_can_satisfy():
-    paper, authors = (configure(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
-    assert satisfying_constants(objective_of(typed(paper)).in_batch)
-    assert not satisfying_constants(objective_of(typed(authors)).in_batch)
+    paper, authors = (configured(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
+    assert satisfying_constants(objective_of(paper).in_batch)
+    assert not satisfying_constants(objective_of(authors).in_batch)
 
 
 def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypatch):
@@ -78,9 +84,24 @@ def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypa
     options = {"premise_column": 1, "hypothesis_column": 2, "label_column": 3, "label_order": "c,n,e", "root": tmp_path}
     space = workspace.Workspace(tmp_path, {f"data.{key}": value for key, value in options.items()})
     monkeypatch.setattr(space, "finished", lambda run, seed: tmp_path)
+    RunFolder(tmp_path).write_manifest("")
     monkeypatch.setattr(runner, "load", lambda folder: FunctionScorer(lambda *pair: certain("contradiction")))
     study = Study("", [Row({}, Run("any", {}), [Accuracy("test", "test.tsv")])])
     assert runner.run_study(study, space, [0])[0][0]["figures"] == {"test": 2 / 4}
+
+
+def test_a_figure_follows_the_text_of_its_rules_and_two_audits_keep_their_own_columns(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text("def shout(text):\n    return text.upper()")
+    space, file = workspace.Workspace(tmp_path, {"data.limit": 20}), tmp_path / "a.rules"
+    monkeypatch.setattr(space, "finished", lambda run, seed: tmp_path)
+    RunFolder(tmp_path).write_manifest("")
+    monkeypatch.setattr(runner, "load", lambda folder: FunctionScorer(lambda *pair: certain("neutral")))
+    measures = [Violations(f"synthetic:{split}", str(file)) for split in ("dev", "test")]
+    study = Study("", [Row({}, Run("any", {"transforms": tmp_path / "mine.py"}), measures)])
+    for label, rate in (("neu", 0), ("ent", 1)):
+        file.write_text(f"r: true -> {label}(X, shout(Y))")
+        figures = runner.run_study(study, space, [0])[0][0]["figures"]
+        assert (figures["r (synthetic:dev)"], figures["r (synthetic:test)"]) == (rate, rate)
 
 
 def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tmp_path, monkeypatch):
@@ -103,7 +124,7 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
     assert f"| dam | 1.0 | {mean(last):.2f} ± {stdev(last):.2f} |" in (tmp_path / "weights" / "results.md").read_text()
     assert (tmp_path / "weights" / "violations.png").read_bytes().startswith(b"\x89PNG")
 
-    monkeypatch.delattr("nli_jax.jobs.run.fit")
+    monkeypatch.delattr("nli_jax.training.trainer.fit")
     monkeypatch.delattr(runner, "_measure")
     assert cli(*command).out == first.out
     without_control = [line for line in first.out.splitlines() if not line.startswith("| dam | 0.0 |")]

@@ -41,7 +41,7 @@ def test_brackets_quotes_and_clitics_stay_as_written(folder):
 def test_an_attack_on_plain_text_gets_subtree_edits_from_the_default_model(folder, monkeypatch, caplog):
     monkeypatch.setattr("stanza.resources.common.DEFAULT_MODEL_DIR", str(folder))
     plain = [nli_jax.Pair(pair.premise, pair.hypothesis) for pair in UNSEEN]
-    result = nli_jax.attack(FunctionScorer(arbitrary), plain, rules="R2", max_ratio=math.inf)
+    result = nli_jax.attack(FunctionScorer(arbitrary), plain, rules="R2", preset="paper", max_ratio=math.inf)
     assert set(result.to_dict()["edits"]) == {"word", "remove", "insert"}
     assert "only word edits" not in caplog.text
 

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 
 import nli_jax
 from nli_jax import InputError
-from nli_jax.jobs.repair import needs_pools, repair_data
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.teaching import Teacher, Use
 from nli_jax.text.labels import LABELS
+from nli_jax.training.preparation import Data
+from nli_jax.training.trainer import Trainer
 from tests.pretrained import our_probabilities
 from tests.small_config import SMALL_CONFIG, flags
 from tests.support import arbitrary, plain_loss, plainly_taught, rule_sets
@@ -49,12 +50,12 @@ def test_rule_loss_is_the_weighted_sum_of_the_rules_losses_under_jit(tnorm):
 
 def test_a_sample_of_dev_pairs_keeps_the_triples_that_transitivity_is_counted_on():
     dev = [nli_jax.Pair(f"Premise {number % 500}.", f"Hypothesis {number}.") for number in range(1500)]
-    by_pool = needs_pools(load_rules("R2,R5"))
-    sample = repair_data(dev[:1], dev, [], 30, by_pool).dev
+    config = nli_jax.RunSettings(rules="R2,R5", dev_pairs=30)
+    sample = Trainer(config, Data([], dev, [])).dev
     assert sorted(Counter(pair.premise for pair in sample).values()) == [3] * 10
 
     steps = [nli_jax.Pair(f"{a} {chain}", f"{b} {chain}") for a, b in ("AB", "BC") for chain in range(500)]
-    sample = repair_data(dev[:1], steps, [], 30, by_pool).dev
+    sample = Trainer(config, Data([], steps, [])).dev
     assert sorted(Counter(pair.premise.split()[1] for pair in sample).values()) == [2] * 15
 
 
@@ -92,7 +93,7 @@ def test_a_flax_model_of_ones_own_is_scored_repaired_and_saved(tmp_path, method)
     assert nli_jax.audit(again, PAIRS, rules="R2,R3,R4") == repaired.after
     with pytest.raises(InputError, match="exists"):
         repaired.save(tmp_path)
-    with pytest.raises(InputError, match="steps must be above zero"):
+    with pytest.raises(InputError, match="`steps` should be greater than 0"):
         nli_jax.repair(model, PAIRS, PAIRS, steps=0)
     with pytest.raises(InputError, match="can be trained"):
         nli_jax.repair(lambda pairs: [], PAIRS, PAIRS)

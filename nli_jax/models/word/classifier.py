@@ -35,7 +35,9 @@ def embedding_table(
     return table * (norm / np.linalg.norm(table, axis=1, keepdims=True).clip(min=1e-9))
 
 
-def check_head(architecture: str, head: str) -> None:
+def check_shape(architecture: str, head: str) -> None:
+    if architecture not in ARCHITECTURES:
+        raise InputError(f"`model.architecture` should be one of {', '.join(ARCHITECTURES)}, not {architecture!r}")
     if head not in HEADS[: 1 + ARCHITECTURES[architecture].both_ways]:
         raise InputError(
             f"{architecture} has no {head} head; dam and esim, which read a pair both ways, can be symmetric"
@@ -53,7 +55,7 @@ class WordClassifier:
     head: str = "plain"
 
     def __post_init__(self) -> None:
-        check_head(self.architecture, self.head)
+        check_shape(self.architecture, self.head)
 
     @cached_property
     def network(self) -> nn.Module:

@@ -81,7 +81,7 @@ def test_tei_results_that_are_no_probabilities_are_unanswered(serve):
         (chat(models=("a", "b")), "/v1", {}, "`api_model`; it has a, b"),
         (chat(), "/v1", {"labels": LABELS}, "`answers`"),
         (chat(), "/v1", {"answers": {"Yes": "entailment", "yes": "not_entailment"}}, "must differ"),
-        (chat(), "/v1", {"concurrency": 0}, "at least 1"),
+        (chat(), "/v1", {"concurrency": 0}, "greater than 0"),
         (chat(), "/v1", {"cache": __file__}, "is a file"),
     ],
 )
@@ -227,7 +227,7 @@ def test_consistent_decoding_needs_both_directions():
 
 def test_an_attack_finds_only_what_was_answered(serve):
     server = serve(chat(lambda body: verdict(body) if patchy(*sentences_in(body)).any() else completion("Hm")))
-    options = {"rules": "R2,R3,R4", "budget": 120, "max_ratio": math.inf, "parser": "none"}
+    options = {"rules": "R2,R3,R4", "budget": 120, "preset": "paper", "max_ratio": math.inf, "parser": "none"}
     result = nli_jax.attack(judge_at(server), [Pair(*pair) for pair in PAIRS], **options)
     assert result.finds and len(server.posts) == result.queries
     assert all(patchy(*find.sentences).any() and patchy(*find.sentences[::-1]).any() for find in result.finds)

@@ -1,0 +1,45 @@
+from .auditing.comparison import Comparison as Comparison
+from .auditing.result import Audit as Audit
+from .checkpoints.wrapped import wrap as wrap
+from .data.pairs import Pair as Pair
+from .data.sources import read_pairs as read_pairs
+from .errors import InputError as InputError
+from .evidence.scorer import with_evidence as with_evidence
+from .jobs.attack import attack as attack
+from .jobs.audit import audit as audit
+from .jobs.audit import needed_pairs as needed_pairs
+from .jobs.compare import compare as compare
+from .jobs.explain import Explanation as Explanation
+from .jobs.explain import explain as explain
+from .jobs.export import export as export
+from .jobs.repair import Repaired as Repaired
+from .jobs.repair import repair as repair
+from .jobs.run import Run as Run
+from .jobs.run import run as run
+from .jobs.score import Scores as Scores
+from .jobs.score import score as score
+from .jobs.select import Selection as Selection
+from .jobs.select import select as select
+from .jobs.train_parser import train_parser as train_parser
+from .logic.standalone import rule_loss as rule_loss
+from .scoring.decoding import consistent as consistent
+from .scoring.groups import DecodedGroup as DecodedGroup
+from .scoring.groups import decode_group as decode_group
+from .scoring.loading import load as load
+from .scoring.loading import load_lm as load_lm
+from .scoring.scorer import Predictions as Predictions
+from .scoring.violation import Violation as Violation
+from .search.finds import Attack as Attack
+from .search.proposals import Proposer as Proposer
+from .settings.measuring import AuditSettings as AuditSettings
+from .settings.measuring import CompareSettings as CompareSettings
+from .settings.measuring import ScoreSettings as ScoreSettings
+from .settings.measuring import SelectSettings as SelectSettings
+from .settings.repair import RepairSettings as RepairSettings
+from .settings.run import RunSettings as RunSettings
+from .settings.search import AttackSettings as AttackSettings
+from .studies.study import StudyResults as StudyResults
+from .studies.study import study as study
+
+__version__: str
+__all__: list[str]

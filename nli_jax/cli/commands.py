@@ -1,0 +1,228 @@
+"""The commands. Each calls its job with the flags that the job's settings declare, and prints the result."""
+
+import logging
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter, Token
+
+import nli_jax
+from nli_jax.cli.align import align
+from nli_jax.cli.printing import FLAT, Json, print_rows, show
+from nli_jax.settings.measuring import (
+    AuditSettings,
+    CompareSettings,
+    ExportSettings,
+    PairsSettings,
+    ScoreSettings,
+    SelectSettings,
+)
+from nli_jax.settings.repair import RepairSettings
+from nli_jax.settings.run import Launch
+from nli_jax.settings.search import AttackSettings
+from nli_jax.settings.shared import MODEL_LABELLED, Transforming
+from nli_jax.settings.studies import ParserSettings, StudySettings
+
+log = logging.getLogger(__name__)
+
+GATE_FAILED = 1
+
+app = App(
+    name="nli-jax",
+    help="Find where a natural language inference model breaks logic, and train it to stop.",
+    version=f"nli-jax {nli_jax.__version__}",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), json_dict=False, json_list=False),
+)
+
+
+def _models(_: type, tokens: Sequence[Token]) -> list[Any]:
+    return [nli_jax.Predictions(t.value) if t.keyword == "--predictions" else t.value for t in tokens]
+
+
+_MODEL = "A name on the Hugging Face hub, a transformers folder, a run folder, an export or a URL."
+_EITHER = Parameter(name="--model", alias="--predictions", help=f"{_MODEL} Or saved predictions, as score writes them.")
+Model = Annotated[str, Parameter(help=_MODEL)]
+Data = Annotated[str, Parameter(help="Pairs as CSV, TSV, JSON, Parquet or Excel; or tfds:snli/test, synthetic:test.")]
+Overrides = Annotated[dict[str, str], Parameter(parse=False)]
+
+
+@app.command(sort_key=0)
+def audit(
+    *,
+    model: Annotated[Any, _EITHER, Parameter(converter=lambda kind, tokens: _models(kind, tokens)[0])],
+    data: Data = MODEL_LABELLED,
+    settings: Annotated[AuditSettings | None, FLAT] = None,
+    json: Json = False,
+) -> int:
+    """Count how often a model breaks each rule on your pairs. Labels are optional.
+
+    For example: nli-jax audit --model runs/quickstart --data synthetic:test --fail-above R2=0.2
+    """
+    result = nli_jax.audit(model, data, settings=settings)
+    show(result, json, settings)
+    for check in result.checks:
+        log.info("%s: %s", "passed" if check.passed else "FAILED", check.finding)
+    return 0 if result.passed else GATE_FAILED
+
+
+@app.command(sort_key=1)
+def attack(
+    *,
+    model: Model,
+    data: Annotated[str | None, Parameter(help=f"The seed pairs. By default {MODEL_LABELLED}.")] = None,
+    settings: Annotated[AttackSettings | None, FLAT] = None,
+    json: Json = False,
+) -> None:
+    """Search for fluent edits of your pairs on which a model breaks a rule. Run it again to resume.
+
+    For example: nli-jax attack --model runs/quickstart --data synthetic:test --max-seeds 20 --out runs/finds
+    """
+    from nli_jax.report.finds import describe_attack
+    from nli_jax.search.finds import InterruptedAttack
+
+    try:
+        show(nli_jax.attack(model, data, settings=settings), json, settings, describe_attack)
+    except InterruptedAttack as stopped:
+        show(stopped.result, json, None, describe_attack)
+        raise
+
+
+@app.command(sort_key=2)
+def repair(
+    *,
+    model: Model,
+    train: Annotated[
+        list[str], Parameter(consume_multiple=1, help="Pairs, in one file or several. Labels are optional.")
+    ],
+    dev: Annotated[str, Parameter(help="Other pairs, on which the checkpoint is chosen.")],
+    settings: Annotated[RepairSettings | None, FLAT] = None,
+    json: Json = False,
+) -> None:
+    """Fine-tune a model to break fewer rules, within a floor on its accuracy. Run it again to resume.
+
+    For example: nli-jax repair --model runs/quickstart --train synthetic:train --dev synthetic:dev --out runs/repaired
+    """
+    show(nli_jax.repair(model, train, dev, settings=settings), json, settings)
+
+
+@app.command
+def score(*, model: Model, data: Data, settings: Annotated[ScoreSettings | None, FLAT] = None) -> None:
+    """Print the probabilities of each pair, or the losses of each substitution set, as JSON Lines.
+
+    For example: nli-jax score --model runs/quickstart --data synthetic:test --limit 3
+    """
+    print_rows(nli_jax.score(model, data, settings=settings))
+
+
+@app.command
+def compare(
+    *,
+    models: Annotated[list[Any], _EITHER, Parameter(converter=_models)],
+    data: Data = MODEL_LABELLED,
+    settings: Annotated[CompareSettings | None, FLAT] = None,
+    json: Json = False,
+) -> None:
+    """Audit two or more models on the same pairs: their differences, with intervals, and where they disagree.
+
+    For example: nli-jax compare --model runs/quickstart --model runs/repaired --data synthetic:test
+    """
+    show(nli_jax.compare(models, data, settings=settings), json, settings)
+
+
+@app.command
+def pairs(*, data: Data = MODEL_LABELLED, settings: Annotated[PairsSettings | None, FLAT] = None) -> None:
+    """Print the pairs that an audit needs, so that they can be scored elsewhere for audit --predictions.
+
+    For example: nli-jax pairs --data synthetic:test --rules R2,R3,R4 --limit 3
+    """
+    print_rows({"premise": p, "hypothesis": h} for p, h in nli_jax.needed_pairs(data, settings=settings))
+
+
+@app.command
+def select(*, model: Model, data: Data, settings: Annotated[SelectSettings, FLAT], json: Json = False) -> None:
+    """Make an adversarial set: the pairs on which a model is most inconsistent, in both directions.
+
+    For example: nli-jax select --model runs/quickstart --data synthetic:test -k 100 --out runs/hardest.jsonl
+    """
+    show(nli_jax.select(model, data, settings=settings), json, settings)
+
+
+@app.command
+def rules(
+    rules: Annotated[str | None, Parameter(help="Built-in names, or a rule file. By default R1 to R5.")] = None,
+    /,
+    *,
+    settings: Annotated[Transforming | None, FLAT] = None,
+    json: Json = False,
+) -> None:
+    """Explain a rule set: what it means, whether it can hold, and which rules follow from others.
+
+    For example: nli-jax rules extended
+    """
+    show(nli_jax.explain(rules, settings=settings), json)
+
+
+@app.command
+def run(
+    config: Annotated[str, Parameter(help="A config file, or a name such as quickstart.")],
+    /,
+    *,
+    overrides: Overrides,
+    settings: Annotated[Launch | None, FLAT] = None,
+    json: Json = False,
+) -> None:
+    """Train and regularise a model as a config says; --config.KEY=VALUE overrides a key. Run it again to resume.
+
+    For example: nli-jax run quickstart --workdir runs/strong --config.search.weight=0.5
+    """
+    from nli_jax.runtime import hosts
+
+    result = nli_jax.run(config, overrides, settings=settings)
+    if hosts.is_first():
+        show(result, json)
+        log.info("the run is in %s, which loads as a model; see also its report.html", result.folder)
+
+
+@app.command
+def study(
+    study: Annotated[str, Parameter(help="A shipped study such as accuracy or methods, or a Python file.")],
+    /,
+    *,
+    overrides: Overrides,
+    settings: Annotated[StudySettings, FLAT],
+) -> None:
+    """Run a sweep and write its table and plots; --config.KEY=VALUE goes to every run. Finished runs are skipped.
+
+    For example: nli-jax study weights --preset synthetic --seeds 0,1
+    """
+    result = nli_jax.study(study, overrides, settings=settings)
+    print(f"{result}\nThe table is in {result.folder}, as Markdown, CSV and JSON.")
+
+
+@app.command
+def train_parser(
+    *,
+    train: Annotated[str, Parameter(help="Pairs with trees.")],
+    test: Annotated[str, Parameter(help="Other pairs with trees, for the bracket F1.")],
+    settings: Annotated[ParserSettings | None, FLAT] = None,
+    json: Json = False,
+) -> None:
+    """Train a stanza tagger and parser on a file's trees, for where stanza's English model cannot be downloaded.
+
+    For example: nli-jax train-parser --train synthetic:dev --test synthetic:test --out runs/parser
+    """
+    summary = "Trained on {train_trees:,} trees. Bracket F1 is {bracket_f1:.1%} on {test_trees:,} others."
+    show(nli_jax.train_parser(train, test, settings=settings), json, settings, summary.format_map)
+
+
+@app.command
+def export(*, model: Model, settings: Annotated[ExportSettings | None, FLAT] = None) -> None:
+    """Write a model as safetensors, which load as --model, and as StableHLO or ONNX, which run without nli-jax.
+
+    For example: nli-jax export --model runs/quickstart --out runs/exported
+    """
+    print("Wrote", *nli_jax.export(model, settings=settings), sep="\n  ")
+
+
+app.command(align)

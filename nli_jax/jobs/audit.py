@@ -1,0 +1,69 @@
+"""Counting how often a model breaks each rule, and which pairs that takes."""
+
+from dataclasses import replace
+
+from nli_jax.auditing.gate import Gate
+from nli_jax.auditing.result import Audit
+from nli_jax.auditing.tally import tally
+from nli_jax.base.folders import write_json
+from nli_jax.data.in_memory import Pairs
+from nli_jax.data.sources import MODEL_LABELLED
+from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, rules_of, sample_of
+from nli_jax.jobs.output import out_folder
+from nli_jax.report import page
+from nli_jax.scoring.scorer import suggest_evidence
+from nli_jax.settings.base import job
+from nli_jax.settings.measuring import AuditSettings, PairsSettings
+from nli_jax.text.encoding import TextPair
+
+_SUMMARY = "audit.json"
+
+
+@job
+def audit(model: GivenModel, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSettings) -> Audit:
+    """Counts how often a model breaks each rule, and measures its accuracy on the pairs that have labels.
+
+    Args:
+        model: a name for `load`, a loaded model, `Predictions`, or a function from a list of (premise, hypothesis) to
+            their probabilities by label.
+        pairs: tuples of (premise, hypothesis) with an optional label, dicts, `Pair`s, a DataFrame or a file's path.
+            A dict may instead have a tuple of `sentences`, or a `group`: a list of sentences, or a name for that of
+            its `sentence`.
+
+    >>> def model(pairs):  # whatever says "not" contradicts every premise
+    ...     return [{"entailment": 0, "neutral": "not" not in h, "contradiction": "not" in h} for _, h in pairs]
+    >>> result = audit(model, [("It rains.", "It does not rain.", "contradiction")], rules=["R2", "R3"])
+    >>> result.accuracy, result.rules["R2"].rate, result.rules["R3"].rate
+    (1.0, 1.0, None)
+    >>> shouting = {"rules": "loud: con(P, H) -> con(P, shout(H))", "transforms": {"shout": str.upper}}
+    >>> audit(model, [("It rains.", "It does not rain.")], **shouting).rules["loud"].violations
+    1
+    """
+    check_evidence(settings, [model])
+    rules = rules_of(settings)
+    gate = Gate(settings, rules)
+    with out_folder(settings, [_SUMMARY, page.FILE], [model, pairs]) as folder:
+        sample = sample_of(pairs, settings, rules)
+        scorer = asked(model, settings, rules, sample.first_pair)
+        gate.check_usable(sample, scorer.labels)
+        suggest_evidence(sample.some_premises, scorer)
+        counted = tally(scorer, sample, rules)
+        made = described(settings, rules, scorer, data=pairs)
+        result = replace(counted.audit, checks=gate.checks(counted), settings=made)
+        if folder:
+            write_json(folder / _SUMMARY, result.to_dict())
+            cases = {"Violations": result.worst}
+            page.Page("Audit", page.facts(made), rules, {"": result}, cases=cases, checks=result.checks).write(folder)
+    return result
+
+
+@job
+def needed_pairs(pairs: Pairs = MODEL_LABELLED, *, settings: PairsSettings) -> list[TextPair]:
+    """The pairs that an audit of this data puts to a model, so that they can be scored elsewhere for `Predictions`.
+
+    >>> needed_pairs([("It rains.", "It is dry.")], rules="R2")
+    [('It rains.', 'It is dry.'), ('It is dry.', 'It rains.')]
+    """
+    rules = rules_of(settings)
+    sample = sample_of(pairs, settings, rules)
+    return sample.text_pairs(sample.needed(rules))

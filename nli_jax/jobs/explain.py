@@ -1,0 +1,105 @@
+"""Explaining a rule set."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from nli_jax.base.progress import progress_bar
+from nli_jax.errors import InputError
+from nli_jax.logic.analysis import MAX_VARIABLES, follows_from, satisfiable, satisfying_constants
+from nli_jax.logic.library import Rules, load_rules
+from nli_jax.logic.plan import compile_rules
+from nli_jax.logic.rules import RuleSet
+from nli_jax.report.rules import in_words
+from nli_jax.settings.base import job
+from nli_jax.settings.shared import Transforming
+from nli_jax.text.labels import LABELS
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    rules: dict[str, dict[str, Any]]
+    """By name: its `text`, `meaning` and `variables`, and where that is known the rules that it `follows_from`."""
+    satisfiable: bool | None
+    satisfying_constants: Sequence[str]
+    """The labels that a model could always give without breaking a rule."""
+    pairs: int
+    """How many ordered pairs a substitution set needs scored."""
+    sentences: int
+    unproved: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        lines = []
+        for rule in self.rules.values():
+            lines.append(f"{rule['text']}\n    {rule['meaning']}")
+            if (premises := rule.get("follows_from")) is not None:
+                lines.append(
+                    f"    It follows from {', '.join(premises)}." if premises else "    No labelling can break it."
+                )
+        lines.append(
+            f"\nA substitution set has {self.sentences} sentences and needs {self.pairs} ordered pairs scored."
+        )
+        if constants := " or always ".join(self.satisfying_constants):
+            lines.append(f"The rules can be satisfied, even by a model that always answers {constants}.")
+        elif self.satisfiable is None:
+            lines.append(
+                "No model that always gives the same answer satisfies the rules, where their transformations apply."
+            )
+        else:
+            lines.append(
+                "The rules are unsatisfiable: whatever label a sentence has with itself, one of them is broken."
+            )
+        return "\n".join([*lines, "\n  - ".join(["\nNot proved:", *self.unproved])] if self.unproved else lines)
+
+
+@job
+def explain(rules: Rules = None, *, settings: Transforming) -> Explanation:
+    """What a rule set means, whether it can hold, and which of its rules follow from others.
+
+    >>> explain("R2,R3").rules["R3"]["follows_from"]
+    ['R2']
+    """
+    rules = load_rules(rules, settings.transforms)
+    constants, can_hold = satisfying_constants(rules), satisfiable(rules)
+    try:
+        implied = {} if can_hold is False else _implications(rules)
+    except InputError as error:
+        log.warning("%s", error)
+        implied = {}
+    explained = {
+        rule.name: {"text": str(rule), "meaning": in_words(rule), "variables": rule.variables}
+        | ({"follows_from": implied[rule.name]} if rule.name in implied else {})
+        for rule in rules
+    }
+    pairs, unproved = len(compile_rules(rules, LABELS).pairs), list(_unproved(rules, can_hold))
+    return Explanation(explained, can_hold, constants, pairs, rules.arity, unproved)
+
+
+def _implications(rules: RuleSet) -> dict[str, list[str] | None]:
+    """None for a rule that is independent of the others. One of which that is unknown is left out."""
+    implied: dict[str, list[str] | None] = {}
+    with progress_bar("checking", len(rules), " rules") as bar:
+        for rule in rules:
+            if rule.is_plain or len(rule.terms) <= MAX_VARIABLES:
+                premises = follows_from(rule, [other for other in rules.plain if other is not rule])
+                if premises is not None or rules.plain == rules:
+                    implied[rule.name] = None if premises is None else [premise.name for premise in premises]
+            bar.update(1)
+    return implied
+
+
+def _unproved(rules: RuleSet, can_hold: bool | None) -> Iterator[str]:
+    if not (names := ", ".join(rule.name for rule in rules if rule.calls)):
+        return
+    if can_hold is None:
+        yield "Whether any model can satisfy the rules. That depends on the texts that the transformations give."
+    yield f"Whether any rule follows with the help of {names}. A rule that is not said to follow from others still may."
+    if large := ", ".join(rule.name for rule in rules if rule.calls and len(rule.terms) > MAX_VARIABLES):
+        yield f"Whether {large} follows from any rule at all: at most {MAX_VARIABLES} terms are checked."
+    yield f"Whether a correct model obeys {names}. A rule is only as true as its transformations."

@@ -1,0 +1,83 @@
+"""A job's model, rules and data, from its arguments and settings; and what its result records of them."""
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any
+
+from nli_jax.auditing.sample import Sample
+from nli_jax.checkpoints.names import Name
+from nli_jax.data.in_memory import Pairs
+from nli_jax.data.sets import as_sets
+from nli_jax.errors import InputError
+from nli_jax.evidence.scorer import with_evidence
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.transforms import digest_of
+from nli_jax.models.model import Model, Stored
+from nli_jax.scoring.callables import AnyModel, as_scorer
+from nli_jax.scoring.decoding import consistent
+from nli_jax.scoring.loading import load
+from nli_jax.scoring.scorer import Predictions, Scorer
+from nli_jax.settings.base import Settings, plain
+from nli_jax.settings.shared import Asking, Decoding, LoadSettings, Reading, Ruled
+from nli_jax.text.encoding import TextPair
+
+GivenModel = AnyModel | Name
+"""A name for `load`, what `load` or `wrap` gave, or a function from pairs to their probabilities by label."""
+
+
+def opened(model: GivenModel, settings: Settings) -> AnyModel:
+    options = settings.part(LoadSettings)
+    if isinstance(model, str | PathLike):
+        return load(model, **options)
+    if options and not isinstance(model, Predictions):
+        raise InputError(f"`{min(options)}` is for a model that is given by its name; this one is loaded already")
+    return model
+
+
+def trainable(model: GivenModel, settings: Settings) -> tuple[Model, Stored]:
+    found = opened(model, settings)
+    if not isinstance(found, Model) or found.stored is None:
+        raise InputError("only a model from nli_jax.load, with the backend jax, or from nli_jax.wrap can be trained")
+    return found, found.stored
+
+
+def asked(model: GivenModel, settings: Asking, rules: RuleSet, first: TextPair) -> Scorer:
+    """The model inside the wrappers that the settings name. `first` is a pair that will be scored anyway."""
+    found = opened(model, settings)
+    if not isinstance(found, Predictions):
+        found = with_evidence(found, settings.evidence)
+    if isinstance(settings, Decoding) and settings.consistent:
+        found = consistent(found, rules=rules, **({"method": settings.decoding} if settings.decoding else {}))
+    return as_scorer(found, first)
+
+
+def check_evidence(settings: Asking, models: Iterable[GivenModel]) -> None:
+    if "evidence" in settings.given() and all(isinstance(model, Predictions) for model in models):
+        raise InputError("`evidence` needs a model to ask; for saved predictions, pass it when scoring")
+
+
+def rules_of(settings: Ruled) -> RuleSet:
+    return load_rules(settings.rules, settings.transforms, map(str.upper, getattr(settings, "bind", ())))
+
+
+def sample_of(pairs: Pairs, settings: Reading, rules: RuleSet) -> Sample:
+    sample = Sample(as_sets(pairs, settings))
+    sample.advise(rules)
+    return sample
+
+
+def described(settings: Settings, rules: RuleSet | None = None, model: Any = None, **data: Any) -> dict[str, Any]:
+    """What a result stores as its `settings`. Data is named if it has a name."""
+    named = {role: plain(given) if is_named(given) else None for role, given in data.items()}
+    made = {**settings.stored(), **named, **getattr(model, "origin", {})}
+    if rules is not None:
+        file = getattr(settings, "transforms", None)
+        made |= {"rule_text": str(rules), "transforms_sha256": digest_of(file if is_named(file) else None)}
+    return made
+
+
+def is_named(given: object) -> bool:
+    """Whether it is a name or a path, or a list of those."""
+    names = given if isinstance(given, list | tuple) else [given]
+    return bool(names) and all(isinstance(name, str | PathLike) for name in names)

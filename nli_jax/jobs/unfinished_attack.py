@@ -1,0 +1,88 @@
+"""What an attack keeps while it runs. A search follows from the model's answers, so replaying those resumes it."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nli_jax.base.folders import appending
+from nli_jax.errors import InputError
+from nli_jax.jobs.resuming import differences
+from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
+from nli_jax.scoring.violation import Violation, violation_from
+from nli_jax.text.encoding import TextPair
+
+log = logging.getLogger(__name__)
+
+SO_FAR, ANSWERS = "violations.partial.jsonl", ".answers.jsonl"
+FORMAT_VERSION = 1
+"""Of the answers: a line that says whose they are, and then one for each batch, by the digests of its pairs."""
+
+
+class Unfinished:
+    """Other work in the folder is refused, or with `restart` dropped. The files stay open as long as `stack`."""
+
+    def __init__(
+        self, folder: Path, made: Mapping[str, Any], scorer: Scorer, probe: TextPair, restart: bool, stack: ExitStack
+    ) -> None:
+        finds, lines = (_rows(folder / name) for name in (SO_FAR, ANSWERS))
+        answer = scorer.exact()([probe])[0].tolist() if scorer.precision else None  # a folder may hold a new model
+        changed = differences(lines[0]["settings"], made) if lines else "its settings were not kept" * bool(finds)
+        if lines and not changed and answer and not np.allclose(answer, lines[0]["probe"], atol=1e-4):
+            changed = "the model has changed"
+        if changed and finds and not restart:
+            raise InputError(
+                f"{folder} holds an unfinished attack with {len(finds):,} finds, and not this one ({changed}); "
+                "choose another `out`, or pass `overwrite=True`"
+            )
+        if changed:
+            finds, lines = [], []
+        elif lines:
+            log.info("resuming the attack in %s, which has %d finds", folder, len(finds))
+        header = lines[:1] or [{"version": FORMAT_VERSION, "settings": made, "probe": answer}]
+        known = {key: row for batch in lines[1:] for key, row in batch.items()}
+        self.finds = list(map(violation_from, finds))
+        self._known = {(find.seed, find.rule) for find in self.finds}
+        self._append = stack.enter_context(appending(folder / SO_FAR, finds))
+        self.scorer = _Replaying(scorer, known, stack.enter_context(appending(folder / ANSWERS, header + lines[1:])))
+
+        stack.callback(_drop_if_empty, folder / SO_FAR)
+
+    def add(self, find: Violation) -> None:
+        if (find.seed, find.rule) not in self._known:
+            self._append(find.to_dict())
+
+
+class _Replaying(Wrapper):
+    def __init__(self, inner: Scorer, known: dict[str, list[float]], append: Callable[[Any], None]) -> None:
+        super().__init__(inner)
+        self._known, self._append = known, append
+
+    def around(self, inner: Scorer) -> Scorer:
+        return inner
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        keys = [hashlib.blake2b(ascii(pair).encode(), digest_size=10).hexdigest() for pair in pairs]
+        new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in self._known}
+        answers = dict(zip(new, self.inner(list(new.values())).tolist(), strict=True))
+        if answers:
+            self._append(answers)
+        return np.array([answers.get(key) or self._known[key] for key in keys])
+
+
+def _drop_if_empty(path: Path) -> None:
+    if not path.stat().st_size:
+        path.unlink()
+
+
+def _rows(path: Path) -> list[Any]:
+    """A line that a kill cut short is left out."""
+    try:
+        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}); move it away, or choose another `out`") from error

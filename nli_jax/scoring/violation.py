@@ -1,0 +1,78 @@
+"""A broken rule, whether an audit met it or a search made it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from nli_jax.settings.search import CONFIDENT
+
+
+@dataclass(frozen=True)
+class Change:
+    """In the seed's sentence number `sentence` (from 0), the characters `start:end` went from `old` to `new`."""
+
+    sentence: int
+    kind: str
+    start: int
+    end: int
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Violation:
+    """Sentences, one for each of a rule's variables, on which the model's labels break that rule.
+
+    A field can be read by name too, as in a row of violations.jsonl. Those from `edits` on are a search's.
+    """
+
+    rule: str
+    sentences: tuple[str, ...]
+    loss: float
+    probabilities: tuple[dict[str, Any], ...]
+    """A `score` row for each pair that the rule names."""
+    transformed: dict[str, str] = field(default_factory=dict)
+    """The text of each of the rule's transformed terms, such as "pad(P)"."""
+    confidence: float = 0.0
+    """The probability of the least sure of the answers that it rests on."""
+    edits: tuple[Change, ...] = ()
+    seed_sentences: tuple[str, ...] = ()
+    seed_loss: float | None = None
+    perplexity: float | None = None
+    """Of the edited sentence, or of several the one whose own rose most. None without an edit or a language model."""
+    seed_perplexity: float | None = None
+    """Of the same sentence before the edit."""
+    seed: int = 0
+    """Which of the attack's seeds it came from, counting those that broke no rule, or those that did, from 0."""
+    queries: int = 0
+    """How many the attack had made by then."""
+    variant: int = 0
+    """Which output the transformations took, from 0. An audit takes the first."""
+    cause: str = ""
+    """What its edits do, in words that finds of one sort share, such as 'add "not"'."""
+    minimal: bool = True
+    """Whether it needs each of its edits. False where that was not checked."""
+
+    @property
+    def rank(self) -> tuple[bool, int, float]:
+        """A key that puts the confident first, then those of fewest edits, then the most confident."""
+        return self.confidence < CONFIDENT, len(self.edits), -self.confidence
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def violation_from(row: Mapping[str, Any]) -> Violation:
+    """Of what `to_dict` gave in any release."""
+    return _reader().validate_python(row)
+
+
+@cache
+def _reader() -> TypeAdapter[Violation]:
+    return TypeAdapter(Violation)

@@ -1,0 +1,188 @@
+"""What all settings share: their kinds of value, their errors, and how a job's function takes them."""
+
+import difflib
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import wraps
+from os import PathLike, fspath
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+from cyclopts import Parameter
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
+
+from nli_jax.errors import InputError
+
+R = TypeVar("R")
+
+_LARGEST = 1e30
+"""Well within float32, in which weights and rates are used."""
+
+
+def _words(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value
+    is_list = isinstance(items, list | tuple) and all(isinstance(item, str) for item in items)
+    return " ".join(items).lower().replace(",", " ").split() if is_list else value
+
+
+def _entries(value: Any) -> Any:
+    """A dict from texts such as "a=1,b=2". A comma that no key follows is part of its value."""
+    if not isinstance(value, str | list):
+        return value
+    found: dict[str, str] = {}
+    for text in [value] if isinstance(value, str) else value:
+        for entry in filter(str.strip, re.split(r",(?=[^,]*=|\s*$)", str(text))):
+            key, equals, meaning = map(str.strip, entry.rpartition("="))
+            if not (equals and meaning):
+                raise ValueError("input should be NAME=VALUE, with commas between several")
+            if found.setdefault(key, meaning) != meaning:
+                raise ValueError(f"input should give {key} one value")
+    return found
+
+
+def _keyed(kind: Any) -> Any:
+    """The type of a dict that may be given as text. To the command it is a list, so that its flag may be repeated."""
+    read = PlainValidator(lambda value: TypeAdapter(dict[str, kind] | None).validate_python(_entries(value)))
+    return Annotated[list[str], read, Parameter(metavar="A=B", show_default=False)]
+
+
+Whole = Annotated[int, Field(ge=0, lt=2**32)]
+Count = Annotated[int, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0, le=_LARGEST, allow_inf_nan=False)]
+Rate = Annotated[float, Field(gt=0, le=_LARGEST, allow_inf_nan=False)]
+Limit = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Name = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
+WORDS = BeforeValidator(_words)
+"""For a tuple of texts, which may be given as one, with commas."""
+Texts: Any = _keyed(str)
+Rates: Any = _keyed(Fraction)
+PYTHON_ONLY = Parameter(parse=False)
+
+
+class Settings(BaseModel):
+    """A field has its type, range, default and help. None stands for the default, and a dotted key for a section's."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, defer_build=True
+    )
+    HEADING: ClassVar[str] = ""
+    """Over the flags that the class itself declares."""
+    PRESETS: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """For each value of the field `preset`, the defaults that it changes."""
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**self._gathered({**self.PRESETS.get(str(values.get("preset")), {}), **dotted(values)}))
+        except ValidationError as error:
+            raise InputError(self._fault(error.errors()[0])) from None
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for name in cls.model_fields.keys() & inspect.get_annotations(cls).keys() if "HEADING" in vars(cls) else ():
+            cls.model_fields[name].metadata.append(Parameter(group=cls.HEADING))
+
+    def given(self) -> dict[str, Any]:
+        """The values that were set, by dotted key."""
+        return dotted({name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set})
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        return type(self)(**self.given() | dotted(values))
+
+    def part(self, kind: type["Settings"]) -> dict[str, Any]:
+        """Those of the given values that `kind` has too."""
+        return {name: value for name, value in self.given().items() if name in kind.model_fields}
+
+    def stored(self) -> dict[str, Any]:
+        """As strict JSON, without what cannot change a result."""
+        return {
+            name: plain(getattr(self, name)) for name, field in type(self).model_fields.items() if not field.exclude
+        }
+
+    @classmethod
+    def _gathered(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        sections = {name: field.default for name, field in cls.model_fields.items() if _is_section(field.default)}
+        gathered: dict[str, Any] = {}
+        for key, value in values.items():
+            section, _, name = key.partition(".")
+            if name and section in sections:
+                gathered.setdefault(section, sections[section].given())[name] = value
+            elif value is not None or key not in cls.model_fields:
+                gathered[key] = value
+        return gathered
+
+    @classmethod
+    def _fault(cls, error: Any) -> str:
+        name, cause = "".join(map(str, error["loc"][:1])), error.get("ctx", {}).get("error")
+        if isinstance(cause, InputError):
+            is_section = name and _is_section(cls.model_fields[name].default)
+            return re.sub(r"`(?=\w+[`=])", f"`{name}." if is_section else "`", str(cause))
+        if error["type"] == "extra_forbidden":
+            similar = difflib.get_close_matches(name, cls.model_fields, 1)
+            return f"there is no setting `{name}`" + "".join(f"; did you mean `{each}`?" for each in similar)
+        if error["type"] == "model_type":
+            return f"`{name}` is a section of keys, not a key"
+        if error["type"] == "missing":
+            return f"`{name}` is required"
+        reason = str(cause or error["msg"]).removeprefix("Input").removeprefix("input")
+        return f"`{name}`{reason if reason[0] == ' ' else ': ' + reason}, not {error['input']!r:.80}"
+
+
+def _is_section(value: object) -> bool:
+    return isinstance(value, Settings)
+
+
+SECTIONS = ("data", "model", "lm", "train", "regularise", "search", "in_batch", "attack")
+"""Of a run's config. Any other dict is one value."""
+
+
+def dotted(values: Mapping[str, Any]) -> dict[str, Any]:
+    """
+    >>> dotted({"search": {"weight": 1}, "label_map": {"yes": "entailment"}})
+    {'search.weight': 1, 'label_map': {'yes': 'entailment'}}
+    """
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Settings) or (key in SECTIONS and isinstance(value, Mapping)):
+            inner = value.given() if isinstance(value, Settings) else value
+            flat |= {f"{key}.{name}": each for name, each in inner.items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON can hold it. A function or another object is only named, and pairs are only counted."""
+    if isinstance(value, Settings):
+        return value.stored()
+    if isinstance(value, Mapping):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        is_short = all(isinstance(each, str | int | PathLike) or callable(each) for each in value)
+        return list(map(plain, value)) if is_short else f"<{len(value)} items>"
+    if isinstance(value, PathLike) or (isinstance(value, float) and value == math.inf):
+        return str(value)
+    if isinstance(value, str | int | float | None):
+        return value
+    return f"<{getattr(value, '__qualname__', type(value).__name__)}>"
+
+
+def job(function: Callable[..., R]) -> Callable[..., R]:
+    """Lets a function that takes `settings` take their fields as keywords too, which win over it."""
+    signature = inspect.signature(function)
+    kind = signature.parameters["settings"].annotation
+
+    @wraps(function)
+    def called(*arguments: Any, settings: Settings | None = None, **keywords: Any) -> R:
+        own = {name: keywords.pop(name) for name in signature.parameters if name in keywords}
+        return function(*arguments, **own, settings=kind(**(settings.given() if settings else {}) | keywords))
+
+    fields = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None if field.is_required() else field.default)
+        for name, field in kind.model_fields.items()
+    ]
+    *leading, last = signature.parameters.values()
+    called.__signature__ = signature.replace(parameters=[*leading, last.replace(default=None), *fields])  # type: ignore[attr-defined]
+    return called

@@ -1,0 +1,164 @@
+"""The settings that several jobs have: of reading a file, of rules, of the model, and of where results go."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from cyclopts import Parameter
+from pydantic import Field, model_validator
+
+from nli_jax.errors import InputError
+from nli_jax.settings.base import WORDS, Count, Name, Rate, Settings, Texts, Whole
+
+MODEL_LABELLED = "builtin:model-labelled"
+"""Everyday pairs that a language model wrote and labelled. No person has checked them."""
+TNorm = Literal["godel", "product", "lukasiewicz"]
+Required = Annotated[Path | None, Field(exclude=True), Parameter(required=True)]
+"""For an `out` that a command needs, as its result would be lost, and that a Python caller may do without."""
+
+
+class Reading(Settings):
+    HEADING = "Reading files"
+
+    limit: Count | None = None
+    """Read only this many pairs of each file."""
+    premise_column: str | None = None
+    """The premise's column: a name, a path such as example.premise, or in a table with no header a number from 1."""
+    hypothesis_column: str | None = None
+    """The hypothesis's column."""
+    sheet: str | None = None
+    """The sheet to read, if a workbook has pairs on several."""
+    quoting: Literal["auto", "csv", "none"] = "auto"
+    """In a TSV, whether quotes enclose cells (csv) or are text (none). auto takes whichever fits."""
+
+    def __init__(self, columns: Mapping[str, str | int] | None = None, **values: Any) -> None:
+        """`columns={"premise": "doc"}` sets `premise_column`, and so for the other roles."""
+        super().__init__(**values | {f"{role}_column": name for role, name in (columns or {}).items()})
+
+
+class ReadingLabels(Reading):
+    HEADING = Reading.HEADING
+
+    label_column: str | None = None
+    """The label's column."""
+    label_order: Annotated[tuple[str, ...] | None, WORDS] = None
+    """What numbered labels mean, from 0, as in entailment,neutral,contradiction. Numbers are never guessed."""
+    label_map: Texts = {}
+    """What other spellings of labels mean, as in agree=entailment,skip=-."""
+
+
+class ReadingSets(Reading):
+    HEADING = Reading.HEADING
+
+    bind: Texts = {}
+    """The column whose text a rule's variable takes, as in N=hypothesis_neg."""
+    group_column: str | None = None
+    """The column that lists a group's sentences, or names the group of the row's one sentence."""
+    sentence_column: str | None = None
+    """The column of that one sentence. By default sentence, text, phrase or answer."""
+
+
+class Transforming(Settings):
+    transforms: Any = None
+    """A Python file of functions that the rules may call. It is run. In Python, also a dict of them by name."""
+
+
+class Ruled(Transforming):
+    rules: Any = None
+    """Built-in names such as R2,R5, extended or claims; a rule file; or a rule's text. By default R1 to R5."""
+
+
+class Seeded(Settings):
+    seed: Whole = 0
+    """The random seed."""
+
+
+class Output(Settings):
+    out: Annotated[Path | None, Field(exclude=True)] = None
+    """A folder for the result as JSON, and for report.html."""
+    overwrite: Annotated[bool, Field(exclude=True)] = False
+    """Replace an earlier result there."""
+
+
+class Opening(Settings):
+    HEADING = "The model"
+
+    labels: Annotated[tuple[str, ...] | None, WORDS, Parameter(name="--model-labels")] = None
+    """What a transformer's outputs mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
+    prompt: Name | None = None
+    """For a model that writes its answer: a text with {premise} and {hypothesis} in it, or a file of one."""
+    answers: Texts = None
+    """The label that each of its answers stands for, as in yes=entailment,no=not_entailment."""
+
+
+class Precise(Opening):
+    HEADING = Opening.HEADING
+
+    precision: Literal["float32", "bfloat16", "int8", "auto"] | None = None
+    """Of matrix products; auto is the fastest here. By default float32 to measure, and auto to search and train."""
+
+
+class Serving(Settings):
+    HEADING = "A model behind a URL"
+
+    api: Literal["tei", "openai"] | None = None
+    """What the URL speaks. A key is read from NLI_JAX_API_KEY."""
+    api_model: str | None = None
+    """Which of the server's models to ask."""
+    cache: Path | None = None
+    """A folder that keeps the server's answers, so that a rerun asks nothing twice."""
+    concurrency: Count | None = None
+    """The most requests at once. By default 4."""
+    timeout: Rate | None = None
+    """The seconds that one request may take. By default 60."""
+
+
+class LoadSettings(Serving, Precise):
+    """How a model is opened and run."""
+
+    HEADING = Opening.HEADING
+
+    backend: Literal["jax", "transformers"] = "jax"
+    """transformers runs any classifier, in torch, but cannot train it."""
+
+
+class Asking(LoadSettings):
+    HEADING = Opening.HEADING
+
+    evidence: Literal["all", "select", "windows"] = "all"
+    """What the model is shown of a long premise: all, the sentences that bear on the claim, or each window in turn."""
+
+
+class Decoding(Asking):
+    HEADING = Opening.HEADING
+
+    consistent: bool = False
+    """Label each pair together with its reverse, within the rules."""
+    decoding: Literal["longer", "joint"] | None = None
+    """How: by default the longer text decides, as the premise. joint takes the likeliest two labels."""
+
+    @model_validator(mode="after")
+    def _check_decoding(self) -> Self:
+        if self.decoding and not self.consistent:
+            raise InputError("`decoding` is for `consistent=True`")
+        return self
+
+
+class Hosts(Settings):
+    HEADING = "Several hosts, which each run the same command"
+
+    coordinator: Annotated[str | None, Field(exclude=True)] = None
+    """Process 0's HOST:PORT, or auto on TPUs and Slurm."""
+    processes: Annotated[Count | None, Field(exclude=True)] = None
+    """How many processes there are."""
+    process_id: Annotated[Whole | None, Field(exclude=True)] = None
+    """This one's number, from 0."""
+
+    @model_validator(mode="after")
+    def _check_hosts(self) -> Self:
+        manual = self.coordinator not in (None, "auto")
+        if manual and self.process_id not in range(self.processes or 0):
+            raise InputError("`coordinator` needs `processes`, and a `process_id` below that")
+        if self.processes and not manual:
+            raise InputError('`processes` needs `coordinator="HOST:PORT"`')
+        return self

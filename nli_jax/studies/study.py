@@ -1,0 +1,71 @@
+"""The job that runs a study, and writes its table and plots."""
+
+import importlib.util
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from nli_jax.base.folders import locked, staged, write_json, write_text
+from nli_jax.base.record import Recorded
+from nli_jax.errors import InputError
+from nli_jax.jobs.inputs import described
+from nli_jax.settings.base import job, plain
+from nli_jax.settings.studies import StudySettings
+from nli_jax.studies.runner import load_study, run_study, with_rows
+from nli_jax.studies.table import draw, markdown, table_csv
+from nli_jax.studies.workspace import Workspace
+
+FORMAT_VERSION = 1
+"""Of results.json."""
+_MARKDOWN, _CSV, _JSON = "results.md", "results.csv", "results.json"
+
+
+@dataclass(frozen=True)
+class StudyResults(Recorded):
+    folder: Path
+    rows: list[dict[str, Any]] = field(repr=False)
+    """For each row of the study and each seed: its `labels`, the `seed` and the `figures`."""
+    table: str = field(repr=False)
+    """In Markdown."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows, **self.record(FORMAT_VERSION)}
+
+    def __str__(self) -> str:
+        return self.table
+
+
+@job
+def study(
+    name: str | PathLike[str], overrides: Mapping[str, Any] | None = None, *, settings: StudySettings
+) -> StudyResults:
+    """Runs a shipped study, or a Python file that defines `get_study(preset)`. Finished runs are not run again.
+
+    The `overrides` go to every run, as in `study("weights", {"data.limit": 200}, preset="synthetic", seeds=[0, 1])`.
+    """
+    wanted, overrides = with_rows(load_study(str(name), settings.preset), settings.rows), overrides or {}
+    seeds = list(dict.fromkeys(settings.seeds))
+    if wanted.plots and importlib.util.find_spec("matplotlib") is None:
+        raise InputError("this study draws a plot: run `pip install '.[plots]'` in the nli-jax folder")
+    workspace = Workspace(settings.workdir or Path("runs", settings.preset), overrides)
+    changes = "".join(f", {key}={value}" for key, value in overrides.items() if key != "data.root")
+    spread = ": mean ± standard deviation" if len(seeds) > 1 else ""
+    note = f"Preset `{settings.preset}`{changes}; seeds {', '.join(map(str, seeds))}{spread}. Rates are in percent."
+    folder, plots = workspace.path / Path(name).stem, {f"{title}.png": plot for title, plot in wanted.plots.items()}
+    with locked(folder), staged(folder, [_MARKDOWN, _CSV, _JSON, *plots], overwrite=True) as staging:
+        results = run_study(wanted, workspace, seeds)
+        rows = [
+            {"labels": plain(row.labels), "seed": seed, "figures": each["figures"]}
+            for row, by_seed in zip(wanted.rows, results, strict=True)
+            for seed, each in zip(seeds, by_seed, strict=True)
+        ]
+        made = described(settings, study=name) | {"overrides": plain(overrides)}
+        result = StudyResults(folder, rows, markdown(wanted, results, note), settings=made)
+        write_text(staging / _MARKDOWN, result.table)
+        write_text(staging / _CSV, table_csv(wanted, results, seeds))
+        write_json(staging / _JSON, result.to_dict())
+        for file, plot in plots.items():
+            draw(wanted, plot, results, staging / file)
+    return result
