@@ -79,8 +79,8 @@ class Scorer(ABC):
         """On its answers so far, if it is served. A model that samples is asked some of its pairs again."""
         return None
 
-    def resumable(self) -> AbstractContextManager[None]:
-        """A job runs within this. If it stops early, what it has paid for is kept for its next run. Jobs may nest."""
+    def resumable(self, job: object) -> AbstractContextManager[None]:
+        """A job runs within this. If it stops early, what it has paid for is kept for the next with the same JSON."""
         return nullcontext()
 
     def exact(self) -> "Scorer":
@@ -117,8 +117,8 @@ class Wrapper(Scorer):
     def caveats(self) -> Caveats | None:
         return self.inner.caveats()
 
-    def resumable(self) -> AbstractContextManager[None]:
-        return self.inner.resumable()
+    def resumable(self, job: object) -> AbstractContextManager[None]:
+        return self.inner.resumable(job)
 
     def exact(self) -> Scorer:
         return self._over(self.inner.exact())

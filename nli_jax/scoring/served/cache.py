@@ -46,11 +46,9 @@ class ReplyCache:
         with self._opened() as database:
             database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
-    def forget(self, questions: Iterable[object]) -> bool:
-        """Returns whether it is empty now."""
+    def forget(self, questions: Iterable[object]) -> None:
         with self._opened() as database:
             database.executemany("DELETE FROM replies WHERE digest = ?", ([digest(each)] for each in questions))
-            return not database.execute("SELECT 1 FROM replies").fetchone()
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:

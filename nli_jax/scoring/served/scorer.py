@@ -65,7 +65,6 @@ class ServedScorer(Scorer):
         self._unparsed: dict[TextPair, Reply] = {}
         self._second: dict[TextPair, Reply] = {}
         self._changes: set[str] = set()
-        self._kept: list[object] = []
         self._cache = self._own_cache
         self._samples = self._told_of_cache = self._told_of_unparsed = False
 
@@ -74,16 +73,21 @@ class ServedScorer(Scorer):
         return len(self._cut)
 
     @contextmanager
-    def resumable(self) -> Iterator[None]:
+    def resumable(self, job: object) -> Iterator[None]:
         if self._in_job:
             yield
             return
+        name = digest([job, self._question(("", ""))])[:32]
+        folder = platformdirs.user_cache_path("nli-jax") / "unfinished" / name
         self._begin()
+        try:
+            self._cache = self._cache or ReplyCache(folder)
+        except StorageError as error:
+            log.warning("%s; so this job can be resumed only if `cache` names a folder", error)
         self._in_job = True
         try:
             yield
-            if self._cache and not self._own_cache and self._cache.forget(self._kept):
-                shutil.rmtree(self._cache.path.parent, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
         except BaseException:
             if self._cache and self._answers:
                 log.info("the replies so far are kept, and the same command will go on from them")
@@ -92,8 +96,6 @@ class ServedScorer(Scorer):
             self._in_job, self._cache = False, self._own_cache
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        if self._in_job and not (self._cache or self._answers or self._unparsed):
-            self._cache = self._cache_of_job(pairs)
         self._ask([pair for pair in pairs if pair not in self._answers and pair not in self._unparsed], self._take)
         if not self._answers and (self._unreadable() or len(self._unparsed) >= PATIENCE):
             raise self._nothing_parsed()
@@ -115,21 +117,11 @@ class ServedScorer(Scorer):
     def _question(self, pair: TextPair, *marks: str) -> object:
         return [self._client.base, self._api.question(pair), *marks, *filter(None, [self._client.api_version])]
 
-    def _cache_of_job(self, first_pairs: list[TextPair]) -> ReplyCache | None:
-        """A job is known by what it asks first."""
-        name = digest([self._question(first_pairs[0]), first_pairs])[:32]
-        try:
-            return ReplyCache(platformdirs.user_cache_path("nli-jax") / "unfinished" / name)
-        except StorageError as error:
-            log.warning("%s; so this job can be resumed only if `cache` names a folder", error)
-            return None
-
     def _ask(self, pairs: list[TextPair], take: Callable[[dict[TextPair, Reply]], None], *marks: str) -> None:
         """Gives `take` the replies that are kept, and then the others as they arrive."""
         cache, size = self._cache, self._api.batch
         questions = {pair: self._question(pair, *marks) for pair in pairs} if cache else {}
         kept = {pair: reply for pair, reply in (cache.read(questions) if cache else {}).items() if _is_kept(reply)}
-        self._kept += questions.values() if cache is not self._own_cache else ()
         if cache and kept and not self._told_of_cache:
             self._told_of_cache = True
             log.info("reusing %d replies from %s; remove it if the server's model has changed", len(kept), cache.path)
