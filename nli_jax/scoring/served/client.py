@@ -13,7 +13,7 @@ import httpx2
 import tenacity
 
 from nli_jax.scoring.served import faults
-from nli_jax.scoring.served.faults import ServerError, TransientError
+from nli_jax.scoring.served.faults import PairError, ServerError, TransientError
 from nli_jax.scoring.served.keys import KEY_VARIABLE, read_key, without_key
 from nli_jax.scoring.served.pace import Pace
 
@@ -25,6 +25,8 @@ PATIENCE, LONGEST_ASKED = 300.0, 600.0
 """How long nothing may get through, and the longest wait that a server may ask for."""
 PAID_ATTEMPTS = 3
 """At a request that runs out of time, as the server may charge for each."""
+CHECK_EVERY = 8
+"""After so many crashes at one request, one that was answered is sent again, to see whose fault it is."""
 _EXCERPT, _READ = 300, 1000
 
 T = TypeVar("T")
@@ -48,7 +50,8 @@ class Client:
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency),
         )
         weakref.finalize(self, self._http.close)
-        self._reached = self._answered = False
+        self._reached = False
+        self._answered: tuple[str, object] | None = None
         self._pace, self._thread = Pace(), threading.local()
 
     def ask(self, route: str, body: object = None, divisible: bool = False) -> Any:
@@ -62,6 +65,8 @@ class Client:
             if attempts := (fault := _fault(state)).attempts:
                 limited.append(fault)
                 return len(limited) >= attempts
+            if fault.status in (500, 502) and state.attempt_number % CHECK_EVERY == 0 and self._still_answers(body):
+                raise PairError(str(fault), 422, str(fault))
             return stalled() > PATIENCE
 
         retrying = tenacity.Retrying(
@@ -115,7 +120,13 @@ class Client:
         if getattr(self._thread, "stopped", threading.Event()).wait(seconds):
             raise ServerError("stopped")
 
-    def _attempt(self, url: str, body: object, divisible: bool) -> Any:
+    def _still_answers(self, failing: object) -> bool:
+        try:
+            return bool(self._answered and self._answered[1] != failing and self._attempt(*self._answered))
+        except ServerError:
+            return False
+
+    def _attempt(self, url: str, body: object, divisible: bool = False) -> Any:
         self._sleep(self._pace.wait())
         response, content = self._exchange(url, body)
         try:
@@ -126,7 +137,7 @@ class Client:
             raise self._refusal(url, response, response.status_code, said, divisible)
         if body is not None and (error := faults.error_within(said)):
             raise self._refusal(url, response, *error, divisible)
-        self._answered |= body is not None
+        self._answered = self._answered if body is None else (url, body)
         self._pace.passed()
         return said
 
@@ -158,13 +169,13 @@ class Client:
         if status is None:
             if faults.TOO_LONG.search(said) or faults.FILTERED.search(said) or not faults.is_transient(500, said):
                 return ServerError(message, 400, said)
-            return TransientError(message, None if self._answered else PAID_ATTEMPTS)  # or the route may be wrong
+            return TransientError(message, None if self._answered else PAID_ATTEMPTS, 500)  # or a wrong route
         if faults.is_transient(status, said) and not (divisible and status == 429 and "overloaded" in said):
             wait = faults.retry_after(response.headers.get("Retry-After", ""))
             if wait > LONGEST_ASKED:
                 return ServerError(f"{message}; it asks for a wait of {wait / 60:,.0f} minutes, so try again then")
             self._pace.refused(status == 429, wait)
-            return TransientError(message)
+            return TransientError(message, status=status)
         if response.has_redirect_location:
             target = self.excerpt(re.sub(r"[?#].*|(?<=//)[^/]*@", "", response.headers["Location"]))
             return ServerError(f"{url} redirects to {target}; if you trust that address, give it as the model's URL")

@@ -8,7 +8,7 @@ from typing import Any
 
 from nli_jax.errors import InputError
 from nli_jax.scoring.served.client import Client
-from nli_jax.scoring.served.faults import FILTERED, TOO_LONG, ServerError
+from nli_jax.scoring.served.faults import FILTERED, TOO_LONG, PairError, ServerError
 from nli_jax.scoring.served.scorer import Reply
 
 ANSWER_TOKENS, THINKING_TOKENS = 16, 4096
@@ -51,7 +51,8 @@ class Completions:
             reply, ran_out = {"text": error.said, "rejected": True}, "output limit was reached" in error.said
             if TOO_LONG.search(error.said) and _cap(ours) == THINKING_TOKENS:  # vLLM wants room for all of them
                 return self.reply(prompt, _without(ours, *_CAPS))
-            if not (ran_out or error.status == 413 or TOO_LONG.search(error.said) or FILTERED.search(error.said)):
+            is_the_pairs = isinstance(error, PairError) or error.status == 413
+            if not (ran_out or is_the_pairs or TOO_LONG.search(error.said) or FILTERED.search(error.said)):
                 if (accepted := _after_refusal(ours, error.said.lower())) is None:
                     raise
                 return self._again(prompt, ours, accepted)

@@ -26,9 +26,13 @@ class ServerError(NliJaxError):
 class TransientError(ServerError):
     """A fault that another attempt may not meet. `attempts` limits those that the server may charge for."""
 
-    def __init__(self, message: str, attempts: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, attempts: int | None = None, status: int | None = None) -> None:
+        super().__init__(message, status)
         self.attempts = attempts
+
+
+class PairError(ServerError):
+    """The server keeps failing at this request, while it answers another."""
 
 
 def is_transient(status: int, said: str) -> bool:

@@ -106,6 +106,16 @@ def test_a_refused_or_empty_reply_is_one_unanswered_pair_and_is_not_kept(serve, 
     assert len(server.posts) == 3
 
 
+@pytest.mark.parametrize("crash", [error(500, "An internal error has occurred"), ending("error")])
+def test_a_pair_that_always_crashes_a_working_server_is_unanswered(serve, crash):
+    server = serve(chat(lambda body: crash if sentences_in(body) == PAIRS[1] else verdict(body)))
+    np.testing.assert_allclose(judge_at(server, concurrency=1)(PAIRS[:3]), EXPECTED[:3] * [[1], [0], [1]])
+    server.respond = chat(lambda _: crash)
+    server.script = [verdict(server.posts[0])]
+    with pytest.raises(NliJaxError, match="attempts"):
+        judge_at(server, concurrency=1)(PAIRS[:2])
+
+
 def test_a_first_pair_that_is_refused_stops_nothing(serve):
     server = serve(chat())
     server.script, model = [ending("content_filter")], judge_at(server)
