@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from nli_jax.base.figures import html_table, interval, percent, table
 from nli_jax.base.record import Recorded
+from nli_jax.scoring.scorer import Caveats
 from nli_jax.scoring.violation import Violation
 from nli_jax.settings.base import Fraction
 
@@ -80,6 +81,8 @@ class Audit(Recorded):
     """How many labels were only guessed by `select`, and the accuracy on those. They are in no other figure."""
     pools: dict[str, tuple[str, str]] = field(default_factory=dict, repr=False)
     """For a paired test. By rule, and under "" for accuracy: each pool's hits and trials, as numbers between spaces."""
+    served: Caveats | None = None
+    """For a model behind a URL: what its server refused or changed, and how often it disagrees with itself."""
     checks: tuple[Check, ...] = field(default=(), compare=False)
     """Of the gates that were set."""
 
@@ -103,6 +106,7 @@ class Audit(Recorded):
         ranking = f"{percent(self.balanced_accuracy)}, and AUC {self.auc or 0:.4f}, of entailment against the rest"
         predicted = (f"{label} {count:,} ({count / (self.pairs or 1):.1%})" for label, count in self.predicted.items())
         sampled = [name for name, counts in self.rules.items() if counts.sampled]
+        served = self.served or Caveats()
         facts = {
             "data": self.settings.get("data"),
             "pairs": f"{self.pairs:,}",
@@ -114,6 +118,8 @@ class Audit(Recorded):
             "balanced": self.auc is not None and ranking,
             "predicted": ", ".join(predicted),
             "unanswered": self.unanswered and f"{self.unanswered:,} of the pairs put to the model; they are left out",
+            "server": "; ".join(served.changes),
+            "noise": served.asked_twice and f"{_noise(served)} labels changed on asking again",
             "precision": self.precision != "float32" and self.precision,
             "evidence": self.evidence,
             "truncated": self.truncated and f"{self.truncated:,} sentences",
@@ -159,6 +165,11 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
         rows.append([f"{name} rate", *(_rate(audit.rules.get(name)) for audit in audits)])
     if any(audit.unanswered for audit in audits):
         rows.append(row("unanswered pairs", lambda audit: f"{audit.unanswered:,}"))
+    served = [audit.served or Caveats() for audit in audits]
+    if any(each.asked_twice for each in served):
+        rows.append(["labels changed on asking again", *map(_noise, served)])
+    for change in dict.fromkeys(change for each in served for change in each.changes):
+        rows.append([change, *("yes" if change in each.changes else "no" for each in served)])
     if any(audit.truncated for audit in audits):
         rows.append(row("truncated sentences", lambda audit: f"{audit.truncated:,}"))
     if any(audit.precision not in (None, "float32") for audit in audits):
@@ -166,6 +177,11 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     if any(audit.evidence for audit in audits):
         rows.append(row("evidence", lambda audit: audit.evidence or "all"))
     return rows
+
+
+def _noise(served: Caveats) -> str:
+    changed, asked = served.disagreed, served.asked_twice
+    return f"{changed} of {asked} ({changed / asked:.0%})" if asked else "-"
 
 
 def _rate(counts: RuleCounts | None) -> str:

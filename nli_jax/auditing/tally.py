@@ -102,6 +102,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         groups=sample.groups,
         output_digests=digests,
         evidence=scorer.evidence,
+        served=scorer.caveats(),
         undecoded_accuracy=_accuracy(gold, undecoded) if undecoded else None,
         heuristic=None if heuristic is None else (sum(map(bool, guessed)), heuristic),
         pools={name: (_listed(each.hits), _listed(each.trials)) for name, each in measures.items()},

@@ -13,7 +13,7 @@ from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, described, opened, rules_of
+from nli_jax.jobs.inputs import GivenModel, asked, described, opened, resumable, rules_of
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.unfinished_attack import ANSWERS, SO_FAR, Unfinished
 from nli_jax.logic.rules import RuleSet
@@ -39,6 +39,7 @@ _CAUSES_IN_REPORT = 10
 
 
 @job
+@resumable
 def attack(model: GivenModel, pairs: Pairs | None = None, *, settings: AttackSettings) -> Attack:
     """Searches edits of `pairs` for fluent sentences on which the model breaks a rule.
 
@@ -60,8 +61,8 @@ def attack(model: GivenModel, pairs: Pairs | None = None, *, settings: AttackSet
     rules, source = rules_of(settings), MODEL_LABELLED if pairs is None and not settings.sample else pairs
     summary = settings.out and settings.out / _SUMMARY
     is_whole = bool(summary and summary.exists() and not _is_part(summary))
-    resumable = bool(summary and not is_whole and summary.exists() and summary.with_name(ANSWERS).exists())
-    claim, scratch = settings.changed({"overwrite": settings.overwrite or resumable}), [SO_FAR, ANSWERS]
+    is_resumable = bool(summary and not is_whole and summary.exists() and summary.with_name(ANSWERS).exists())
+    claim, scratch = settings.changed({"overwrite": settings.overwrite or is_resumable}), [SO_FAR, ANSWERS]
     names = [_SUMMARY, FINDS, _ALREADY_BROKEN, page.FILE]
     with out_folder(claim, names, [model, source], scratch) as folder:
         try:

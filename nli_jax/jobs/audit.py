@@ -8,7 +8,7 @@ from nli_jax.auditing.tally import tally
 from nli_jax.base.folders import write_json
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
-from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, rules_of, sample_of
+from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, resumable, rules_of, sample_of
 from nli_jax.jobs.output import out_folder
 from nli_jax.report import page
 from nli_jax.scoring.scorer import suggest_evidence
@@ -20,6 +20,7 @@ _SUMMARY = "audit.json"
 
 
 @job
+@resumable
 def audit(model: GivenModel, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSettings) -> Audit:
     """Counts how often a model breaks each rule, and measures its accuracy on the pairs that have labels.
 

@@ -9,7 +9,7 @@ from nli_jax.base.folders import write_json
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, is_named, rules_of, sample_of
+from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, is_named, resumable, rules_of, sample_of
 from nli_jax.jobs.output import out_folder
 from nli_jax.report import page
 from nli_jax.scoring.scorer import Predictions, suggest_evidence
@@ -20,6 +20,7 @@ _SUMMARY = "comparison.json"
 
 
 @job
+@resumable
 def compare(
     models: Mapping[str, GivenModel] | Sequence[GivenModel], pairs: Pairs = MODEL_LABELLED, *, settings: CompareSettings
 ) -> Comparison:

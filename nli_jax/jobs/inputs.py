@@ -1,8 +1,12 @@
 """A job's model, rules and data, from its arguments and settings; and what its result records of them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from functools import wraps
+from itertools import count
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 from nli_jax.auditing.sample import Sample
 from nli_jax.checkpoints.names import Name
@@ -24,6 +28,28 @@ from nli_jax.text.encoding import TextPair
 
 GivenModel = AnyModel | Name
 """A name for `load`, what `load` or `wrap` gave, or a function from pairs to their probabilities by label."""
+
+
+R = TypeVar("R")
+_JOIN_JOB = ContextVar[Callable[[Scorer, object], None]]("join_job")
+
+
+def resumable(function: Callable[..., R]) -> Callable[..., R]:
+    """For a job that calls `asked`. Until it has returned, its served models keep their replies for its next run."""
+
+    @wraps(function)
+    def run(*arguments: Any, settings: Settings, **keywords: Any) -> R:
+        same = settings.stored() | {"concurrency": None, "timeout": None}
+        name, numbers = [function.__name__, [*map(plain, arguments)], plain(keywords), same], count()
+
+        def join(scorer: Scorer, details: object) -> None:
+            stack.enter_context(scorer.resumable([name, next(numbers), details]))
+
+        with ExitStack() as stack:
+            stack.callback(_JOIN_JOB.reset, _JOIN_JOB.set(join))
+            return function(*arguments, settings=settings, **keywords)
+
+    return run
 
 
 def opened(model: GivenModel, settings: Settings) -> AnyModel:
@@ -49,7 +75,10 @@ def asked(model: GivenModel, settings: Asking, rules: RuleSet, first: TextPair) 
         found = with_evidence(found, settings.evidence)
     if isinstance(settings, Decoding) and settings.consistent:
         found = consistent(found, rules=rules, **({"method": settings.decoding} if settings.decoding else {}))
-    return as_scorer(found, first)
+    scorer = as_scorer(found, first)
+    if join := _JOIN_JOB.get(None):
+        join(scorer, [first, str(rules)])
+    return scorer
 
 
 def check_evidence(settings: Asking, models: Iterable[GivenModel]) -> None:

@@ -9,7 +9,7 @@ from nli_jax.base.figures import html_table
 from nli_jax.data.in_memory import Pairs, as_pairs, list_of
 from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, rules_of
+from nli_jax.jobs.inputs import GivenModel, asked, resumable, rules_of
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.plan import applicable, compile_rules
 from nli_jax.logic.rules import RuleSet
@@ -40,6 +40,7 @@ class Scores(list[dict[str, Any]]):
 
 
 @job
+@resumable
 def score(model: GivenModel, pairs: Pairs, *, settings: ScoreSettings) -> Scores:
     """A list with a dict for each pair, in order: its premise, its hypothesis, and each label's probability by name.
 

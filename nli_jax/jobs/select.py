@@ -9,7 +9,7 @@ from nli_jax.base.folders import write_json_lines
 from nli_jax.base.record import Recorded
 from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, described, rules_of
+from nli_jax.jobs.inputs import GivenModel, asked, described, resumable, rules_of
 from nli_jax.jobs.output import out_file
 from nli_jax.scoring.scorer import precision_note
 from nli_jax.settings.base import job
@@ -43,6 +43,7 @@ class Selection(Recorded):
 
 
 @job
+@resumable
 def select(model: GivenModel, pairs: Pairs, *, settings: SelectSettings) -> Selection:
     """The `k` pairs on which the model is most inconsistent, each followed by its reverse.
 

@@ -39,14 +39,13 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
 
         if precision not in (None, AUTO) or settings.backend != "jax":
             raise InputError("`precision` and `backend` are for a model that runs here; a server chooses its own")
-        s = settings
-        scorer = connect(model, s.api, s.api_model, labels, judge, s.cache, s.concurrency, s.timeout)
+        scorer = connect(model, judge, settings)
     elif given := settings.part(Serving):
         raise InputError(f"`{min(given)}` is for a model behind a URL, which begins with http:// or https://")
     elif settings.backend == "jax":
         return dataclasses.replace(load_stored(model, labels, judge).model(), precision=precision, origin=origin)
     elif judge or not is_transformer(model):
-        raise InputError('`backend="transformers"` takes a classifier by its hub name or its folder, and no prompt')
+        raise InputError('`backend="transformers"` takes a hub name or a folder, and no `prompt` or `max_length`')
     else:
         scorer = TorchScorer(as_given(model), labels, precision)
     scorer.origin = {**origin, **scorer.origin}
@@ -58,7 +57,7 @@ def judge_of(settings: Opening) -> Judge:
     prompt = settings.prompt
     if prompt and "{" not in prompt:
         prompt = "".join(read_lines(prompt)).removesuffix("\n")
-    return Judge(prompt, settings.answers)
+    return Judge(prompt, settings.answers, settings.max_length)
 
 
 def load_lm(lm: Name) -> LanguageModel:

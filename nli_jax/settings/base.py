@@ -2,9 +2,11 @@
 
 import difflib
 import inspect
+import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import wraps
 from os import PathLike, fspath
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -41,6 +43,15 @@ def _entries(value: Any) -> Any:
     return found
 
 
+def _json_object(value: Any) -> Any:
+    """The error does not repeat the value, which may hold a secret."""
+    with suppress(TypeError, ValueError):
+        read = json.loads(value) if isinstance(value, str) else value
+        if isinstance(read, dict | None):
+            return json.loads(json.dumps(read, allow_nan=False))
+    raise InputError('`request` must be a JSON object, such as {"seed": 0}')
+
+
 def _keyed(kind: Any) -> Any:
     """The type of a dict that may be given as text. To the command it is a list, so that its flag may be repeated."""
     read = PlainValidator(lambda value: TypeAdapter(dict[str, kind] | None).validate_python(_entries(value)))
@@ -59,6 +70,7 @@ WORDS = BeforeValidator(_words)
 """For a tuple of texts, which may be given as one, with commas."""
 Texts: Any = _keyed(str)
 Rates: Any = _keyed(Fraction)
+JsonObject: Any = Annotated[str, PlainValidator(_json_object), Parameter(metavar="JSON", show_default=False)]
 PYTHON_ONLY = Parameter(parse=False)
 
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from pydantic import Field, model_validator
 
 from nli_jax.errors import InputError
-from nli_jax.settings.base import WORDS, Count, Name, Rate, Settings, Texts, Whole
+from nli_jax.settings.base import WORDS, Count, JsonObject, Name, Rate, Settings, Texts, Whole
 
 MODEL_LABELLED = "builtin:model-labelled"
 """Everyday pairs that a language model wrote and labelled. No person has checked them."""
@@ -86,9 +86,11 @@ class Opening(Settings):
     labels: Annotated[tuple[str, ...] | None, WORDS, Parameter(name="--model-labels")] = None
     """What a transformer's outputs mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
     prompt: Name | None = None
-    """For a model that writes its answer: a text with {premise} and {hypothesis} in it, or a file of one."""
+    """What the model reads: a text with {premise} and {hypothesis} in it, or a file of one."""
     answers: Texts = None
     """The label that each of its answers stands for, as in yes=entailment,no=not_entailment."""
+    max_length: Count | None = None
+    """The most tokens that a transformer reads of a pair. By default its tokenizer's limit."""
 
 
 class Precise(Opening):
@@ -105,8 +107,10 @@ class Serving(Settings):
     """What the URL speaks. A key is read from NLI_JAX_API_KEY."""
     api_model: str | None = None
     """Which of the server's models to ask."""
+    request: JsonObject = None
+    """More fields for each chat request, as JSON: {"reasoning_effort": "low"}. A null leaves a field out."""
     cache: Path | None = None
-    """A folder that keeps the server's answers, so that a rerun asks nothing twice."""
+    """A folder that keeps the server's replies for later jobs. An unfinished job resumes without it."""
     concurrency: Count | None = None
     """The most requests at once. By default 4."""
     timeout: Rate | None = None

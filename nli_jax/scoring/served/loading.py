@@ -1,11 +1,6 @@
 """From a model's URL and its settings to a scorer."""
 
-import math
-import os
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 import httpx2
 
@@ -17,37 +12,26 @@ from nli_jax.scoring.served.client import Client
 from nli_jax.scoring.served.keys import KEY_VARIABLE, refuse_secrets
 from nli_jax.scoring.served.scorer import ServedScorer
 from nli_jax.scoring.served.tei import TeiApi
+from nli_jax.settings.shared import LoadSettings
 from nli_jax.text.prompts import Judge
 
 CONCURRENCY, TIMEOUT = 4, 60.0
 _ROUTES = {"tei": "/predict", "openai": "/chat/completions"}
 
 
-def connect(
-    url: str,
-    api: str | None,
-    api_model: str | None,
-    labels: Sequence[str] | None,
-    judge: Judge,
-    cache: str | os.PathLike[str] | None,
-    concurrency: int | None,
-    timeout: float | None,
-    request: Mapping[str, Any] | None = None,
-) -> Scorer:
+def connect(url: str, judge: Judge, settings: LoadSettings) -> Scorer:
     """The model that is served at `url`. No pair is put to it yet."""
-    refuse_secrets(model=url, api_model=api_model, prompt=judge.prompt, answers=str(judge.answers), request=request)
-    base, api, api_version = locate(url, api)
-    concurrency, timeout = CONCURRENCY if concurrency is None else concurrency, TIMEOUT if timeout is None else timeout
-    if concurrency < 1 or not 0 < timeout < math.inf:
-        raise InputError("the concurrency must be at least 1, and the timeout a number of seconds above 0")
+    api_model, labels, request = settings.api_model, settings.labels, settings.request
+    refuse_secrets(model=url, api_model=api_model, prompt=judge.prompt, request=request)
+    base, api, api_version = locate(url, settings.api)
     if judge.max_length:
         raise InputError("`max_length` is for a model that runs here; a server chooses its own")
     if api == "tei" and (judge or request):
         raise InputError("`prompt`, `answers` and `request` are for a chat model, and TEI serves a classifier")
     if api == "openai" and labels:
         raise InputError("`labels` is for a classifier; say what a chat model's words mean with `answers`")
-    client = Client(base, concurrency, timeout, api_version)
-    replies = None if cache is None else ReplyCache(Path(cache).expanduser())
+    client = Client(base, settings.concurrency or CONCURRENCY, settings.timeout or TIMEOUT, api_version)
+    replies = ReplyCache(settings.cache.expanduser()) if settings.cache else None
     if api == "tei":
         return ServedScorer(client, TeiApi(client, api_model, labels), replies)
     return ServedScorer(client, ChatApi(client, api_model, judge, request or {}), replies)

@@ -7,18 +7,12 @@ import pytest
 
 from nli_jax.errors import InputError, NliJaxError
 from nli_jax.scoring.scorer import Caveats
-from nli_jax.scoring.served.loading import connect
 from nli_jax.text.labels import LABELS
-from nli_jax.text.prompts import Judge
 from tests.mock_servers import chat, completion, sentences_in, verdict
 from tests.scoring.served.conftest import EXPECTED, KEY, PAIRS, judge_at
 from tests.scoring.served.test_faults import ending, error
 
 CERTAIN = np.eye(3)[EXPECTED.argmax(axis=1)]
-
-
-def requesting(server, request):
-    return connect(server.url, "openai", None, None, Judge(), None, None, None, request)
 
 
 def like_openais_reasoners(body):
@@ -108,12 +102,12 @@ def test_a_model_that_thinks_gets_room_and_only_its_answer_is_read(serve, style,
 def test_the_users_fields_are_sent_as_they_are_and_never_dropped(serve):
     server = serve(chat())
     fields = {"max_completion_tokens": 900, "chat_template_kwargs": {"enable_thinking": False}, "logprobs": None}
-    assert (requesting(server, fields)(PAIRS[:1]) == CERTAIN[:1]).all()
+    assert (judge_at(server, request=fields)(PAIRS[:1]) == CERTAIN[:1]).all()
     del server.posts[0]["messages"], fields["logprobs"]
     assert server.posts == [{"model": "small", "temperature": 0, **fields}]
     server.respond = chat(lambda _: error(400, "temperature is not supported"))
     with pytest.raises(NliJaxError, match="temperature is not supported"):
-        requesting(server, {"temperature": 0.5})(PAIRS)
+        judge_at(server, request={"temperature": 0.5})(PAIRS)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +117,7 @@ def test_the_users_fields_are_sent_as_they_are_and_never_dropped(serve):
 def test_a_field_that_holds_a_secret_is_refused_and_not_repeated(serve, fields):
     server = serve(chat())
     with pytest.raises(InputError, match="results store `request`") as caught:
-        requesting(server, fields)
+        judge_at(server, request=fields)
     assert "hunter2" not in str(caught.value) and KEY not in str(caught.value) and not server.keys
 
 
@@ -136,7 +130,7 @@ def test_a_judge_that_samples_is_asked_twice_and_one_that_does_not_is_not(serve)
         return completion(label)
 
     server, pairs = serve(chat(fickle)), [(str(n), "B") for n in range(110)]
-    model = requesting(server, {"temperature": 1})
+    model = judge_at(server, request={"temperature": 1})
     model(pairs)
     caveats, twice = model.caveats(), [labels for labels in written.values() if len(labels) == 2]
     assert (caveats.asked_twice, caveats.disagreed) == (100, sum(a != b for a, b in twice)) and caveats.disagreed > 40
