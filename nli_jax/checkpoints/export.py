@@ -1,4 +1,4 @@
-"""Exports: a folder that holds a model and nothing of its training. docs/exports.md describes the files."""
+"""Exports: a folder that holds a model. docs/exports.md describes the files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,7 +60,7 @@ def read_arrays(folder: Path) -> dict[str, Params]:
     try:
         return unflatten_dict(safetensors.numpy.load_file(folder / WEIGHTS), sep="/")
     except FileNotFoundError as error:
-        cause = "an export made with --format stablehlo has none, and cannot be loaded as a model"
+        cause = "an export of StableHLO alone has none, and cannot be loaded as a model"
         raise InputError(f"{folder / WEIGHTS}: the file is missing; {cause}") from error
     except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS}: the file is damaged ({error})") from error

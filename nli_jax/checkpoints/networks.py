@@ -36,6 +36,8 @@ class Networks:
     lm_params: Params
     reached: dict[str, Any] | None = None
     """Where in a run the weights are from: the `phase`, the `step`, and whether the run had `finished`."""
+    unscreened: dict[str, Path] = dataclasses.field(default_factory=dict)
+    """The networks whose vocabularies may hold rare words, as those of version 0.1 do, and the folder of each."""
 
     layers = 0
     learning_rate = 3e-4
@@ -69,7 +71,8 @@ class Networks:
 
     def describe(self) -> dict[str, Any]:
         """All but the arrays: sizes and vocabularies."""
-        return {"classifier": _describe(self.classifier), "lm": self.lm and _describe(self.lm)}
+        lm = self.lm and _describe(self.lm)
+        return {"screened": not self.unscreened, "classifier": _describe(self.classifier), "lm": lm}
 
     @classmethod
     def rebuild(cls, file: Path, arrays: dict[str, Params]) -> "Networks":
@@ -87,7 +90,8 @@ class Networks:
                 has = f"has the shape {found[name]}" if name in found else "is missing"
                 wanted = expected.get(name, "no such array")
                 raise InputError(f"{file.parent} is damaged: the array {name} {has}, and {file.name} implies {wanted}")
-        return cls(classifier, arrays["classifier"], lm, arrays.get("lm", {}))
+        unscreened = {} if described.get("screened") else dict.fromkeys(arrays, file.parent)
+        return cls(classifier, arrays["classifier"], lm, arrays.get("lm", {}), unscreened=unscreened)
 
 
 def warn_if_unfinished(folder: Path, reached: Any) -> None:

@@ -7,6 +7,7 @@ from nli_jax.jobs.inputs import GivenModel, trainable
 from nli_jax.jobs.output import out_model
 from nli_jax.settings.base import job
 from nli_jax.settings.measuring import ExportSettings
+from nli_jax.training.rare_words import without_rare_words
 
 
 @job
@@ -21,5 +22,5 @@ def export(model: GivenModel, *, settings: ExportSettings) -> list[Path]:
     with out_model(settings, names, [model]) as staging:
         if not (staging and settings.out):
             raise InputError("`out` is required")
-        stored.save(staging, formats)
+        without_rare_words(stored).save(staging, formats)
     return [settings.out / name for name in names]

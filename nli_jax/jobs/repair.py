@@ -40,6 +40,7 @@ from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
 from nli_jax.training.checkpoint_selection import candidate_name
 from nli_jax.training.preparation import Data
+from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -189,12 +190,14 @@ def _repaired(
     metrics: MetricsLog | None,
 ) -> Repaired:
     config = settings.changed({"rules": rules}).as_run(len(data.train), stored.layers, stored.learning_rate)
-    model = stored.model(config.model.freeze)
+    original = RememberingScorer(ModelScorer(model := stored.model(config.model.freeze)))
+    if (screened := without_rare_words(stored)) is not stored:
+        stored, model = screened, screened.model()
     if config.search.needs_lm or (settings.lm and config.search.weight):
         model = dataclasses.replace(model, lm=language_model_for(given, settings.lm))
     elif settings.lm:
         log.warning("the language model is not used, as nothing is searched without `search_weight`")
-    original, trainer = RememberingScorer(ModelScorer(model)), Trainer(config, data, scratch, metrics)
+    trainer = Trainer(config, data, scratch, metrics)
     kept, selection = trainer.regularise(model, original)
     repaired, pairs = stored.with_trained(kept.params["params"]).model(), data.test or trainer.dev
     audits = {"before": audit_of(original, pairs, rules), "after": audit_of(repaired, pairs, rules)}

@@ -41,6 +41,7 @@ from nli_jax.settings.run import Launch, RunSettings
 from nli_jax.text.parser import find_parser
 from nli_jax.training.config import Config, load_config
 from nli_jax.training.preparation import Data, inherited, initial_model, read_data
+from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.trainer import Trainer, objective_of
 
 log = logging.getLogger(__name__)
@@ -146,7 +147,7 @@ def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data
         write_json(folder.config, now)
         write_json(folder.versions, versions_here() | {"devices": [device.device_kind for device in jax.devices()]})
     if folder.store("initial").latest_step() is None:
-        initial = initial_model(config, data)
+        initial = without_rare_words(initial_model(config, data))
         _starting_model(config, initial)
         folder.save_initial(initial)
 

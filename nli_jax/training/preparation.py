@@ -112,7 +112,9 @@ def initial_model(config: RunSettings, data: Data) -> Stored:
             raise InputError(
                 f"lm_from={config.lm_from}: a word-level run takes the language model of a run or an export"
             )
-        networks = dataclasses.replace(networks, lm=lender.lm, lm_params=lender.lm_params)
+        folders = {"classifier": networks.unscreened.get("classifier"), "lm": lender.unscreened.get("lm")}
+        unscreened = {name: folder for name, folder in folders.items() if folder}
+        networks = dataclasses.replace(networks, lm=lender.lm, lm_params=lender.lm_params, unscreened=unscreened)
     if networks.lm or config.lm.epochs == 0:
         return networks
     vocabulary, unknown = frequent_vocabulary(count_tokens(sentences_of(data.train)), config.lm.words)

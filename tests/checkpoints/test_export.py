@@ -45,7 +45,7 @@ def test_the_documented_program_runs_the_stablehlo_without_this_package(exported
 
 def test_stablehlo_alone_is_refused_as_a_model_with_the_reason(exported, tmp_path):
     without_arrays = shutil.copytree(exported, tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
-    with pytest.raises(nli_jax.InputError, match="--format stablehlo has none"):
+    with pytest.raises(nli_jax.InputError, match="of StableHLO alone has none"):
         nli_jax.load(without_arrays)
 
 
