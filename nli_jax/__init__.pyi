@@ -5,6 +5,11 @@ from .data.pairs import Pair as Pair
 from .data.sources import read_pairs as read_pairs
 from .errors import InputError as InputError
 from .evidence.scorer import with_evidence as with_evidence
+from .jobs.align import AlignerScores as AlignerScores
+from .jobs.align import align_pairs as align_pairs
+from .jobs.align import align_rte as align_rte
+from .jobs.align import evaluate_aligner as evaluate_aligner
+from .jobs.align import train_aligner as train_aligner
 from .jobs.attack import attack as attack
 from .jobs.audit import audit as audit
 from .jobs.audit import needed_pairs as needed_pairs
@@ -40,6 +45,7 @@ from .settings.run import RunSettings as RunSettings
 from .settings.search import AttackSettings as AttackSettings
 from .studies.study import StudyResults as StudyResults
 from .studies.study import study as study
+from .text.alignment import Alignment as Alignment
 
 __version__: str
 __all__: list[str]

@@ -1,5 +1,6 @@
 """An aligner: a set of features, their weights, and the resources that they read."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,8 @@ from nli_jax.base.progress import counted
 from nli_jax.errors import InputError
 from nli_jax.text.alignment import MAX_TOKENS, Alignment
 from nli_jax.text.sentence import Sentence
+
+log = logging.getLogger(__name__)
 
 Aligns = Callable[[Sequence[Alignment]], list[Alignment]]
 """Gives pairs their links, ignoring any that they have."""
@@ -73,9 +76,11 @@ class Aligner:
         return with_own_stop(aligned) if self.features == "rich" else aligned  # the others follow their papers
 
 
-def train(preset: Preset, resources: Resources, gold: Sequence[Alignment], seed: int) -> Aligner:
-    check_learnable(gold)
+def train(preset: Preset, resources: Resources, corpora: Sequence[Sequence[Alignment]], seed: int) -> Aligner:
+    check_learnable(gold := [pair for corpus in corpora for pair in corpus])
     aligner, problems = _prepared(preset, resources, gold)
+    if inexact := sum(to_links(each.gold.tolist()) != pair.links for each, pair in zip(problems, gold, strict=True)):
+        log.info("%d of %d alignments are not phrase edits of this size; learning the nearest", inexact, len(gold))
     return replace(aligner, weights=preset.learner(problems, np.random.default_rng(seed)))
 
 
@@ -92,7 +97,7 @@ def cross_validate(
 
 def check_learnable(gold: Sequence[Alignment], folds: int | None = None) -> None:
     if folds is not None and not 2 <= folds <= len(gold):
-        raise InputError(f"--folds must be from 2 to the number of pairs, {len(gold)}")
+        raise InputError(f"`folds` must be from 2 to the number of pairs, {len(gold)}")
     if not any(pair.links for pair in gold):
         raise InputError("there is nothing to learn: no pair has a sure link")
 

@@ -47,7 +47,7 @@ def to_links(matches: Iterable[Iterable[int]]) -> frozenset[Link]:
 def with_own_stop(alignment: Alignment) -> Alignment:
     """Moves the link of the hypothesis's full stop back to the end of the last premise sentence that it draws on.
 
-    The features see no sentences, and so prefer the premise's last stop.
+    The features see no sentences, and so prefer the premise's last stop. So does MSR's gold, where this costs 0.3 F1.
     """
     premise, last = alignment.premise, len(alignment.hypothesis) - 1
     stops = [link for link in alignment.links if link[1] == last and premise[link[0]] in _STOPS]

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Collection
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, cast
 
 import numpy as np
 import safetensors.numpy
@@ -15,6 +15,7 @@ from nli_jax.align.contextual import ContextualAligner, Encoder, array_shapes
 from nli_jax.align.phrases import MAX_PHRASE
 from nli_jax.align.similarity import Resources
 from nli_jax.base.folders import to_json, write_text
+from nli_jax.base.record import Recorded
 from nli_jax.checkpoints.manifest import read_manifest, tree_digest
 from nli_jax.data.files import FileName
 from nli_jax.data.vectors import read_vectors
@@ -22,11 +23,11 @@ from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.errors import InputError
 
 FORMAT_VERSION = 2
-"""That of `contextual`. Linear weights are still written as version 1, which every release reads."""
+"""Version 1 has only linear weights. Neither the shipped weights nor those of release 0.1 hold their settings."""
 SHIPPED = ("default", "plain", "contextual")
 ENCODER, ENCODER_LAYERS = "cross-encoder/nli-MiniLM2-L6-H768", 4
 GET_WORDNET = (
-    "install it (`apt install wordnet-base`), or unpack Princeton's WordNet 3.0 and pass its dict folder as --wordnet "
+    "install it (`apt install wordnet-base`), or unpack Princeton's WordNet 3.0 and pass its dict folder as `wordnet` "
     "or in WNSEARCHDIR"
 )
 _DAMAGED = "these are not aligner weights, or they are damaged"
@@ -36,11 +37,11 @@ _PROBES = ("the", "man", "said")
 def open_resources(needs: Collection[str], wordnet: FileName | None, vectors: FileName | None, user: str) -> Resources:
     folder = find_wordnet(wordnet) if "wordnet" in needs else None
     if "wordnet" in needs and not folder:
-        raise InputError(f"{user} needs WordNet: {GET_WORDNET}. `plain` needs none")
+        raise InputError(f"{user} needs WordNet: {GET_WORDNET}. The aligner plain needs none")
     table = None
     if "vectors" in needs:
         if not vectors:
-            raise InputError(f"{user} needs word vectors: pass a file in GloVe's text format as --vectors")
+            raise InputError(f"{user} needs word vectors: pass a file in GloVe's text format as `vectors`")
         words, rows = read_vectors(vectors)
         table = dict(zip(words, rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12), strict=True))
     return Resources(open_wordnet(folder) if folder else None, table)
@@ -62,31 +63,27 @@ def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> Encoder
     return Encoder(str(name), tree_digest(used), *sizes, partial(reader.read, used))
 
 
-def save_aligner(aligner: Aligner | ContextualAligner, path: Path) -> None:
+def save_aligner(aligner: Aligner | ContextualAligner, path: Path, settings: dict[str, Any]) -> None:
     """The arrays of `contextual` are a safetensors file in half precision, as base64."""
     needs: dict[str, Any]
     weights: object
     if isinstance(aligner, ContextualAligner):
-        version, encoder = FORMAT_VERSION, aligner.encoder
+        encoder = aligner.encoder
         needs = {"encoder": encoder.name, "layers": encoder.layers, "sha256": encoder.digest}
         halved = {name: np.asarray(array, np.float16) for name, array in aligner.arrays.items()}
         weights = base64.b64encode(safetensors.numpy.save(halved)).decode()
     else:
-        version, needs = 1, _described(aligner.resources)
+        needs = _described(aligner.resources)
         weights = {name: round(float(w), 5) for name, w in zip(aligner.names, aligner.weights, strict=True)}
-    stored = {"format": "nli-jax aligner", "version": version, "features": aligner.features}
+    stored = {
+        "format": "nli-jax aligner",
+        **Recorded(settings=settings).record(FORMAT_VERSION),
+        "features": aligner.features,
+    }
     stored |= {"max_phrase": aligner.max_phrase, "needs": needs, "weights": weights}
     write_text(path, to_json(stored, indent=0) + "\n")
 
 
-@overload
-def load_aligner(
-    name: Literal["default", "plain"], wordnet: FileName | None = None, vectors: FileName | None = None
-) -> Aligner: ...
-@overload
-def load_aligner(
-    name: FileName, wordnet: FileName | None = None, vectors: FileName | None = None, encoder: FileName | None = None
-) -> Aligner | ContextualAligner: ...
 def load_aligner(
     name: FileName, wordnet: FileName | None = None, vectors: FileName | None = None, encoder: FileName | None = None
 ) -> Aligner | ContextualAligner:
@@ -119,7 +116,7 @@ def load_aligner(
 @cache
 def plain_aligner() -> Aligner:
     """For reports and searches: it needs no resource, so they are the same on every machine."""
-    return load_aligner("plain")
+    return cast(Aligner, load_aligner("plain"))
 
 
 def _contextual(name: FileName, path: Path, stored: dict[str, Any], place: FileName | None) -> ContextualAligner:
@@ -139,7 +136,7 @@ def _contextual(name: FileName, path: Path, stored: dict[str, Any], place: FileN
     encoder = open_encoder(place or named, layers)
     if encoder.digest != digest:
         raise InputError(
-            f"the aligner {name} was trained with other weights than {encoder.name} has; pass --encoder with a copy "
+            f"the aligner {name} was trained with other weights than {encoder.name} has; pass `encoder` with a copy "
             f"or revision of {named} as it was then, or train the aligner again"
         )
     if {key: array.shape for key, array in halved.items()} != array_shapes(encoder, *widths):

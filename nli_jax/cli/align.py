@@ -1,31 +1,23 @@
 """`nli-jax align` and its actions."""
 
-import importlib
-from types import SimpleNamespace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from nli_jax.cli.printing import FLAT, Json
+import nli_jax
+from nli_jax.cli.printing import FLAT, Json, show
 from nli_jax.errors import InputError
 from nli_jax.settings.align import AlignSettings, EntailmentSettings, EvaluateAlignerSettings, TrainAlignerSettings
-from nli_jax.settings.base import Settings
 
 align = App(name="align", help="Show which phrases of two sentences correspond; train and evaluate aligners.")
 
 _GOLD = Parameter(help="Gold alignments: MSR's or MultiMWA's format, JSON, or lines of PREMISE ||| HYPOTHESIS ||| i-j.")
 
 
-def _call(action: str, settings: Settings, **others: Any) -> None:
-    function = getattr(importlib.import_module("nli_jax.jobs.align"), f"_{action}")
-    function(SimpleNamespace(**dict(settings), **others, settings=settings))
-
-
 @align.command
 def predict(
     *sentences: Annotated[str, Parameter(help="A premise and a hypothesis.")],
     data: Annotated[str | None, Parameter(help="A file of pairs.")] = None,
-    tokenised: Annotated[str | None, Parameter(help="An alignment file, whose tokens are kept as they are.")] = None,
     format: Literal["text", "pharaoh", "json", "msr"] = "text",
     settings: Annotated[AlignSettings | None, FLAT] = None,
     json: Json = False,
@@ -34,10 +26,12 @@ def predict(
 
     For example: nli-jax align predict "A dog runs." "An animal is running."
     """
-    if data and tokenised:
-        raise InputError("give `data` or `tokenised`, not both")
-    others = {"sentences": sentences, "data": data, "tokenised": tokenised, "format": format, "json": json}
-    _call("predict", settings or AlignSettings(), **others)
+    from nli_jax.report.alignments import written_as
+
+    if len(sentences) != (0 if data or (settings and settings.tokenised) else 2):
+        raise InputError("give a premise and a hypothesis, each in quotes, or else `data` or `tokenised`")
+    aligned = nli_jax.align_pairs([sentences] if sentences else data, settings=settings)
+    print(written_as("json" if json else format, aligned))
 
 
 @align.command
@@ -50,7 +44,8 @@ def train(
 
     For example: nli-jax align train --data dev.align.txt --out weights.json
     """
-    _call("train", settings or TrainAlignerSettings(), data=data)
+    file = nli_jax.train_aligner(data, settings=settings)
+    print(f"The weights are in {file}, which loads as --aligner.")
 
 
 @align.command
@@ -61,10 +56,7 @@ def evaluate(
 
     For example: nli-jax align evaluate --data test.align.txt --aligner identical
     """
-    settings = settings or EvaluateAlignerSettings()
-    if sum(map(bool, (settings.aligner, settings.predictions, settings.cross_validate))) > 1:
-        raise InputError("give only one of `aligner`, `predictions` and `cross_validate`")
-    _call("evaluate", settings, data=data, json=json)
+    show(nli_jax.evaluate_aligner(data, settings=settings), json)
 
 
 @align.command
@@ -79,4 +71,4 @@ def rte(
 
     For example: nli-jax align rte --dev synthetic:dev --test synthetic:test
     """
-    _call("rte", settings or EntailmentSettings(), dev=dev, test=test, json=json)
+    show(nli_jax.align_rte(dev, test, settings=settings), json)

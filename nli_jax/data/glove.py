@@ -21,5 +21,5 @@ def vector_file(name: str, root: str) -> Path:
     if name not in NAMES:
         return Path(root, name).expanduser()
     archive, member = NAMES[name], f"{name}.txt"
-    advice = "without a network, give a file in GloVe's text format: --config.data.vectors=FILE"
+    advice = "without a network, give a file in GloVe's text format: `data.vectors=FILE`"
     return fetch_zip(f"{URL}/{archive}", ARCHIVES[archive], advice, [member]) / member

@@ -1,36 +1,38 @@
 """Aligning pairs, and training and evaluating aligners."""
 
-import dataclasses
 import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from types import SimpleNamespace as Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nli_jax.align import baselines, contextual_learning, metrics
-from nli_jax.align.aligner import PRESETS, Aligner, Aligns, Preset, cross_validate, train, unaligned
-from nli_jax.align.contextual import ContextualAligner, Encoder
-from nli_jax.align.phrases import MAX_PHRASE, nearest_matches, to_links
-from nli_jax.align.similarity import Resources
+from nli_jax.align import aligner as linear
+from nli_jax.align import baselines, metrics
+from nli_jax.align.aligner import PRESETS, Aligner, Aligns, unaligned
+from nli_jax.align.phrases import MAX_PHRASE
 from nli_jax.align.translation import translation_aligner
 from nli_jax.base.figures import percent, table
-from nli_jax.base.folders import to_json
-from nli_jax.checkpoints.aligners import (
-    ENCODER,
-    GET_WORDNET,
-    SHIPPED,
-    load_aligner,
-    open_encoder,
-    open_resources,
-    save_aligner,
-)
-from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments, read_corpora
-from nli_jax.data.in_memory import as_pairs
+from nli_jax.base.record import Recorded
+from nli_jax.checkpoints import aligners
+from nli_jax.data.alignments import is_bitext, read_alignments, read_corpora
+from nli_jax.data.files import FileName
+from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.wordnet import find_wordnet
 from nli_jax.errors import InputError
+from nli_jax.jobs.inputs import described
 from nli_jax.jobs.output import out_file
-from nli_jax.report.alignments import describe_alignment
+from nli_jax.settings.align import (
+    Aligning,
+    AlignSettings,
+    EntailmentSettings,
+    EvaluateAlignerSettings,
+    Learning,
+    TrainAlignerSettings,
+)
+from nli_jax.settings.base import job
 from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
 
@@ -39,117 +41,131 @@ log = logging.getLogger(__name__)
 _BASELINES: dict[str, Aligns] = {"bag-of-words": baselines.bag_of_words, "identical": baselines.identical_words}
 
 
-def _train(arguments: Namespace) -> None:
-    corpora = read_corpora(arguments.data)
-    with out_file(arguments.settings, arguments.data) as file:
-        assert file
-        save_aligner(_trained(arguments, corpora), file)
-    print(f"The weights are in {arguments.out}, which loads as --aligner.")
+@dataclass(frozen=True)
+class AlignerScores(Recorded):
+    """How well an aligner did. Its `figures` are fractions, but for a threshold."""
+
+    figures: dict[str, Any]
+    _rows: list[list[str]] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self.figures)
+
+    def __str__(self) -> str:
+        return table(self._rows)
 
 
-def _trained(arguments: Namespace, corpora: list[list[Alignment]]) -> Aligner | ContextualAligner:
-    if arguments.preset == ContextualAligner.features:
-        return contextual_learning.train(*_contextual_preset(arguments), corpora, arguments.seed)
-    gold = [pair for corpus in corpora for pair in corpus]
-    preset, resources = _preset(arguments, arguments.preset)
-    if inexact := sum(to_links(nearest_matches(pair, preset.max_phrase).tolist()) != pair.links for pair in gold):
-        log.info("%d of %d alignments are not phrase edits of this size; learning the nearest", inexact, len(gold))
-    return train(preset, resources, gold, arguments.seed)
+@job
+def align_pairs(pairs: Pairs | None = None, *, settings: AlignSettings) -> list[Alignment]:
+    """Links the tokens of each premise to those of its hypothesis.
 
-
-def _predict(arguments: Namespace) -> None:
-    if len(arguments.sentences) != (0 if arguments.data or arguments.tokenised else 2):
-        raise InputError("give a premise and a hypothesis, each in quotes, or else --data or --tokenised")
-    if arguments.tokenised or (arguments.data and is_bitext(arguments.data)):
-        pairs = read_alignments(arguments.tokenised or arguments.data)[: arguments.limit]
+    >>> sorted(align_pairs([("An old mill turns.", "A mill turns.")], aligner="plain")[0].links)
+    [(0, 0), (2, 1), (3, 2), (4, 3)]
+    """
+    if (pairs is None) == (settings.tokenised is None):
+        raise InputError("give either pairs or `tokenised`")
+    if tokenised := settings.tokenised or (isinstance(pairs, str | Path) and is_bitext(pairs) and pairs):
+        tokens = read_alignments(tokenised)[: settings.limit]
     else:
-        rows = [p.texts for p in as_pairs(arguments.data, arguments.settings)] if arguments.data else []
-        pairs = [unaligned(*map(Sentence, texts)) for texts in rows or [arguments.sentences]]
-    if not arguments.aligner and not find_wordnet(arguments.wordnet):
-        log.warning("using --aligner plain, as the default needs WordNet: %s", GET_WORDNET)
-        arguments.aligner = "plain"
-    aligned = _aligner(arguments)(pairs)
-    form = "json" if arguments.json else arguments.format
-    print("\n\n".join(map(describe_alignment, aligned)) if form == "text" else WRITERS[form](aligned))
+        tokens = [unaligned(*map(Sentence, pair.texts)) for pair in as_pairs(() if pairs is None else pairs, settings)]
+    if not settings.aligner and not find_wordnet(settings.wordnet):
+        log.warning('using `aligner="plain"`, as the default needs WordNet: %s', aligners.GET_WORDNET)
+        settings = settings.changed({"aligner": "plain"})
+    return _aligner(settings)(tokens)
 
 
-def _evaluate(arguments: Namespace) -> None:
-    gold = read_alignments(arguments.data)
-    if arguments.predictions:
-        turned = [pair.reversed() for pair in gold] if arguments.hypothesis_first else gold
-        predicted = read_alignments(arguments.predictions, turned)
-        predicted = [pair.reversed() for pair in predicted] if arguments.hypothesis_first else predicted
-    elif arguments.cross_validate == ContextualAligner.features:
-        preset = _contextual_preset(arguments)
-        predicted = contextual_learning.cross_validate(*preset, gold, arguments.seed, arguments.folds)
-    elif arguments.cross_validate:
-        predicted = cross_validate(*_preset(arguments, arguments.cross_validate), gold, arguments.seed, arguments.folds)
+@job
+def train_aligner(data: FileName | Sequence[FileName], *, settings: TrainAlignerSettings) -> Path:
+    """Learns an aligner from files of gold alignments, as in `train_aligner("dev.align.txt", out="weights.json")`."""
+    corpora = read_corpora(data if isinstance(data, Sequence) and not isinstance(data, str) else [data])
+    with out_file(settings, [data]) as file:
+        if not (file and settings.out):
+            raise InputError("`out` is required")
+        learner, made_of = _learner(settings, settings.preset)
+        aligners.save_aligner(learner.train(*made_of, corpora, settings.seed), file, described(settings, data=data))
+    return settings.out
+
+
+@job
+def evaluate_aligner(data: FileName, *, settings: EvaluateAlignerSettings) -> AlignerScores:
+    """Scores an aligner against a file of gold alignments, as in `evaluate_aligner("test.align.txt").figures["f1"]`."""
+    if sum(map(bool, (settings.aligner, settings.predictions, settings.cross_validate))) > 1:
+        raise InputError("give only one of `aligner`, `predictions` and `cross_validate`")
+    gold = read_alignments(data)
+    if settings.predictions and settings.hypothesis_first:
+        predicted = [pair.reversed() for pair in read_alignments(settings.predictions, [p.reversed() for p in gold])]
+    elif settings.predictions:
+        predicted = read_alignments(settings.predictions, gold)
+    elif settings.cross_validate:
+        learner, made_of = _learner(settings, settings.cross_validate)
+        predicted = learner.cross_validate(*made_of, gold, settings.seed, settings.folds)
     else:
-        predicted = _aligner(arguments)(gold)
-    if arguments.with_possible:
+        predicted = _aligner(settings)(gold)
+    if settings.with_possible:
         predicted, gold = ([pair.loosened() for pair in side] for side in (predicted, gold))
-    by_kind = metrics.recall_by_kind(predicted, gold) if arguments.breakdown else {}
+    by_kind = metrics.recall_by_kind(predicted, gold) if settings.breakdown else {}
     scores = {**metrics.link_scores(predicted, gold), **by_kind}
-    _print(arguments, scores, [["pairs", *scores], [f"{len(gold):,}", *map(percent, scores.values())]])
+    rows = [["pairs", *scores], [f"{len(gold):,}", *map(percent, scores.values())]]
+    return AlignerScores(scores, rows, settings=described(settings, data=data))
 
 
-def _rte(arguments: Namespace) -> None:
-    splits = {name: _entailment_pairs(arguments, getattr(arguments, name)) for name in ("dev", "test")}
-    aligner = _aligner(arguments)
+@job
+def align_rte(dev: Pairs, test: Pairs, *, settings: EntailmentSettings) -> AlignerScores:
+    """Predicts entailment on `test` where an alignment's score is above a threshold, which is tuned on `dev`.
+
+    For example `align_rte("RTE2_dev.xml", "RTE2_test.xml").figures["accuracy"]`.
+    """
+    splits = {name: _entailment_pairs(name, given, settings) for name, given in (("dev", dev), ("test", test))}
+    aligner = _aligner(settings)
     scored = {name: (np.array([a.score for a in aligner(pairs)], float), yes) for name, (pairs, yes) in splits.items()}
     if np.isnan(scored["dev"][0]).any():
-        raise InputError(f"{arguments.aligner} gives its alignments no score")
+        raise InputError(f"{settings.aligner} gives its alignments no score")
     threshold = metrics.best_threshold(*scored["dev"])
     results = {name: metrics.entailment_scores(*split, threshold) for name, split in scored.items()}
-    rows = [[name, *map(percent, result.values())] for name, result in results.items()]
-    header = [f"entailed above {threshold:.4g}", "accuracy", "average precision"]
-    _print(arguments, {"threshold": threshold, **results["test"], "dev": results["dev"]}, [header, *rows])
+    rows = [[f"entailed above {threshold:.4g}", "accuracy", "average precision"]]
+    rows += ([name, *map(percent, result.values())] for name, result in results.items())
+    figures = {"threshold": threshold, **results["test"], "dev": results["dev"]}
+    return AlignerScores(figures, rows, settings=described(settings, dev=dev, test=test))
 
 
-def _entailment_pairs(arguments: Namespace, source: str) -> tuple[list[Alignment], np.ndarray]:
-    rows = as_pairs(source, arguments.settings)
+def _entailment_pairs(name: str, given: Pairs, settings: EntailmentSettings) -> tuple[list[Alignment], np.ndarray]:
+    rows = as_pairs(given, settings)
     labelled = [pair for pair in rows if pair.label]
     if len(labelled) < len(rows):
-        log.warning("%s: left out %d pairs that have no label", source, len(rows) - len(labelled))
+        log.warning("left out %d %s pairs that have no label", len(rows) - len(labelled), name)
     entailed = np.array([pair.label == "entailment" for pair in labelled])
     if entailed.all() or not entailed.any():
-        raise InputError(f"{source} must have both pairs that are labelled entailment and pairs that are not")
+        raise InputError(f"`{name}` must have both pairs that are labelled entailment and pairs that are not")
     return [unaligned(*map(Sentence, pair.texts)) for pair in labelled], entailed
 
 
-def _preset(arguments: Namespace, name: str) -> tuple[Preset, Resources]:
-    preset = dataclasses.replace(PRESETS[name], max_phrase=arguments.max_phrase or PRESETS[name].max_phrase)
-    _check_flags(arguments, name, preset.needs)
-    return preset, open_resources(preset.needs, arguments.wordnet, arguments.vectors, f"the preset {name}")
+def _learner(settings: Learning, name: str) -> tuple[Any, tuple[Any, Any]]:
+    """The module that has the preset's `train` and `cross_validate`, and the first arguments of those."""
+    needs = PRESETS[name].needs if name in PRESETS else ("encoder",)
+    if (settings.max_phrase or 1) > (most := 1 if name == "stanford" else MAX_PHRASE):
+        raise InputError(f"`max_phrase` is at most {most} for the preset {name}")
+    for setting, reader in (("vectors", "vectors"), ("encoder", "contextual")):
+        if getattr(settings, setting) and setting not in needs:
+            raise InputError(f"the preset {name} reads no `{setting}`; the preset {reader} does")
+    if name not in PRESETS:
+        from nli_jax.training import contextual_aligner  # which the other presets should not wait for
+
+        encoder = aligners.open_encoder(settings.encoder or aligners.ENCODER)
+        return contextual_aligner, (encoder, settings.max_phrase or MAX_PHRASE)
+    preset = replace(PRESETS[name], max_phrase=settings.max_phrase or PRESETS[name].max_phrase)
+    return linear, (preset, aligners.open_resources(needs, settings.wordnet, settings.vectors, f"the preset {name}"))
 
 
-def _contextual_preset(arguments: Namespace) -> tuple[Encoder, int]:
-    _check_flags(arguments, ContextualAligner.features, ("encoder",))
-    return open_encoder(arguments.encoder or ENCODER), arguments.max_phrase or MAX_PHRASE
-
-
-def _check_flags(arguments: Namespace, name: str, needs: tuple[str, ...]) -> None:
-    if (arguments.max_phrase or 1) > (most := 1 if name == "stanford" else MAX_PHRASE):
-        raise InputError(f"--max-phrase is at most {most} for the preset {name}")
-    for flag, reader in (("vectors", "vectors"), ("encoder", ContextualAligner.features)):
-        if getattr(arguments, flag) and flag not in needs:
-            raise InputError(f"the preset {name} reads no --{flag}; the preset `{reader}` does")
-
-
-def _aligner(arguments: Namespace) -> Aligns:
-    name = arguments.aligner or "default"
+def _aligner(settings: Aligning) -> Aligns:
+    name = settings.aligner or "default"
     if name == "eflomal":
-        extra = read_alignments(arguments.bitext) if arguments.bitext else []
-        return partial(translation_aligner, heuristic=arguments.symmetrise, extra=extra, lexicon=arguments.lexicon)
-    if name in PRESETS and name not in SHIPPED:
+        extra = read_alignments(settings.bitext) if settings.bitext else []
+        return partial(translation_aligner, heuristic=settings.symmetrise, extra=extra, lexicon=settings.lexicon)
+    if name in PRESETS and name not in aligners.SHIPPED:
         raise InputError(f"no weights are shipped for {name}; make them with `nli-jax align train --preset {name}`")
     if name in _BASELINES:
         return _BASELINES[name]
-    aligner = load_aligner(name, arguments.wordnet, arguments.vectors, arguments.encoder)
-    if arguments.encoder and isinstance(aligner, Aligner):
-        raise InputError(f"the aligner {name} reads no --encoder; --aligner contextual does")
-    return dataclasses.replace(aligner, seed=arguments.seed)
-
-
-def _print(arguments: Namespace, result: dict[str, Any], rows: list[list[str]]) -> None:
-    print(to_json(result) if arguments.json else table(rows))
+    aligner = aligners.load_aligner(name, settings.wordnet, settings.vectors, settings.encoder)
+    if settings.encoder and isinstance(aligner, Aligner):
+        raise InputError(f'the aligner {name} reads no `encoder`; `aligner="contextual"` does')
+    return replace(aligner, seed=settings.seed)

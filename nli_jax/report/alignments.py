@@ -2,6 +2,7 @@
 
 from nli_jax.align.phrases import PhraseEdit, to_edits
 from nli_jax.base.figures import printable
+from nli_jax.data.alignments import WRITERS
 from nli_jax.text.alignment import Alignment
 
 _SIGNS = {"EQ": "=", "SUB": "~", "DEL": "-", "INS": "+"}
@@ -33,6 +34,10 @@ def describe_alignment(alignment: Alignment) -> str:
     lines = [f"  {kind:<3}  {ours:<{width}}  {_SIGNS[kind]}  {theirs}".rstrip() for kind, ours, theirs in rows]
     lines = [f"P: {' '.join(alignment.premise)}", f"H: {' '.join(alignment.hypothesis)}", *lines]
     return "\n".join(map(printable, lines))
+
+
+def written_as(form: str, alignments: list[Alignment]) -> str:
+    return "\n\n".join(map(describe_alignment, alignments)) if form == "text" else WRITERS[form](alignments)
 
 
 def _follows(first: PhraseEdit, second: PhraseEdit) -> bool:

@@ -41,6 +41,9 @@ class Learning(Resources):
 class AlignSettings(Reading, Aligning):
     """Which aligner predicts."""
 
+    tokenised: Name | None = None
+    """In place of pairs: an alignment file, whose tokens are kept as they are."""
+
 
 class TrainAlignerSettings(Learning, Output):
     """Which aligner is learnt."""

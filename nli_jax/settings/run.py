@@ -25,7 +25,7 @@ class Phase(Settings):
     """The peak rate."""
     batch_size: Count = 64
     """Over all devices."""
-    optimizer: Literal["adam", "adagrad", "sgd"] = "adam"
+    optimizer: Literal["adam", "adagrad", "sgd", "muon"] = "adam"
     """From optax."""
     schedule: Literal["cosine", "constant"] = "cosine"
     """cosine is a short warm-up, and then a cosine decay to zero."""

@@ -14,6 +14,8 @@ MAX_TOKENS = 256
 
 @dataclass(frozen=True)
 class Alignment:
+    """The tokens of two sentences, and their `links`: a premise token's number and a hypothesis token's, from 0."""
+
     premise: tuple[str, ...]
     hypothesis: tuple[str, ...]
     links: frozenset[Link] = frozenset()

@@ -16,6 +16,7 @@ OPTIMIZERS: dict[str, Callable[[], optax.GradientTransformation]] = {
     "adam": optax.scale_by_adam,
     "adagrad": optax.scale_by_rss,
     "sgd": optax.identity,
+    "muon": partial(optax.contrib.muon, -1.0, beta=0.9, consistent_rms=0.2),  # the rate and its sign come later
 }
 WARMUP_SHARE = 1 / 30
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from nli_jax import InputError, read_pairs
+from nli_jax import InputError, evaluate_aligner, read_pairs
 from nli_jax.align import learning, metrics, similarity
 from nli_jax.align.aligner import FEATURE_SETS, PRESETS, unaligned
 from nli_jax.align.annealing import anneal, in_bounds, overlaps
@@ -308,8 +308,7 @@ def test_without_wordnet_nothing_is_a_silent_zero(gold, cli, monkeypatch):
 def test_what_predict_writes_can_be_scored(form, gold, cli):
     written = gold.with_name("predicted")
     written.write_text(cli("align", "predict", "--tokenised", gold, "--aligner", "plain", "--format", form).out)
-    evaluate = ("align", "evaluate", "--data", gold, "--json")
-    assert cli(*evaluate, "--predictions", written).rows == cli(*evaluate, "--aligner", "plain").rows
+    assert evaluate_aligner(gold, predictions=written).figures == evaluate_aligner(gold, aligner="plain").figures
 
 
 def test_cross_validation(gold, cli):

@@ -10,13 +10,14 @@ import torch
 import transformers
 
 from nli_jax import InputError, read_pairs
-from nli_jax.align import contextual_learning, metrics, network
+from nli_jax.align import metrics, network
 from nli_jax.align.aligner import unaligned
 from nli_jax.align.grids import AROUND, CELLS, REACHES, Grid, batched, in_batches
 from nli_jax.checkpoints.aligners import load_aligner, open_encoder, save_aligner
 from nli_jax.data.alignments import WRITERS, read_alignments
 from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
+from nli_jax.training import contextual_aligner
 from tests.pretrained import save_classifier
 from tests.small_config import STORED
 
@@ -46,8 +47,8 @@ def gold():
 @pytest.fixture
 def brief(monkeypatch):
     monkeypatch.setattr(network, "WIDTHS", (8, 8))
-    monkeypatch.setattr(contextual_learning, "LEAST_STEPS", 90)
-    monkeypatch.setattr(contextual_learning, "_RATE", 0.1)
+    monkeypatch.setattr(contextual_aligner, "LEAST_STEPS", 90)
+    monkeypatch.setattr(contextual_aligner, "_RATE", 0.1)
     monkeypatch.setattr("nli_jax.align.grids.CELLS", 512)
 
 
@@ -112,7 +113,9 @@ def test_it_learns_phrases_and_possible_links_and_is_stored(gold, tiny_bert, bri
     together = aligner([*gold[:3], split("a", "\u200b")])
     assert together[:3] == [aligner.align(pair) for pair in gold[:3]]
     assert together[2].score == pytest.approx(aligner.align(gold[2]).score, abs=1e-4)
-    save_aligner(aligner, tmp_path / "again.json")
+    settings = json.loads(out.read_text())["settings"]
+    assert (settings["preset"], settings["data"]) == ("contextual", list(map(str, files[:2])))
+    save_aligner(aligner, tmp_path / "again.json", settings)
     assert (tmp_path / "again.json").read_text() == out.read_text()
 
     moved = folder.rename(tmp_path / "moved")
@@ -125,7 +128,7 @@ def test_cross_validation_learns_from_the_other_folds_alone(gold, encoder, brief
     """Odd pairs lack their phrase, so each fold's network gives what the other fold has."""
     bare = [replace(p, links=frozenset((i, j) for i, j in p.links if not p.premise[i].isdigit())) for p in gold[:20]]
     mixed = [pair if number % 2 else gold[number] for number, pair in enumerate(bare)]
-    predicted = contextual_learning.cross_validate(encoder, 6, mixed, 0, 2)
+    predicted = contextual_aligner.cross_validate(encoder, 6, mixed, 0, 2)
     assert metrics.recall_by_kind(predicted[::2], gold[:20:2])["groups"] < 0.1
     assert metrics.recall_by_kind(predicted[1::2], gold[1:20:2])["groups"] > 0.9
 

@@ -13,12 +13,18 @@ from jaxtyping import Array, Float
 from nli_jax.align import network
 from nli_jax.align.aligner import check_learnable
 from nli_jax.align.contextual import ContextualAligner, Encoder
-from nli_jax.align.grids import Batch, Grid, batched, in_batches
+from nli_jax.align.grids import Grid, batched, in_batches
 from nli_jax.base.progress import counted
+from nli_jax.models.network import Params
+from nli_jax.runtime import devices
+from nli_jax.settings.run import Phase
 from nli_jax.text.alignment import Alignment
+from nli_jax.text.encoding import Encoded
+from nli_jax.training.fitting import fit
+from nli_jax.training.step import Metrics, Rows, Term
 
 EPOCHS, LEAST_STEPS = 9, 200
-_RATE, _DECAY, _WARM_UP = 0.01, 0.15, 30
+_RATE, _DECAY = 0.01, 0.15
 _DROPOUT = 0.55
 """Of the words' own vectors, by which the network would otherwise learn its sentences by heart."""
 _EARLY_ROUNDS = 0.15
@@ -86,16 +92,42 @@ def _example(grid: Grid, pair: Alignment, graded: bool) -> _Example:
 
 
 def _fitted(aligner: ContextualAligner, examples: Sequence[_BothWays], seed: int) -> ContextualAligner:
-    rng, first = np.random.default_rng(seed), examples[0][0].grid
-    params = network.initial(first.cells.shape[2], first.words.shape[1], rng)
-    state, plan = _optimizer(0.0).init(params), _plan(examples, rng)
-    for number, chosen in enumerate(counted(plan, "aligner", " steps")):
-        batch, truth = batched([each.grid for each in chosen]), np.concatenate([each.truth for each in chosen])
+    phase = Phase(epochs=1, batch_size=1, optimizer="muon", learning_rate=_RATE, weight_decay=_DECAY, clip_norm=1.0)
+    trained = fit(_AlignerTask(examples, np.random.default_rng(seed)), phase, seed)
+    return replace(aligner, arrays={**aligner.arrays, **trained["params"]})
+
+
+class _AlignerTask:
+    """An input is as many pairs as fill one list of cells. They are packed afresh for each of the `EPOCHS`."""
+
+    name = "aligner"
+
+    def __init__(self, examples: Sequence[_BothWays], rng: np.random.Generator) -> None:
+        first = examples[0][0].grid
+        self.params: Params = {"params": network.initial(first.cells.shape[2], first.words.shape[1], rng)}
+        self.inputs, self._term = _plan(examples, rng), Term(_loss)
+        self.encode = lambda packs: Encoded({"alike": np.zeros((len(packs), 1), np.int32)})
+
+    def terms(
+        self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
+    ) -> list[tuple[Term, Rows]]:
+        """One row. Any further devices get a copy of it, so that their number does not change the result."""
+        pack, copies = self.inputs[examples[0]], devices.round_up(1)
+        batch, truth = batched([each.grid for each in pack]), np.concatenate([each.truth for each in pack])
         kept = rng.random(batch.words.shape, np.float32) >= _DROPOUT
-        batch = batch._replace(words=batch.words * kept / (1 - _DROPOUT))
-        rate = _RATE * min((number + 1) / _WARM_UP, 1, (1 - number / len(plan)) / 0.7)
-        params, state = _step(params, state, batch, np.pad(truth, ((0, len(batch.cells) - len(truth)), (0, 0))), rate)
-    return replace(aligner, arrays={**aligner.arrays, **jax.device_get(params)})
+        row: Rows = {"batch": batch._replace(words=batch.words * kept / (1 - _DROPOUT))}
+        row["truth"] = np.pad(truth, ((0, len(batch.cells) - len(truth)), (0, 0)))
+        return [(self._term, jax.tree.map(lambda array: np.broadcast_to(array, (copies, *array.shape)), row))]
+
+    def watch(self, step: int, averages: Metrics) -> None:
+        """It has no labels to collapse to."""
+
+
+def _loss(variables: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
+    row = jax.tree.map(lambda array: array[0], rows)
+    (answers, weights), logits = jnp.split(row["truth"], 2, axis=1), network.logits(variables["params"], row["batch"])
+    rounds = (optax.sigmoid_binary_cross_entropy(logits, answers) * weights).sum(axis=(1, 2))
+    return (rounds[-1] + _EARLY_ROUNDS * rounds[:-1].sum()) / jax.device_count(), {}
 
 
 def _plan(examples: Sequence[_BothWays], rng: np.random.Generator) -> list[list[_Example]]:
@@ -108,21 +140,3 @@ def _plan(examples: Sequence[_BothWays], rng: np.random.Generator) -> list[list[
         plan += ([taken[number] for number in numbers] for numbers in batches)
         epoch += 1
     return plan
-
-
-def _optimizer(rate: float) -> optax.GradientTransformation:
-    muon = optax.contrib.muon(rate, beta=0.9, weight_decay=_DECAY, consistent_rms=0.2)
-    return optax.chain(optax.clip_by_global_norm(1.0), muon)
-
-
-@jax.jit
-def _step(
-    params: network.Params, state: optax.OptState, batch: Batch, truth: Float[Array, "cells 4"], rate: float
-) -> tuple[network.Params, optax.OptState]:
-    def loss(params: network.Params) -> Float[Array, ""]:
-        answers, weights = jnp.split(truth, 2, axis=1)
-        rounds = (optax.sigmoid_binary_cross_entropy(network.logits(params, batch), answers) * weights).sum(axis=(1, 2))
-        return rounds[-1] + _EARLY_ROUNDS * rounds[:-1].sum()
-
-    updates, state = _optimizer(rate).update(jax.grad(loss)(params), state, params)
-    return optax.apply_updates(params, updates), state
