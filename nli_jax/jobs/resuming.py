@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from nli_jax.settings.base import Settings, dotted
+from nli_jax.text.labels import LABELS
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,9 @@ def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     'steps was 4 and is now 8'
     """
     then = dotted(then)
+    for key in ("label_order", "data.label_order"):  # version 0.1 took this order for numbers, where none was given
+        if not then.get(key) and dotted(now).get(key) == list(LABELS):
+            then.pop(key, None)
     return "; ".join(
         f"{key} was {then[key]!r:.80} and is now {value!r:.80}"
         for key, value in dotted(now).items()

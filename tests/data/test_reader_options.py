@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from nli_jax import InputError, Pair, read_pairs
 from nli_jax.data.in_memory import as_pairs
+from nli_jax.jobs.resuming import differences
 from nli_jax.settings.shared import Reading
 from nli_jax.training.config import load_config
 from nli_jax.training.preparation import read_data
@@ -159,3 +160,9 @@ def test_flags_configs_and_python_take_the_same_options(tmp_path, cli):
     columns = {"premise": 3, "hypothesis": 2, "label": 1}
     called = read_pairs(path, columns=columns, label_order=["n", "c", "e"], label_map={"agree": "e"}, quoting="csv")
     assert configured == called == [Pair("P", "H", "entailment"), Pair("Q", "I", "contradiction")]
+
+
+def test_a_run_whose_numbered_labels_were_guessed_goes_on_with_that_order_alone():
+    then = {"data": {"label_order": None}}
+    assert not differences(then, {"data": {"label_order": ["entailment", "neutral", "contradiction"]}})
+    assert differences(then, {"data": {"label_order": ["contradiction", "entailment", "neutral"]}})
