@@ -11,6 +11,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from nli_jax.align.aligner import unaligned
 from nli_jax.align.words import stem
 from nli_jax.base.statistics import auc, balanced_accuracy
 from nli_jax.checkpoints.aligners import load_aligner
+from nli_jax.checkpoints.names import load_stored
 from nli_jax.data.files import read_lines
 from nli_jax.data.in_memory import as_pairs
 from nli_jax.data.pairs import Pair
@@ -50,9 +52,12 @@ Truths = Bool[np.ndarray, " claims"]
 class Model(Wrapper):
     """Keeps its answers on disk, and counts the queries put to it."""
 
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        super().__init__(as_scorer(nli_jax.load(arguments.model)))
-        self._name, self._cache, self.queries = arguments.model, ReplyCache(arguments.cache), 0
+    def __init__(self, arguments: argparse.Namespace, cuts: bool = False) -> None:
+        """One that `cuts` answers from what is left of a long pair, as in `transformers`. It is the control."""
+        whole = load_stored(arguments.model).model()
+        cutting = replace(whole, encode=lambda pairs: whole.encode(pairs)._replace(truncated=frozenset()))
+        super().__init__(as_scorer(cutting if cuts else whole))
+        self._name, self._cache, self.queries = arguments.model + " cut" * cuts, ReplyCache(arguments.cache), 0
 
     def around(self, inner: Scorer) -> Scorer:
         return self
@@ -63,7 +68,7 @@ class Model(Wrapper):
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         questions = {pair: (self._name, *pair) for pair in pairs}
-        known = self._cache.read(questions)
+        known = {pair: answer for pair, answer in self._cache.read(questions).items() if any(answer)}
         new = sorted(set(pairs) - set(known), key=lambda pair: (len("".join(pair)), pair))
         for block in (new[start : start + 256] for start in range(0, len(new), 256)):
             known |= zip(block, self.inner(block).tolist(), strict=True)
@@ -112,7 +117,7 @@ METHODS: dict[str, Callable[[Scorer, list[TextPair]], Scores]] = {
     "model-alone": lambda model, pairs: ModelAlone(model, "select")(pairs)[:, 0],
     "coverage-alone": _coverage,
     "greedy": _greedy,
-    "all": lambda model, pairs: model(pairs)[:, 0],
+    "cut": lambda model, pairs: model(pairs)[:, 0],
     "each": _each_sentence,
     "windows": lambda model, pairs: EvidenceScorer(model, "windows")(pairs)[:, 0],
 }
@@ -129,14 +134,13 @@ def corpus(data: Path, name: str, tuning: bool) -> list[Pair]:
 
 def claims(arguments: argparse.Namespace) -> None:
     """AUC, its lead over the first method's, balanced accuracy at the tuning half's best threshold, and queries."""
-    model = Model(arguments)
     for name in arguments.sets or ("wice", "qags"):
         tuning = corpus(arguments.data, name, True)[:: arguments.tune_every] if arguments.tune_every else []
         pairs = corpus(arguments.data, name, arguments.tuning)[:: arguments.every]
         truths, first = _truths(pairs), None
         print(f"{name}: {len(pairs)} claims, {truths.sum()} supported; thresholds from {len(tuning)}")
         for method in arguments.methods:
-            model.queries = 0
+            model = Model(arguments, cuts=method in ("cut", "each", "greedy"))
             scores = METHODS[method](model, _texts(pairs))
             first = scores if first is None else first
             figures = [
@@ -202,12 +206,11 @@ def recall(arguments: argparse.Namespace) -> None:
 
 
 def padding(arguments: argparse.Namespace) -> None:
-    model = Model(arguments)
     for name in arguments.sets or ("snli", "qags", "wice"):
         pairs = corpus(arguments.data, name, arguments.tuning)[:: arguments.every]
-        for how in ("select", "all"):
-            scorer = nli_jax.with_evidence(model, how)
-            said = as_scorer(scorer)(_texts(pairs)).argmax(axis=1) == 0
+        for how in ("select", "cut"):
+            scorer = _reading(arguments, how)
+            said = scorer(_texts(pairs)).argmax(axis=1) == 0
             entailed = [pair for pair, body in zip(pairs, said, strict=True) if body]  # no others can break the rule
             counts = nli_jax.audit(scorer, entailed, rules="padding").rules["padding"]
             print(f"{name}, {how}: {counts.violations} of {counts.body}, {np.round(counts.ci95 or (), 3)}", flush=True)
@@ -226,8 +229,8 @@ def buried(arguments: argparse.Namespace) -> None:
         hidden.append((" ".join(premises), pair.hypothesis))
     gold = np.array([model.labels.index(pair.label or "") for pair in pairs])
     print(dict(Counter(pair.label for pair in pairs)))
-    for how in ("unburied", *(name for name in ("select", "all", "windows") if name in arguments.methods)):
-        answers = model(_texts(pairs)) if how == "unburied" else as_scorer(nli_jax.with_evidence(model, how))(hidden)
+    for how in ("unburied", *(name for name in ("select", "cut", "windows") if name in arguments.methods)):
+        answers = model(_texts(pairs)) if how == "unburied" else _reading(arguments, how)(hidden)
         right = answers.argmax(axis=1) == gold
         recalls = (f"{label} {right[gold == number].mean():.3f}" for number, label in enumerate(model.labels))
         print(f"  {how:9} accuracy {_estimate(np.mean, pairs, right)}", *recalls, sep="; ", flush=True)
@@ -235,10 +238,10 @@ def buried(arguments: argparse.Namespace) -> None:
 
 def rte(arguments: argparse.Namespace) -> None:
     """Accuracy on RTE2 test, by the likeliest label."""
-    model, pairs = Model(arguments), nli_jax.read_pairs(str(arguments.data / "alignment/msr-rte2/RTE2_test.xml"))
+    pairs = nli_jax.read_pairs(str(arguments.data / "alignment/msr-rte2/RTE2_test.xml"))
     truths, is_long = _truths(pairs), np.array([is_passage(pair.premise) for pair in pairs])
-    for how in ("all", "select"):
-        right = (as_scorer(nli_jax.with_evidence(model, how))(_texts(pairs)).argmax(axis=1) == 0) == truths
+    for how in ("cut", "select"):
+        right = (_reading(arguments, how)(_texts(pairs)).argmax(axis=1) == 0) == truths
         print(f"{how}: {_estimate(np.mean, pairs, right)}; {right[is_long].sum()} of the {is_long.sum()} passages")
 
 
@@ -261,6 +264,10 @@ def speed(arguments: argparse.Namespace) -> None:
                 times.append(1000 * (time.process_time() - start))
         name = f"{size:,} words" if size else f"{MAX_CHARACTERS:,} characters"
         print(f"{name}: {np.median(new):.1f} ms if every word is new, {np.median(known):.1f} ms if none is")
+
+
+def _reading(arguments: argparse.Namespace, how: str) -> Scorer:
+    return Model(arguments, cuts=True) if how == "cut" else EvidenceScorer(Model(arguments), how)
 
 
 def _recall(premise: str, row: dict, selected: Sequence[Span]) -> float:

@@ -1,5 +1,6 @@
 """Small random `transformers` models, saved as that library saves them, and its own answers to compare with."""
 
+import dataclasses
 import io
 import json
 from functools import cache
@@ -12,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 import nli_jax
 from nli_jax.models.hub.t5 import T5
+from nli_jax.models.model import Model
 from nli_jax.text.labels import LABELS
 
 MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
@@ -162,4 +164,8 @@ def their_probabilities(name, pairs):
 
 
 def our_probabilities(model, pairs):
+    """A pair that does not fit is cut, as in training, so that the cut is compared with transformers' too."""
+    if isinstance(model, Model):
+        encode = model.encode
+        model = dataclasses.replace(model, encode=lambda own: encode(own)._replace(truncated=frozenset()))
     return np.array([[row[label] for label in LABELS] for row in nli_jax.score(model, pairs)])

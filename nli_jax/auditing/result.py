@@ -54,7 +54,7 @@ class Audit(Recorded):
     skipped: tuple[str, ...] = ()
     """The rules that need a label which the model lacks."""
     truncated: int = 0
-    """How many sentences were longer than the model reads."""
+    """How many pairs were longer than the model reads. None is cut; before version 3 it counted cut sentences."""
     worst: tuple[Violation, ...] = field(default=(), repr=False, compare=False)
     """Each rule's worst violations."""
     accuracy_ci95: tuple[float, float] | None = None
@@ -74,7 +74,7 @@ class Audit(Recorded):
     output_digests: dict[str, str] = field(default_factory=dict, repr=False)
     """By rule, of the texts that its transformations made."""
     evidence: str | None = None
-    """How the parts of a long premise that the model saw were chosen; None if it was given all."""
+    """What the model was shown of a long premise; None for the default."""
     undecoded_accuracy: float | None = None
     """Under consistent decoding, that of the model's own answers."""
     heuristic: tuple[int, float] | None = None
@@ -122,7 +122,7 @@ class Audit(Recorded):
             "noise": served.asked_twice and f"{_noise(served)} labels changed on asking again",
             "precision": self.precision != "float32" and self.precision,
             "evidence": self.evidence,
-            "truncated": self.truncated and f"{self.truncated:,} sentences",
+            "too long": self.truncated and f"{self.truncated:,} pairs, checked in parts or unanswered",
             "sampled": sampled and f"{', '.join(sampled)}: a large pool gives a sample of its groundings",
             "skipped": self.skipped and f"{', '.join(self.skipped)}: the model lacks their labels",
         }
@@ -171,11 +171,11 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     for change in dict.fromkeys(change for each in served for change in each.changes):
         rows.append([change, *("yes" if change in each.changes else "no" for each in served)])
     if any(audit.truncated for audit in audits):
-        rows.append(row("truncated sentences", lambda audit: f"{audit.truncated:,}"))
+        rows.append(row("pairs too long to read whole", lambda audit: f"{audit.truncated:,}"))
     if any(audit.precision not in (None, "float32") for audit in audits):
         rows.append(row("precision", lambda audit: audit.precision or "-"))
     if any(audit.evidence for audit in audits):
-        rows.append(row("evidence", lambda audit: audit.evidence or "all"))
+        rows.append(row("evidence", lambda audit: audit.evidence or "auto"))
     return rows
 
 

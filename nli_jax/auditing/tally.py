@@ -12,6 +12,7 @@ from nli_jax.base.statistics import ByGroup, Ratio, auc, balanced_accuracy
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
+from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.grounding import Grounding
 from nli_jax.logic.plan import Plan, applicable
 from nli_jax.logic.rules import RuleSet
@@ -48,7 +49,7 @@ class Tally:
 
 
 def audit_of(model: Model | Scorer, pairs: Sequence[Pair], rules: RuleSet) -> Audit:
-    return tally(as_scorer(model), Sample(as_sets(pairs)), rules).audit
+    return tally(as_scorer(with_evidence(model, "auto")), Sample(as_sets(pairs)), rules).audit
 
 
 def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | None] | None = None) -> Tally:

@@ -1,35 +1,29 @@
 """Evidence selection: asking a model about the parts of a long premise that bear on a claim."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import partial
 from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from nli_jax.errors import InputError
-from nli_jax.evidence.selection import Claim, Passage, Selection
+from nli_jax.evidence.questions import MOST_CHARACTERS, Question, questions_about
+from nli_jax.evidence.selection import Claim
 from nli_jax.scoring.callables import AnyModel, wrapped
-from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered
+from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered, named
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.segmenting import is_passage, sentence_spans
+from nli_jax.text.segmenting import is_passage
 from nli_jax.text.sentence import Span
 
 Answer = Float[np.ndarray, " labels"]
 
-_METHODS: dict[str, Callable[[Passage, Claim], list[Selection]]] = {
-    "select": Passage.select,
-    "windows": Passage.windows,
-}
 _BLOCK = 2048
 """Pairs whose evidence is held at once."""
 _SMALLEST = 1e-12
 _ODDS_WEIGHT, _COVERAGE_WEIGHT, _USUAL_COVERAGE = 0.5, 7.5, 0.7
 _SHORT_OF_A_TIE = 1 - 1e-6
-
-_passage = lru_cache(maxsize=16)(Passage)
 
 
 def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
@@ -37,11 +31,12 @@ def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
 
     Each sentence of the hypothesis needs support. Rows gain "evidence", the character spans of the premise that
     decided, and "unaligned", the hypothesis's words of content that those lack. A premise of one or two sentences and
-    under 60 words goes to `model` as it is.
+    under 60 words goes to `model` as it is. Nothing is cut: a row that did not fit says under "too_long" what was done.
 
     Args:
         how: "select" asks about the sentences that share most with the claim, in one or two queries. "windows" asks
-            about every 100 words. "all" gives `model` back.
+            about every 100 words. "auto", which every job applies by default, selects only for a pair that does not
+            fit the model. "all" leaves such a pair unanswered.
 
     >>> import nli_jax
     >>> def model(pairs):  # it reads only the start of a premise
@@ -51,24 +46,20 @@ def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
     >>> round(row["entailment"], 2), row["evidence"], row["unaligned"]
     (1.0, [[20, 43]], [])
     """
-    if how == "all":
-        return model
-    if how not in _METHODS:
-        raise InputError(f"evidence is all, select or windows, not {how!r}")
-    return wrapped(model, partial(EvidenceScorer, how=how), partial(_first_query, how=how))
+    if how not in ("auto", "all", *MOST_CHARACTERS):
+        raise InputError(f"`evidence` is auto, select, windows or all, not {how!r}")
+    return wrapped(model, partial(_wrap, how=how), partial(_first_query, how=how))
 
 
-@dataclass(frozen=True)
-class _Question:
-    """One sentence of a claim, and the parts of a passage to try it against."""
-
-    sentence: str
-    selections: list[Selection]
-    queries: list[TextPair]
+def _wrap(inner: Scorer, how: str) -> Scorer:
+    if how == "auto":
+        return inner if inner.evidence else _WhereNeeded(inner)
+    return _Whole(inner) if how == "all" else EvidenceScorer(inner, how)
 
 
-class _Finding(NamedTuple):
-    sentence: str
+class Finding(NamedTuple):
+    """The answer to one question, and the parts of the passage that decided it."""
+
     answer: Answer
     spans: tuple[Span, ...]
 
@@ -82,6 +73,7 @@ class EvidenceScorer(Wrapper):
     def __init__(self, inner: Scorer, how: str) -> None:
         super().__init__(inner)
         self.evidence = self._how = how
+        self.too_long: set[TextPair] = set()
         self._asker = RememberingScorer(inner)
         self._entailment = self.labels.index("entailment")
         self._contradiction = self.labels.index("contradiction") if "contradiction" in self.labels else -1
@@ -90,32 +82,53 @@ class EvidenceScorer(Wrapper):
         return type(self)(inner, self._how)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        is_long = np.array([is_passage(premise) for premise, _ in pairs])
+        is_short = np.array([not is_passage(premise) for premise, _ in pairs])
         answers = np.zeros((len(pairs), len(self.labels)))
-        answers[~is_long] = self.inner(list(compress(pairs, ~is_long)))
-        rows = np.flatnonzero(is_long)
-        for block in (rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)):
-            answers[block] = [self._weakest(own) for own in self._findings([pairs[row] for row in block])]
-        return answers
+        answers[is_short] = self.inner(list(compress(pairs, is_short)))
+        return self._completed(answers, pairs)
 
     def notes(self, pair: TextPair) -> dict[str, Any]:
         premise, hypothesis = pair
-        if not is_passage(premise):
+        if not self._is_in_parts(pair):
             return {"evidence": [[0, len(premise)]], "unaligned": Claim(hypothesis).unaligned(premise)}
-        (findings,), passage = self._findings([pair]), _passage(premise)
-        unaligned = [word for each in findings for word in Claim(each.sentence).unaligned(passage.read(each.spans))]
-        return {"evidence": _merged([span for each in findings for span in each.spans]), "unaligned": unaligned}
+        if not (questions := questions_about(pair, self._how)):
+            return {"too_long": f"unanswered: it needs over {MOST_CHARACTERS[self._how]:,} characters of queries"}
+        found = list(zip(questions, self.find(questions), strict=True))
+        notes: dict[str, Any] = {
+            "evidence": _merged([span for _, finding in found for span in finding.spans]),
+            "unaligned": [word for question, finding in found for word in question.unaligned(finding.spans)],
+        }
+        if any(question.overflows and not answered(finding.answer) for question, finding in found):
+            notes["too_long"] = "unanswered: a sentence of the claim does not fit the model beside its evidence"
+        elif pair in self.too_long:
+            notes["too_long"] = "each sentence of the claim was checked against selected evidence"
+        return notes
 
-    def _findings(self, pairs: Sequence[TextPair]) -> list[list[_Finding]]:
-        """For each pair, one for each sentence of its claim."""
-        questions = [_questions(pair, self._how) for pair in pairs]
-        answers = iter(self._asker([query for question in chain(*questions) for query in question.queries]))
-        return [
-            [self._finding(question, np.array(list(islice(answers, len(question.queries))), float)) for question in own]
-            for own in questions
-        ]
+    def find(self, questions: Sequence[Question]) -> list[Finding]:
+        """One for each question. Evidence that does not fit the model is halved until it does, or is one sentence."""
+        unsettled = questions
+        while unsettled:
+            self._asker([query for question in unsettled for query in question.queries])
+            unsettled = [question for question in unsettled if question.narrow(self.inner.too_long)]
+        return [self._finding(question, self._asker(question.queries).astype(float)) for question in questions]
 
-    def _finding(self, question: _Question, answers: Probabilities) -> _Finding:
+    def _is_in_parts(self, pair: TextPair) -> bool:
+        return pair in self.inner.too_long or is_passage(pair[0])
+
+    def _completed(self, answers: Probabilities, pairs: Sequence[TextPair]) -> Probabilities:
+        """With the answers to the pairs that are checked in parts."""
+        rows = [row for row, pair in enumerate(pairs) if self._is_in_parts(pair)]
+        for block in (rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)):
+            questions = {pair: questions_about(pair, self._how) for pair in (pairs[row] for row in block)}
+            findings, verdicts = iter(self.find(list(chain(*questions.values())))), {}
+            for pair, own in questions.items():
+                verdicts[pair] = self._weakest(list(islice(findings, len(own))))
+                if not own or pair in self.inner.too_long or any(question.overflows for question in own):
+                    self.too_long.add(pair)
+            answers[block] = [verdicts[pairs[row]] for row in block]
+        return answers
+
+    def _finding(self, question: Question, answers: Probabilities) -> Finding:
         said, known = answers.argmax(axis=1), answered(answers)
         entails, contradicts = known & (said == self._entailment), known & (said == self._contradiction)
         coverages = np.array([selection.coverage for selection in question.selections])
@@ -127,13 +140,13 @@ class EvidenceScorer(Wrapper):
             deciding = coverages.argmax()
         spans = question.selections[deciding].spans
         if not (entails.any() or known.all()):  # the missing answer might have been entailment
-            return _Finding(question.sentence, np.zeros(len(self.labels)), spans)
+            return Finding(np.zeros(len(self.labels)), spans)
         candidates = answers[entails] if entails.any() else answers
         if self._how == "select":
             support = self._support(candidates, coverages, entails.any())
         else:
             support = candidates[:, self._entailment].max()
-        return _Finding(question.sentence, self._with_support(answers[deciding], support), spans)
+        return Finding(self._with_support(answers[deciding], support), spans)
 
     def _support(self, answers: Probabilities, coverages: Float[np.ndarray, " selections"], entailed: bool) -> float:
         """How sure to be of entailment, within the range that leaves the model's label as it is.
@@ -158,36 +171,58 @@ class EvidenceScorer(Wrapper):
         combined[self._entailment] = support
         return combined
 
-    def _weakest(self, findings: Sequence[_Finding]) -> Answer:
+    def _weakest(self, findings: Sequence[Finding]) -> Answer:
         """The answer to a contradicted sentence, or else to one that is not entailed, at the least support of any."""
         answers = np.array([finding.answer for finding in findings])
-        if not answered(answers).all():
+        if not (findings and answered(answers).all()):
             return np.zeros(len(self.labels))
         said, support = answers.argmax(axis=1), answers[:, self._entailment]
         weakest = np.lexsort((support, said == self._entailment, said != self._contradiction))[0]
         return self._with_support(answers[weakest], support.min())
 
 
-def _questions(pair: TextPair, how: str) -> list[_Question]:
-    passage, questions = _passage(pair[0]), []
-    for sentence in _sentences(pair[1]):
-        selections = _METHODS[how](passage, Claim(sentence))
-        questions.append(_Question(sentence, selections, [(passage.read(own.spans), sentence) for own in selections]))
-    return questions
+class _WhereNeeded(EvidenceScorer):
+    """Gives every pair to the model whole, and selects evidence for those that it finds too long."""
+
+    def __init__(self, inner: Scorer, how: str = "select") -> None:
+        super().__init__(inner, how)
+        self.evidence = None
+
+    def __call__(self, pairs: Sequence[TextPair]) -> Probabilities:
+        answers = self.inner(pairs)
+        return self._completed(answers, pairs) if self.inner.too_long else answers
+
+    def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
+        answers = self.inner.among(texts, pairs)
+        return self._completed(answers, named(texts, *pairs.T)) if self.inner.too_long else answers
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        return self(pairs)
+
+    def notes(self, pair: TextPair) -> dict[str, Any]:
+        return super().notes(pair) if self._is_in_parts(pair) else self.inner.notes(pair)
+
+    def _is_in_parts(self, pair: TextPair) -> bool:
+        return pair in self.inner.too_long
+
+
+class _Whole(Wrapper):
+    """Records that nothing is to be selected."""
+
+    def __init__(self, inner: Scorer) -> None:
+        super().__init__(inner)
+        self.evidence = inner.evidence or "all"
+
+    def around(self, inner: Scorer) -> Scorer:
+        return _Whole(inner)
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        return self.inner(pairs)
 
 
 def _first_query(pair: TextPair, how: str) -> TextPair:
-    return _questions(pair, how)[0].queries[0] if is_passage(pair[0]) else pair
-
-
-def _sentences(claim: str) -> list[str]:
-    """What has no letter, as a list's "1.", stays with a neighbour.
-
-    >>> _sentences("It opened in May. It shut. 1985.")
-    ['It opened in May.', 'It shut. 1985.']
-    """
-    starts = [start for start, end in sentence_spans(claim) if any(map(str.isalpha, claim[start:end]))][1:]
-    return [claim[start:end].strip() for start, end in zip([0, *starts], [*starts, len(claim)], strict=True)]
+    questions = questions_about(pair, how) if how in MOST_CHARACTERS and is_passage(pair[0]) else None
+    return questions[0].queries[0] if questions else pair
 
 
 def _merged(spans: Sequence[Span]) -> list[list[int]]:

@@ -13,10 +13,10 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from nli_jax.align.words import CONTENT, NUMBER, stem, word_class
-from nli_jax.text.segmenting import sentence_spans
+from nli_jax.text.segmenting import sentence_spans, unwrapped
 from nli_jax.text.sentence import Span
 from nli_jax.text.transforms.passages import opens_with
 from nli_jax.text.transforms.words import FUNCTION_WORDS, word_set, words
@@ -40,6 +40,7 @@ _START = 2
 
 _WORD = re.compile(r"\d{1,40}(?:[.,]\d{1,9}){0,9}|[^\W\d_]{1,40}")
 _UNSPACED = re.compile(r"\S{1,40}")
+_DENIAL = re.compile(r"\b(?:[Nn](?:ot?|ever|obody|othing|either)|false|untrue|den(?:y|ie[ds])|[Ii]f)\b|n['’]t\b")
 _PRONOUNS = word_set("he his she her it its they their this these those")
 
 Term = str | tuple[str, str]
@@ -55,6 +56,8 @@ class Selection:
     """In the passage's order."""
     coverage: float
     """The share of the claim's terms that it has, by weight."""
+    places: Sequence[int]
+    """Of its sentences."""
 
 
 class Claim:
@@ -84,12 +87,15 @@ class Passage:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.spans = [piece for span in sentence_spans(text) for piece in _pieces(text, span)]
-        self._by_stem: dict[str, set[Position]] = {}
+        sentences = sentence_spans(text)
+        self.spans = [piece for span in sentences for piece in _pieces(text, span)]
+        self._starts = {start for start, _ in sentences}
+        self._by_term: dict[Term, Int[np.ndarray, " sentences"]] = {}
+        self._stemmed: dict[str, dict[str, set[Position]]] = {}
 
     def read(self, spans: Sequence[Span]) -> str:
         """These parts of it, as a premise. All the claims that are tried against a window share one copy."""
-        return sys.intern(" ".join(self.text[start:end] for start, end in spans))
+        return sys.intern(" ".join(unwrapped(self.text[start:end]) for start, end in spans))
 
     def select(self, claim: Claim) -> list[Selection]:
         """The sentence that has most of the claim, and then, if that leaves anything out, up to three with context.
@@ -106,22 +112,37 @@ class Passage:
         if not picked:
             return self.windows(claim)[:1]
         with_context = sorted({place for own in picked for place in self._with_context(own, claim)})
-        choices = dict.fromkeys([(picked[0],), tuple(with_context)])
-        return [Selection(tuple(self.spans[at] for at in own), _share(matches[list(own)], weights)) for own in choices]
+        choices = dict.fromkeys([tuple(self._with_denial(picked[0])), tuple(with_context)])
+        return [self._selection(places, matches, weights) for places in choices]
 
     def windows(self, claim: Claim) -> list[Selection]:
         """All of it, in runs of whole sentences. A window starts with the last of the one before, if that fits."""
         matches = self.matches(claim)
         weights = term_weights(claim, matches)
         return [
-            Selection(((self.spans[first][0], self.spans[end - 1][1]),), _share(matches[first:end], weights))
+            Selection(
+                ((self.spans[first][0], self.spans[end - 1][1]),),
+                _share(matches[first:end], weights),
+                range(first, end),
+            )
             for first, end in self._windows
         ]
+
+    def halves(self, selection: Selection, claim: Claim) -> list[Selection]:
+        """Of a selection of several sentences."""
+        matches, middle = self.matches(claim), len(selection.places) // 2
+        halves = selection.places[:middle], selection.places[middle:]
+        return [self._selection(places, matches, term_weights(claim, matches)) for places in halves]
+
+    def _selection(self, places: Sequence[int], matches: Matches, weights: Float[np.ndarray, " terms"]) -> Selection:
+        return Selection(tuple(self.spans[at] for at in places), _share(matches[list(places)], weights), places)
 
     def matches(self, claim: Claim) -> Matches:
         found = np.zeros((len(self.spans), len(claim.terms)), bool)
         for column, term in enumerate(claim.terms):
-            found[self._places(term), column] = True
+            if term not in self._by_term:
+                self._by_term[term] = np.unique(np.array(self._places(term), int))
+            found[self._by_term[term], column] = True
         return found
 
     def _places(self, term: Term) -> list[int]:
@@ -133,10 +154,12 @@ class Passage:
 
     def _occurrences(self, wanted: str) -> set[Position]:
         """Stemming is slow, so it is kept for the words that start like this stem."""
-        if wanted not in self._by_stem:
-            alike = self._by_start.get(wanted[:_START], {})
-            self._by_stem[wanted] = {at for word, own in alike.items() if stem(word) == wanted for at in own}
-        return self._by_stem[wanted]
+        if (start := wanted[:_START]) not in self._stemmed:
+            by_stem = defaultdict(set)
+            for word, own in self._by_start.get(start, {}).items():
+                by_stem[stem(word)].update(own)
+            self._stemmed[start] = by_stem
+        return self._stemmed[start].get(wanted, set())
 
     @cached_property
     def _by_start(self) -> dict[str, dict[str, list[Position]]]:
@@ -167,6 +190,14 @@ class Passage:
         first, earliest, unresolved = place, max(place - MOST_CONTEXT, 0), _PRONOUNS - claim.pronouns
         while first > earliest and opens_with(self.text[slice(*self.spans[first])], unresolved):
             first -= 1
+        return range(min(first, self._with_denial(place).start), place + 1)
+
+    def _with_denial(self, place: int) -> range:
+        """A piece of a long sentence, back to an earlier one that may deny it."""
+        first = at = place
+        while at > place - MOST_CONTEXT and self.spans[at][0] not in self._starts:
+            at -= 1
+            first = at if _DENIAL.search(self.text, *self.spans[at]) else first
         return range(first, place + 1)
 
 
@@ -182,7 +213,7 @@ def cover(claim: Claim, matches: Matches, weights: Float[np.ndarray, " terms"]) 
     distance = np.full(len(places), np.inf)
     picked: list[int] = []
     while len(picked) < min(MOST_SENTENCES, len(places)) and not covered[: len(claim.words)].all():
-        gains = (related * np.where(covered, _REPEAT_WEIGHT * weights, weights)).sum(axis=1)
+        gains = np.einsum("st,t->s", related, np.where(covered, _REPEAT_WEIGHT * weights, weights))
         nearness = 1 + _NEIGHBOUR_BONUS / distance.clip(min=1)
         best = np.where(distance > 0, gains * nearness, 0).argmax()
         picked.append(int(places[best]))

@@ -13,7 +13,7 @@ from nli_jax.models.model import Model
 from nli_jax.runtime import buckets, devices
 from nli_jax.runtime.packing import map_packed
 from nli_jax.runtime.precision import FLOAT32, computing_in
-from nli_jax.scoring.scorer import Probabilities, Scorer, without_reverses
+from nli_jax.scoring.scorer import Probabilities, Scorer, answered, named, without_reverses
 from nli_jax.scoring.word_table import tabulate
 from nli_jax.text.encoding import TextPair, numbered
 
@@ -28,39 +28,48 @@ class ModelScorer(Scorer):
         self.model, self.origin = model, model.origin
         self._params = devices.replicate(model.params_in(self.precision))
         self._chunk_size = chunk_size or buckets.default_chunk_size()
-        self._truncated: set[str] = set()
-
-    @property
-    def truncated(self) -> int:
-        return len(self._truncated)
+        self.too_long: set[TextPair] = set()
 
     def exact(self) -> Scorer:
         return self if self.precision == FLOAT32 else self._in_float32
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        return self.among(*numbered(pairs)) if self.model.apply_both else self._run(self.model.apply, pairs)
+        if self.model.apply_both:
+            return self.among(*numbered(pairs))
+        answers = self._run(self.model.apply, pairs)
+        self.too_long.update(pairs[row] for row in np.flatnonzero(~answered(answers)))
+        return answers
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
         if self.model.apply_both is None or not len(pairs):
             return super().among(texts, pairs)
         rows, row, direction = without_reverses(texts, pairs)
-        return self._run(self.model.apply_both, rows)[row, direction]
+        answers = self._run(self.model.apply_both, rows, 2)[row, direction]
+        self.too_long.update(named(texts, *pairs[~answered(answers)].T))
+        return answers
 
     @cached_property
     def _in_float32(self) -> Scorer:
         return ModelScorer(self.model, self._chunk_size, FLOAT32)
 
-    def _run(self, apply: Callable[..., Any], pairs: list[TextPair]) -> np.ndarray:
-        blocks, packed, shortcut = [], self.model.apply_packed, self.model.shortcut
+    def _run(self, apply: Callable[..., Any], pairs: list[TextPair], *ways: int) -> np.ndarray:
+        """A pair that would be cut is not run, and gets zeros."""
+        packed, shortcut = self.model.apply_packed, self.model.shortcut
+        answers = np.zeros((len(pairs), *ways, len(self.labels)), np.float32)
         with progress_bar("scoring", len(pairs), " pairs") as bar:
-            for encoded in buckets.encoded_blocks(self.model.encode, pairs):
-                self._truncated |= encoded.truncated
+            for number, encoded in enumerate(buckets.encoded_blocks(self.model.encode, pairs)):
+                block = slice(number * buckets.BLOCK_ROWS, (number + 1) * buckets.BLOCK_ROWS)
+                whole: slice | list[int] = slice(None)
+                if encoded.truncated:
+                    if not (whole := [row for row, pair in enumerate(pairs[block]) if pair not in encoded.truncated]):
+                        continue
+                    encoded = encoded._replace(batch={name: ids[whole] for name, ids in encoded.batch.items()})
                 function, params, run = packed or apply, self._params, map_packed if packed else buckets.map_chunks
                 if shortcut and self.precision == FLOAT32 and (tabulated := tabulate(shortcut, params, encoded)):
                     function, (params, encoded) = shortcut.apply_both, tabulated
                 function = _with_softmax(computing_in(function, self.precision))
-                blocks.append(run(function, params, encoded, self._chunk_size, bar.update))
-        return np.concatenate(blocks)
+                answers[block][whole] = run(function, params, encoded, self._chunk_size, bar.update)
+        return answers
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -43,7 +43,9 @@ class Scorer(ABC):
     precision: str | None = None
     """That of the model's matrix products; None if it runs elsewhere."""
     evidence: str | None = None
-    """How the parts of a long premise that the model sees are chosen; None if it is given all."""
+    """What the model is shown of a long premise, if that was chosen."""
+    too_long: Set[TextPair] = frozenset()
+    """The pairs so far that the model could not read whole. It answers none of them; a wrapper may, from parts."""
     origin: Mapping[str, Any] = MappingProxyType({})
     """What a result records of the model: its name, and the settings that it was loaded and wrapped with."""
     is_live = True
@@ -57,14 +59,14 @@ class Scorer(ABC):
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
         """The same, for pairs of places in a list of distinct texts."""
-        return self(_named(texts, *pairs.T))
+        return self(named(texts, *pairs.T))
 
     @abstractmethod
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities: ...
 
     def notes(self, pair: TextPair) -> dict[str, Any]:
         """What a row says of a scored pair besides its probabilities."""
-        return {}
+        return {"too_long": "unanswered: the model cannot read all of it"} if pair in self.too_long else {}
 
     def row(self, pair: TextPair, probabilities: Iterable[float]) -> dict[str, Any]:
         """A scored pair as `score` gives it."""
@@ -72,8 +74,7 @@ class Scorer(ABC):
 
     @property
     def truncated(self) -> int:
-        """How many distinct texts have been cut short so far."""
-        return 0
+        return len(self.too_long)
 
     def caveats(self) -> Caveats | None:
         """On its answers so far, if it is served. A model that samples is asked some of its pairs again."""
@@ -102,6 +103,7 @@ class Wrapper(Scorer):
     def __init__(self, inner: Scorer) -> None:
         self.inner, self.labels, self.lm, self.precision = inner, inner.labels, inner.lm, inner.precision
         self.evidence, self.origin, self.is_live = inner.evidence, inner.origin, inner.is_live
+        self.too_long = inner.too_long
 
     @abstractmethod
     def around(self, inner: Scorer) -> Scorer:
@@ -109,10 +111,6 @@ class Wrapper(Scorer):
 
     def notes(self, pair: TextPair) -> dict[str, Any]:
         return self.inner.notes(pair)
-
-    @property
-    def truncated(self) -> int:
-        return self.inner.truncated
 
     def caveats(self) -> Caveats | None:
         return self.inner.caveats()
@@ -135,7 +133,7 @@ class Wrapper(Scorer):
 
 
 def answered(probabilities: Float[np.ndarray, "*pairs labels"]) -> Bool[np.ndarray, "*pairs"]:
-    """False where a served model's reply could not be parsed. Such a pair is counted, and never given a label."""
+    """False where a pair was too long, or a reply could not be parsed. It is counted, and never given a label."""
     return np.asarray(probabilities.any(axis=-1))
 
 
@@ -146,13 +144,14 @@ def without_reverses(
     (first, second), lengths = pairs.T, np.fromiter(map(len, texts), int, len(texts))
     turned = lengths[first] < lengths[second]
     ties = np.flatnonzero((lengths[first] == lengths[second]) & (first != second))
-    turned[ties] = [a < b for a, b in _named(texts, first[ties], second[ties])]
+    turned[ties] = [a < b for a, b in named(texts, first[ties], second[ties])]
     keys = np.where(turned, second * len(texts) + first, first * len(texts) + second)
     distinct, row = np.unique(keys, return_inverse=True)
-    return _named(texts, *np.divmod(distinct, len(texts))), row, turned.astype(int)
+    return named(texts, *np.divmod(distinct, len(texts))), row, turned.astype(int)
 
 
-def _named(texts: Sequence[str], *sides: Int[np.ndarray, " pairs"]) -> list[TextPair]:
+def named(texts: Sequence[str], *sides: Int[np.ndarray, " pairs"]) -> list[TextPair]:
+    """The pairs of texts at these places."""
     first, second = (map(texts.__getitem__, side.tolist()) for side in sides)
     return list(zip(first, second, strict=True))
 
@@ -208,11 +207,10 @@ def suggest_evidence(premises: Sequence[str], *scorers: Scorer) -> None:
         and are_passages(premises)
     ):
         log.warning(
-            "the premises are passages, which a model trained on sentences reads badly; "
-            "try --evidence select (in Python, with_evidence)"
+            'the premises are passages, which a model trained on sentences reads badly; try `evidence="select"`'
         )
 
 
 def warn_of_truncation(scorer: Scorer) -> None:
     if scorer.truncated:
-        log.warning("%d sentences were longer than the model reads, and were cut", scorer.truncated)
+        log.warning("%d pairs were longer than the model reads: checked in parts or left unanswered", scorer.truncated)

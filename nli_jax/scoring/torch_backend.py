@@ -46,11 +46,7 @@ class TorchScorer(Scorer):
         positions = getattr(self._network.config, "max_position_embeddings", -1) - (0 if offset is None else offset + 1)
         asked = self._wrapping.max_tokens or self._tokenizer.model_max_length
         self._max_tokens = min(asked, positions if positions > 0 else _NO_LIMIT)
-        self._truncated: set[str] = set()
-
-    @property
-    def truncated(self) -> int:
-        return len(self._truncated)
+        self.too_long: set[TextPair] = set()
 
     def exact(self) -> Scorer:
         if self.precision == FLOAT32:
@@ -67,6 +63,9 @@ class TorchScorer(Scorer):
                 lengths = list(map(len, encoded["input_ids"]))
                 for length, same in groupby(sorted(range(len(lengths)), key=lengths.__getitem__), lengths.__getitem__):
                     rows, step = np.array(list(same)), max(_BATCH_TOKENS // length, 1)
+                    if length > self._max_tokens:
+                        self.too_long.update(pairs[first + row] for row in rows)
+                        continue
                     step = 1 if self._network.config.pad_token_id is None else step  # decoders refuse a batch then
                     for batch in np.split(rows, range(step, len(rows), step)):
                         inputs = {name: [values[row] for row in batch] for name, values in encoded.items()}
@@ -77,14 +76,7 @@ class TorchScorer(Scorer):
     def _encode(self, pairs: list[TextPair]) -> Any:
         whole = [[text.encode(errors="replace").decode() for text in pair] for pair in pairs]
         sides = [self._wrapping.prefix + premise for premise, _ in whole], [hypothesis for _, hypothesis in whole]
-        encoded = self._tokenizer(*sides, truncation=True, max_length=self._max_tokens)
-        room = self._max_tokens - self._tokenizer.num_special_tokens_to_add(pair=True)
-        for row, ids in enumerate(encoded["input_ids"]):
-            if len(ids) == self._max_tokens:
-                lengths = [len(self._tokenizer.tokenize(side[row], verbose=False)) for side in sides]
-                kept = [room - min(other, room // 2) for other in reversed(lengths)]
-                self._truncated |= {text for text, n, most in zip(pairs[row], lengths, kept, strict=True) if n > most}
-        return encoded
+        return self._tokenizer(*sides, truncation=True, max_length=self._max_tokens + 1)  # one more shows an excess
 
     def _run(self, inputs: dict[str, list[list[int]]]) -> Probabilities:
         import torch

@@ -129,8 +129,9 @@ class LoadSettings(Serving, Precise):
 class Asking(LoadSettings):
     HEADING = Opening.HEADING
 
-    evidence: Literal["all", "select", "windows"] = "all"
-    """What the model is shown of a long premise: all, the sentences that bear on the claim, or each window in turn."""
+    evidence: Literal["auto", "select", "windows", "all"] = "auto"
+    """What a model is shown of a long premise: select is the sentences that bear on the claim, auto selects only where
+    a pair does not fit, windows is each part in turn, and all leaves a pair that does not fit unanswered."""
 
 
 class Decoding(Asking):

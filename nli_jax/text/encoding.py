@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain, count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -37,8 +37,8 @@ def word_shapes(size: int) -> Shapes:
 
 class Encoded(NamedTuple):
     batch: Batch
-    truncated: frozenset[str] = frozenset()
-    """The texts that were too long to be read whole."""
+    truncated: frozenset[Any] = frozenset()
+    """The inputs, texts or pairs, that were too long to be read whole."""
     shapes: Shapes = Shapes()
 
 

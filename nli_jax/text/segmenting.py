@@ -37,7 +37,7 @@ _MARKED = re.compile(
 """A short quotation or bracket, or else a mark that has no partner."""
 _OPENERS = "\"'“‘`«([{"
 _NO_STOP = re.compile(r"[\r\n]|(?:(?<=\b(?:ch|eq))|(?<=\b(?:eqs|ref|vol))|(?<=\bapprox))\.(?=\s[(\[]?\d)", re.I)
-_CITED = re.compile(r"(?:[(\[][^()\[\]]{0,40}\d[a-z]?[)\]]\s*)+(?=[a-z,;:.])")
+_CITED = re.compile(r"(?:[(\[][^()\[\]]{0,40}\d[a-z]?[)\]]\s*){1,8}(?=[a-z,;:.])")
 """Citations that the sentence goes on after, as in "Lee et al. [12] found"."""
 
 
@@ -52,13 +52,18 @@ def sentence_spans(text: str) -> list[Span]:
     """
     readable = text.encode(errors="replace").decode()  # The library refuses half of a surrogate pair.
     spans = []
-    for start, stop in _unwrapped(readable):
+    for start, stop in _joined_lines(readable):
         for end in _ends(readable, start, stop):
             piece = readable[start:end].lstrip()
             if piece:
                 spans.append((end - len(piece), end - len(piece) + len(piece.rstrip())))
             start = end
     return spans
+
+
+def unwrapped(text: str) -> str:
+    """On one line, as a model should read a sentence."""
+    return " ".join(filter(None, map(str.strip, text.splitlines())))
 
 
 @lru_cache(maxsize=1 << 8)
@@ -74,7 +79,7 @@ def are_passages(texts: Sequence[str]) -> bool:
     return 2 * sum(map(is_passage, some)) > len(some)
 
 
-def _unwrapped(text: str) -> list[Span]:
+def _joined_lines(text: str) -> list[Span]:
     """The lines, each with those that carry it on."""
     lines = list(_LINE.finditer(text))
     runs = [line.span() for line in lines[:1]]

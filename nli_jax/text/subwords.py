@@ -13,8 +13,8 @@ from nli_jax.errors import InputError
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.prompts import Judge
 
-Rows = tuple[list[list[int]], list[list[int]], frozenset[str]]
-"""Each pair's ids and segment types, and the texts that were cut."""
+Rows = tuple[list[list[int]], list[list[int]], frozenset[TextPair]]
+"""Each pair's ids and segment types, and the pairs that were cut."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class SegmentTokenizer(PairTokenizer):
             first, second = whole = known[premise], known[hypothesis]
             if len(first) + len(second) > self._room:
                 kept = _longest_first(len(first), len(second), self._room)
-                truncated |= {text for text, all_, count in zip(pair, whole, kept, strict=True) if count < len(all_)}
+                truncated.add(pair)
                 first, second = map(self.subwords.cut, whole, kept)
             ids.append(_between(self._special_ids, first, second))
             types.append(_between(self._special_types, self._types[0] * len(first), self._types[1] * len(second)))
@@ -115,23 +115,22 @@ class PromptTokenizer(PairTokenizer):
         return dict(zip(self._judge.labels(), firsts, strict=True))  # type: ignore[arg-type]
 
     def __call__(self, pairs: Sequence[TextPair]) -> Rows:
-        rows, truncated = self.subwords.ids([self._judge.fill(*pair) for pair in pairs]), set[str]()
+        rows, truncated = self.subwords.ids([self._judge.fill(*pair) for pair in pairs]), set()
         for index, pair in enumerate(pairs):
             if len(rows[index]) > self._room:
-                rows[index], cut = self._shortened(pair)
-                truncated |= cut
+                rows[index] = self._shortened(pair)
+                truncated.add(pair)
         rows = [[self._special.get(token, token) for token in row] for row in rows] if self._special else rows
         return [self._before + row + self._after for row in rows], [], frozenset(truncated)
 
-    def _shortened(self, pair: TextPair) -> tuple[list[int], set[str]]:
+    def _shortened(self, pair: TextPair) -> list[int]:
         (encoding,) = self.subwords.encodings([self._judge.fill(*pair)], offsets=True)
         ends = [end for _, end in encoding.offsets]
         places = [[n for n, end in enumerate(ends) if start < end <= stop] for start, stop in self._judge.spans(*pair)]
         lengths = [len(each) for each in places]
         kept = _longest_first(lengths[0], lengths[1], self._room - len(ends) + sum(lengths))
         dropped = set(chain(*places)) - set(chain(*map(self.subwords.cut, places, kept)))
-        cut = {text for text, length, count in zip(pair, lengths, kept, strict=True) if count < length}
-        return [token for n, token in enumerate(encoding.ids) if n not in dropped], cut
+        return [token for n, token in enumerate(encoding.ids) if n not in dropped]
 
 
 def _with_stand_ins(judge: Judge, subwords: Subwords) -> tuple[Judge, dict[int, int]]:

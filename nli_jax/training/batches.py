@@ -20,13 +20,13 @@ class Batches:
     def __init__(
         self, inputs: Sequence[Any], encode: Callable[[Sequence[Any]], Encoded], size: int, seed: Sequence[int]
     ) -> None:
-        widths, truncated = [], set[str]()
+        widths, truncated = [], set[Any]()
         for start in range(0, len(inputs), buckets.BLOCK_ROWS):
             encoded = encode(inputs[start : start + buckets.BLOCK_ROWS])
             widths.append(buckets.row_widths(encoded))
             truncated |= encoded.truncated
         if truncated:
-            log.warning("%d training sentences are longer than the model reads, and are cut at the end", len(truncated))
+            log.warning("%d training examples are longer than the model reads, and are cut at the end", len(truncated))
         self._widths = np.concatenate(widths)
         self._size, self._seed = size, seed
         self.per_epoch = math.ceil(len(inputs) / size)

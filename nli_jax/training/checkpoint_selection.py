@@ -7,15 +7,17 @@ from typing import Any
 
 import jax
 
-from nli_jax.auditing.tally import audit_of
+from nli_jax.auditing.tally import audit_of, predicted_labels
 from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
+from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
+from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.settings.run import Selecting
 from nli_jax.training.step import Metrics
@@ -49,8 +51,9 @@ class CheckpointSelection:
         file = folder and folder.path / _CANDIDATES
         self._measure = "accuracy" if any(pair.label for pair in dev) else "agreement"
         if self._measure == "agreement":
-            answers = original([pair.texts for pair in dev]).argmax(axis=1)
-            self._dev = [Pair(*pair.texts, model.labels[answer]) for pair, answer in zip(dev, answers, strict=True)]
+            answers = as_scorer(with_evidence(original, "auto"))([pair.texts for pair in dev])
+            said = predicted_labels(model.labels, answers)
+            self._dev = [Pair(*pair.texts, label) for pair, label in zip(dev, said, strict=True)]
         stored = read_json(file)["candidates"] if file and file.exists() else [self._judge(0, 1, original)]
         self._candidates = {(candidate["step"], candidate["share"]): candidate for candidate in stored}
         self._floor = self._candidates[0, 1]["accuracy"] - settings.max_accuracy_drop

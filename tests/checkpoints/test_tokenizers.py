@@ -136,5 +136,5 @@ def test_a_prompt_that_is_too_long_loses_the_end_of_its_sentences_and_never_its_
     judge, theirs = Judge("Is {hypothesis} so, if {premise}?"), transformers.AutoTokenizer.from_pretrained(tiny_bert)
     (ids,), _, cut = PromptTokenizer(subwords(tiny_bert), judge)(PAIRS[2:3])
     start, _, end = theirs.decode(ids).partition(" so, if ")
-    assert (len(ids), start, cut) == (48, "[CLS]Is A cat sleeps.", {PAIRS[2][0]})
+    assert (len(ids), start, cut) == (48, "[CLS]Is A cat sleeps.", {PAIRS[2]})
     assert end.endswith("?[SEP]") and PAIRS[2][0].startswith(end.removesuffix("?[SEP]"))

@@ -172,7 +172,7 @@ def test_padding_changes_no_answer_of_a_model_that_it_upsets():
     result = nli_jax.compare([model, nli_jax.with_evidence(model)], pairs, rules="padding,no_gain")
     plain, selected = result.models.values()
     assert all(plain.rules[name].violations > 0 == selected.rules[name].violations for name in plain.rules)
-    assert (plain.evidence, selected.evidence) == (None, "select") and re.search("evidence +all +select", str(result))
+    assert (plain.evidence, selected.evidence) == (None, "select") and re.search("evidence +auto +select", str(result))
     assert [name for name, answer in result.disagreements[0]["answers"].items() if "evidence" in answer] == ["B"]
 
 
@@ -193,7 +193,7 @@ def test_a_function_never_sees_the_whole_passage_and_stays_a_function():
     assert asked == [("The ferry leaves at noon.",) * 2] and row["unaligned"] == []
     (again,) = nli_jax.score(lambda pairs: model(pairs), [(PASSAGE, "The ferry leaves at noon.")])
     assert again["entailment"] == row["entailment"]
-    with pytest.raises(InputError, match="all, select or windows, not 'best'"):
+    with pytest.raises(InputError, match="auto, select, windows or all, not 'best'"):
         nli_jax.with_evidence(model, "best")
 
 
@@ -241,9 +241,9 @@ def test_it_is_suggested_for_passages_only(caplog):
         caplog.clear()
         run(model, [("Gulls nest.", "Birds nest.")])
         run(nli_jax.with_evidence(model), [(PASSAGE[:99], "Birds nest.")])
-        assert "--evidence" not in caplog.text
+        assert "evidence=" not in caplog.text
         run(model, [(PASSAGE[:99], "Birds nest.")])
-        assert caplog.text.count("--evidence select") == 1
+        assert caplog.text.count('evidence="select"') == 1
 
 
 def test_an_endpoint_is_sent_the_evidence_alone(cli, data, monkeypatch):

@@ -20,7 +20,7 @@ from nli_jax.models.word.classifier import WordClassifier
 from nli_jax.models.word.layers import BiLSTM
 from nli_jax.runtime import buckets, devices
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.text.vocabulary import MAX_TOKENS, Vocabulary, tokenise
+from nli_jax.text.vocabulary import Vocabulary, tokenise
 from tests.support import TINY_CONFIG, random_model
 
 DATA = nli_jax.read_pairs("synthetic:dev", limit=30)
@@ -119,13 +119,6 @@ def test_it_learns_a_small_set_and_survives_saving_and_export(cli, tmp_path, arc
     np.testing.assert_allclose(
         compiled.call(*run.encode(PAIRS[:3]).batch.values()), ModelScorer(run)(PAIRS[:3]), atol=1e-5
     )
-
-
-def test_long_text_is_cut_and_counted(model, caplog):
-    long = "dog " * (MAX_TOKENS - 1)
-    whole, cut = nli_jax.score(model, [nli_jax.Pair(long, "A dog."), nli_jax.Pair(long + "horse", "A dog.")])
-    assert whole["entailment"] == pytest.approx(cut["entailment"], abs=1e-6)
-    assert "1 sentences were longer" in caplog.text
 
 
 @given(st.lists(st.text(" \t\nab'nt.é", max_size=20), max_size=5))

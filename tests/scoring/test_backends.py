@@ -13,7 +13,7 @@ import transformers
 
 import nli_jax
 from nli_jax import InputError, Pair
-from tests.models.test_families import CUT, SEEDS, SHORT, USUAL
+from tests.models.test_families import SEEDS, SHORT, USUAL
 from tests.pretrained import edit_json, our_probabilities, save_classifier, their_probabilities
 
 
@@ -27,10 +27,7 @@ def test_torch_audits_and_attacks_what_jax_refuses(electra, cli):
     assert "can audit and attack it" in cli(*audit).error
     assert cli(*audit, "--backend", "transformers").rows[0]["pairs"] == 9
     model = nli_jax.load(electra, backend="transformers")
-    np.testing.assert_allclose(
-        our_probabilities(model, SHORT + CUT), their_probabilities(electra, SHORT + CUT), atol=1e-4
-    )
-    assert model.truncated == 3
+    np.testing.assert_allclose(our_probabilities(model, SHORT), their_probabilities(electra, SHORT), atol=1e-4)
     assert nli_jax.attack(
         model, SEEDS, rules="R2,R3,R4", preset="paper", max_ratio=math.inf, parser="none", budget=200
     ).finds

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 import flax.linen as nn
@@ -81,7 +82,8 @@ class WordClassifier:
 
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
         texts, numbers = numbered(pairs)
-        table, truncated = self.vocabulary.table(texts)
+        table, cut = self.vocabulary.table(texts)
+        truncated = frozenset(filterfalse(cut.isdisjoint, pairs) if cut else ())
         return Encoded(
             {name: table[numbers[:, side]] for side, name in enumerate(_SIDES)}, truncated, word_shapes(self.size)
         )

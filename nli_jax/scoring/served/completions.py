@@ -44,15 +44,15 @@ class Completions:
             completion = self._client.ask("chat/completions", self._body(prompt, ours))
             reply, ran_out = self._read(completion, ours)
             if not reply.get("rejected") and (count := self._cut_to(prompt, ours, completion)):
-                return {"text": f"the server cut the prompt to {count} tokens; widen its context", "rejected": True}
+                return {"text": f"the server cut the prompt to {count} tokens", "rejected": True, "truncated": True}
         except ServerError as error:
             if error.status not in (400, 403, 413, 422):
                 raise
             reply, ran_out = {"text": error.said, "rejected": True}, "output limit was reached" in error.said
             if TOO_LONG.search(error.said) and _cap(ours) == THINKING_TOKENS:  # vLLM wants room for all of them
                 return self.reply(prompt, _without(ours, *_CAPS))
-            is_the_pairs = isinstance(error, PairError) or error.status == 413
-            if not (ran_out or is_the_pairs or TOO_LONG.search(error.said) or FILTERED.search(error.said)):
+            reply["truncated"] = error.status == 413 or bool(TOO_LONG.search(error.said))
+            if not (ran_out or reply["truncated"] or isinstance(error, PairError) or FILTERED.search(error.said)):
                 if (accepted := _after_refusal(ours, error.said.lower())) is None:
                     raise
                 return self._again(prompt, ours, accepted)

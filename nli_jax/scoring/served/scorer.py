@@ -26,7 +26,7 @@ ASKED_TWICE = 100
 
 Reply = dict[str, Any]
 """What the cache keeps of a server's reply to one pair. Besides its protocol's fields it may have `text`, to show to
-users; `truncated`, if the pair was cut short; `sampled`, if another reply may differ; and `rejected`, if the server
+users; `truncated`, if the pair was too long; `sampled`, if another reply may differ; and `rejected`, if the server
 would not read it. One that is rejected or empty is not kept."""
 
 
@@ -55,7 +55,7 @@ class ServedScorer(Scorer):
 
     def __init__(self, client: Client, api: Api, cache: ReplyCache | None) -> None:
         self._client, self._api, self._own_cache, self.labels = client, api, cache, api.labels
-        self._cut: set[str] = set()
+        self.too_long: set[TextPair] = set()
         self._lock, self._in_job = threading.Lock(), False
         self._begin()
 
@@ -63,14 +63,11 @@ class ServedScorer(Scorer):
         """A job reuses nothing from the one before, as the server's model may have changed."""
         self._answers: dict[TextPair, Sequence[float]] = {}
         self._unparsed: dict[TextPair, Reply] = {}
+        self.too_long.clear()
         self._second: dict[TextPair, Reply] = {}
         self._changes: set[str] = set()
         self._cache = self._own_cache
         self._samples = self._told_of_cache = self._told_of_unparsed = False
-
-    @property
-    def truncated(self) -> int:
-        return len(self._cut)
 
     @contextmanager
     def resumable(self, job: object) -> Iterator[None]:
@@ -96,7 +93,8 @@ class ServedScorer(Scorer):
             self._in_job, self._cache = False, self._own_cache
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        self._ask([pair for pair in pairs if pair not in self._answers and pair not in self._unparsed], self._take)
+        known = self._answers, self._unparsed, self.too_long
+        self._ask([pair for pair in pairs if not any(pair in each for each in known)], self._take)
         if not self._answers and (self._unreadable() or len(self._unparsed) >= PATIENCE):
             raise self._nothing_parsed()
         if self._unparsed and not self._told_of_unparsed:
@@ -141,12 +139,12 @@ class ServedScorer(Scorer):
 
     def _take(self, replies: dict[TextPair, Reply]) -> None:
         for pair, reply in replies.items():
-            if probabilities := self._api.parse(reply):
+            if reply.get("truncated"):
+                self.too_long.add(pair)
+            elif probabilities := self._api.parse(reply):
                 self._answers[pair] = probabilities
             else:
                 self._unparsed[pair] = reply
-            if reply.get("truncated"):
-                self._cut.add(max(pair, key=len))  # the server cuts the longer first, and does not say how far
             self._samples |= bool(reply.get("sampled"))
             for change in self._api.changes(reply):
                 if change not in self._changes:

@@ -50,12 +50,11 @@ def test_tei_gets_batches_within_its_limit_and_a_lone_pair_in_one(serve):
     assert [np.shape(post["inputs"]) for post in server.posts] == [(3, 2), (3, 2), (1, 2)]
 
 
-def test_what_tei_truncates_is_counted_also_from_the_cache(serve, tmp_path):
+def test_what_tei_truncates_is_counted_and_unanswered_also_from_the_cache(serve, tmp_path):
     server, pairs = serve(tei()), [*PAIRS[:2], ("word " * 30, "Words.")]
     for _ in range(2):
         model = nli_jax.load(server.url, api="tei", cache=tmp_path)
-        np.testing.assert_allclose(in_order(model, pairs), [*EXPECTED[:2], arbitrary("word " * 14 + "word", "Words.")])
-        assert model.truncated == 1
+        assert model(pairs).any(axis=1).tolist() == [True, True, False] and model.too_long == {pairs[2]}
     assert [post["inputs"] for post in server.posts if post["truncate"]] == [[list(pairs[2])]]
 
 
@@ -176,7 +175,7 @@ def test_unparsed_replies_are_null_reported_once_and_read_back(serve, cli, data,
     server.script = [completion("It depends.", {"It": 0.6, "neutral": 0.4}), completion(None), too_long]
     result = cli("score", "--model", f"{server.url}/v1", "--data", data, "--concurrency", 1)
     assert [row["neutral"] is None for row in result.rows] == [True] * 3 + [False] * 4
-    assert result.err.count("could not be parsed") == 1 and "3 of 7" in result.err and "It depends." in result.err
+    assert result.err.count("could not be parsed") == 1 and "2 of 6" in result.err and "It depends." in result.err
     (tmp_path / "saved.jsonl").write_text(result.out)
     np.testing.assert_allclose(
         list(read_predictions(tmp_path / "saved.jsonl")[1].values()), [[0] * 3] * 3 + [*EXPECTED[3:]]
