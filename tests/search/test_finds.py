@@ -167,5 +167,5 @@ def test_finds_audit_as_a_regression_suite_and_read_as_pairs(tmp_path):
 
 
 def test_the_manuals_proposer_runs(after_the_demo, capsys):  # noqa: F811
-    exec(blocks(ROOT / "docs" / "search.md", "python")[0], {})
+    exec(blocks(ROOT / "docs" / "attack.md", "python")[0], {})
     assert "Finds by edit: weather" in capsys.readouterr().out
