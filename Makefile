@@ -21,6 +21,7 @@ bench: .venv/installed-for-tests
 # Writes the reference pages again, and builds the manual as a site in site/.
 docs: .venv/installed-for-tests
 	$(BIN)/python -m docs.reference
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
