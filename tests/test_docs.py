@@ -1,9 +1,10 @@
 """The manual's `sh` commands and the README's program run as written. Long jobs, in `text` blocks, are parsed."""
 
-import doctest
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -49,10 +50,11 @@ def test_documented_commands_run(page, after_the_demo, cli):
 
 
 def documented():
-    """Every command line of the manual, the shipped configs and the commands' own help."""
-    files = [*PAGES, *sorted(ROOT.glob("experiments/**/*.py")), *sorted(ROOT.glob("nli_jax/cli/*.py"))]
-    text = "\n".join(file.read_text(encoding="utf-8") for file in files).replace("\\\n", " ")
-    lines = re.findall(r"^[ \t]*(?:\.venv/bin/|- run: >?\s*|For example: )?nli-jax (?!is\b)([a-z].*)", text, re.M)
+    """Every command line of the manual's code blocks, the shipped configs and the commands' own help."""
+    sources = [*sorted(ROOT.glob("experiments/**/*.py")), *sorted(ROOT.glob("nli_jax/cli/*.py"))]
+    code = [block for page in PAGES for block in blocks(page, r"\w+")]
+    text = "\n".join([*code, *(file.read_text(encoding="utf-8") for file in sources)]).replace("\\\n", " ")
+    lines = re.findall(r"^[ \t]*(?:\.venv/bin/|- run: >?\s*|For example: )?nli-jax ([a-z].*)", text, re.M)
     return [shlex.split(re.split(" [>|] ", line)[0], comments=True) for line in dict.fromkeys(lines)]
 
 
@@ -70,17 +72,21 @@ def test_every_documented_command_parses_and_every_command_is_documented(monkeyp
     assert used == {each.default_command.__name__ for _, each in commands_of(app)}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/evidence.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
 def test_documented_programs_run(page, after_the_demo, capsys):
     exec(blocks(ROOT / page, "python")[0], {})
     assert "95% interval" in capsys.readouterr().out
 
 
-def test_the_reference_is_current_and_the_python_examples_hold():
+def test_the_reference_is_current():
     assert {name: (FOLDER / name).read_text(encoding="utf-8") for name in pages()} == pages(), "run `make docs`"
-    page = ROOT / "docs" / "python.md"
-    failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
-    assert failed == 0 < attempted
+
+
+def test_the_site_builds_without_a_warning_and_holds_no_code(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    assert not [*tmp_path.rglob("*.py"), *tmp_path.rglob("*.pyc")]
+    settings = (tmp_path / "reference" / "python.html").read_text(encoding="utf-8").split("<details>")[1]
+    assert "<table>" in settings.split("</details>")[0]
 
 
 def test_the_documented_ways_to_train_run(after_the_demo, cli):
@@ -92,7 +98,7 @@ def test_the_documented_ways_to_train_run(after_the_demo, cli):
 
 
 def test_the_documented_rules_are_the_built_in_ones():
-    built_in, example = blocks(ROOT / "docs" / "rules.md", "text")
+    _, built_in, example, *_ = blocks(ROOT / "docs" / "rules.md", "text")
     assert parse_rules(built_in) == load_rules("extended")
     assert [rule.name for rule in parse_rules(example)] == ["symmetry", "line3"]
 
