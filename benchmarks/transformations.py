@@ -12,7 +12,7 @@ from typing import Any
 
 from nli_jax.base.figures import table
 from nli_jax.text.segmenting import sentence_spans
-from nli_jax.text.transforms.library import NAMES, built_in
+from nli_jax.text.transforms.library import built_in
 
 Pair = tuple[str, str]
 SAMPLED_FROM = {
@@ -25,6 +25,7 @@ SAMPLED_FROM = {
     "contract": ("snli", "multinli"),
     "reorder": ("qags", "wice"),
 }
+NAMES = tuple(SAMPLED_FROM)
 OF_PREMISES = ("pad", "sentence", "reorder")
 
 

@@ -13,6 +13,8 @@ from .jobs.align import train_aligner as train_aligner
 from .jobs.attack import attack as attack
 from .jobs.audit import audit as audit
 from .jobs.audit import needed_pairs as needed_pairs
+from .jobs.check import Checked as Checked
+from .jobs.check import check as check
 from .jobs.compare import compare as compare
 from .jobs.explain import Explanation as Explanation
 from .jobs.explain import explain as explain
@@ -37,6 +39,7 @@ from .scoring.violation import Violation as Violation
 from .search.finds import Attack as Attack
 from .search.proposals import Proposer as Proposer
 from .settings.measuring import AuditSettings as AuditSettings
+from .settings.measuring import CheckSettings as CheckSettings
 from .settings.measuring import CompareSettings as CompareSettings
 from .settings.measuring import ScoreSettings as ScoreSettings
 from .settings.measuring import SelectSettings as SelectSettings

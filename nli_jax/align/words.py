@@ -36,7 +36,6 @@ _NUMBERS = {
 }
 _SPELLINGS = {"an": "a", "n't": "not", "%": "percent", "&": "and", "``": '"', "''": '"', "“": '"', "”": '"', "'": "'s"}
 _INNER_MARKS = re.compile(r"(?<=\w)[.,-](?=\w|$)|(?<=\d)(st|nd|rd|th)$")
-_STEMMER = snowballstemmer.stemmer("english")
 
 
 @lru_cache(maxsize=1 << 17)
@@ -44,7 +43,12 @@ def stem(word: str) -> str:
     """Of a lower-case word. The forms of "be", "U.S." and "US", and "two" and "2" each have one."""
     if word in BE:
         return "be"
-    return _SPELLINGS.get(word) or _NUMBERS.get(word) or _STEMMER.stemWord(_INNER_MARKS.sub("", word))
+    return _SPELLINGS.get(word) or _NUMBERS.get(word) or _stemmed(_INNER_MARKS.sub("", word))
+
+
+def _stemmed(word: str) -> str:
+    """A stemmer keeps its word as it works, so threads cannot share one."""
+    return snowballstemmer.stemmer("english").stemWord(word)
 
 
 @lru_cache(maxsize=1 << 17)

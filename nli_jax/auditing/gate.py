@@ -14,9 +14,10 @@ from nli_jax.auditing.sample import Sample
 from nli_jax.auditing.tally import ACCURACY, Measure, Tally
 from nli_jax.base.figures import interval, percent, points
 from nli_jax.base.statistics import Ratio, paired_difference, unpaired_difference, wilson
+from nli_jax.checkpoints.manifest import read_json
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
-from nli_jax.settings.measuring import Gates
+from nli_jax.settings.measuring import CheckSettings, Gates
 
 MIN_POOLS = 10
 """With cases in fewer, a test of a difference would let almost any through."""
@@ -65,14 +66,51 @@ class Gate:
         figure += f" is {percent(at_worst.value)} ({at_worst.hits.sum():,.0f} of {cases:,})"
         figure += f" if its {undecided:,} unanswered cases go against the model" if undecided else ""
         if limit is not None:
-            passed, side = (at_worst.value <= limit, "above") if is_rate else (at_worst.value >= limit, "below")
-            if passed and cases < (needed := cases_for(limit if is_rate else 1 - limit)):
-                yield Check(False, f"{figure}, but a threshold of {100 * limit:g}% needs {needed:,} cases")
-            else:
-                yield Check(passed, f"{figure}, {'not ' * passed}{side} {100 * limit:g}%")
+            yield _within(figure, at_worst.value, cases, limit, is_rate)
         if then and earlier:
             passed, verdict = _against(then, name, at_worst)
             yield Check(passed, f"{figure}, against the baseline's {earlier[0]:,} of {earlier[1]:,}: {verdict}")
+
+
+class AnswerGate:
+    """For `check`. An answer that could not be checked counts as unsupported, and as wrongly judged."""
+
+    def __init__(self, settings: CheckSettings) -> None:
+        if unknown := settings.fail_above.keys() - {"unsupported"}:
+            raise InputError(f"`fail_above` names {min(unknown)!r}; expected unsupported, as in unsupported=0.1")
+        self._limit, self._least, self._then = settings.fail_above.get("unsupported"), settings.min_accuracy, None
+        if settings.baseline:
+            counts = [read_json(settings.baseline).get(name, "") for name in ("unsupported", "errors", "answers")]
+            if not all(isinstance(n, int) for n in counts) or not 0 <= sum(counts[:2]) <= counts[2] > 0:
+                raise InputError(f"{settings.baseline}: the `baseline` must be the check.json of some answers")
+            self._then = Ratio(np.array([counts[0] + counts[1]]), np.array(counts[2:]))
+
+    def checks(self, labels: Sequence[bool | None], verdicts: Sequence[bool | None]) -> tuple[Check, ...]:
+        """From whether each answer is labelled supported, and whether it was found to be."""
+        checks, faults, count = [], len(verdicts) - verdicts.count(True), len(verdicts)
+        if not count:
+            return (Check(False, "there are no answers"),) if self._limit is not None or self._then else ()
+        figure = f"{percent(faults / count)} of the answers ({faults:,} of {count:,}) are unsupported or unchecked"
+        if self._limit is not None:
+            checks.append(_within(figure, faults / count, count, self._limit, True))
+        if self._then:
+            then, now = self._then.value or 0.0, faults / count
+            bounds = unpaired_difference(then, wilson(then, self._then.trials.sum()), now, wilson(now, count))
+            passed = bounds[0] <= 0 if min(count, self._then.trials.sum()) >= MIN_POOLS else now <= then
+            change = f"a change of {interval(bounds, points)} points"
+            checks.append(Check(bool(passed), f"{figure}, against the baseline's {percent(then)}: {change}"))
+        if self._least is not None:
+            right = [label == verdict for label, verdict in zip(labels, verdicts, strict=True) if label is not None]
+            figure = f"accuracy is {percent(sum(right) / len(right))} ({sum(right):,} of {len(right):,})"
+            checks.append(_within(figure, sum(right) / len(right), len(right), self._least, False))
+        return tuple(checks)
+
+
+def _within(figure: str, value: float, cases: int, limit: float, is_rate: bool) -> Check:
+    passed, side = (value <= limit, "above") if is_rate else (value >= limit, "below")
+    if passed and cases < (needed := cases_for(limit if is_rate else 1 - limit)):
+        return Check(False, f"{figure}, but a threshold of {100 * limit:g}% needs {needed:,} cases")
+    return Check(passed, f"{figure}, {'not ' * passed}{side} {100 * limit:g}%")
 
 
 def cases_for(share: float) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -91,6 +91,24 @@ def auc(entailed: Bool[np.ndarray, " pairs"], scores: Float[np.ndarray, " pairs"
     rest = np.sort(scores[~entailed])
     below, not_above = (np.searchsorted(rest, scores[entailed], side) for side in ("left", "right"))
     return float((below + not_above).mean() / (2 * len(rest)))
+
+
+def auc_interval(
+    entailed: Bool[np.ndarray, " pairs"], scores: Float[np.ndarray, " pairs"], groups: Int[np.ndarray, " pairs"]
+) -> Interval | None:
+    """Wilson's interval on as many trials as give DeLong's variance, summed by group (Obuchowski 1997).
+
+    Where that is zero, each group of the rarer class counts as one trial.
+    """
+    if (value := auc(entailed, scores)) is None:
+        return None
+    shifts = np.zeros(groups.max() + 1)
+    for own, signed in (entailed, scores), (~entailed, -scores):
+        rest = np.sort(signed[~own])
+        beaten = np.mean([np.searchsorted(rest, signed[own], side) for side in ("left", "right")], axis=0) / len(rest)
+        shifts += np.bincount(groups[own], beaten - value, len(shifts)) / own.sum()
+    variance, fewest = (shifts**2).sum(), min(len(set(groups[own])) for own in (entailed, ~entailed))
+    return wilson(value, value * (1 - value) / variance if variance > 1e-18 else fewest)
 
 
 def _effective_trials(hits: ByGroup, trials: ByGroup) -> float:

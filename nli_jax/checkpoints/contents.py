@@ -9,6 +9,8 @@ from nli_jax.checkpoints.manifest import read_json
 from nli_jax.errors import InputError
 
 RUN_MANIFEST = "run.json"
+CALIBRATION = "calibration.json"
+"""How `check` weighs the answers of the model beside it."""
 RUN_FILES = (
     *(RUN_MANIFEST, "config.json", "versions.json", "networks.json", "metrics.jsonl"),
     *("results.json", "violations.jsonl", "worst.jsonl", "report.html"),
@@ -24,6 +26,7 @@ _MODEL_FILES = {
         *("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json"),
     ),
     "repair.json": ("report.html",),
+    CALIBRATION: (),
 }
 """By the file that marks each kind of result, patterns for those that come with it."""
 

@@ -8,9 +8,11 @@ from cyclopts import App, Parameter, Token
 
 import nli_jax
 from nli_jax.cli.align import align
-from nli_jax.cli.printing import FLAT, Json, print_rows, show
+from nli_jax.cli.printing import FLAT, Json, point_to, print_rows, show
+from nli_jax.errors import InputError
 from nli_jax.settings.measuring import (
     AuditSettings,
+    CheckSettings,
     CompareSettings,
     ExportSettings,
     PairsSettings,
@@ -61,8 +63,12 @@ def audit(
     """
     result = nli_jax.audit(model, data, settings=settings)
     show(result, json, settings)
-    for check in result.checks:
-        log.info("%s: %s", "passed" if check.passed else "FAILED", check.finding)
+    return _status(result)
+
+
+def _status(result: Any) -> int:
+    for each in result.checks:
+        log.info("%s: %s", "passed" if each.passed else "FAILED", each.finding)
     return 0 if result.passed else GATE_FAILED
 
 
@@ -104,6 +110,26 @@ def repair(
     For example: nli-jax repair --model runs/quickstart --train synthetic:train --dev synthetic:dev --out runs/repaired
     """
     show(nli_jax.repair(model, train, dev, settings=settings), json, settings)
+
+
+@app.command(sort_key=3)
+def check(
+    *,
+    model: Model,
+    data: Annotated[str, Parameter(help="Answers with their contexts, as JSON, CSV, TSV, Parquet or Excel.")],
+    settings: Annotated[CheckSettings | None, FLAT] = None,
+) -> int:
+    """Print which sentences of generated answers their contexts support, as JSON Lines. Labels are optional.
+
+    For example: nli-jax check --model cross-encoder/nli-MiniLM2-L6-H768 --data answers.jsonl --out runs/check
+    """
+    if settings and settings.fits and not settings.out:
+        raise InputError("a fitted calibration needs `out`, the folder to keep it in")
+    result = nli_jax.check(model, data, settings=settings)
+    print_rows(result)
+    log.info("%s", result.describe())
+    point_to(settings)
+    return _status(result)
 
 
 @app.command

@@ -19,6 +19,10 @@ Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
 def show(result: Any, json: bool, settings: Output | None = None, as_text: Callable[[Any], str] = str) -> None:
     summary = result if isinstance(result, dict) or not json else result.to_dict()
     print(to_json(summary) if json else as_text(result), flush=True)
+    point_to(settings)
+
+
+def point_to(settings: Output | None) -> None:
     if settings and settings.out:
         report = settings.out / "report.html"
         log.info("the result is in %s%s", settings.out, f"; see {report}" if report.exists() else "")

@@ -10,6 +10,7 @@ from nli_jax.data.rows import Row, joined, normalise
 from nli_jax.errors import InputError
 from nli_jax.settings.shared import Reading, ReadingLabels
 from nli_jax.text.labels import label_named
+from nli_jax.text.segmenting import chunked
 
 NAMING_NUMBERS = ("labeltext", "labelname")
 """Columns that spell out the numbers of another."""
@@ -24,6 +25,11 @@ _COLUMNS = {
         *("majoritylabel", "supported", *NAMING_NUMBERS),
     ),
 }
+_CONTEXTS = ("contexts", "retrievedcontexts", "retrievalcontext", "sourcedocuments", "documents", "chunks", "context")
+_ANSWERS = ("answer", "response", "actualoutput", "output", "result")
+"""In logs of generated answers, as ragas, deepeval and LangChain name them."""
+SPANS = "unsupportedspans"
+MOST_CONTEXT_CHARACTERS = 1_000_000
 _OF_SETS_AND_TREES = re.compile(r"[xyz]|sentences|sentence\d+|.*(?<!binary)parse")
 
 
@@ -38,6 +44,8 @@ class Layout:
     labelled: bool = True
     """False for work that uses no labels, which then cannot fail on one."""
     quoting: str = "auto"
+    verbatim: bool = False
+    """For work that answers row by row. Cells keep their spaces, and an empty or a broken line of JSON is a row."""
 
     @classmethod
     def of(cls, settings: Reading) -> Self:
@@ -59,6 +67,14 @@ class Layout:
             raise InputError("the premise, hypothesis and label must be different columns")
         usual = {role: [name for name in names if name not in given.values()] for role, names in _COLUMNS.items()}
         return {role: [given[role]] if role in given else usual[role] for role in _COLUMNS}
+
+    @property
+    def context_names(self) -> Sequence[str]:
+        return (*_CONTEXTS * ("premise" not in self.columns), *self.names["premise"])
+
+    @property
+    def answer_names(self) -> Sequence[str]:
+        return (*self.names["hypothesis"], *_ANSWERS * ("hypothesis" not in self.columns))
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -82,14 +98,41 @@ class Layout:
     def may_use(self, name: str) -> bool:
         """Whether a file of pairs, sets or predictions may need this column. No other can make it fail."""
         roles = [role for role in _COLUMNS if self.labelled or role != "label"]
-        has_role = any(name in self.names[role] for role in roles)
+        has_role = any(name in self.names[role] for role in roles) or name in (*_CONTEXTS, *_ANSWERS, SPANS)
         return has_role or bool(_OF_SETS_AND_TREES.fullmatch(name) or label_named(name))
 
     def has_pair(self, names: Collection[str]) -> bool:
-        return all(any(name in names for name in self.names[role]) for role in ("premise", "hypothesis"))
+        has_roles = all(any(name in names for name in self.names[role]) for role in ("premise", "hypothesis"))
+        return has_roles or self.is_log(names)
+
+    def is_log(self, names: Collection[str]) -> bool:
+        """Whether a row has contexts and an answer, and is no pair or member of a group."""
+        if self.columns.keys() - {"label"} or any(name in names for name in (*self.names["hypothesis"], "group")):
+            return False
+        return "groupid" not in names and all(any(name in names for name in own) for own in (_CONTEXTS, _ANSWERS))
+
+    def answer(self, row: Row) -> str:
+        """As it was written, so that offsets are the user's."""
+        if (column := row.column(self.answer_names, "hypothesis")) is None:
+            raise row.lacks(self.columns.get("hypothesis", "answer"), "; name it with `hypothesis_column`")
+        row.sentence(row.cells[column], "answer")
+        return str(row.cells[column])
+
+    def contexts(self, row: Row) -> list[str]:
+        """From the first column that is filled."""
+        if not (columns := [name for name in self.context_names if name in row.cells]):
+            raise row.lacks(self.columns.get("premise", "contexts"), "; name them with `premise_column`")
+        chunks = next((own for name in columns if any(map(str.strip, own := row.chunks(name)))), None)
+        if chunks is None:
+            raise row.error("the contexts are empty")
+        if (size := sum(map(len, chunks))) > MOST_CONTEXT_CHARACTERS:
+            raise row.error(f"the contexts have {size:,} characters; the limit is {MOST_CONTEXT_CHARACTERS:,}")
+        return chunks
 
     def texts(self, row: Row) -> tuple[str, str]:
         """A premise may be a list of its sentences."""
+        if self.is_log(row.cells):
+            return chunked(self.contexts(row)), self.answer(row).strip()
         premise = row.cells[self.column(row, "premise")]
         premise = row.sentence(premise if (text := joined(premise)) is None else text, "premise")
         return premise, row.sentence(row.cells[self.column(row, "hypothesis")], "hypothesis")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName
-from nli_jax.data.layout import NAMING_NUMBERS, Layout
+from nli_jax.data.layout import NAMING_NUMBERS, SPANS, Layout
 from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import Row, normalise
 from nli_jax.data.tables import read_rows
@@ -112,6 +112,8 @@ class _Labels:
     def written(self, row: Row, first: bool = False) -> str:
         """The row's label as it is spelt, in lower case: a key of `meanings`."""
         spellings = {name: self._spelling(row, name) for name in self._layout.names["label"] if name in row.cells}
+        if not spellings and not self._layout.verbatim and (spans := row.listed(SPANS)) is not None:
+            spellings = {SPANS: "unsupported" if spans else "supported"}
         if not spellings:
             if first:
                 self._point_out_labels(row)
@@ -170,6 +172,8 @@ def _mapped(label_map: Mapping[str, str]) -> dict[str, str | None]:
 
 
 def _parses(row: Row, layout: Layout) -> tuple[str | None, str | None]:
+    if layout.is_log(row.cells):
+        return None, None
     return _parse(row, layout, "premise", "sentence1"), _parse(row, layout, "hypothesis", "sentence2")
 
 

@@ -22,13 +22,22 @@ _PART = re.compile(r"(/[^/]+=[^/]*)*/(part\W\d|[0-9a-f]{32})[^/]*")
 _BETWEEN = re.compile(r"[\s,]*")
 
 
-def json_lines(path: FileName, lines: Iterable[str]) -> Records:
+def json_lines(path: FileName, lines: Iterable[str], broken: str | None = None) -> Records:
+    """If a field is named as `broken`, a line that cannot be read is a record with only that, which is unreadable."""
+    has_begun = False
     for number, line in enumerate(lines, 1):
-        if line.strip():
+        if not line.strip():
+            continue
+        try:
             record, end = _object_at(path, number, line, len(line) - len(line.lstrip()))
             if line[end:].strip():
                 raise InputError.at(path, number, "not valid JSON (extra data); each line must be one object")
-            yield number, record
+        except InputError:
+            if broken is None or (not has_begun and line.strip() == "{"):  # one object, over many lines
+                raise
+            record = {broken: Unreadable("on a line that is not one valid JSON object")}
+        has_begun = True
+        yield number, record
 
 
 def json_array(path: FileName, text: str) -> Records:

@@ -1,8 +1,10 @@
 """A row of a user's table, whatever its format, under normalised column names."""
 
+import ast
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,6 +16,10 @@ MAX_CHARACTERS = 131_072
 """In a sentence. It is the csv module's limit on a cell, so that every format takes the same sentences."""
 _GENERAL = ("context", "evidence", "text", "passage", "document", "doc", "phrase", "answer")
 """Names that say less than `premise` or `sentence`. Beside one of those, such a column is only a note."""
+_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+_LITERALS = re.compile(rf"\s*\[\s*(?:(?:{_LITERAL.pattern})[\s,]*+)*+\]\s*")
+"""A list of texts in a cell, as Python, NumPy or JSON writes it. NumPy's has no commas."""
+_DOCUMENT_TEXTS = ("page_content", "pageContent", "text", "content")
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,37 @@ class Row:
         if len(value) > MAX_CHARACTERS:
             raise self.error(f"the {role} has {len(value):,} characters; the limit is {MAX_CHARACTERS:,}")
         return value.strip()
+
+    def listed(self, name: str) -> Sequence[Any] | None:
+        """A cell that holds a list, or the text of one. None if it is absent or empty."""
+        if (value := self.readable(self.cells.get(name), name)) in (None, ""):
+            return None
+        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
+            value = ast.literal_eval(value.strip()) if isinstance(value, str) else value
+        if not isinstance(value, list | tuple):
+            raise self.error(f"{self.written[name]} must be a list, not {value!r:.40}")
+        return value
+
+    def chunks(self, name: str) -> list[str]:
+        """A cell of retrieved texts, documents or records, or of one. A record becomes its JSON."""
+        value = self.readable(self.cells[name], self.written.get(name, name))
+        if isinstance(value, str) and _LITERALS.fullmatch(value):
+            with suppress(ValueError, SyntaxError):
+                value = [
+                    json.loads(s) if s[0] == '"' and "\\x" not in s else ast.literal_eval(s)
+                    for s in _LITERAL.findall(value)
+                ]
+        return [self._chunk(each) for each in (value if isinstance(value, list | tuple) else [value])]
+
+    def _chunk(self, value: object) -> str:
+        found = (value.get(key) if isinstance(value, Mapping) else getattr(value, key, None) for key in _DOCUMENT_TEXTS)
+        value = next((text for text in found if isinstance(text, str)), value)
+        if isinstance(value, Mapping):
+            with suppress(TypeError, ValueError, RecursionError):
+                return json.dumps(dict(value), ensure_ascii=False, default=str)
+        if not isinstance(value, str | None):
+            raise self.error(f"a context is a text, a record or a document with page_content, not {value!r:.40}")
+        return value or ""
 
     def readable(self, value: object, role: str) -> object:
         if isinstance(value, Unreadable):

@@ -37,7 +37,8 @@ def read_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout
     if first.startswith("[") and (is_json or re.match(r"\[\s*(\{|$)", first)):
         return _named_rows(path, records.json_array(path, "".join(chain(head, lines))), layout)
     if is_json or re.match(r'\{\s*("|\}|$)', first):
-        return _named_rows(path, records.json_lines(path, chain(head, lines)), layout)
+        broken = layout.answer_names[0] if layout.verbatim else None
+        return _named_rows(path, records.json_lines(path, chain(head, lines), broken), layout)
     if suffixes[0] == ".xml":
         return _named_rows(path, records.rte_xml(path, "".join(chain(head, lines))), layout)
     for separator in [_separator(path, head, layout)] if layout.numbers else _by_first_header(head, is_header):
@@ -110,7 +111,7 @@ def _named_rows(path: FileName, found: Iterable[tuple[int, Mapping[str, Any]]], 
         cells = {name: value if value == value else None for name, value in zip(names, record.values(), strict=True)}
         for steps in layout.paths:
             cells |= _inner_cell(cells, steps)
-        if any(value not in (None, "") for value in cells.values()):
+        if layout.verbatim or any(value not in (None, "") for value in cells.values()):
             yield Row(path, number, cells, written)
 
 
@@ -147,7 +148,7 @@ def _table_rows(
     while not header[len(names) - 1]:
         names.pop()
     for number, cells in body:
-        cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+        cells = [c.strip() if isinstance(c, str) and (not layout.verbatim or c.isspace()) else c for c in cells]
         if not any(cells):
             continue
         if any(cells[len(names) :]):

@@ -4,12 +4,16 @@ from collections.abc import Sequence, Set
 from functools import lru_cache
 
 from nli_jax.evidence.selection import Claim, Passage
+from nli_jax.evidence.statements import statements
+from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.segmenting import is_passage, sentence_spans, unwrapped
+from nli_jax.text.segmenting import is_passage, unwrapped
 from nli_jax.text.sentence import Span
 
-MOST_CHARACTERS = {"select": 60_000, "windows": 200_000}
+MOST_CHARACTERS = {"select": 60_000, "check": 120_000, "windows": 200_000}
 """In all the queries about one pair, by method."""
+BLOCK = 2048
+"""Pairs whose evidence is held at once."""
 _LEAST_QUERY = 200
 """Characters that a query counts for, however short."""
 
@@ -20,9 +24,12 @@ class Question:
     """One sentence of a claim, and the parts of a passage to try it against. A short passage is tried whole."""
 
     def __init__(self, passage: Passage, sentence: str, how: str) -> None:
-        self.passage, self.sentence, self._claim = passage, sentence, Claim(sentence)
-        selects = how == "select" and is_passage(passage.text)
-        self.selections = passage.select(self._claim) if selects else passage.windows(self._claim)
+        self.passage, self.sentence, self.claim = passage, sentence, Claim(sentence)
+        selects = how != "windows" and (is_passage(passage.text) or passage.fields)
+        self.selections = passage.select(self.claim, how == "check") if selects else passage.windows(self.claim)
+        self.best = self.selections[0]
+        if how == "check":  # It asks only once.
+            self.selections = self.selections[-1:]
         self.overflows = False
         """Whether a query has been too long for the model."""
 
@@ -36,22 +43,25 @@ class Question:
         for selection, query in zip(before, self.queries, strict=True):
             self.overflows |= query in too_long
             is_halved = query in too_long and len(selection.places) > 1
-            narrowed += self.passage.halves(selection, self._claim) if is_halved else [selection]
+            narrowed += self.passage.halves(selection, self.claim) if is_halved else [selection]
         self.selections = narrowed
         return len(narrowed) > len(before)
 
     def unaligned(self, spans: Sequence[Span]) -> list[str]:
-        return self._claim.unaligned(self.passage.read(spans))
+        return self.claim.unaligned(self.passage.read(spans))
 
 
 def questions_about(pair: TextPair, how: str) -> list[Question]:
     """One for each distinct sentence of the claim; or none, if they come to more than `MOST_CHARACTERS`.
 
+    Sentences that claim nothing are left out. If all are such, "check" has no question, and the others take it whole.
+
     >>> [question.queries for question in questions_about(("It rains.", "It is wet. It is wet. It is cold."), "select")]
     [[('It rains.', 'It is wet.')], [('It rains.', 'It is cold.')]]
     """
     passage, questions, left = _passage(pair[0]), [], MOST_CHARACTERS[how]
-    for sentence in dict.fromkeys(_sentences(pair[1])):
+    claims = [claim for _, claim in statements(pair[1]) if claim]
+    for sentence in dict.fromkeys(claims or [unwrapped(pair[1])] * (how != "check")):
         questions.append(Question(passage, sentence, how))
         left -= sum(max(len(evidence) + len(sentence), _LEAST_QUERY) for evidence, _ in questions[-1].queries)
         if left < 0:
@@ -59,11 +69,24 @@ def questions_about(pair: TextPair, how: str) -> list[Question]:
     return questions
 
 
-def _sentences(claim: str) -> list[str]:
-    """What has no letter, as a list's "1.", stays with a neighbour.
+def put(questions: Sequence[Question], asker: Scorer) -> list[Probabilities]:
+    """For each, the answers to its queries. Evidence that does not fit is halved until it does, or is one sentence.
 
-    >>> _sentences("It opened in May. It shut. 1985.")
-    ['It opened in May.', 'It shut. 1985.']
+    `asker` should remember its answers.
     """
-    starts = [start for start, end in sentence_spans(claim) if any(map(str.isalpha, claim[start:end]))][1:]
-    return [unwrapped(claim[start:end]) for start, end in zip([0, *starts], [*starts, len(claim)], strict=True)]
+    unsettled = questions
+    while unsettled:
+        asker([query for question in unsettled for query in question.queries])
+        unsettled = [question for question in unsettled if question.narrow(asker.too_long)]
+    return [asker(question.queries).astype(float) for question in questions]
+
+
+def merged(spans: Sequence[Span]) -> list[list[int]]:
+    """In order, and without overlaps."""
+    found: list[list[int]] = []
+    for start, end in sorted(spans):
+        if found and start < found[-1][1]:
+            found[-1][1] = max(found[-1][1], end)
+        else:
+            found.append([start, end])
+    return found

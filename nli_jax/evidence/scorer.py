@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from nli_jax.errors import InputError
-from nli_jax.evidence.questions import MOST_CHARACTERS, Question, questions_about
+from nli_jax.evidence.checker import Checker
+from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, merged, put, questions_about
 from nli_jax.evidence.selection import Claim
 from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered, named
@@ -19,8 +20,6 @@ from nli_jax.text.sentence import Span
 
 Answer = Float[np.ndarray, " labels"]
 
-_BLOCK = 2048
-"""Pairs whose evidence is held at once."""
 _SMALLEST = 1e-12
 _ODDS_WEIGHT, _COVERAGE_WEIGHT, _USUAL_COVERAGE = 0.5, 7.5, 0.7
 _SHORT_OF_A_TIE = 1 - 1e-6
@@ -36,7 +35,7 @@ def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
     Args:
         how: "select" asks about the sentences that share most with the claim, in one or two queries. "windows" asks
             about every 100 words. "auto", which every job applies by default, selects only for a pair that does not
-            fit the model. "all" leaves such a pair unanswered.
+            fit the model. "all" leaves such a pair unanswered. "check" answers as `check` does.
 
     >>> import nli_jax
     >>> def model(pairs):  # it reads only the start of a premise
@@ -47,13 +46,15 @@ def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
     (1.0, [[20, 43]], [])
     """
     if how not in ("auto", "all", *MOST_CHARACTERS):
-        raise InputError(f"`evidence` is auto, select, windows or all, not {how!r}")
+        raise InputError(f"`evidence` is auto, select, check, windows or all, not {how!r}")
     return wrapped(model, partial(_wrap, how=how), partial(_first_query, how=how))
 
 
 def _wrap(inner: Scorer, how: str) -> Scorer:
     if how == "auto":
         return inner if inner.evidence else _WhereNeeded(inner)
+    if how == "check":
+        return Checker(inner)
     return _Whole(inner) if how == "all" else EvidenceScorer(inner, how)
 
 
@@ -95,7 +96,7 @@ class EvidenceScorer(Wrapper):
             return {"too_long": f"unanswered: it needs over {MOST_CHARACTERS[self._how]:,} characters of queries"}
         found = list(zip(questions, self.find(questions), strict=True))
         notes: dict[str, Any] = {
-            "evidence": _merged([span for _, finding in found for span in finding.spans]),
+            "evidence": merged([span for _, finding in found for span in finding.spans]),
             "unaligned": [word for question, finding in found for word in question.unaligned(finding.spans)],
         }
         if any(question.overflows and not answered(finding.answer) for question, finding in found):
@@ -105,12 +106,7 @@ class EvidenceScorer(Wrapper):
         return notes
 
     def find(self, questions: Sequence[Question]) -> list[Finding]:
-        """One for each question. Evidence that does not fit the model is halved until it does, or is one sentence."""
-        unsettled = questions
-        while unsettled:
-            self._asker([query for question in unsettled for query in question.queries])
-            unsettled = [question for question in unsettled if question.narrow(self.inner.too_long)]
-        return [self._finding(question, self._asker(question.queries).astype(float)) for question in questions]
+        return list(map(self._finding, questions, put(questions, self._asker)))
 
     def _is_in_parts(self, pair: TextPair) -> bool:
         return pair in self.inner.too_long or is_passage(pair[0])
@@ -118,7 +114,7 @@ class EvidenceScorer(Wrapper):
     def _completed(self, answers: Probabilities, pairs: Sequence[TextPair]) -> Probabilities:
         """With the answers to the pairs that are checked in parts."""
         rows = [row for row, pair in enumerate(pairs) if self._is_in_parts(pair)]
-        for block in (rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)):
+        for block in (rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK)):
             questions = {pair: questions_about(pair, self._how) for pair in (pairs[row] for row in block)}
             findings, verdicts = iter(self.find(list(chain(*questions.values())))), {}
             for pair, own in questions.items():
@@ -221,16 +217,5 @@ class _Whole(Wrapper):
 
 
 def _first_query(pair: TextPair, how: str) -> TextPair:
-    questions = questions_about(pair, how) if how in MOST_CHARACTERS and is_passage(pair[0]) else None
+    questions = questions_about(pair, how) if how == "check" or (how in MOST_CHARACTERS and is_passage(pair[0])) else []
     return questions[0].queries[0] if questions else pair
-
-
-def _merged(spans: Sequence[Span]) -> list[list[int]]:
-    """In order, and without overlaps."""
-    merged: list[list[int]] = []
-    for start, end in sorted(spans):
-        if merged and start < merged[-1][1]:
-            merged[-1][1] = max(merged[-1][1], end)
-        else:
-            merged.append([start, end])
-    return merged

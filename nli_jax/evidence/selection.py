@@ -16,13 +16,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nli_jax.align.words import CONTENT, NUMBER, stem, word_class
-from nli_jax.text.segmenting import sentence_spans, unwrapped
+from nli_jax.evidence.fields import Field, fields, unescaped
+from nli_jax.text.segmenting import chunk_spans, sentence_spans, unwrapped
 from nli_jax.text.sentence import Span
 from nli_jax.text.transforms.passages import opens_with
-from nli_jax.text.transforms.words import FUNCTION_WORDS, word_set, words
+from nli_jax.text.transforms.words import ENDED, FUNCTION_WORDS, word_set, words
 
 MOST_SENTENCES = 3
 """In a selection, besides the context of its pronouns."""
+FIELDS_A_SENTENCE = 3
+"""So many short fields of a record count as one of those."""
 MOST_CONTEXT = 2
 SENTENCE_WORDS = 60
 """A longer sentence is taken in equal pieces. Most are menus or tables that have lost their line breaks."""
@@ -53,7 +56,7 @@ Matches = Bool[np.ndarray, "sentences terms"]
 @dataclass(frozen=True)
 class Selection:
     spans: tuple[Span, ...]
-    """In the passage's order."""
+    """In the order in which they are read."""
     coverage: float
     """The share of the claim's terms that it has, by weight."""
     places: Sequence[int]
@@ -83,24 +86,52 @@ class Claim:
 
 
 class Passage:
-    """A text as sentences, indexed once for all its claims."""
+    """A text as sentences, indexed once for all its claims.
+
+    It may be several chunks, and a chunk may be a JSON record. They are taken in alphabetical order, so that the order
+    in which they were retrieved changes nothing.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
-        sentences = sentence_spans(text)
-        self.spans = [piece for span in sentences for piece in _pieces(text, span)]
-        self._starts = {start for start, _ in sentences}
+        self.spans: list[Span] = []
+        self.fields: dict[Span, Field] = {}
+        self._starts: set[int] = set()
+        self._chunks: list[range] = []
+        """For each sentence, the places of those in its chunk."""
+        for start, end in sorted(chunk_spans(text), key=lambda span: text[slice(*span)].split()):
+            record, first = fields(text, start, end), len(self.spans)
+            for span in record or [(start + a, start + b) for a, b in sentence_spans(text[start:end])]:
+                pieces = [span] if span in record and record[span].name is not None else list(_pieces(text, span))
+                self.spans += pieces
+                self._starts.add(span[0])
+                if len(pieces) > 1 and record:
+                    self.fields |= {piece: Field(unescaped(text[slice(*piece)])) for piece in pieces}
+            self.fields |= record
+            self._chunks += [range(first, len(self.spans))] * (len(self.spans) - first)
+        is_field = [span in self.fields and self.fields[span].name is not None for span in self.spans]
+        self._costs = np.where(is_field, 1, FIELDS_A_SENTENCE)
+        self._cut_short = {
+            self.spans[chunk[-1]]
+            for chunk in set(self._chunks)
+            if len(chunk) < len(self.spans) and not ENDED.search(self._said(self.spans[chunk[-1]])[-8:])
+        }
         self._by_term: dict[Term, Int[np.ndarray, " sentences"]] = {}
         self._stemmed: dict[str, dict[str, set[Position]]] = {}
 
     def read(self, spans: Sequence[Span]) -> str:
         """These parts of it, as a premise. All the claims that are tried against a window share one copy."""
-        return sys.intern(" ".join(unwrapped(self.text[start:end]) for start, end in spans))
+        said = [self._said(span) + "." * (span in self._cut_short) for span in spans]
+        return sys.intern(" ".join(said))
 
-    def select(self, claim: Claim) -> list[Selection]:
+    def _said(self, span: Span) -> str:
+        return self.fields[span].text if span in self.fields else unwrapped(self.text[slice(*span)])
+
+    def select(self, claim: Claim, lean: bool = False) -> list[Selection]:
         """The sentence that has most of the claim, and then, if that leaves anything out, up to three with context.
 
-        With no word in common there is nothing to go by, and the selection is the first window.
+        With no word in common there is nothing to go by, and the selection is the first window. With `lean`,
+        a sentence must add something to those before it.
 
         >>> passage = Passage("Lee is a chemist. She won the prize. Rain fell all week.")
         >>> [passage.read(each.spans) for each in passage.select(Claim("Lee won the prize."))]
@@ -108,9 +139,14 @@ class Passage:
         """
         matches = self.matches(claim)
         weights = term_weights(claim, matches)
-        picked = cover(claim, matches, weights)
+        picked = cover(claim, matches, weights, self._costs)
         if not picked:
             return self.windows(claim)[:1]
+        for own in picked[1:]:
+            before = picked[: picked.index(own)]
+            is_idle = lean and not (matches[own] & ~matches[before].any(axis=0)).any()
+            if is_idle or any(self._clash(own, other, claim) for other in before):
+                picked.remove(own)
         with_context = sorted({place for own in picked for place in self._with_context(own, claim)})
         choices = dict.fromkeys([tuple(self._with_denial(picked[0])), tuple(with_context)])
         return [self._selection(places, matches, weights) for places in choices]
@@ -119,6 +155,8 @@ class Passage:
         """All of it, in runs of whole sentences. A window starts with the last of the one before, if that fits."""
         matches = self.matches(claim)
         weights = term_weights(claim, matches)
+        if self.fields:
+            return [self._selection(range(first, end), matches, weights) for first, end in self._windows]
         return [
             Selection(
                 ((self.spans[first][0], self.spans[end - 1][1]),),
@@ -165,7 +203,7 @@ class Passage:
     def _by_start(self) -> dict[str, dict[str, list[Position]]]:
         positions: dict[str, list[Position]] = defaultdict(list)
         for place, span in enumerate(self.spans):
-            for offset, token in enumerate(_WORD.findall(self.text, *span)):
+            for offset, token in enumerate(_WORD.findall(self._said(span))):
                 positions[token.lower()].append((place, offset))
         by_start: dict[str, dict[str, list[Position]]] = defaultdict(dict)
         for word, own in positions.items():
@@ -178,19 +216,32 @@ class Passage:
         sizes = [len(_UNSPACED.findall(self.text, *span)) for span in self.spans]
         windows, first, filled = [], 0, 0
         for place, size in enumerate(sizes):
-            if filled + size > WINDOW_WORDS:
+            is_new = place > 0 and place == self._chunks[place].start
+            if is_new or filled + size > WINDOW_WORDS:
                 windows.append((first, place))
-                first = place - 1 if sizes[place - 1] + size <= WINDOW_WORDS else place
+                first = place - 1 if sizes[place - 1] + size <= WINDOW_WORDS and not is_new else place
                 filled = sum(sizes[first:place])
             filled += size
         return [*windows, (first, len(sizes))]
 
     def _with_context(self, place: int, claim: Claim) -> range:
         """Back to the sentence that an opening pronoun stands for, unless the claim leaves it a pronoun too."""
-        first, earliest, unresolved = place, max(place - MOST_CONTEXT, 0), _PRONOUNS - claim.pronouns
-        while first > earliest and opens_with(self.text[slice(*self.spans[first])], unresolved):
+        first, earliest = place, max(place - MOST_CONTEXT, self._chunks[place].start)
+        while first > earliest and opens_with(self._said(self.spans[first]), _PRONOUNS - claim.pronouns):
             first -= 1
         return range(min(first, self._with_denial(place).start), place + 1)
+
+    def _clash(self, one: int, other: int, claim: Claim) -> bool:
+        """Whether they are of different chunks, and one would seem to carry on the other or to refer to it."""
+        if self._chunks[one] == self._chunks[other]:
+            return False
+        for earlier, later in (one, other), (other, one):
+            first = self._with_context(later, claim).start
+            opening = self._said(self.spans[first]) if first == self._chunks[later].start else ""
+            is_rest = opening[:1].islower() and self.spans[earlier] in self._cut_short
+            if is_rest or opens_with(opening, _PRONOUNS - claim.pronouns):
+                return True
+        return False
 
     def _with_denial(self, place: int) -> range:
         """A piece of a long sentence, back to an earlier one that may deny it."""
@@ -206,17 +257,24 @@ def term_weights(claim: Claim, matches: Matches) -> Float[np.ndarray, " terms"]:
     return np.where(is_word, 1.0, _RUN_WEIGHT) * matches.sum(axis=0).clip(min=1) ** -_RARITY
 
 
-def cover(claim: Claim, matches: Matches, weights: Float[np.ndarray, " terms"]) -> list[int]:
+def cover(
+    claim: Claim,
+    matches: Matches,
+    weights: Float[np.ndarray, " terms"],
+    costs: Int[np.ndarray, " sentences"] | None = None,
+) -> list[int]:
     """Sentences, greedily by the weight that each adds, until they have every word of the claim."""
     places = np.flatnonzero(matches.any(axis=1))
     related, covered = matches[places], np.zeros(len(weights), bool)
     distance = np.full(len(places), np.inf)
     picked: list[int] = []
-    while len(picked) < min(MOST_SENTENCES, len(places)) and not covered[: len(claim.words)].all():
+    left = MOST_SENTENCES * FIELDS_A_SENTENCE
+    while left > 0 and len(picked) < len(places) and not covered[: len(claim.words)].all():
         gains = np.einsum("st,t->s", related, np.where(covered, _REPEAT_WEIGHT * weights, weights))
         nearness = 1 + _NEIGHBOUR_BONUS / distance.clip(min=1)
         best = np.where(distance > 0, gains * nearness, 0).argmax()
         picked.append(int(places[best]))
+        left -= FIELDS_A_SENTENCE if costs is None else costs[picked[-1]]
         covered |= related[best]
         distance = np.minimum(distance, abs(places - places[best]))
     return picked

@@ -75,9 +75,13 @@ def asked(model: GivenModel, settings: Asking, rules: RuleSet, first: TextPair) 
         found = with_evidence(found, settings.evidence)
     if isinstance(settings, Decoding) and settings.consistent:
         found = consistent(found, rules=rules, **({"method": settings.decoding} if settings.decoding else {}))
-    scorer = as_scorer(found, first)
+    return joined(as_scorer(found, first), [first, str(rules)])
+
+
+def joined(scorer: Scorer, details: object) -> Scorer:
+    """As part of the `resumable` job that is running, which `details` tell from others."""
     if join := _JOIN_JOB.get(None):
-        join(scorer, [first, str(rules)])
+        join(scorer, details)
     return scorer
 
 

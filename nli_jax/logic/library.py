@@ -40,8 +40,19 @@ ordering: ent(P, H) <-> ent(reorder(P), H)
 """
 """For checking claims against passages. They need two classes only, and P is never a hypothesis."""
 
-_BUILT_IN = {"default": _DEFAULT, "extended": _DEFAULT + _FURTHER, "claims": _CLAIMS} | {
-    line.partition(":")[0].lower(): line for line in (_DEFAULT + _FURTHER + _CLAIMS).splitlines() if line
+_ANSWERS = """
+lead_in: ent(P, H) <-> ent(P, introduce(H))
+citation: ent(P, H) <-> ent(P, cite(H))
+markdown: ent(P, H) <-> ent(P, mark_up(H))
+wrapping: ent(P, H) <-> ent(wrap(P), H)
+chunk_order: ent(P, H) <-> ent(shuffle(P), H)
+withholding: ent(P, H) -> not ent(withhold(P, H), H)
+swapping: ent(P, H) -> not ent(P, swap(H, P))
+"""
+"""The same, for generated answers and retrieved chunks."""
+
+_BUILT_IN = {"default": _DEFAULT, "extended": _DEFAULT + _FURTHER, "claims": _CLAIMS, "answers": _ANSWERS} | {
+    line.partition(":")[0].lower(): line for line in (_DEFAULT + _FURTHER + _CLAIMS + _ANSWERS).splitlines() if line
 }
 """As text, so that a user's own transformation can take the place of a built-in one."""
 DEFAULT_RULES = parse_rules(_DEFAULT)
@@ -95,5 +106,5 @@ def _named_by(item: object, lines_before: int, resolve: Resolver) -> Iterable[Ru
         return parse_rules("".join(read_lines(item)), str(item), resolve)
     if isinstance(item, str) and any(arrow in item for arrow in ARROWS):
         return parse_rules("\n" * lines_before + item, resolve=resolve)
-    known = "default, extended, claims, or a rule of those such as R2 or padding"
+    known = "default, extended, claims, answers, or a rule of those such as R2 or padding"
     raise InputError(f"{str(item)!r} is neither a rule file nor built-in names ({known})")

@@ -60,6 +60,7 @@ def make_case(row: Violation, rule: Rule) -> Case:
         return " and ".join(dict.fromkeys(relation(each.premise, each.label, each.hypothesis) for each in own))
 
     verdict = f"The model says that {', yet that '.join(filter(None, map(said, (rule.body, rule.head))))}."
+    verdict += " This comes from the selection, which left out evidence that was there." * row.from_selection
     alignments = {} if rule.calls else _alignments(row, rule)
     return Case(rule.name, row.loss, marked_terms(row, rule), list(answers.values()), verdict, alignments)
 

@@ -49,6 +49,7 @@ def describe(find: Violation, rules: RuleSet = DEFAULT_RULES) -> str:
     for (premise, hypothesis), row in zip(dict.fromkeys(rule.pairs), find.probabilities, strict=True):
         label, _ = answer_of(row)
         answers.append(f"{premise + 1} -> {hypothesis + 1} {label} {row[label]:.2f}")
+    answers += ["the selection left out evidence that was there"] * find.from_selection
     return "\n".join([*lines, "     " + ";  ".join(answers)])
 
 

@@ -42,31 +42,36 @@ class Page:
     comparison: Comparison | None = None
 
     def write(self, folder: Path) -> Path:
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("nli_jax.report", "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters |= {"percent": percent, "number": "{:,}".format, "in_words": in_words, "folded": folded}
-        environment.filters["evidence_of"] = evidence_of
         counted = [*(audit.rules for audit in self.audits.values()), *(each["rules"] for each in self.attacks.values())]
         intervals = [rule.ci95 for audit in self.audits.values() for rule in audit.rules.values()]
-        html = environment.get_template("page.html").render(
+        return render(
+            "page.html",
+            folder / FILE,
             page=self,
             disagreements=self.comparison.disagreements[:DISAGREEMENTS_SHOWN] if self.comparison else (),
             rules=[rule for rule in self.rules if any(rule.name in names for names in counted)],
             axis=math.ceil(max((bounds[1] for bounds in intervals if bounds), default=1) * 20 - 1e-9) / 20,
             sections={heading: cases for heading, rows in self.cases.items() if (cases := self._worst(rows))},
         )
-        write_bytes(folder / FILE, html.encode(errors="replace"))
-        return folder / FILE
 
     def _worst(self, rows: Sequence[Violation]) -> list[Case]:
         """The rules take turns, so that the first screen shows each of them."""
         own = {rule: [row for row in rows if row.rule == rule.name] for rule in self.rules}
         return [make_case(own[rule][n], rule) for n in range(CASES_PER_RULE) for rule in own if n < len(own[rule])]
+
+
+def render(template: str, path: Path, **values: Any) -> Path:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nli_jax.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "number": "{:,}".format, "in_words": in_words, "folded": folded}
+    environment.filters["evidence_of"] = evidence_of
+    write_bytes(path, environment.get_template(template).render(**values).encode(errors="replace"))
+    return path
 
 
 def facts(settings: Mapping[str, Any]) -> dict[str, object]:

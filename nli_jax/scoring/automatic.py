@@ -44,6 +44,10 @@ class CloseCalls(Wrapper):
         """A search heads for close calls, and confirms its finds anyway."""
         return self.inner
 
+    def warm_up(self) -> None:
+        self.inner.warm_up()
+        self.inner.exact().warm_up()
+
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         probabilities = self.inner(pairs)
         close = np.flatnonzero(_leads(probabilities, probabilities) < self._margin)

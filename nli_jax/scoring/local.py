@@ -11,11 +11,13 @@ from jaxtyping import Int
 from nli_jax.base.progress import progress_bar
 from nli_jax.models.model import Model
 from nli_jax.runtime import buckets, devices
-from nli_jax.runtime.packing import map_packed
+from nli_jax.runtime.packing import SHAPES, map_packed
 from nli_jax.runtime.precision import FLOAT32, computing_in
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, named, without_reverses
 from nli_jax.scoring.word_table import tabulate
-from nli_jax.text.encoding import TextPair, numbered
+from nli_jax.text.encoding import PAD, TextPair, numbered
+
+_WARMED_TOKENS = 2048
 
 
 class ModelScorer(Scorer):
@@ -47,6 +49,18 @@ class ModelScorer(Scorer):
         answers = self._run(self.model.apply_both, rows, 2)[row, direction]
         self.too_long.update(named(texts, *pairs[~answered(answers)].T))
         return answers
+
+    def warm_up(self) -> None:
+        """Of a transformer: one pair for each width that it reads, up to 2,048 tokens."""
+        pairs = [("a" + " a" * words, "a") for words in range(0, _WARMED_TOKENS, 4)]
+        encoded = self.model.encode(pairs)
+        if "ids" in encoded.batch:
+            shapes, lengths = (
+                SHAPES if self.model.apply_packed else encoded.shapes,
+                (encoded.batch["ids"] != PAD).sum(1),
+            )
+            for row in np.unique(np.searchsorted(shapes.widths, lengths), return_index=True)[1]:
+                self([pairs[row]])
 
     @cached_property
     def _in_float32(self) -> Scorer:

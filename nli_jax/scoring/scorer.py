@@ -84,6 +84,10 @@ class Scorer(ABC):
         """A job runs within this. If it stops early, what it has paid for is kept for the next with the same JSON."""
         return nullcontext()
 
+    def warm_up(self) -> None:
+        """Compiles now what it would otherwise compile as pairs of new lengths come."""
+        return
+
     def exact(self) -> "Scorer":
         """The same model in float32, for confirming what this one found. Itself, if it is no less exact."""
         return self
@@ -117,6 +121,9 @@ class Wrapper(Scorer):
 
     def resumable(self, job: object) -> AbstractContextManager[None]:
         return self.inner.resumable(job)
+
+    def warm_up(self) -> None:
+        self.inner.warm_up()
 
     def exact(self) -> Scorer:
         return self._over(self.inner.exact())
@@ -208,6 +215,7 @@ def suggest_evidence(premises: Sequence[str], *scorers: Scorer) -> None:
     ):
         log.warning(
             'the premises are passages, which a model trained on sentences reads badly; try `evidence="select"`'
+            + ', or for generated answers `evidence="check"`'
         )
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
+from itertools import compress
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from nli_jax.settings.search import CONFIDENT
+from nli_jax.text.labels import LABELS, NOT_ENTAILMENT
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,25 @@ class Violation:
         """A key that puts the confident first, then those of fewest edits, then the most confident."""
         return self.confidence < CONFIDENT, len(self.edits), -self.confidence
 
+    @property
+    def from_selection(self) -> bool:
+        """Whether the evidence that supported one pair was there for a rejected one too, but was not selected."""
+        rows = [row for row in self.probabilities if "evidence" in row and row.get("entailment") is not None]
+        quotes = [[" ".join(row["premise"][start:end].split()) for start, end in row["evidence"]] for row in rows]
+        entailed = [row["entailment"] >= max(row.get(label, 0) for label in (*LABELS, NOT_ENTAILMENT)) for row in rows]
+        return any(
+            all(quote in " ".join(row["premise"].split()) for quote in needed)
+            and not all(quote in " ".join(shown) for quote in needed)
+            for needed in compress(quotes, entailed)
+            for row, shown, is_entailed in zip(rows, quotes, entailed, strict=True)
+            if not is_entailed
+        )
+
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | ({"from_selection": True} if self.from_selection else {})
 
 
 def violation_from(row: Mapping[str, Any]) -> Violation:

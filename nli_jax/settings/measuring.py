@@ -1,13 +1,17 @@
 """The settings of the jobs that ask a model about given pairs, or only write it."""
 
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from cyclopts import Parameter
+from pydantic import Field, model_validator
 
-from nli_jax.settings.base import Count, Fraction, Rates, Settings
+from nli_jax.errors import InputError
+from nli_jax.settings.base import PYTHON_ONLY, Count, Fraction, Rates, Settings
 from nli_jax.settings.shared import (
     Asking,
     Decoding,
+    LoadSettings,
     Opening,
     Output,
     ReadingLabels,
@@ -48,6 +52,39 @@ class CompareSettings(Decoding, ReadingSets, ReadingLabels, Output, Ruled):
 
 class AuditSettings(Gates, CompareSettings):
     """What `audit` counts, and what it holds the model to."""
+
+
+class CheckSettings(LoadSettings, ReadingLabels, Output):
+    """What `check` reads, how it weighs a sentence, and what it holds the answers to."""
+
+    premise_column: str | None = None
+    """The contexts' column, if it is not called contexts or as in ragas, deepeval or LangChain."""
+    hypothesis_column: str | None = None
+    """The answer's column."""
+    calibration: Path | None = None
+    """A calibration.json. By default the one in the model's folder, or else the one fitted on RAGTruth."""
+    for_precision: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Fit a calibration to the labels, so that this fraction of the flagged answers are unsupported."""
+    for_recall: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Fit one so that this fraction of the unsupported answers are flagged."""
+    fail_above: Rates = {}
+    """Exit with status 1 if over a fraction of the answers are unsupported or unchecked, as in unsupported=0.1."""
+    min_accuracy: Fraction | None = None
+    """Exit with status 1 if under this fraction of the labelled answers get the right verdict."""
+    baseline: Path | None = None
+    """Exit with status 1 if more answers are unsupported or unchecked, beyond chance, than in this check.json."""
+    warm_up: Annotated[bool, PYTHON_ONLY] = False
+    """First compile a transformer for every length, so that no later call with the same loaded model waits."""
+
+    @property
+    def fits(self) -> bool:
+        return bool(self.for_precision or self.for_recall)
+
+    @model_validator(mode="after")
+    def _check_aim(self) -> Self:
+        if self.for_precision and self.for_recall:
+            raise InputError("one threshold cannot be set both by `for_precision` and by `for_recall`")
+        return self
 
 
 class SelectSettings(Asking, ReadingLabels, Output, Ruled):

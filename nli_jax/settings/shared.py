@@ -65,7 +65,7 @@ class Transforming(Settings):
 
 class Ruled(Transforming):
     rules: Any = None
-    """Built-in names such as R2,R5, extended or claims; a rule file; or a rule's text. By default R1 to R5."""
+    """Built-in names such as R2,R5, extended, claims or answers; a rule file; or a rule's text. By default R1 to R5."""
 
 
 class Seeded(Settings):
@@ -129,9 +129,10 @@ class LoadSettings(Serving, Precise):
 class Asking(LoadSettings):
     HEADING = Opening.HEADING
 
-    evidence: Literal["auto", "select", "windows", "all"] = "auto"
+    evidence: Literal["auto", "select", "check", "windows", "all"] = "auto"
     """What a model is shown of a long premise: select is the sentences that bear on the claim, auto selects only where
-    a pair does not fit, windows is each part in turn, and all leaves a pair that does not fit unanswered."""
+    a pair does not fit, windows is each part in turn, and all leaves a pair that does not fit unanswered. check
+    answers as that command does, for generated answers."""
 
 
 class Decoding(Asking):

@@ -11,6 +11,10 @@ from itertools import pairwise
 from nli_jax.text.sentence import Span
 from nli_jax.text.transforms.words import FUNCTION_WORDS, NUMBERS, OBJECTS, SUBJECTS, WORD
 
+CHUNK_BREAK = "\n\x1e\n"
+"""Between the chunks that make one premise: ASCII's record separator, which is white space. Nothing crosses it."""
+
+_CHUNK = re.compile(r"[^\s](?:[^\x1e]*[^\s])?")
 _WINDOW = 4096
 """Characters split at a time, as the library's time grows with the square of the number of quotations."""
 _PASSAGE_SENTENCES, _PASSAGE_WORDS = 3, 60
@@ -52,13 +56,27 @@ def sentence_spans(text: str) -> list[Span]:
     """
     readable = text.encode(errors="replace").decode()  # The library refuses half of a surrogate pair.
     spans = []
-    for start, stop in _joined_lines(readable):
+    for start, stop in (run for chunk in chunk_spans(text) for run in _joined_lines(readable, chunk)):
         for end in _ends(readable, start, stop):
             piece = readable[start:end].lstrip()
             if piece:
                 spans.append((end - len(piece), end - len(piece) + len(piece.rstrip())))
             start = end
     return spans
+
+
+def chunked(chunks: Sequence[str]) -> str:
+    """As one premise, in which each has as many characters as it had."""
+    return CHUNK_BREAK.join(chunk.replace("\x1e", " ") for chunk in chunks)
+
+
+def chunk_spans(text: str) -> list[Span]:
+    """Of those that are not blank.
+
+    >>> chunk_spans(chunked(["It rains", "", "It pours"]))
+    [(0, 8), (14, 22)]
+    """
+    return [found.span() for found in _CHUNK.finditer(text)]
 
 
 def unwrapped(text: str) -> str:
@@ -70,7 +88,7 @@ def unwrapped(text: str) -> str:
 def is_passage(text: str) -> bool:
     """Whether it is longer than the premises that models of sentences were trained on."""
     is_wordy = len(text.split(maxsplit=_PASSAGE_WORDS)) >= _PASSAGE_WORDS
-    return is_wordy or len(sentence_spans(text)) >= _PASSAGE_SENTENCES
+    return is_wordy or CHUNK_BREAK in text or len(sentence_spans(text)) >= _PASSAGE_SENTENCES
 
 
 def are_passages(texts: Sequence[str]) -> bool:
@@ -79,9 +97,9 @@ def are_passages(texts: Sequence[str]) -> bool:
     return 2 * sum(map(is_passage, some)) > len(some)
 
 
-def _joined_lines(text: str) -> list[Span]:
+def _joined_lines(text: str, span: Span) -> list[Span]:
     """The lines, each with those that carry it on."""
-    lines = list(_LINE.finditer(text))
+    lines = list(_LINE.finditer(text, *span))
     runs = [line.span() for line in lines[:1]]
     for at, (line, following) in enumerate(pairwise(lines), 1):
         is_gap = text.count("\n", line.end(), following.start()) > 1

@@ -193,7 +193,7 @@ def test_a_function_never_sees_the_whole_passage_and_stays_a_function():
     assert asked == [("The ferry leaves at noon.",) * 2] and row["unaligned"] == []
     (again,) = nli_jax.score(lambda pairs: model(pairs), [(PASSAGE, "The ferry leaves at noon.")])
     assert again["entailment"] == row["entailment"]
-    with pytest.raises(InputError, match="auto, select, windows or all, not 'best'"):
+    with pytest.raises(InputError, match="auto, select, check, windows or all, not 'best'"):
         nli_jax.with_evidence(model, "best")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from nli_jax.errors import InputError
-from nli_jax.text.transforms import negation, padding, passages, spelling
+from nli_jax.text.transforms import answers, negation, padding, passages, spelling
 
 Outputs = Callable[[tuple[str, ...], tuple[str, ...]], Iterator[str]]
 MOST_PADDING = 20
@@ -36,6 +36,13 @@ _PLAIN: dict[str, tuple[int, str, Callable[..., Iterator[str]]]] = {
     "repunctuate": (1, "{0} with other punctuation", spelling.repunctuate),
     "contract": (1, "{0} with contractions made or spelt out", spelling.contract),
     "reorder": (1, "{0} with two sentences swapped", passages.reorder),
+    "introduce": (1, "{0} after a lead-in", answers.introduce),
+    "cite": (1, "{0} with a citation", answers.cite),
+    "mark_up": (1, "{0} in Markdown", answers.mark_up),
+    "wrap": (1, "{0} with its lines wrapped", answers.wrap),
+    "shuffle": (1, "{0} with its chunks in another order", answers.shuffle),
+    "withhold": (2, "{0} without its only evidence for {1}", answers.withhold),
+    "swap": (2, "{0} with a name or number from elsewhere in {1}", answers.swap),
 }
 NAMES: tuple[str, ...] = ("pad", *_PLAIN)
 

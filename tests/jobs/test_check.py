@@ -1,0 +1,251 @@
+import csv
+import json
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from sklearn.metrics import precision_score, recall_score, roc_auc_score
+
+import nli_jax
+from nli_jax.data.logs import as_logs
+from nli_jax.evidence.calibration import FORMAT_VERSION
+from nli_jax.evidence.checker import shown_pairs
+from nli_jax.scoring.callables import as_scorer
+from nli_jax.text.transforms.words import words
+from tests.pretrained import save_classifier
+from tests.support import ROOT, STORED_MODEL, read_json_lines, write_json_lines
+
+CONTEXTS = [
+    "The Harlow bridge opened in 1932. It carries trams.",
+    "  The tunnel is shut on Sundays. Tolls ended in 2005.",
+]
+TRUE, FALSE = "Tolls ended in 2005.", "Tolls ended in 1999."
+
+
+class Model:
+    """It finds a claim entailed if the evidence has its words in order, and keeps what it is asked."""
+
+    def __init__(self):
+        self.asked = []
+
+    def __call__(self, pairs):
+        self.asked += pairs
+        holds = [" ".join(words(h)) in " ".join(words(p)) for p, h in pairs]
+        return [{"entailment": 0.98 * each, "neutral": 1 - 0.98 * each, "contradiction": 0} for each in holds]
+
+
+def rows(*answers, **fields):
+    return [{"contexts": CONTEXTS, "answer": answer, **fields} for answer in answers]
+
+
+def quoted(contexts, sentence):
+    return [contexts[at["context"]][at["start"] : at["end"]] for at in sentence["evidence"]]
+
+
+def test_a_row_has_each_sentences_verdict_and_evidence_in_the_users_own_text():
+    answer = f"  Sure!\n- {TRUE} [2]\n- The Harlow bridge opened in 1999."
+    (row,) = nli_jax.check(model := Model(), rows(answer, id=7))
+    assert list(row) == ["id", "supported", "probability", "sentences"] and (row["id"], row["supported"]) == (7, False)
+    lead_in, true, false = row["sentences"]
+    assert lead_in == {"start": 2, "end": 7, "verdict": "no_claim", "probability": None, "evidence": []}
+    assert (answer[true["start"] : true["end"]], true["verdict"], quoted(CONTEXTS, true)) == (TRUE, "supported", [TRUE])
+    assert false["verdict"] == "unsupported" and row["probability"] == false["probability"] < 0.5 < true["probability"]
+    assert model.asked == [pair.texts for pair in shown_pairs(as_logs(rows(answer)))] and len(model.asked) == 2
+
+
+def test_logs_are_read_under_each_tools_names(tmp_path):
+    documents = [SimpleNamespace(page_content=CONTEXTS[0]), {"page_content": CONTEXTS[1], "metadata": {}}]
+    given = [
+        {"user_input": "When?", "retrieved_contexts": np.array(CONTEXTS), "response": TRUE},
+        {"input": "When?", "context": None, "retrieval_context": CONTEXTS, "actual_output": TRUE},
+        {"input": "When?", "context": documents, "answer": TRUE},
+    ]
+    with (tmp_path / "log.csv").open("w", newline="") as file:
+        cells = [[written, TRUE] for written in (repr(CONTEXTS), json.dumps(CONTEXTS), str(np.array(CONTEXTS)))]
+        csv.writer(file).writerows([["Retrieved Contexts", "Response"], *cells])
+    expected = nli_jax.check(Model(), rows(TRUE)) * 3
+    assert nli_jax.check(Model(), given) == nli_jax.check(Model(), tmp_path / "log.csv") == expected
+
+
+def test_a_row_that_cannot_be_checked_has_its_own_error(tmp_path):
+    many = " ".join(f"Toll {n} ended." for n in range(1000))
+    bad = [*rows(" ", "Yes.", many), {"contexts": [], "answer": TRUE}, {"contexts": [3], "answer": TRUE}, {}]
+    bad += rows(TRUE, unsupported_spans=[[5, 99]])
+    lines = [
+        *(json.dumps(row | {"id": "x"} if row else row) for row in bad),
+        '{"answer": "cut',
+        json.dumps(rows(TRUE)[0]),
+    ]
+    (file := tmp_path / "log.jsonl").write_text("\n".join(lines))
+    *failed, last = result = nli_jax.check(Model(), file, fail_above="unsupported=0.5")
+    reasons = ":1: the answer is empty", "states nothing", "over 120,000", ":4: the contexts are empty", ":5: a context"
+    for row, reason in zip(failed, (*reasons, ":6: no answer", ":7: a span", ":8: the answer is on"), strict=True):
+        assert list(row) == ["id", "error"] and reason in row["error"]
+    assert failed[0]["id"] == "x" and last["supported"] and not result.passed
+    file.write_text('{"docs": ["a"], "reply": "a"}')
+    with pytest.raises(nli_jax.InputError, match=r"log.jsonl:1: no answer .* `hypothesis_column`"):
+        nli_jax.check(Model(), file)
+    assert nli_jax.check(Model(), file, premise_column="docs", hypothesis_column="reply")[0]["sentences"]
+
+
+@pytest.mark.parametrize(
+    ("contexts", "answer"),
+    [
+        (["Fares vary. Gold cards include", "lounge access is never offered."], "Gold cards include lounge access."),
+        (["Norvik makes rails.", "It went bankrupt. The yard was sold."], "Norvik went bankrupt."),
+    ],
+)
+def test_no_sentence_or_pronoun_reaches_into_another_chunk(contexts, answer):
+    model = Model()
+    for chunks in (contexts, contexts[::-1]):
+        (row,) = nli_jax.check(model, [{"contexts": chunks, "answer": answer}])
+        assert not row["supported"] and len({at["context"] for at in row["sentences"][0]["evidence"]}) == 1
+    assert len(set(model.asked)) == 1
+
+
+def test_a_record_is_read_as_fields():
+    review = 'We waited a "long" while.\nThe café serves fine soup, and we will surely come back for more.'
+    record = json.dumps({"hours": {"Monday": "9:0-17:0"}, "OutdoorSeating": False, "WiFi": None, "reviews": [review]})
+    answer = "The café serves fine soup. It has outdoor seating. It has no outdoor seating. It has Wi-Fi."
+    (row,) = nli_jax.check(model := Model(), [{"contexts": record, "answer": answer}])
+    soup, seating, no_seating, wifi = row["sentences"]
+    assert [each["verdict"] for each in (soup, seating, wifi)] == ["supported", "contradicted", "unsupported"]
+    assert no_seating["probability"] > seating["probability"]
+    assert quoted([record], seating) == ['"OutdoorSeating": false']
+    assert [evidence for evidence, _ in model.asked[:2]] == [review.split("\n")[1], "Outdoor Seating: no."]
+
+
+def labelled_rows():
+    """The labels are more lenient than the default weights, and one in seven is wrong."""
+    answers = [TRUE, FALSE, "It carries trams.", "Sadly, the tunnel is shut on Sundays.", "Tolls were high."] * 8
+    faulty = [(n % 5 in (1, 4)) != (n % 7 == 0) for n in range(len(answers))]
+    return [rows(f"Sure! {a}", unsupported_spans=[[6, 9]] * bad)[0] for a, bad in zip(answers, faulty, strict=True)]
+
+
+def test_figures_against_labels_are_those_of_scikit_learn():
+    result = nli_jax.check(Model(), given := labelled_rows())
+    truths, flags = [bool(row["unsupported_spans"]) for row in given], [not row["supported"] for row in result]
+    figures, doubts = result.summary["labels"]["answers"], [-row["probability"] for row in result]
+    expected = precision_score(truths, flags), recall_score(truths, flags), roc_auc_score(truths, doubts)
+    for name, value in zip(("precision", "recall", "auc"), expected, strict=True):
+        assert figures[f"{name}_ci95"][0] < figures[name] == pytest.approx(value) and figures[f"{name}_ci95"][1] > value
+    assert result.summary["labels"]["sentences"]["count"] == 2 * len(given)
+    assert {(each["kind"], truths[each["row"]]) for each in result.summary["worst"]} == {
+        ("miss", True),
+        ("false alarm", False),
+    }
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_fitted_calibration_meets_its_aim_and_is_stored(whole, tmp_path):
+    given = labelled_rows()
+    given = [rows(row["answer"], supported=not row["unsupported_spans"])[0] for row in given] if whole else given
+    before, fitted = nli_jax.check(Model(), given), nli_jax.check(Model(), given, for_precision=0.8, out=tmp_path)
+    then, now = (each.summary["labels"]["answers"] for each in (before, fitted))
+    assert then["precision"] < 0.8 <= now["precision"] and now["recall"] > 0.7
+    assert nli_jax.check(Model(), given, for_recall=0.9).summary["labels"]["answers"]["recall"] >= 0.9
+    assert nli_jax.check(Model(), given, calibration=tmp_path / "calibration.json") == fitted != before
+    with pytest.raises(nli_jax.InputError, match=r"no threshold gives `for_precision=1.0`"):
+        nli_jax.check(Model(), given, for_precision=1)
+    with pytest.raises(nli_jax.InputError, match="fitting needs 10"):
+        nli_jax.check(Model(), given[:9], for_recall=0.5)
+
+
+def test_a_stored_calibration_in_a_models_folder_is_used(tmp_path):
+    stored = (ROOT / "tests" / "stored" / f"calibration-v{FORMAT_VERSION}.json").read_text()
+    scorer = as_scorer(Model(), (TRUE, TRUE))
+    scorer.origin = {"model": str(tmp_path)}
+    (tmp_path / "calibration.json").write_text(stored)
+    (row,) = nli_jax.check(scorer, rows(FALSE))  # 2 - 1 × log(1 + one new number)
+    assert row["probability"] == pytest.approx(1 / (1 + 2 * np.exp(-2))) and not row["supported"]
+    for old, new, fault in (
+        ('"version": 1', '"version": 9', "newer"),
+        ("new_numbers", "x", "no signal"),
+        ("0.9", "7", "less"),
+    ):
+        (tmp_path / "calibration.json").write_text(stored.replace(old, new))
+        with pytest.raises(nli_jax.InputError, match=fault):
+            nli_jax.check(scorer, rows(FALSE))
+
+
+def test_gates(tmp_path):
+    good, bad = rows(*[TRUE] * 19, FALSE, supported=True), rows(*[TRUE, FALSE] * 10, supported=True)
+    nli_jax.check(Model(), good, out=tmp_path)
+    for gate in {"fail_above": "unsupported=0.1"}, {"min_accuracy": 0.9}, {"baseline": tmp_path / "check.json"}:
+        assert [nli_jax.check(Model(), each, **gate).passed for each in (good, bad)] == [True, False]
+    assert not nli_jax.check(Model(), rows(TRUE), fail_above="unsupported=0.1").passed
+
+
+def test_the_command_prints_the_rows_and_writes_a_page_in_which_text_stays_text(tmp_path, cli):
+    hostile = "<script>alert(1)</script> Tolls ended in 1999."
+    given = [{"id": hostile, "question": hostile, "contexts": [hostile], "answer": hostile}, *rows(FALSE, "")]
+    write_json_lines(file := tmp_path / "log.jsonl", given)
+    result = cli(
+        "check", "--model", STORED_MODEL, "--data", file, "--out", tmp_path / "out", "--fail-above", "unsupported=0"
+    )
+    printed = [json.loads(line) for line in result.out.splitlines()]
+    assert result.status == 1 and printed == nli_jax.check(STORED_MODEL, file) == read_json_lines(
+        tmp_path / "out/checked.jsonl"
+    )
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "<script" not in page and page.count("&lt;script") == 4 and f">{TRUE} <small>context 1" in page
+
+
+def test_after_the_warm_up_no_length_compiles_and_threads_agree(tmp_path, caplog):
+    model = nli_jax.load(save_classifier(tmp_path, max_position_embeddings=192))
+    logs = [[{"contexts": ["a dog runs " * n, "the cat sleeps"], "answer": "a dog runs " * n}] for n in range(1, 20, 2)]
+    nli_jax.check(model, [], warm_up=True)
+    with jax.log_compiles():
+        alone = [nli_jax.check(model, each) for each in logs]
+    assert "Compiling" not in caplog.text and all("sentences" in row for (row,) in alone[:2])
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda each: nli_jax.check(model, each), logs)) == alone
+
+
+def test_the_checker_keeps_the_rules_for_answers_that_the_bare_model_breaks():
+    given = rows(TRUE, "The Harlow bridge opened in 1932.", unsupported_spans=[])
+    given = [
+        row | {"contexts": [*CONTEXTS, "The ferry, which is old, sails to the island in the summer only."]}
+        for row in given
+    ]
+    checked, bare = (nli_jax.audit(Model(), given, rules="answers", evidence=how) for how in ("check", "all"))
+    assert checked.accuracy == 1 and all(rule.body and not rule.violations for rule in checked.rules.values())
+    assert bare.rules["lead_in"].violations == bare.rules["citation"].violations == 2
+
+
+def test_a_violation_says_whether_it_comes_from_the_selection():
+    decoy = "Tolls ended in disputes, and ended in 2005."
+    transforms = {"decoy": lambda text: f"Tolls ended in 2005 nowhere. {text}", "keep": lambda text: f"{text} {decoy}"}
+
+    def model(pairs):
+        return [{"entailment": p == h, "not_entailment": p != h} for p, h in pairs]
+
+    rules = "selection: ent(P, H) -> ent(decoy(P), H)\nmodel: ent(P, H) -> not ent(keep(P), H)"
+    result = nli_jax.audit(model, [(" ".join(CONTEXTS), TRUE)], rules=rules, transforms=transforms, evidence="check")
+    assert {each.rule: each.to_dict().get("from_selection") for each in result.worst} == {
+        "selection": True,
+        "model": None,
+    }
+
+
+def test_training_pairs_take_the_labels_that_a_log_settles():
+    both = f"{TRUE} {FALSE}"
+    given = [
+        *rows(both, unsupported_spans=[[25, 30]]),
+        *rows(both, FALSE, supported=False),
+        *rows(both, supported=True),
+    ]
+    labels = [pair.label for pair in shown_pairs(as_logs([*given, *rows(TRUE, "")]))]
+    assert labels == ["entailment", "not_entailment", None, None, "not_entailment", "entailment", "entailment", None]
+
+
+@pytest.mark.long
+def test_minilm_gets_the_awkward_answers_right(real_data):
+    model, files = nli_jax.load("cross-encoder/nli-MiniLM2-L6-H768"), [*(real_data.parent / "inputs/answers").iterdir()]
+    for file in files:
+        for log, row in zip(as_logs(file), nli_jax.check(model, file), strict=True):
+            assert row["supported"] == (file.stem != "chunks" and log.label != "contradiction"), file
+            assert log.label != "contradiction" or row["sentences"][-1]["verdict"] == "contradicted"
+    assert files
