@@ -23,6 +23,7 @@ nav:
   - Repair:
       - repair.md
       - decoding.md
+  - Check answers: check.md
   - Run experiments:
       - runs.md
       - results.md
