@@ -119,7 +119,7 @@ def report(arguments: argparse.Namespace) -> None:
 
 
 def others(arguments: argparse.Namespace) -> None:
-    """AUC on the claims of docs/evidence.md, which nothing here was fitted on."""
+    """AUC on the claims of docs/evidence.md, which no weight was fitted on."""
     model = Model(arguments)
     for name in ("wice", "qags"):
         pairs = corpus(arguments.data, name, False)
