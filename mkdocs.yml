@@ -26,6 +26,7 @@ nav:
   - Check answers: check.md
   - Run experiments:
       - runs.md
+      - extending.md
       - results.md
       - differences.md
   - Inputs:

@@ -32,7 +32,7 @@ def sets(pairs: Sequence[Pair], repeats: int) -> None:
     scorer, plan = ModelScorer(model), compile_rules(load_rules(), LABELS)
     rivals: Rivals = {
         "scoring": lambda: score_sets(scorer, ground_sets(plan, drawn)),
-        "building and encoding": lambda: model.encode(
+        "building and encoding": lambda: model.tokenise(
             [(c.sentences[0], c.sentences[1]) for c in workload.candidates(editor, seeds)]
         ),
     }
@@ -67,7 +67,7 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
     texts = list(dict.fromkeys(pair.texts for pair in pairs[:10_000]))
     for name, size in workload.SIZES.items():
         model = workload.networks(pairs, name).model()
-        batch = model.encode(texts).batch
+        batch = model.tokenise(texts).batch
         m, n = ((ids != PAD).sum(axis=1) for ids in batch.values())
         words = len(set(chain.from_iterable(ids[ids != PAD].tolist() for ids in batch.values())))
         if name == "dam":
@@ -84,16 +84,22 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
 
 def step(pairs: Sequence[Pair], repeats: int) -> None:
     """Twenty DAM steps on 64 pairs, without and with a search over 32 seeds × 8 edits."""
-    from nli_jax.settings.run import Search
+    from nli_jax.logic.losses import godel
+    from nli_jax.logic.plan import compile_rules
+    from nli_jax.search.kinds import choose_kinds
+    from nli_jax.settings.run import RunSettings
+    from nli_jax.training.adversary import Adversary
     from nli_jax.training.batches import Batches
     from nli_jax.training.step import Step, make_optimizer
-    from nli_jax.training.tasks import ClassifierTask, Objective
+    from nli_jax.training.tasks import ClassifierTask, Objective, Searching
 
     model = workload.networks(pairs).model()
 
     def steps(weight: float) -> Callable[[], None]:
-        objective = Objective(load_rules(), search=Search(weight=weight, seeds=32, parser="none"))
-        task = ClassifierTask("regularise", model, pairs, objective, 64)
+        rules, config = load_rules(), RunSettings(preset="paper").search.changed({"seeds": 32, "parser": "none"})
+        kinds, plan = choose_kinds(config.edits, (), None, None), compile_rules(rules, model.labels)
+        searching = Searching(Adversary(model, plan, pairs, config, kinds), config) if weight else None
+        task = ClassifierTask("regularise", model, pairs, Objective(rules, godel), searching=searching)
         batches, take = (
             Batches(task.inputs, task.encode, 64, [0]),
             Step(model.params, make_optimizer("adam", lambda _: 0.0, 0, 5)),

@@ -31,7 +31,7 @@ def short(name: str, pairs: Sequence[Pair], repeats: int) -> None:
 
 def long(name: str, pairs: Sequence[Pair], repeats: int) -> None:
     """Each premise is followed by those after it, up to about 400 tokens."""
-    encode, premises = nli_jax.load(name).encode, list(dict.fromkeys(pair.premise for pair in pairs))  # type: ignore[union-attr]
+    encode, premises = nli_jax.load(name).tokenise, list(dict.fromkeys(pair.premise for pair in pairs))  # type: ignore[union-attr]
     texts = []
     for premise, hypothesis in list(dict.fromkeys(pair.texts for pair in pairs))[:LONG_PAIRS]:
         for other in premises[premises.index(premise) + 1 :]:

@@ -18,7 +18,8 @@ from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.search.bound import Bound
 from nli_jax.search.candidates import Candidate, make_seed, propose
-from nli_jax.search.editor import Editor, Seed, make_editor
+from nli_jax.search.editor import Seed, make_editor
+from nli_jax.search.edits import Edits
 from nli_jax.search.reranking import LM_ROUND, rerank
 from nli_jax.search.state import Offer, Target
 from nli_jax.text.edits import KINDS
@@ -50,13 +51,13 @@ def networks(pairs: Sequence[Pair], architecture: str = "dam") -> Networks:
     return Networks(classifier, classifier.init(jax.random.key(0), table), lm, lm.init(jax.random.key(1)))
 
 
-def editor_and_seeds(pairs: Sequence[Pair], built: Networks) -> tuple[Editor, list[Seed]]:
+def editor_and_seeds(pairs: Sequence[Pair], built: Networks) -> tuple[Edits, list[Seed]]:
     sentences = sentences_of(pairs)
     seeds = [make_seed(pair.texts, sentences, 3) for pair in pairs[:: len(pairs) // SEEDS][:SEEDS]]
-    return make_editor(built.model().lm, sentences, KINDS), seeds
+    return Edits([], make_editor(built.model().lm, sentences, KINDS)), seeds
 
 
-def candidates(editor: Editor, seeds: Sequence[Seed]) -> list[Candidate]:
+def candidates(editor: Edits, seeds: Sequence[Seed]) -> list[Candidate]:
     return [new for number, seed in enumerate(seeds) for new in propose(editor, seed, DRAWS, Random(number), set())]
 
 

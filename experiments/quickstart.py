@@ -2,7 +2,7 @@
 
     nli-jax run quickstart
 
-About a minute and a half on two cores. It ends in a table of violations before and after regularising, beside a control
+About two minutes on two cores. It ends in a table of violations before and after regularising, beside a control
 that takes the same steps without rules, and a few finds.
 """
 
@@ -19,10 +19,7 @@ def get_config() -> ConfigDict:
             "model": {"size": 64, "random_dimensions": 64, "vector_norm": 4.0, "dropout": 0.02},
             "lm": {"epochs": 4.0, "size": 64, "embedding_size": 32, "learning_rate": 1e-2},
             "train": {"epochs": 10.0, "learning_rate": 3e-3},
-            "regularise": {"epochs": 5.0, "learning_rate": 2e-3},
-            "tnorm": "product",  # the trained model is sure of its answers, and there Gödel's loss has no gradient
-            "search": {"weight": 0.3, "aggregate": "mean", "parser": "none"},
-            "in_batch": {"weight": 0.5, "rules": "R2,R3,R4"},
+            "regularise": {"epochs": 3.0, "learning_rate": 2e-3},
             "control": "no_rules",
             "attack": {"seeds": 100, "budget": 5000},
         }

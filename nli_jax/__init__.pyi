@@ -28,7 +28,9 @@ from .jobs.score import score as score
 from .jobs.select import Selection as Selection
 from .jobs.select import select as select
 from .jobs.train_parser import train_parser as train_parser
+from .logic.losses import TNorm as TNorm
 from .logic.standalone import rule_loss as rule_loss
+from .models.word.architectures import Architecture as Architecture
 from .scoring.decoding import consistent as consistent
 from .scoring.groups import DecodedGroup as DecodedGroup
 from .scoring.groups import decode_group as decode_group
@@ -36,8 +38,8 @@ from .scoring.loading import load as load
 from .scoring.loading import load_lm as load_lm
 from .scoring.scorer import Predictions as Predictions
 from .scoring.violation import Violation as Violation
+from .search.edits import Proposer as Proposer
 from .search.finds import Attack as Attack
-from .search.proposals import Proposer as Proposer
 from .settings.measuring import AuditSettings as AuditSettings
 from .settings.measuring import CheckSettings as CheckSettings
 from .settings.measuring import CompareSettings as CompareSettings
@@ -46,9 +48,11 @@ from .settings.measuring import SelectSettings as SelectSettings
 from .settings.repair import RepairSettings as RepairSettings
 from .settings.run import RunSettings as RunSettings
 from .settings.search import AttackSettings as AttackSettings
+from .studies.spec import Figures as Figures
 from .studies.study import StudyResults as StudyResults
 from .studies.study import study as study
 from .text.alignment import Alignment as Alignment
+from .training.trainer import Metric as Metric
 
 __version__: str
 __all__: list[str]

@@ -9,11 +9,10 @@ from jax.flatten_util import ravel_pytree
 
 import nli_jax
 from nli_jax.data.pairs import sentences_of
+from nli_jax.data.sets import SentenceSet
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.search.candidates import Candidate
-from nli_jax.training.objective import DataTerm, SearchedTerm
+from nli_jax.training.objective import Lesson, SetTerm
 from nli_jax.training.step import Step
 from tests.support import random_model
 
@@ -21,22 +20,24 @@ PAIRS = nli_jax.read_pairs("synthetic:dev", limit=10)
 SETS = [(pair.premise, pair.hypothesis, PAIRS[0].hypothesis) for pair in PAIRS[3:10]]
 
 
-def as_candidates(sets, variant=0):
-    return [Candidate(sentences, (), sentences, variant) for sentences in sets]
+def lessons(rules, weight, pairs=PAIRS):
+    return [Lesson(SentenceSet.of(pair), 1 / len(pairs), dict.fromkeys(rules, weight)) for pair in pairs]
+
+
+def searched(rules, weight, sets=SETS, targets=0.0, variant=0):
+    held = dict.fromkeys(rules, weight)
+    return [Lesson(SentenceSet(each, variant=variant), 1.0, held, targets, False, True) for each in sets]
 
 
 def results():
-    model = random_model(sentences_of(PAIRS))
-    data = DataTerm(model, 10, compile_rules(load_rules("R2,R3"), model.labels), 0.7)
-    step = Step(model.params, optax.sgd(1.0))
-    found = {"scores": ModelScorer(model, chunk_size=2)([sentences[:2] for sentences in SETS])}
-    for aggregate in ("max", "mean"):  # one gathers over the devices, and the other sums
-        rng = np.random.default_rng(0)
-        searched = SearchedTerm(model, 7, compile_rules(load_rules("R2,R5"), model.labels), 2.0, aggregate)
-        terms = [(data, data.rows(PAIRS, rng)), (searched, searched.rows(as_candidates(SETS), rng))]
-        state, metrics = step(step.init(), terms)
-        found[aggregate] = np.append(ravel_pytree(jax.device_get(state.params))[0], list(metrics.values()))
-    return found
+    model, rules = random_model(sentences_of(PAIRS)), load_rules("R2,R3,R5")
+    term, step = SetTerm(model, rules, teach=True), Step(model.params, optax.sgd(1.0))
+    rows = term.rows(lessons(rules, 0.7) + searched(rules, 0.2, targets=0.2), np.random.default_rng(0))
+    state, metrics = step(step.init(), [(term, rows)])
+    return {
+        "scores": ModelScorer(model, chunk_size=2)([sentences[:2] for sentences in SETS]),
+        "step": np.append(ravel_pytree(jax.device_get(state.params))[0], list(metrics.values())),
+    }
 
 
 if __name__ == "__main__":

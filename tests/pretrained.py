@@ -166,6 +166,6 @@ def their_probabilities(name, pairs):
 def our_probabilities(model, pairs):
     """A pair that does not fit is cut, as in training, so that the cut is compared with transformers' too."""
     if isinstance(model, Model):
-        encode = model.encode
-        model = dataclasses.replace(model, encode=lambda own: encode(own)._replace(truncated=frozenset()))
+        encode = model.tokenise
+        model = dataclasses.replace(model, tokenise=lambda own: encode(own)._replace(truncated=frozenset()))
     return np.array([[row[label] for label in LABELS] for row in nli_jax.score(model, pairs)])

@@ -10,6 +10,7 @@ SMALL_CONFIG = ROOT / "tests" / "small_config.py"
 
 def get_config():
     return {
+        "preset": "paper",
         "rules": "R2",
         "data": {"train": "synthetic:train", "dev": "synthetic:dev", "limit": 64},
         "model": {"size": 8, "random_dimensions": 8},

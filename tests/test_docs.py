@@ -67,7 +67,7 @@ def test_every_documented_command_parses_and_every_command_is_documented(monkeyp
         if words[0] == "run":
             load_config(command.args[0], command.keywords["overrides"])
         if words[0] == "study":
-            load_study(command.args[0], command.keywords["settings"].preset)
+            load_study(command.args[0], getattr(command.keywords.get("settings"), "preset", None))
             load_config(command.keywords["overrides"])
     assert used == {each.default_command.__name__ for _, each in commands_of(app)}
 
@@ -94,7 +94,7 @@ def test_the_documented_ways_to_train_run(after_the_demo, cli):
         exec(program, {"__name__": __name__})
     assert nli_jax.load("runs/mended").lm
     (after_the_demo / "ablation.py").write_text(blocks(ROOT / "docs" / "runs.md", "python")[0])
-    assert "| R3,R4 |" in cli("study", "ablation.py", "--preset", "synthetic").out
+    assert "| R3,R4 |" in cli("study", "ablation.py", "--seeds", 0).out
 
 
 def test_the_documented_rules_are_the_built_in_ones():

@@ -20,7 +20,7 @@ from nli_jax.checkpoints import aligners, export, run_folder
 from nli_jax.cli.commands import app
 from nli_jax.logic.library import load_rules
 from nli_jax.settings.base import dotted
-from nli_jax.training.preparation import Data
+from nli_jax.training.data import Data
 from tests import small_config
 from tests.small_config import SMALL_CONFIG, STORED
 from tests.support import read_json_lines
@@ -94,9 +94,10 @@ def test_an_unfinished_repair_of_version_1_resumes_to_what_that_release_made(tmp
     command = "repair --model export-v1 --train synthetic:train --dev synthetic:dev --limit 64 --batch-size 64"
     result = cli(*f"{command} --rules R2 --steps 4 --keep last --learning-rate 0.01 --json".split(), "--out", folder)
     (now,), then = result.rows, json.loads((STORED / "repair-v1" / "repair.json").read_text())
-    assert "step 3:" in result.err and "step 2:" not in result.err
+    assert "step 4:" in result.err and "step 2:" not in result.err
+    olds = [each for each in then["candidates"] if each["step"] != 3]  # there are now fewer checkpoints
     assert now.keys() >= then.keys() and all(
-        a.items() >= b.items() for a, b in zip(now["candidates"], then["candidates"], strict=True)
+        a.items() >= b.items() for a, b in zip(now["candidates"], olds, strict=True)
     )
     assert_same_weights(folder, STORED / "repair-v1")
     assert not [file.name for file in folder.glob(".*")]
@@ -113,7 +114,7 @@ def test_an_unfinished_repair_of_version_1_with_transitivity_keeps_its_sample_of
     command = "repair --model export-v1 --train synthetic:train --dev synthetic:dev --limit 64 --batch-size 64"
     command += " --rules R2,R5 --dev-pairs 30 --steps 4 --keep last --learning-rate 0.01"
     result = cli(*command.split(), "--out", tmp_path / "resumed")
-    assert "step 3:" in result.err and "step 2:" not in result.err
+    assert "step 4:" in result.err and "step 2:" not in result.err
 
 
 def test_stored_aligner_weights_give_the_links_that_they_gave(cli):

@@ -3,6 +3,7 @@
 
 def get_config():
     return {
+        "preset": "paper",
         "log_every": 10,
         "checkpoint_every": 400,
         "data": {"train": "synthetic:train", "dev": "synthetic:dev", "limit": 1280},

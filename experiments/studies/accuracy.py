@@ -17,4 +17,4 @@ def get_study(preset: Preset) -> Study:
         for model in preset.models if corpus == preset.corpus else preset.further_corpus_models:
             for stage, run in preset.stages(model, corpus).items():
                 rows.append(Row({"corpus": corpus, "model": model, "stage": stage}, run, measures))
-    return Study("Accuracy before and after regularising", rows)
+    return Study("Accuracy before and after regularising", rows, control={"stage": "λ = 0"})

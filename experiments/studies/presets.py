@@ -1,4 +1,4 @@
-"""The data, sizes and training settings that every study can be run with."""
+"""The data, sizes and training settings of the paper's studies. All start from the run preset `paper`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -47,13 +47,19 @@ class Preset:
         return self.tests[self.corpus]
 
     def attack(self, strategy: str = "beam", examples: int = 0) -> FreshAttack:
-        return FreshAttack(self.test, self.attack_seeds, 40 * self.attack_seeds, examples, strategy)
+        return FreshAttack(self.test, self.attack_seeds, 40 * self.attack_seeds, examples, strategy, "paper")
 
     def trained(self, model: str, corpus: str | None = None) -> Run:
         """A model trained without rules. DAM's run trains the corpus's language model, and the others borrow it."""
         corpus = corpus or self.corpus
         lm = {} if model == "dam" else {"lm.epochs": 0, "lm_from": self.trained("dam", corpus)}
-        settings = {**self.training, **self.corpora[corpus], "model.architecture": model, **self.models[model]}
+        settings = {
+            "preset": "paper",
+            **self.training,
+            **self.corpora[corpus],
+            "model.architecture": model,
+            **self.models[model],
+        }
         return Run(f"{corpus}-{model}", {**settings, **lm, "regularise.epochs": 0})
 
     def tuned(self, model: str, changes: Settings | None = None, corpus: str | None = None) -> Run:
@@ -76,11 +82,6 @@ def _optimiser(name: str, rate: float, size: int, dropout: float) -> Settings:
     shared = {"optimizer": name, "learning_rate": rate, "schedule": "constant", "batch_size": 32}
     phases = {f"{phase}.{key}": value for phase in ("train", "regularise") for key, value in shared.items()}
     return {"model.size": size, "model.dropout": dropout, **phases}
-
-
-def _tuning(config: str) -> Settings:
-    sections = ("regularise.", "search.", "in_batch.")
-    return {key: value for key, value in settings_of(config).items() if key.startswith(sections)}
 
 
 _PAPER = Preset(
@@ -112,6 +113,7 @@ _AUTHORS = replace(
     weight_key="in_batch.weight",
 )
 
+_BOTH_TERMS = {"search.aggregate": "mean", "in_batch.weight": 0.5, "in_batch.rules": "R2,R3,R4"}
 _SNLI_TEST = "snli/snli_1.0_test.jsonl.gz"
 _DAM = settings_of("snli_dam")
 
@@ -132,9 +134,8 @@ _CPU = Preset(
     },
     training=_DAM,
     tuning={
-        **_tuning("snli_dam_regularised"),
-        "regularise.epochs": 0.5,
-        "regularise.learning_rate": 4e-4,
+        **{"regularise.epochs": 0.5, "regularise.learning_rate": 4e-4, "regularise.weight_decay": 0.05},
+        **{"search.weight": 0.1, "search.sets": 4, "search.seeds": 8, "search.edits_per_seed": 6, **_BOTH_TERMS},
         "search.parser": TrainedParser(_DAM["data.dev"], _SNLI_TEST, _DAM["data.vectors"], size=128, epochs=2),
     },
     weight_key="in_batch.weight",
@@ -155,7 +156,10 @@ _SYNTHETIC = Preset(
     training={
         key: value for key, value in settings_of("quickstart").items() if key.startswith(("model.", "lm.", "train."))
     },
-    tuning=_tuning("quickstart"),
+    tuning={
+        **{"regularise.epochs": 5.0, "regularise.learning_rate": 2e-3},
+        **{"search.weight": 0.3, "search.parser": "none", **_BOTH_TERMS},
+    },
     weight_key="in_batch.weight",
     weights=(0.0, 0.1, 1.0),
     set_sizes=(20,),

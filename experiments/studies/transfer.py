@@ -21,4 +21,4 @@ def get_study(preset: Preset) -> Study:
         for stage, run in preset.stages(model).items()
     ]
     title = f"Accuracy on adversarial sets from {preset.test}, whose reversed labels are mostly heuristic"
-    return Study(title, [*rows, Row({"model": "majority label"}, None, measures)])
+    return Study(title, [*rows, Row({"model": "majority label"}, None, measures)], control={"stage": "λ = 0"})

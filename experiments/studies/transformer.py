@@ -11,7 +11,7 @@ from nli_jax.studies.spec import Row, Run, Study, Violations
 
 TEACHING = {
     **{"init_from": "cross-encoder/nli-MiniLM2-L6-H768", "model.freeze": 3, "precision": "auto"},
-    **{"lm.epochs": 0, "train.epochs": 0, "search.weight": 0.0, "in_batch.method": "teach"},
+    **{"lm.epochs": 0, "train.epochs": 0, "search.weight": 0.0, "tnorm": "godel"},
     **{"regularise.learning_rate": 1e-4, "regularise.batch_size": 16, "regularise.clip_norm": 1.0},
     "data.dev_from_train": 80,  # nothing is chosen on them, so a few will do
 }
@@ -19,7 +19,7 @@ TEACHING = {
 
 def get_study(preset: Preset) -> Study:
     common = TEACHING | {"data.train": preset.trained("dam").settings["data.train"]}
-    variants = {"none": {"rules": "R2"}} | {
+    variants = {"none": {"rules": "R2", "in_batch.weight": 0.0}} | {
         rule: {"rules": rule, "in_batch.weight": 2.0} for rule in ("R2", "R3", "R4")
     }
     rows = [

@@ -14,4 +14,4 @@ def get_study(preset: Preset) -> Study:
         for model in preset.models
         for stage, run in preset.stages(model).items()
     ]
-    return Study(f"Violations on {preset.test}", rows)
+    return Study(f"Violations on {preset.test}", rows, control={"stage": "λ = 0"})

@@ -116,6 +116,13 @@ def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str 
     return [labels[best] if known else None for best, known in zip(answers.argmax(1), answered(answers), strict=True)]
 
 
+def log_loss(labels: Sequence[str], pairs: Sequence[Pair], answers: Probabilities) -> float | None:
+    """In nats, over the labelled pairs that have an answer. It shows a model that breaks fewer rules by doubting."""
+    right = np.array([[bool(pair.label and agree(pair.label, own)) for own in labels] for pair in pairs])
+    counted = right.any(axis=1) & answered(answers)
+    return float(-np.log((right * answers).sum(axis=1)[counted].clip(min=1e-30)).mean()) if counted.any() else None
+
+
 def _accuracy(labels: Sequence[str | None], said: Sequence[str | None]) -> float | None:
     right = [agree(truth, label) for truth, label in zip(labels, said, strict=True) if truth and label]
     return sum(right) / len(right) if right else None

@@ -73,7 +73,7 @@ def _stablehlo(model: Model) -> bytes:
         premise: Int[Array, "batch m"], hypothesis: Int[Array, "batch n"]
     ) -> Float[Array, "batch labels"]:
         batch = {"premise": premise, "hypothesis": hypothesis}
-        return jax.nn.softmax(jax.vmap(model.apply, (None, 0, None))(model.params, batch, None))
+        return jax.nn.softmax(jax.vmap(model.apply_one, (None, 0, None))(model.params, batch, None))
 
     batch, *widths = jax.export.symbolic_shape("batch, m, n")
     inputs = [jax.ShapeDtypeStruct((batch, width), np.int32) for width in widths]

@@ -9,6 +9,7 @@ from nli_jax.checkpoints import hub
 from nli_jax.checkpoints.contents import RUN_MANIFEST
 from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.errors import InputError
+from nli_jax.logic.own_parts import Transforms
 from nli_jax.models.model import Stored
 from nli_jax.text.prompts import Judge
 
@@ -16,10 +17,16 @@ Name = str | PathLike[str]
 _WITHOUT_OWNER = re.compile(r"\w[\w.-]*(@[\w./-]+)?")
 
 
-def load_stored(model: Name, labels: Sequence[str] | None = None, judge: Judge | None = None) -> Stored:
+def load_stored(
+    model: Name,
+    labels: Sequence[str] | None = None,
+    judge: Judge | None = None,
+    transforms: Transforms = None,
+    head_seed: int | None = None,
+) -> Stored:
     """The model in a form that can be trained and written out again."""
     if is_transformer(model):
-        return read_classifier(as_given(model), labels, judge or Judge())
+        return read_classifier(as_given(model), labels, judge or Judge(), head_seed)
     if labels or judge:
         raise InputError(f"{'`labels`' if labels else 'a prompt'} is for transformers; {model} needs none")
     from nli_jax.checkpoints import export  # Flax and orbax take seconds to import, and a transformer needs neither
@@ -32,7 +39,9 @@ def load_stored(model: Name, labels: Sequence[str] | None = None, judge: Judge |
             f"{model} does not exist here. A model on the Hugging Face hub needs its owner too, as its page shows it: "
             "FacebookAI/roberta-large-mnli, not roberta-large-mnli"
         )
-    return Networks.from_export(path) if (path / export.MANIFEST).is_file() else RunFolder(path).load_latest()
+    if (path / export.MANIFEST).is_file():
+        return Networks.from_export(path, transforms)
+    return RunFolder(path, transforms).load_latest()
 
 
 def is_transformer(name: Name) -> bool:

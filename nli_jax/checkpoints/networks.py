@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict
 from nli_jax.checkpoints import export
 from nli_jax.checkpoints.manifest import read_json, read_manifest
 from nli_jax.errors import InputError
+from nli_jax.logic.own_parts import Transforms
 from nli_jax.models.lm.lstm import WordLanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
@@ -43,9 +44,11 @@ class Networks:
     learning_rate = 3e-4
     formats = tuple(export.FORMATS)
 
-    def model(self, frozen_layers: int = 0) -> Model:
-        if frozen_layers:
-            raise InputError("`freeze` is for transformers; of a word-level model, only the vectors are frozen")
+    def model(self, frozen_layers: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
+        if frozen_layers or rank:
+            raise InputError(
+                "`freeze` and `rank` are for transformers; of a word-level model, only the vectors are frozen"
+            )
         lm = self.lm.with_params(self.lm_params) if self.lm else None
         return dataclasses.replace(self.classifier.with_params(self.params), lm=lm, stored=self)
 
@@ -59,9 +62,9 @@ class Networks:
         export.write_export(self.model(), self.arrays(), self.describe(), self.reached, folder, formats)
 
     @classmethod
-    def from_export(cls, folder: Path) -> "Networks":
+    def from_export(cls, folder: Path, transforms: Transforms = None) -> "Networks":
         manifest = read_manifest(folder / export.MANIFEST, export.FORMAT_VERSION)
-        networks = cls.rebuild(folder / export.NETWORKS, export.read_arrays(folder))
+        networks = cls.rebuild(folder / export.NETWORKS, export.read_arrays(folder), transforms)
         export.check_digests(folder, manifest)
         warn_if_unfinished(folder, manifest.get("reached"))
         return dataclasses.replace(networks, reached=manifest.get("reached"))
@@ -72,17 +75,19 @@ class Networks:
     def describe(self) -> dict[str, Any]:
         """All but the arrays: sizes and vocabularies."""
         lm = self.lm and _describe(self.lm)
-        return {"screened": not self.unscreened, "classifier": _describe(self.classifier), "lm": lm}
+        return ({} if self.unscreened else {"screened": True}) | {"classifier": _describe(self.classifier), "lm": lm}
 
     @classmethod
-    def rebuild(cls, file: Path, arrays: dict[str, Params]) -> "Networks":
+    def rebuild(cls, file: Path, arrays: dict[str, Params], transforms: Transforms = None) -> "Networks":
         """From the file that holds what `describe` gave."""
         described = read_json(file)
         found = {name: np.shape(array) for name, array in flatten_dict(arrays, sep="/").items()}
         try:
             lm = WordLanguageModel(**_arguments(described["lm"])) if described["lm"] else None
-            classifier = WordClassifier(**_arguments(described["classifier"]))
+            classifier = WordClassifier(**_arguments(described["classifier"]), transforms=transforms)
             expected = _shapes(classifier, lm, found.get(_VECTORS) or (1,))
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
         except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
             raise InputError(f"{file}: the file is damaged ({error!r})") from error
         for name in (_VECTORS, *expected, *found):
@@ -113,7 +118,7 @@ def _shapes(classifier: WordClassifier, lm: WordLanguageModel | None, vectors: S
 
 
 def _describe(network: WordClassifier | WordLanguageModel) -> dict[str, Any]:
-    fields = {field.name: getattr(network, field.name) for field in dataclasses.fields(network)}
+    fields = {field.name: getattr(network, field.name) for field in dataclasses.fields(network) if field.compare}
     return fields | {"vocabulary": {"unknown_ids": network.vocabulary.unknown_ids, "words": network.vocabulary.words}}
 
 

@@ -11,6 +11,7 @@ from nli_jax.checkpoints.manifest import check_digest, file_digest, read_json, r
 from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
 from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.errors import InputError
+from nli_jax.logic.own_parts import Transforms
 from nli_jax.models.model import Stored
 from nli_jax.text.prompts import Judge
 
@@ -22,8 +23,8 @@ _INITIAL, _BASE = "initial", "base"
 
 
 class RunFolder:
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | PathLike[str], transforms: Transforms = None) -> None:
+        self.path, self._transforms = Path(path), transforms
         self.manifest = self.path / "run.json"
         self.config = self.path / "config.json"
         self.versions = self.path / "versions.json"
@@ -68,7 +69,7 @@ class RunFolder:
         return (
             read_classifier(self.path / _BASE, None, Judge())
             if _BASE in arrays
-            else Networks.rebuild(self.networks, arrays)
+            else Networks.rebuild(self.networks, arrays, self._transforms)
         )
 
     def has_begun(self) -> bool:

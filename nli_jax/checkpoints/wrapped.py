@@ -1,8 +1,10 @@
 """A network of the user's own, as a model."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.base.folders import write_bytes
+from nli_jax.data.files import FileName
 from nli_jax.errors import InputError
 from nli_jax.models.layers import SHAPES
 from nli_jax.models.model import Model
@@ -24,13 +27,17 @@ Apply = Callable[[Params, dict[str, Int[Array, "rows _tokens"]]], Float[Array, "
 Tokenise = Callable[[str, str], Mapping[str, Sequence[int]]]
 
 
-def wrap(apply: Apply, variables: Mapping[str, Any], tokenise: Tokenise, *, labels: Sequence[str] = LABELS) -> Model:
+def wrap(
+    apply: Apply, variables: Mapping[str, Any] | FileName, tokenise: Tokenise, *, labels: Sequence[str] = LABELS
+) -> Model:
     """Makes a Flax network a model that can be scored, attacked and repaired.
 
     Args:
-        apply: From `variables` and a batch to logits, without dropout. The batch has an array for each name that
-            `tokenise` gives, padded on the right with -1. The logits must not depend on how much padding there is.
-        variables: A repair trains their collection "params", and leaves the others alone.
+        apply: From `variables` and a batch to logits. The batch has an array for each name that `tokenise` gives,
+            padded on the right with -1. The logits must not depend on how much padding there is. If it has a
+            parameter `key`, that is a random key for dropout in training, and otherwise None.
+        variables: A repair trains their collection "params", and leaves the others alone. Or the folder that a
+            repair saved them in.
         tokenise: From a premise and a hypothesis to lists of ids, by name.
         labels: What the logits mean, in order.
 
@@ -42,6 +49,11 @@ def wrap(apply: Apply, variables: Mapping[str, Any], tokenise: Tokenise, *, labe
     >>> round(nli_jax.score(model, [("It rains.", "Wet.")])[0]["neutral"], 2)
     0.96
     """
+    if isinstance(variables, str | PathLike):
+        try:
+            variables = flax.serialization.msgpack_restore(Path(variables, FILE).read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"{Path(str(variables), FILE)}: the file is missing or damaged ({error})") from error
     if not isinstance(variables, Mapping) or "params" not in variables:
         raise InputError('the variables must be a dict with the collection "params", as a Flax module\'s init gives')
     return Wrapped(_Functions(apply, tokenise, model_labels(labels, "labels")), dict(variables)).model()
@@ -67,7 +79,8 @@ class _Functions:
         return Encoded({name: pad([row[name] for row in rows]) for name in rows[0]}, shapes=SHAPES)
 
     def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:
-        logits = self.network(params, {name: ids[None] for name, ids in example.items()})
+        dropout = {"key": key} if "key" in inspect.signature(self.network).parameters else {}
+        logits = self.network(params, {name: ids[None] for name, ids in example.items()}, **dropout)
         if jnp.shape(logits) != (1, len(self.outputs)):
             raise InputError(
                 f"apply must give logits of the shape (rows, {len(self.outputs)}), not {jnp.shape(logits)}"
@@ -86,8 +99,8 @@ class Wrapped:
     learning_rate = 3e-4
     formats = ("msgpack",)
 
-    def model(self, frozen_layers: int = 0) -> Model:
-        if frozen_layers:
+    def model(self, frozen_layers: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
+        if frozen_layers or rank:
             raise InputError('to freeze part of a wrapped model, keep it in another collection than "params"')
         own = self.functions
         return Model(self.variables, in_usual_order(own.outputs), own.encode, own.apply, stored=self)

@@ -99,17 +99,18 @@ def repair(
     *,
     model: Model,
     train: Annotated[
-        list[str], Parameter(consume_multiple=1, help="Pairs, in one file or several. Labels are optional.")
+        list[str], Parameter(consume_multiple=1, help="Pairs or finds, in one file or several. Labels are optional.")
     ],
-    dev: Annotated[str, Parameter(help="Other pairs, on which the checkpoint is chosen.")],
+    dev: Annotated[str | None, Parameter(help="Pairs to choose the checkpoint. By default held out.")] = None,
     settings: Annotated[RepairSettings | None, FLAT] = None,
     json: Json = False,
-) -> None:
+) -> int:
     """Fine-tune a model to break fewer rules, within a floor on its accuracy. Run it again to resume.
 
-    For example: nli-jax repair --model runs/quickstart --train synthetic:train --dev synthetic:dev --out runs/repaired
+    For example: nli-jax repair --model runs/quickstart --train synthetic:train --out runs/repaired
     """
-    show(nli_jax.repair(model, train, dev, settings=settings), json, settings)
+    show(result := nli_jax.repair(model, train, dev, settings=settings), json, settings)
+    return 0 if result.changed else GATE_FAILED
 
 
 @app.command(sort_key=3)
@@ -216,7 +217,7 @@ def study(
     /,
     *,
     overrides: Overrides,
-    settings: Annotated[StudySettings, FLAT],
+    settings: Annotated[StudySettings | None, FLAT] = None,
 ) -> None:
     """Run a sweep and write its table and plots; --config.KEY=VALUE goes to every run. Finished runs are skipped.
 

@@ -1,6 +1,7 @@
 """The entry point: picks the command, and turns faults into one line and an exit status.
 
-Status 1 is a failed gate's alone. Python gives it to any uncaught exception, so none may leave `main`.
+Status 1 is for a failed gate, or a repair that found nothing better. Python gives it to any uncaught exception, so
+none may leave `main`.
 """
 
 import gc

@@ -1,5 +1,6 @@
 """Pairs from rows: their sentences, their trees, and what their labels mean."""
 
+import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _MOST_IN_FIND = 26
+_ROUNDING = 0.02
 _NO_LABEL = ("", "-", "-1", "nan", "hidden", "unlabeled", "unlabelled")
 _NUMBERS = ("0", "1", "2")
 _VERDICTS = {
@@ -71,20 +73,22 @@ def _with_finds_as_pairs(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
 def pairs_of(rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:
     """A pair for each row, up to `limit`. `source` names them all in messages."""
     return with_labels(
-        rows, layout, source, limit, lambda row, label: Pair(*layout.texts(row), label, *_parses(row, layout))
+        rows, layout, source, limit, lambda row, label: Pair(*layout.texts(row), label, *parses_in(row, layout))
     )
 
 
 def with_labels(
     rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None, make: Callable[[Row, str | None], T]
 ) -> list[T]:
-    """What `make` gives for each row and its label: a dataclass with a field `label`."""
+    """What `make` gives for each row and its label: a dataclass with the fields `label` and `probabilities`."""
     labels, rows = _Labels(layout), iter(rows)
     made: list[Any] = []
     written = []
     for row in islice(rows, limit):
-        written.append(labels.written(row, first=not made) if layout.labelled else "")
-        made.append(make(row, labels.meanings[written[-1]]))
+        odds = labels.probabilities(row) if layout.labelled else None
+        written.append(labels.written(row, first=not made) if layout.labelled and not odds else "")
+        item: Any = make(row, max(odds, key=odds.__getitem__) if odds else labels.meanings[written[-1]])
+        made.append(replace(item, probabilities=odds) if odds else item)
     spellings = set(written)
     denials = {each for each in spellings - labels.mapped.keys() if normalise(each) in ("no", "false")}
     numbered = spellings & labels.unnamed
@@ -102,12 +106,26 @@ def with_labels(
 class _Labels:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        order = model_labels(layout.label_order, "`label_order`") if layout.label_order else ()
+        self._order = order = model_labels(layout.label_order, "`label_order`") if layout.label_order else ()
         self.mapped = _mapped(layout.label_map)
         self.unnamed = set() if order else set(_NUMBERS) - self.mapped.keys()
         """The numbers whose meaning the user has not given."""
         numbered = dict(zip(_NUMBERS, order, strict=False))
         self.meanings = dict.fromkeys((*_NO_LABEL, *self.unnamed)) | numbered | self.mapped
+
+    def probabilities(self, row: Row) -> dict[str, float] | None:
+        """If the row's label is a list of them. In a table's cell it is written as in JSON."""
+        value = next((row.cells[name] for name in self._layout.names["label"] if name in row.cells), None)
+        if isinstance(value, str) and value.lstrip().startswith("["):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        if not isinstance(value, list | tuple) or not value or not all(type(each) in (int, float) for each in value):
+            return None
+        if not self._order:
+            raise row.error(f"the label is a list, whose order data sets differ in. Pass {_THREE_CLASSES}")
+        if len(value) != len(self._order) or min(value) < 0 or not abs(sum(value) - 1) <= _ROUNDING:
+            raise row.error(f"the label must be {len(self._order)} probabilities that add up to 1, not {value!r:.60}")
+        return {label: each / sum(value) for label, each in zip(self._order, value, strict=True)}
 
     def written(self, row: Row, first: bool = False) -> str:
         """The row's label as it is spelt, in lower case: a key of `meanings`."""
@@ -171,7 +189,7 @@ def _mapped(label_map: Mapping[str, str]) -> dict[str, str | None]:
     return {str(spelling).strip().lower(): label_named(label) for spelling, label in label_map.items()}
 
 
-def _parses(row: Row, layout: Layout) -> tuple[str | None, str | None]:
+def parses_in(row: Row, layout: Layout) -> tuple[str | None, str | None]:
     if layout.is_log(row.cells):
         return None, None
     return _parse(row, layout, "premise", "sentence1"), _parse(row, layout, "hypothesis", "sentence2")

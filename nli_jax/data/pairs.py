@@ -1,6 +1,6 @@
 """Premise-hypothesis pairs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nli_jax.errors import InputError
@@ -17,6 +17,8 @@ class Pair:
     label: str | None = None
     premise_parse: str | None = field(default=None, repr=False)
     hypothesis_parse: str | None = field(default=None, repr=False)
+    probabilities: Mapping[str, float] | None = field(default=None, repr=False, hash=False)
+    """By label, if the file gave these in its place. `label` is then the likeliest."""
 
     def __post_init__(self) -> None:
         if self.label is not None and self.label not in (*LABELS, NOT_ENTAILMENT):

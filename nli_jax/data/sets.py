@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, count, islice, takewhile
 from os import PathLike
+from typing import Any
 
 from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName
 from nli_jax.data.in_memory import SOURCE, Pairs, with_rows_read
 from nli_jax.data.layout import Layout
-from nli_jax.data.pair_files import with_labels
+from nli_jax.data.pair_files import parses_in, with_labels
 from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sources import is_named, read_source
@@ -37,6 +38,25 @@ class SentenceSet:
     """Which output its transformations take. Only an attack's finds have one."""
     guessed: bool = False
     """Whether the label is one that `select` calls heuristic."""
+    probabilities: Mapping[str, float] | None = None
+    parses: tuple[str | None, str | None] = (None, None)
+    rule: str | None = None
+    """The one that a find breaks."""
+    transformed: Mapping[str, str] | None = None
+    """The texts of that rule's transformed terms."""
+
+    @classmethod
+    def of(cls, pair: Pair) -> "SentenceSet":
+        parses = pair.premise_parse, pair.hypothesis_parse
+        return cls(pair.texts, pair.label, probabilities=pair.probabilities, parses=parses)
+
+    @property
+    def is_pair(self) -> bool:
+        return len(self.sentences) == 2 and not (self.is_group or self.rule)
+
+    def first_pair(self) -> Pair:
+        """A single sentence goes with itself."""
+        return Pair(self.sentences[0], self.sentences[:2][-1], self.label, *self.parses, self.probabilities)
 
 
 @dataclass(frozen=True)
@@ -49,6 +69,7 @@ class SetLayout(Layout):
     sentence_column: str | None = None
     lists_first: bool = False
     """Whether a `sentences` list wins over a pair in the same row."""
+    trees: bool = False
 
     @cached_property
     def bound_names(self) -> dict[str, str]:
@@ -94,16 +115,14 @@ class SetLayout(Layout):
         return not is_other and any(name in names for name in self.group_names)
 
 
-def as_sets(given: Pairs, settings: Reading | None = None, lists_first: bool = False) -> list[SentenceSet]:
+def as_sets(given: Pairs, settings: Reading | None = None, **options: Any) -> list[SentenceSet]:
     """Whatever `as_pairs` takes, where a dict or a row may also hold a tuple or a group.
 
     >>> [each.sentences for each in as_sets([("a", "b", "neutral"), {"x": "c", "y": "d", "z": "e"}])]
     [('a', 'b'), ('c', 'd', 'e')]
     """
     layout, limit = (SetLayout.of(settings), settings.limit) if settings else (SetLayout(), None)
-    layout = replace(
-        layout, bind={name.upper(): column for name, column in layout.bind.items()}, lists_first=lists_first
-    )
+    layout = replace(layout, bind={name.upper(): column for name, column in layout.bind.items()}, **options)
     if isinstance(given, str | PathLike):
         return read_sets(given, limit, layout)
     items = with_rows_read(given, lambda rows: _sets_of(rows, layout, SOURCE, None))
@@ -123,7 +142,7 @@ def read_sets(source: FileName, limit: int | None, layout: SetLayout) -> list[Se
 def _of_pair(pair: Pair, layout: SetLayout) -> SentenceSet:
     if layout.bind or layout.group_column or layout.sentence_column:
         raise InputError("these pairs have no further columns to bind or to group by; give a file, or rows as dicts")
-    return SentenceSet(pair.texts, pair.label)
+    return SentenceSet.of(pair)
 
 
 def _sets_of(rows: Iterable[Row], layout: SetLayout, source: FileName, limit: int | None) -> list[SentenceSet]:
@@ -144,7 +163,7 @@ def _tuple(layout: SetLayout, row: Row, label: str | None) -> SentenceSet:
     cells, has_pair = row.cells, layout.has_pair(row.cells)
     bound = {variable: _optional(row, name) for variable, name in layout.bound_names.items()} or None
     if cells.get("sentences") is not None and (layout.lists_first or not has_pair):
-        return SentenceSet(_listed(row, "sentences"), label, bound=bound, variant=_variant(row))
+        return SentenceSet(_listed(row, "sentences"), label, bound=bound, **_of_find(row))
     further: Iterable[str]
     if "x" in cells and not has_pair:
         first, further = (row.text("x"), row.text("y")), "z"
@@ -156,7 +175,8 @@ def _tuple(layout: SetLayout, row: Row, label: str | None) -> SentenceSet:
     while columns and not cells[columns[-1]]:
         columns.pop()
     guessed = cells.get("labelsource") == "heuristic"
-    return SentenceSet((*first, *(row.text(column) for column in columns)), label, bound=bound, guessed=guessed)
+    parses = parses_in(row, layout) if layout.trees and has_pair else (None, None)
+    return SentenceSet((*first, *map(row.text, columns)), label, bound=bound, guessed=guessed, parses=parses)
 
 
 def _groups(rows: Iterable[Row], layout: SetLayout) -> list[SentenceSet]:
@@ -190,8 +210,11 @@ def _optional(row: Row, column: str) -> str | None:
     return None if value is None or (isinstance(value, str) and not value.strip()) else row.text(column)
 
 
-def _variant(row: Row) -> int:
+def _of_find(row: Row) -> dict[str, Any]:
+    rule, transformed = row.cells.get("rule"), row.cells.get("transformed") or {}
+    if not isinstance(transformed, Mapping) or not all(isinstance(text, str) for text in transformed.values()):
+        raise row.error("a find's transformed must give a text for each term")
     variant = row.cells.get("variant", 0) if "transformed" in row.cells else 0
     if not isinstance(variant, int) or not 0 <= variant <= MAX_VARIANT:
         raise row.error(f"a find's variant is a whole number from 0 to {MAX_VARIANT}, not {variant!r}")
-    return variant
+    return {"variant": variant, "rule": rule if isinstance(rule, str) else None, "transformed": transformed}

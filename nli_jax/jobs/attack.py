@@ -98,7 +98,8 @@ def _search(model: GivenModel, source: Pairs | None, rules: RuleSet, settings: A
         raise InputError("there are no pairs to attack")
     seeds = given[: settings.limit]
     scorer = asked(model, settings, rules, seeds[0].texts).quick()
-    suggest_evidence([pair.premise for pair in seeds], scorer)
+    if "evidence" not in settings.given():
+        suggest_evidence([pair.premise for pair in seeds], scorer)
     made, listeners = described(settings, rules, scorer, data=source), [_announcer(rules), settings.on_find]
 
     def on_find(find: Violation) -> None:

@@ -15,8 +15,8 @@ from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.library import load_rules
+from nli_jax.logic.own_parts import digest_of
 from nli_jax.logic.rules import RuleSet
-from nli_jax.logic.transforms import digest_of
 from nli_jax.models.model import Model, Stored
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.decoding import consistent
@@ -56,6 +56,7 @@ def opened(model: GivenModel, settings: Settings) -> AnyModel:
     options = settings.part(LoadSettings)
     if isinstance(model, str | PathLike):
         return load(model, **options)
+    options.pop("transforms", None)
     if options and not isinstance(model, Predictions):
         raise InputError(f"`{min(options)}` is for a model that is given by its name; this one is loaded already")
     return model
@@ -105,8 +106,7 @@ def described(settings: Settings, rules: RuleSet | None = None, model: Any = Non
     named = {role: plain(given) if is_named(given) else None for role, given in data.items()}
     made = {**settings.stored(), **named, **getattr(model, "origin", {})}
     if rules is not None:
-        file = getattr(settings, "transforms", None)
-        made |= {"rule_text": str(rules), "transforms_sha256": digest_of(file if is_named(file) else None)}
+        made |= {"rule_text": str(rules), "transforms_sha256": digest_of(getattr(settings, "transforms", None))}
     return made
 
 

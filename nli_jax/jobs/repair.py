@@ -10,6 +10,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from nli_jax.auditing.result import Audit
 from nli_jax.auditing.tally import audit_of
 from nli_jax.base.folders import write_json
@@ -19,12 +22,12 @@ from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.in_memory import Pairs, as_pairs
-from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
 from nli_jax.jobs import resuming
-from nli_jax.jobs.inputs import GivenModel, described, is_named, trainable
+from nli_jax.jobs.final_attack import final_attacks
+from nli_jax.jobs.inputs import GivenModel, described, is_named, rules_of, trainable
 from nli_jax.jobs.output import out_model
-from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import applicable
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
@@ -36,17 +39,19 @@ from nli_jax.scoring.decoding import consistent, decodable
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import RememberingScorer
+from nli_jax.search.finds import Attack
 from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
-from nli_jax.training.checkpoint_selection import candidate_name
-from nli_jax.training.preparation import Data
+from nli_jax.text.edits import KINDS
+from nli_jax.training.checkpoint_selection import candidate_name, check_above_chance
+from nli_jax.training.data import Data, apart
 from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-"""Of repair.json. Version 1 has no versions of libraries, and no rates for its candidates."""
+"""Of repair.json. Version 1 has no attacks and no versions of libraries, and its candidates have only counts."""
 SUMMARY, SCRATCH = "repair.json", ".training"
 _RENAMED = {"model_labels": "labels", "prompt_text": "prompt", "transforms_file": "transforms_sha256"}
 """Among the settings of an unfinished repair of an earlier release."""
@@ -61,6 +66,13 @@ class Repaired(Recorded):
     training: Mapping[str, Any] = field(repr=False)
     """How it was trained, and how its checkpoint was chosen."""
     rule_set: RuleSet = field(repr=False)
+    attacks: Mapping[str, Attack] = field(repr=False, default_factory=dict)
+    """Small fresh ones, `before` and `after`."""
+
+    @property
+    def changed(self) -> bool:
+        """False if nothing better was found, so that `model` is the original. The command then exits with 1."""
+        return bool(self.training["step"])
 
     @property
     def before(self) -> Audit:
@@ -72,8 +84,8 @@ class Repaired(Recorded):
 
     def to_dict(self) -> dict[str, Any]:
         """What repair.json holds."""
-        audits = {when: audit.to_dict() for when, audit in self.audits.items()}
-        return {"format": "nli-jax repair", **self.record(FORMAT_VERSION), **self.training, "audit": audits}
+        figures = {"changed": self.changed, "audit": _summaries(self.audits), "attack": _summaries(self.attacks)}
+        return {"format": "nli-jax repair", **self.record(FORMAT_VERSION), **self.training, **figures}
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Writes what `out` would have got. Nothing is replaced without `overwrite`."""
@@ -81,7 +93,8 @@ class Repaired(Recorded):
             self._write(staging)
 
     def __str__(self) -> str:
-        return f"{describe_stages(self._measured_on, self.audits, {})}\n\n{describe_choice(self.to_dict())}"
+        stages = describe_stages(self._measured_on, self.audits, _summaries(self.attacks))
+        return f"{stages}\n\n{describe_choice(self.to_dict())}"
 
     def _repr_html_(self) -> str:
         return f"<h4>Before</h4>{self.before._repr_html_()}<h4>After</h4>{self.after._repr_html_()}"
@@ -97,21 +110,24 @@ class Repaired(Recorded):
         write_json(folder / SUMMARY, self.to_dict())
         facts = page.facts(self.settings) | {"Kept": candidate_name(self.training), "Measured on": self._measured_on}
         cases = {f"Violations {when} the repair": self.audits[when].worst for when in ("after", "before")}
+        cases |= {f"Finds {when} the repair": self.attacks[when].finds for when in reversed([*self.attacks])}
         curves = {
             f"dev {title}": [(c["step"], c[key]) for c in self.training["candidates"] if c["share"] == 1]
             for title, key in ((self.training["measure"], "accuracy"), ("violations", "violations"))
         }
-        page.Page("Repair", facts, self.rule_set, self.audits, cases=cases, curves=curves).write(folder)
+        page.Page("Repair", facts, self.rule_set, self.audits, _summaries(self.attacks), cases, curves).write(folder)
 
 
 @job
-def repair(model: GivenModel, train: Pairs | list[str], dev: Pairs, *, settings: RepairSettings) -> Repaired:
+def repair(
+    model: GivenModel, train: Pairs | list[str], dev: Pairs | None = None, *, settings: RepairSettings
+) -> Repaired:
     """Fine-tunes a copy of `model` to break fewer rules. Labels are optional.
 
     Args:
         model: a name for `load`, or a model from `load` or `wrap`.
-        train: pairs as for `audit`, or a list of files. Without a label, the model's own answer is a pair's target.
-        dev: other pairs, on which the checkpoint is chosen.
+        train: pairs, tuples, groups or an attack's finds, as for `audit`; or a list of files.
+        dev: other pairs, to choose the checkpoint on. By default a fifth of `train`, up to `dev_pairs`.
 
     >>> import jax.numpy as jnp, nli_jax
     >>> def apply(variables, batch):  # it sees a contradiction only where the hypothesis is the longer
@@ -119,25 +135,20 @@ def repair(model: GivenModel, train: Pairs | list[str], dev: Pairs, *, settings:
     ...     return variables["params"]["logits"][longer.astype(int)]
     >>> variables = {"params": {"logits": jnp.array([[0.0, 2, 0], [0, 0, 2]])}}
     >>> model = nli_jax.wrap(apply, variables, lambda p, h: {"p": p.encode(), "h": h.encode()})
-    >>> repaired = repair(model, [("Up.", "Not up.")], [("In.", "Not in.")], steps=20, learning_rate=0.2)
+    >>> quick = {"rules": "R2", "steps": 20, "learning_rate": 0.2, "search_weight": 0, "attack_seeds": 0}
+    >>> repaired = repair(model, [("Up.", "Not up.")], [("In.", "Not in.")], **quick)
     >>> repaired.before.rules["R2"].violations, repaired.after.rules["R2"].violations
     (1, 0)
     """
-    data = Data(*(_read(given, settings) for given in (train, dev, settings.test)))
-    if not data.train or not data.dev:
-        raise InputError("a repair needs pairs to train on, and other pairs to choose a checkpoint on")
-    if shared := len({pair.texts for pair in data.train} & {pair.texts for pair in data.dev + data.test}):
-        log.warning("%d of the dev and test pairs are also training pairs, which flatters the result", shared)
+    data = _read(train, dev, settings)
     given, stored = trainable(model, settings)
     settings = settings.changed({"precision": given.precision})
     with out_model(settings, _files(stored), [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
         scratch = RunFolder(settings.out / SCRATCH) if settings.out else None
         then = read_json(scratch.config) if scratch and scratch.has_begun() else None
         if then and (then.get("version") or not settings.overwrite):
-            then |= {new: then[old] for old, new in _RENAMED.items() if old in then}
-            then, settings = resuming.begun_with(then, settings, {})
-        usual = "R2,R3,R4" if "contradiction" in given.labels else "R1"
-        rules = applicable(load_rules(settings.rules or usual, settings.transforms), given.labels)
+            then, settings = resuming.begun_with(_spelt_out(then, len(data.train), stored.layers), settings, {})
+        rules = applicable(data.with_rules_of_finds(rules_of(settings), settings.transforms), given.labels)
         made = described(settings, rules, given, train=train, dev=dev)
         if scratch:
             _claim(scratch, then, made, data, settings)
@@ -149,9 +160,33 @@ def repair(model: GivenModel, train: Pairs | list[str], dev: Pairs, *, settings:
     return result
 
 
-def _read(given: Any, settings: RepairSettings) -> list[Pair]:
-    sources = given if is_named(given) and isinstance(given, list | tuple) else [] if given is None else [given]
-    return [pair for source in sources for pair in as_pairs(source, settings)]
+def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> Data:
+    files = train if is_named(train) and isinstance(train, list | tuple) else [train]
+    others = ([] if given is None else as_pairs(given, settings) for given in (dev, settings.test))
+    data = Data.of([each for file in files for each in as_sets(file, settings, trees=True)], *others)
+    if dev is None and (size := min(len(data.train) // 5, settings.dev_pairs)):
+        held, rest = apart(data.train, size)
+        data = dataclasses.replace(data, train=rest, dev=held)
+    if not (data.train or data.sets) or not data.dev:
+        raise InputError("a repair needs pairs to train on, and others to choose on: five or more, or `dev`")
+    if shared := len({pair.texts for pair in data.train} & {pair.texts for pair in data.dev + data.test}):
+        log.warning("%d of the dev and test pairs are also training pairs, which flatters the result", shared)
+    return data
+
+
+def _spelt_out(then: dict[str, Any], pairs: int, layers: int) -> dict[str, Any]:
+    """The settings of an unfinished repair, with what version 0.1 left to its defaults."""
+    if "version" in then:
+        return then
+    then = {"method": "penalty", "attack_seeds": 0, "rank": 0, "edits": KINDS, **then}
+    steps = min(3 * -(-pairs // then["batch_size"]), 2000 if then["method"] == "teach" else 800)
+    usual = {"rules": then["rule_text"], "steps": steps, "learning_rate": 5e-5 if layers else None}
+    renamed = {new: then[old] for old, new in _RENAMED.items() if old in then}
+    return then | renamed | {name: then[name] or value for name, value in usual.items()}
+
+
+def _summaries(stages: Mapping[str, Audit | Attack]) -> dict[str, Any]:
+    return {when: result.to_dict() for when, result in stages.items()}
 
 
 def _files(stored: Stored) -> list[str]:
@@ -164,10 +199,8 @@ def _claim(
     """Makes sure that any unfinished work there is this same repair's."""
     now = {key: value for key, value in made.items() if key not in ("train", "dev", "test")}
     now |= {"data": data.digest(with_dev=True), "version": resuming.FORMAT_VERSION}
-    if (
-        then and "data" in then and "version" not in then and len(data.dev) > settings.dev_pairs
-    ):  # its digest is of another sample
-        del then["data"]
+    is_other_sample = data.sets or len(data.dev) > settings.dev_pairs  # than version 0.1 took its digest of
+    if then and not then.get("version") and is_other_sample and then.pop("data", None):
         (scratch.path / "candidates.json").unlink(missing_ok=True)
     if (changed := resuming.differences(then or {}, now)) and not settings.overwrite:
         raise InputError(
@@ -189,21 +222,26 @@ def _repaired(
     scratch: RunFolder | None,
     metrics: MetricsLog | None,
 ) -> Repaired:
-    config = settings.changed({"rules": rules}).as_run(len(data.train), stored.layers, stored.learning_rate)
-    original = RememberingScorer(ModelScorer(model := stored.model(config.model.freeze)))
-    if (screened := without_rare_words(stored)) is not stored:
-        stored, model = screened, screened.model()
-    if config.search.needs_lm or (settings.lm and config.search.weight):
-        model = dataclasses.replace(model, lm=language_model_for(given, settings.lm))
-    elif settings.lm:
-        log.warning("the language model is not used, as nothing is searched without `search_weight`")
+    unfrozen = stored.model(settings.frozen_of(stored.layers)).params["params"]
+    sizes = len(data.train) + len(data.sets), stored.layers, sum(map(np.size, jax.tree.leaves(unfrozen)))
+    config = settings.changed({"rules": rules}).as_run(*sizes, stored.learning_rate)
+    original = RememberingScorer(ModelScorer(before := stored.model()))
+    check_above_chance(original, data.train)
+    check_above_chance(original, data.dev[: settings.dev_pairs])
+    lm = language_model_for(given, settings.lm) if settings.attack_seeds else None  # to fail now, if it must
+    stored = without_rare_words(stored)
+    model = stored.model(config.model.freeze, config.model.rank)
     trainer = Trainer(config, data, scratch, metrics)
     kept, selection = trainer.regularise(model, original)
     repaired, pairs = stored.with_trained(kept.params["params"]).model(), data.test or trainer.dev
     audits = {"before": audit_of(original, pairs, rules), "after": audit_of(repaired, pairs, rules)}
     if decodable(rules, model.labels):
         audits["consistent decoding"] = audit_of(as_scorer(consistent(original, rules=rules)), pairs, rules)
-    training = {"rules": str(rules), "learning_rate": config.regularise.learning_rate, **selection.to_dict()}
+    training = {"rules": str(rules), "learning_rate": config.regularise.learning_rate, "rank": config.model.rank}
+    training |= selection.to_dict()
+    attacks = final_attacks(config, {"before": before, "after": repaired}, pairs, lm)
     training["precision"] = for_training(config.precision, model.gains)
     origin = {"model": f"a repair of {given.origin.get('model', 'a wrapped model')}"}
-    return Repaired(dataclasses.replace(repaired, precision=given.precision, origin=origin), audits, training, rules)
+    return Repaired(
+        dataclasses.replace(repaired, precision=given.precision, origin=origin), audits, training, rules, attacks
+    )

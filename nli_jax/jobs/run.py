@@ -23,30 +23,34 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
 from nli_jax.jobs import resuming
-from nli_jax.jobs.attack import attack
+from nli_jax.jobs.final_attack import final_attacks
 from nli_jax.jobs.inputs import described, rules_of
 from nli_jax.logic.library import load_rules
+from nli_jax.logic.own_parts import named_parts
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
-from nli_jax.models.word.classifier import check_shape
+from nli_jax.models.word.classifier import architecture_of
 from nli_jax.report import page
 from nli_jax.report.finds import describe, examples
 from nli_jax.report.stages import describe_stages
 from nli_jax.runtime import hosts
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.violation import Violation, violation_from
-from nli_jax.search.editor import check_kinds
+from nli_jax.search.kinds import check_names
 from nli_jax.settings.base import job
 from nli_jax.settings.run import Launch, RunSettings
 from nli_jax.text.parser import find_parser
 from nli_jax.training.config import Config, load_config
-from nli_jax.training.preparation import Data, inherited, initial_model, read_data
+from nli_jax.training.data import Data, read_data
+from nli_jax.training.preparation import inherited, initial_model, own_parts
 from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.trainer import Trainer, objective_of
 
 log = logging.getLogger(__name__)
 
 _EXAMPLES = 4
+_FORMER = {"search.per_set": "all_rules", "attack.preset": "paper", "model.hidden_dropout": 0.0}
+"""What version 0.1 did, and had no keys for."""
 
 
 @dataclass(frozen=True)
@@ -92,14 +96,21 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     asked = load_config(config, {**(overrides or {}), **shortcuts})
     if not (settings.workdir or isinstance(config, str | PathLike)):
         raise InputError("`workdir` is required for a config that has no name")
-    folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem))
+    folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem), own_parts(asked))
     if settings.coordinator:
         hosts.connect(settings.coordinator, settings.processes, settings.process_id)
     if asked.init_from:
         asked = inherited(asked, folder if folder.store("initial").latest_step() == 0 else RunFolder(asked.init_from))
-    then, asked = resuming.begun_with(read_json(folder.config), asked, {}) if folder.has_begun() else ({}, asked)
+    then, asked = resuming.begun_with(read_json(folder.config), asked, _FORMER) if folder.has_begun() else ({}, asked)
     _check(asked)
-    data, rules = read_data(asked.data, asked.anchor), rules_of(asked)
+    data = read_data(asked.data, asked.seed)
+    if asked.train.is_on and not any(pair.label for pair in data.train):
+        raise InputError(f"{asked.data.train}: no pair has a label, so the phase train has nothing to learn from")
+    unlabelled = sum(not pair.label for pair in data.train)
+    if unlabelled and not (asked.regularise.is_on and (asked.anchor or asked.in_batch.weight)):
+        log.warning("%d pairs have no label, and only `in_batch.weight` or `anchor` would train on them", unlabelled)
+    if (rules := data.with_rules_of_finds(rules_of(asked), asked.transforms)) != rules_of(asked):
+        asked = asked.changed({"rules": str(rules)})
     with ExitStack() as stack:
         if hosts.is_first():
             _claim(folder, asked, then, data, stack)
@@ -119,10 +130,14 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
 def _check(config: RunSettings) -> None:
     """Finds now the mistakes that would otherwise show only after a phase of training."""
     objective_of(config)
-    check_shape(config.model.architecture, config.model.head)
-    check_kinds(config.search.edits)
-    if config.in_batch.method == "teach" and not (config.train.is_on or config.init_from):
-        raise InputError("the method teach needs a trained model to learn from: set `train.epochs` or `init_from`")
+    architecture_of(config.model.architecture, config.model.head, config.transforms)
+    check_names(config.search.edits or (), config.transforms)
+    named_parts(config.metrics, "metric", config.transforms)
+    if config.regularise.is_on and not (config.train.is_on or config.init_from) and config.in_batch.method == "teach":
+        raise InputError(
+            "the method teach needs a trained model to learn from: set `train.epochs` or `init_from`, or "
+            '`in_batch.method="penalty"` with `anchor=False`'
+        )
     if config.search.parser != "auto":
         find_parser(config.search.parser)
 
@@ -154,8 +169,8 @@ def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data
 
 def _starting_model(config: RunSettings, stored: Stored) -> Model:
     """With the language model that its searches need. A transformer has none of its own, and borrows one."""
-    model, search = stored.model(config.model.freeze), config.search
-    for_attack = config.attack.seeds and min(search.max_ratio, search.max_perplexity) < math.inf
+    model, search = stored.model(config.model.freeze, config.model.rank, config.hidden_dropout), config.search
+    for_attack = config.attack.seeds and min(search.given().get("max_ratio", 1), search.max_perplexity) < math.inf
     if model.lm or not (for_attack or (config.regularise.is_on and search.needs_lm)):
         return model
     if not stored.layers:
@@ -178,16 +193,8 @@ def _train(config: RunSettings, model: Model, trainer: Trainer) -> dict[str, Mod
 
 def _evaluate(config: RunSettings, models: dict[str, Model], data: Data, folder: RunFolder) -> Run:
     name = config.data.test or config.data.dev or "held-out training pairs"
-    pairs, rules, search = data.test or data.dev, rules_of(config), config.search
-    attacking = {
-        **{key: getattr(search, key) for key in ("edits", "max_ratio", "max_perplexity", "parser")},
-        **{"preset": "paper", "max_seeds": config.attack.seeds, "budget": config.attack.budget or None},
-        "minimise": False,  # every query goes to breaking seeds, which is what is measured
-    }
-    found = {
-        when: attack(model, pairs, rules=rules, seed=config.seed, **attacking)
-        for when, model in (models.items() if config.attack.seeds else ())
-    }
+    pairs, rules = data.test or data.dev, rules_of(config)
+    found = final_attacks(config, models, pairs)
     return Run(
         folder.path,
         name,

@@ -11,6 +11,8 @@ from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import GivenModel, asked, resumable, rules_of
 from nli_jax.logic.grounding import ground_sets
+from nli_jax.logic.losses import TNORMS
+from nli_jax.logic.own_parts import own_part
 from nli_jax.logic.plan import applicable, compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.groups import check_group, decode, group_rules
@@ -101,7 +103,12 @@ def _of_sets(model: GivenModel, sets: Sequence[SentenceSet], rules: RuleSet, set
     plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
     bound = {name: [(each.bound or {})[name] for each in sets] for name in sets[0].bound or ()}
     grounding = ground_sets(plan, [each.sentences for each in sets], [each.variant for each in sets], bound)
-    return _scores(_rows(sets, score_sets(scorer, grounding, settings.tnorm), scorer), scorer)
+    return _scores(
+        _rows(
+            sets, score_sets(scorer, grounding, own_part(settings.tnorm, "t-norm", TNORMS, settings.transforms)), scorer
+        ),
+        scorer,
+    )
 
 
 def _rows(sets: Sequence[SentenceSet], scores: SetScores, scorer: Scorer) -> Iterator[dict[str, Any]]:

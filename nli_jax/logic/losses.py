@@ -5,6 +5,7 @@ side's atoms. A negated atom has probability 1 - p, and `true` 1.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from nli_jax.logic.plan import Plan
 
 Atoms = Float[Array, "*batch atoms"]
 Truth = Float[Array, "*batch"]
+TNorm: TypeAlias = Callable[[Atoms], Truth]
+"""From the log-probabilities of a conjunction's atoms to its truth, on any rising scale. A zero stands for no atom."""
 
 
 def godel(atoms: Atoms) -> Truth:
@@ -32,11 +35,11 @@ def lukasiewicz(atoms: Atoms) -> Truth:
     return jax.nn.relu(1 + jnp.expm1(atoms).sum(axis=-1))
 
 
-TNORMS: dict[str, Callable[[Atoms], Truth]] = {"godel": godel, "product": product, "lukasiewicz": lukasiewicz}
+TNORMS: dict[str, TNorm] = {"godel": godel, "product": product, "lukasiewicz": lukasiewicz}
 
 
 def rule_losses(
-    plan: Plan, log_probabilities: Float[Array, "pairs labels"], tnorm: str = "godel"
+    plan: Plan, log_probabilities: Float[Array, "pairs labels"], tnorm: TNorm = godel
 ) -> Float[Array, " rules"]:
     """The unweighted loss of each rule on one substitution set. Map it over a batch with `jax.vmap`.
 
@@ -50,5 +53,5 @@ def rule_losses(
     # An atom is a set of labels. Summing the other labels, not taking 1 - p, stays exact where p rounds to 1.
     counted = (np.arange(log_probabilities.shape[-1]) == plan.label[..., None]) != plan.negated[..., None]
     atoms = jax.nn.logsumexp(log_probabilities[plan.pair], axis=-1, where=counted)
-    body, head = (TNORMS[tnorm](jnp.where(side, atoms, 0.0)) for side in (plan.body, plan.head))
+    body, head = (tnorm(jnp.where(side, atoms, 0.0)) for side in (plan.body, plan.head))
     return jax.nn.relu(body - head) + plan.both_ways * jax.nn.relu(head - body)

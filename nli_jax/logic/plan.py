@@ -118,6 +118,13 @@ def compile_rules(rules: RuleSet, labels: tuple[str, ...]) -> Plan:
     return Plan(rules, tuple(sources), positions, tuple(pairs), pair, label, negated, body, head, both_ways, weights)
 
 
+def by_pairs(plan: Plan, labels: tuple[str, ...]) -> list[Plan]:
+    """Its rules in groups. R2 to R4 need the same two pairs, so a try at them need not pay for those of R1 and R5."""
+    needs = {rule: tuple(uses) for rule, uses in zip(plan.rules, plan.uses.tolist(), strict=True)}
+    groups = (tuple(rule for rule in needs if needs[rule] == pairs) for pairs in dict.fromkeys(needs.values()))
+    return [compile_rules(RuleSet(rules), labels) for rules in groups]
+
+
 def _place(rule: Rule, sources: dict[Source, int]) -> tuple[int, ...]:
     """The position of each of the rule's terms among `sources`, to which the new ones are added."""
     at: dict[Term, int] = {}

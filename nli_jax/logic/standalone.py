@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from nli_jax.errors import InputError
 from nli_jax.logic.library import Rules, load_rules
-from nli_jax.logic.losses import TNORMS, rule_losses
+from nli_jax.logic.losses import TNORMS, TNorm, rule_losses
+from nli_jax.logic.own_parts import own_part
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.text.labels import LABELS, TWO_LABELS
@@ -17,7 +18,7 @@ from nli_jax.text.labels import LABELS, TWO_LABELS
 @dataclass(frozen=True)
 class RuleLoss:
     rules: RuleSet
-    tnorm: str
+    tnorm: TNorm
 
     @property
     def pairs(self) -> tuple[tuple[int, int], ...]:
@@ -34,7 +35,7 @@ class RuleLoss:
         return (of_a_set(jax.nn.log_softmax(jnp.asarray(logits, jnp.float32))) * plan.weights).sum(axis=-1)
 
 
-def rule_loss(rules: Rules = None, *, tnorm: str = "godel") -> RuleLoss:
+def rule_loss(rules: Rules = None, *, tnorm: TNorm | str = "godel") -> RuleLoss:
     """The weighted sum over `rules` of max(0, T(body) − T(head)), as a pure function of logits.
 
     It maps logits of the shape [..., pairs, labels] to [...]. Its `pairs` say which of a set's sentences each row
@@ -47,11 +48,9 @@ def rule_loss(rules: Rules = None, *, tnorm: str = "godel") -> RuleLoss:
     0.7
     """
     rule_set = load_rules(rules)
-    if tnorm not in TNORMS:
-        raise InputError(f"the t-norms are {', '.join(TNORMS)}, not {tnorm!r}")
     if transformed := [rule.name for rule in rule_set if not rule.is_plain]:
         raise InputError(
             f"{transformed[0]} has a transformation, and a loss sees no text. Make that text yourself, and give it a "
             "variable of its own, as in ent(P, H) -> ent(Q, H)"
         )
-    return RuleLoss(rule_set, tnorm)
+    return RuleLoss(rule_set, own_part(tnorm, "t-norm", TNORMS, None))

@@ -57,13 +57,6 @@ class Teacher:
         if max(map(len, groups)) > MAX_LINKED:
             raise InputError(f"these rules tie more than {MAX_LINKED} pairs to each other; use the method penalty")
         self._parts = [_part(uses, labels, group, [places <= group for places in named]) for group in groups]
-        self._named = named
-
-    def targets(self, own: Answers, applies: Bool[Array, " rules"]) -> Answers:
-        """The teacher's answers for the first pair and those that an applying rule names, and zeros for the rest."""
-        named = np.array([[pair in places for pair in range(len(own))] for places in self._named])
-        needed = (applies[:, None] & named).any(axis=0) | (np.arange(len(own)) == 0)
-        return self(own, applies) * needed[:, None]
 
     def __call__(self, own: Answers, applies: Bool[Array, " rules"]) -> Answers:
         """From one set's log-probabilities to probabilities. A set that no labelling suits keeps its own.

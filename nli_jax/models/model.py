@@ -1,15 +1,18 @@
 """What scoring, search and training need of an NLI model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
-from nli_jax.models.network import Example, Network, Params
-from nli_jax.text.encoding import Encoded, TextPair
+from nli_jax.models.network import Example, Network, Params, whole_batch
+from nli_jax.runtime.devices import precise
+from nli_jax.text.encoding import Batch, Encoded, TextPair
 
 Tables = tuple[Float[Array, "words _features"], ...]
 
@@ -28,25 +31,42 @@ class Shortcut(NamedTuple):
 class Model(Network):
     """An NLI model: parameters, and pure functions of them.
 
-    The functions take one example, and callers `jax.vmap` them. So no row can affect another, and dropout, which is on
+    `encode`, `apply` and `params` are for your own JAX programs. The other functions take one example, and callers
+    `jax.vmap` them. So no row can affect another, and dropout, which is on
     only when a key is given, does not depend on how a batch is split among devices.
     """
 
     labels: tuple[str, ...]
-    encode: Callable[[Sequence[TextPair]], Encoded]
-    apply: Callable[[Params, Example, PRNGKeyArray | None], Float[Array, " labels"]]
+    tokenise: Callable[[Sequence[TextPair]], Encoded]
+    apply_one: Callable[[Params, Example, PRNGKeyArray | None], Float[Array, " labels"]]
     """The logits of a pair."""
     apply_both: Callable[[Params, Example, PRNGKeyArray | None], Float[Array, "2 labels"]] | None = None
     """The logits of a pair and of its reverse, for a model that gets the second nearly free."""
     lm: LanguageModel | None = None
     """The language model that a search against this model uses, unless it is given another."""
     shortcut: Shortcut | None = None
+    drops_out: bool = False
+    """Whether it must be trained through `apply_one`, with a key, though it has `apply_packed`."""
     precision: str | None = None
     """As the user asked for it. None leaves it to the task: float32 to measure, and auto to search."""
     origin: Mapping[str, Any] = field(default_factory=dict)
     """Its name, and the settings that it was loaded with."""
     stored: "Stored | None" = None
     """What it was loaded from, through which it is trained and written."""
+
+    def encode(self, pairs: Iterable[Sequence[str]]) -> Batch:
+        """Arrays with one row for each (premise, hypothesis). A pair that the model cannot read whole is refused."""
+        texts = [getattr(pair, "texts", pair) for pair in pairs]
+        if not all(isinstance(pair, list | tuple) and [*map(type, pair)] == [str, str] for pair in texts):
+            raise InputError("encode takes a list of (premise, hypothesis)")
+        return whole_batch(self.tokenise, [(premise, hypothesis) for premise, hypothesis in texts])
+
+    def apply(self, params: Params, batch: Batch) -> Float[Array, "rows labels"]:
+        """The logits in float32, without dropout, in the order of `labels`. It is pure, for `jit`, `vmap` and `grad`.
+
+        For example `jax.jit(model.apply)(model.params, model.encode([("It rains.", "It is wet.")]))`.
+        """
+        return precise(jax.vmap(self.apply_one, (None, 0, None)))(params, batch, None)
 
 
 class Stored(Protocol):
@@ -64,8 +84,12 @@ class Stored(Protocol):
     def formats(self) -> tuple[str, ...]:
         """Those that `export` writes unless it is told which."""
 
-    def model(self, frozen_layers: int = 0) -> Model:
-        """Its trainable parameters are `params["params"]`, which leaves out that many of the lowest layers."""
+    def model(self, frozen_layers: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
+        """Its trainable parameters are `params["params"]`, which leaves out that many of the lowest layers.
+
+        With a `rank`, low-rank adapters take the place of a transformer's matrices there. `dropout` is a
+        transformer's too: other models have their own.
+        """
 
     def with_trained(self, trained: Any) -> "Stored":
         """With those trainable parameters in place of its own."""

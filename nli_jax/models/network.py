@@ -1,12 +1,15 @@
 """What an NLI model and a language model have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 from jaxtyping import Array, Int
 
+from nli_jax.errors import InputError
+from nli_jax.runtime import buckets
 from nli_jax.runtime.precision import FLOAT32
+from nli_jax.text.encoding import Batch, Encoded
 
 Params = dict[str, Any]
 """Flax variables: training changes the collection "params" and leaves the others alone."""
@@ -21,7 +24,7 @@ class Network:
     """Always in float32."""
     _: KW_ONLY
     apply_packed: Callable[[Params, Example, None], Any] | None = None
-    """`apply` for a row of several texts, with a result for each of its slots. See `runtime.packing`."""
+    """`apply_one` for a row of several texts, with a result for each of its slots. See `runtime.packing`."""
     convert: Callable[[Params, str], Params] | None = None
     """To a reduced precision, once. Without it, every call converts what it multiplies by."""
     gains: bool = False
@@ -32,3 +35,11 @@ class Network:
 
     def params_in(self, precision: str) -> Params:
         return self.convert(self.params, precision) if self.convert and precision != FLOAT32 else self.params
+
+
+def whole_batch(tokenise: Callable[[Any], Encoded], inputs: Sequence[Any]) -> Batch:
+    if not inputs:
+        raise InputError("there is nothing to encode")
+    if cut := (encoded := tokenise(inputs)).truncated:
+        raise InputError(f"{len(cut)} inputs are longer than the model reads, such as {min(cut)!r:.80}")
+    return buckets.take(encoded)

@@ -4,15 +4,20 @@ A network is a function of `Weights`. Tracing it once tells which weights it nee
 """
 
 import dataclasses
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from nli_jax.runtime.precision import converted, dot, is_reduced
+
+DOWN, UP = ":down", ":up"
+"""After a matrix's name: the two factors of its low-rank adapter (Hu et al. 2022), whose product is added to it."""
 
 
 class Need(NamedTuple):
@@ -32,6 +37,8 @@ class Weights:
     prefix: str = ""
     depth: int = 0
     needs: dict[str, Need] = field(default_factory=dict)
+    dropout: tuple[float, PRNGKeyArray] | None = None
+    """In training: the rate, and one example's key."""
 
     def under(self, name: str = "", depth: int | None = None) -> "Weights":
         prefix = f"{self.prefix}{name}." if name else self.prefix
@@ -45,6 +52,13 @@ class Weights:
         self.needs[name] = Need(shape, min(earlier.depth, self.depth), earlier.matrix and matrix)
         return jnp.zeros(shape)
 
+    def dropped(self, name: str, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        if self.dropout is None:
+            return x
+        rate, key = self.dropout
+        key = jax.random.fold_in(key, zlib.crc32(f"{self.prefix}{name}".encode()))
+        return jnp.where(jax.random.bernoulli(key, rate, x.shape), 0, x / (1 - rate))
+
     def table(self, name: str, rows: int, features: int) -> Float[Array, "rows features"]:
         return self.array(f"{name}.weight", rows, features)
 
@@ -52,6 +66,8 @@ class Weights:
         self, name: str, x: Float[Array, "*batch inputs"], features: int, bias: bool = True
     ) -> Float[Array, "*batch features"]:
         y = dot(x, self.array(f"{name}.weight", features, x.shape[-1], matrix=True))
+        if self.arrays and (down := self.arrays.get(f"{self.prefix}{name}.weight{DOWN}")) is not None:
+            y += dot(dot(x, down), self.arrays[f"{self.prefix}{name}.weight{UP}"])
         return y + self.array(f"{name}.bias", features) if bias else y
 
     def norm(
@@ -76,7 +92,26 @@ def needs_of(network: Callable[[Weights], Any], ties: Mapping[str, str] | None =
 
 def convert(arrays: Mapping[str, Any], needs: Mapping[str, Need], precision: str) -> dict[str, Any]:
     """With the matrices in that precision, so that no call has to convert them again."""
-    return {name: converted(array, precision) if needs[name].matrix else array for name, array in arrays.items()}
+    return {
+        name: converted(array, precision) if name in needs and needs[name].matrix else array
+        for name, array in arrays.items()
+    }
+
+
+def adapters(name: str, need: Need, rank: int) -> dict[str, Float[np.ndarray, "_rows _columns"]]:
+    """They start as no change."""
+    outputs, inputs = need.shape
+    down = np.random.default_rng(zlib.crc32(name.encode())).standard_normal((rank, inputs), np.float32)
+    return {name + DOWN: down * inputs**-0.5, name + UP: np.zeros((outputs, rank), np.float32)}
+
+
+def merged(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """With each adapter added to its matrix."""
+    return {
+        name: array + np.asarray(arrays[name + UP]) @ np.asarray(arrays[name + DOWN]) if name + UP in arrays else array
+        for name, array in arrays.items()
+        if not name.endswith((DOWN, UP))
+    }
 
 
 def is_large(needs: Mapping[str, Need]) -> bool:

@@ -22,9 +22,14 @@ def describe_stages(data: str, audits: Mapping[str, Audit], attacks: Mapping[str
 
 def describe_choice(summary: Mapping[str, Any]) -> str:
     """Which of a repair's checkpoints was kept, and why."""
-    candidates, measure = summary["candidates"], summary["measure"]
-    rows = [[candidate_name(c), percent(c["accuracy"]), f"{c['violations']:,}"] for c in candidates]
-    kept = candidate_name(summary) + ("" if summary["step"] else ", UNCHANGED")
-    why = f"the fewest violations with {measure} of at least {percent(summary['floor'])}"
-    reason = "the last, as asked" if summary["settings"]["keep"] == "last" else why
-    return f"{table([['candidate', f'dev {measure}', 'violations'], *rows])}\n\nKept {kept}: {reason}."
+    candidates, measure, kept = summary["candidates"], summary["measure"], candidate_name(summary)
+    rows = [
+        [candidate_name(c), percent(c["accuracy"]), f"{c['violations']:,}", f"{c['weighted']:,.0f}"] for c in candidates
+    ]
+    if summary["settings"]["keep"] == "last":
+        verdict = f"Kept {kept}: the last, as asked."
+    elif summary["step"]:
+        verdict = f"Kept {kept}: the lowest rates with {measure} of at least {percent(summary['floor'])}."
+    else:
+        verdict = f"Nothing lowered the rates and kept its {measure}, so the model is UNCHANGED."
+    return f"{table([['candidate', f'dev {measure}', 'violations', 'by rates'], *rows])}\n\n{verdict}"

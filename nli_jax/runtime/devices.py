@@ -21,7 +21,8 @@ def replicate(tree: PyTree) -> PyTree:
 
 def split(rows: PyTree) -> PyTree:
     """Gives each array a leading axis of this process's devices. The number of rows must divide evenly."""
-    return jax.tree.map(lambda array: array.reshape(jax.local_device_count(), -1, *array.shape[1:]), rows)
+    count = jax.local_device_count()
+    return jax.tree.map(lambda array: array.reshape(count, len(array) // count, *array.shape[1:]), rows)
 
 
 def shard(rows: PyTree) -> PyTree:

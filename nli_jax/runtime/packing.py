@@ -30,19 +30,26 @@ def map_packed(
     advance: Callable[[int], object] = lambda texts: None,
 ) -> np.ndarray:
     """Like `map_chunks`, for a `function` of a packed example that has a result for each of its slots."""
+    rows, row, slot = pack(encoded)
+    return buckets.map_chunks(function, params, rows, chunk_size, advance, np.bincount(row))[row, slot]
+
+
+def pack(
+    encoded: Encoded, same_width: bool = False
+) -> tuple[Encoded, Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
+    """The rows, and each text's row and slot. With `same_width`, all are filled to the width that the longest needs."""
     lengths = (encoded.batch["ids"] != PAD).sum(axis=1)
-    row, slot, start = _place(lengths.tolist())
+    row, slot, start = _place(lengths.tolist(), lengths.max() * same_width)
     text, token = np.nonzero(encoded.batch["ids"] != PAD)
     packed = {name: np.full((row.max() + 1, (start + lengths).max()), PAD, np.int32) for name in encoded.batch}
     for name, ids in encoded.batch.items():
         packed[name][row[text], start[text] + token] = ids[text, token]
     packed[STARTS] = np.full((row.max() + 1, SLOTS), PAD, np.int32)
     packed[STARTS][row, slot] = start
-    rows = Encoded(packed, shapes=SHAPES)
-    return buckets.map_chunks(function, params, rows, chunk_size, advance, np.bincount(row))[row, slot]
+    return Encoded(packed, shapes=SHAPES), row, slot
 
 
-def _place(lengths: Sequence[int]) -> Int[np.ndarray, "3 texts"]:
+def _place(lengths: Sequence[int], least: int = 0) -> Int[np.ndarray, "3 texts"]:
     """Each text's row, slot and first token. Longest first, each goes to the fullest row that has room for it.
 
     >>> _place([50, 40, 60, 30]).T.tolist()
@@ -54,7 +61,7 @@ def _place(lengths: Sequence[int]) -> Int[np.ndarray, "3 texts"]:
         waiting[length].append(text)
     left, row = sorted(waiting), 0
     while left:
-        width, used = SHAPES.widths[bisect_left(SHAPES.widths, left[-1])], 0
+        width, used = SHAPES.widths[bisect_left(SHAPES.widths, max(left[-1], least))], 0
         for slot in range(SLOTS):
             if not (fitting := bisect_left(left, width - used + 1)):
                 break

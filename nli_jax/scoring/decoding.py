@@ -8,9 +8,9 @@ import numpy as np
 from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
+from nli_jax.logic.own_parts import Transforms
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
-from nli_jax.logic.transforms import Transforms
 from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered, without_reverses
 from nli_jax.text.encoding import TextPair, numbered

@@ -48,11 +48,11 @@ class Fluency:
         inverse = [rows.setdefault(text, len(rows)) for text in texts]
         distinct = list(rows)
         losses, packed = np.zeros((len(rows), 2)), self._lm.apply_packed
-        function = _stacked(computing_in(packed or self._lm.apply, self.precision))
+        function = _stacked(computing_in(packed or self._lm.apply_one, self.precision))
         run = map_packed if packed else buckets.map_chunks
         for start in range(0, len(rows), buckets.BLOCK_ROWS):
             block = slice(start, start + buckets.BLOCK_ROWS)
-            encoded = self._lm.encode(distinct[block])
+            encoded = self._lm.tokenise(distinct[block])
             losses[block] = run(function, self._params, encoded, self._chunk_size)
             losses[[rows[text] for text in encoded.truncated]] = np.nan
         return losses[inverse]

@@ -33,6 +33,7 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
     """
     judge, labels, precision = judge_of(settings), settings.labels, settings.precision
     origin = plain({"model": model, **settings.given(), **({"prompt": judge.prompt} if judge.prompt else {})})
+    origin.pop("transforms", None)
     scorer: Scorer
     if isinstance(model, str) and model.lower().startswith(("http://", "https://")):
         from nli_jax.scoring.served.loading import connect
@@ -43,7 +44,8 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
     elif given := settings.part(Serving):
         raise InputError(f"`{min(given)}` is for a model behind a URL, which begins with http:// or https://")
     elif settings.backend == "jax":
-        return dataclasses.replace(load_stored(model, labels, judge).model(), precision=precision, origin=origin)
+        stored = load_stored(model, labels, judge, settings.transforms)
+        return dataclasses.replace(stored.model(), precision=precision, origin=origin)
     elif judge or not is_transformer(model):
         raise InputError('`backend="transformers"` takes a hub name or a folder, and no `prompt` or `max_length`')
     else:

@@ -38,7 +38,7 @@ class ModelScorer(Scorer):
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         if self.model.apply_both:
             return self.among(*numbered(pairs))
-        answers = self._run(self.model.apply, pairs)
+        answers = self._run(self.model.apply_one, pairs)
         self.too_long.update(pairs[row] for row in np.flatnonzero(~answered(answers)))
         return answers
 
@@ -53,7 +53,7 @@ class ModelScorer(Scorer):
     def warm_up(self) -> None:
         """Of a transformer: one pair for each width that it reads, up to 2,048 tokens."""
         pairs = [("a" + " a" * words, "a") for words in range(0, _WARMED_TOKENS, 4)]
-        encoded = self.model.encode(pairs)
+        encoded = self.model.tokenise(pairs)
         if "ids" in encoded.batch:
             shapes, lengths = (
                 SHAPES if self.model.apply_packed else encoded.shapes,
@@ -71,7 +71,7 @@ class ModelScorer(Scorer):
         packed, shortcut = self.model.apply_packed, self.model.shortcut
         answers = np.zeros((len(pairs), *ways, len(self.labels)), np.float32)
         with progress_bar("scoring", len(pairs), " pairs") as bar:
-            for number, encoded in enumerate(buckets.encoded_blocks(self.model.encode, pairs)):
+            for number, encoded in enumerate(buckets.encoded_blocks(self.model.tokenise, pairs)):
                 block = slice(number * buckets.BLOCK_ROWS, (number + 1) * buckets.BLOCK_ROWS)
                 whole: slice | list[int] = slice(None)
                 if encoded.truncated:

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from nli_jax.data.predictions import prediction_row
 from nli_jax.logic.grounding import Grounding
-from nli_jax.logic.losses import rule_losses
+from nli_jax.logic.losses import TNorm, godel, rule_losses
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer, answered
 from nli_jax.scoring.violation import Violation
@@ -66,7 +66,7 @@ class SetScores:
         )
 
 
-def score_sets(scorer: Scorer, grounding: Grounding, tnorm: str = "godel") -> SetScores:
+def score_sets(scorer: Scorer, grounding: Grounding, tnorm: TNorm = godel) -> SetScores:
     """Scores each distinct pair once, across rules and sets."""
     answers = scorer.among(grounding.texts, grounding.pairs[grounding.needed])
     probabilities = np.zeros((*grounding.needed.shape, len(scorer.labels)), answers.dtype)
@@ -75,7 +75,7 @@ def score_sets(scorer: Scorer, grounding: Grounding, tnorm: str = "godel") -> Se
 
 
 def judge(
-    grounding: Grounding, probabilities: Float[np.ndarray, "sets pairs labels"], tnorm: str = "godel"
+    grounding: Grounding, probabilities: Float[np.ndarray, "sets pairs labels"], tnorm: TNorm = godel
 ) -> SetScores:
     """The losses and verdicts that follow from the probabilities of each set's pairs."""
     plan, count = grounding.plan, len(probabilities)
@@ -90,5 +90,5 @@ def judge(
 
 
 @lru_cache(maxsize=64)
-def _compiled_losses(plan: Plan, tnorm: str) -> Any:
+def _compiled_losses(plan: Plan, tnorm: TNorm) -> Any:
     return jax.jit(jax.vmap(partial(rule_losses, plan, tnorm=tnorm)))

@@ -22,11 +22,10 @@ from nli_jax.search.bound import Bound
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Texts, make_seed
 from nli_jax.search.causes import with_shared_causes
-from nli_jax.search.editor import MAX_EDITED_TOKENS, Editor, Seed, make_editor
+from nli_jax.search.editor import MAX_EDITED_TOKENS, Seed
 from nli_jax.search.finds import Attack, InterruptedAttack
 from nli_jax.search.kinds import choose_kinds
 from nli_jax.search.passages import to_edit
-from nli_jax.search.proposals import Proposals
 from nli_jax.search.random_edits import random_edits
 from nli_jax.search.screening import Screen
 from nli_jax.search.state import SearchState, Strategy, Target
@@ -53,7 +52,7 @@ def search(
     plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
     needs_lm = settings.lm or scorer.lm or min(settings.limits) < math.inf
     lm = language_model_for(scorer, settings.lm) if needs_lm else None
-    kinds = choose_kinds(settings.edits, settings.proposers, lm, settings.mlm)
+    kinds = choose_kinds(settings.edits, settings.proposers, lm, settings.mlm, settings.transforms)
     fluency = search_fluency(lm, LM_ROWS, for_language_model(scorer.precision, lm.gains)) if lm else None
     bound, strategy = Bound(fluency, *settings.limits), STRATEGIES[settings.strategy]
 
@@ -74,13 +73,12 @@ def search(
     given = sentences_of(pairs)
     longest = _PASSAGE if kinds.tiers else MAX_EDITED_TOKENS
     seeds = [_seed(texts, given, longest) for texts in clean]
-    editor: Editor | Proposals = Proposals(kinds.tiers)
+    donors = {}
     if kinds.drawn:
         parsed = with_trees([sentence for each in seeds for sentence in each], settings.parser)
         seeds = [tuple(replace(s, brackets=parsed[s.text].brackets) for s in each) for each in seeds]
         donors = sentences_of(settings.corpus or pairs) | parsed
-        drawing = make_editor(lm, donors, kinds.drawn)
-        editor = Proposals(kinds.tiers, drawing) if kinds.tiers else drawing
+    edits = kinds.edits(lm, donors)
     targets: list[Target] = []
 
     def admit(clean: Sequence[Texts], seeds: Sequence[Seed]) -> list[Target]:
@@ -121,7 +119,7 @@ def search(
             state = SearchState(
                 budgeted,
                 plan,
-                editor,
+                edits,
                 bound,
                 budget,
                 exact=exact,

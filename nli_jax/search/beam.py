@@ -17,12 +17,11 @@ from statistics import fmean
 
 import numpy as np
 
-from nli_jax.logic.plan import Plan, compile_rules
-from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.plan import Plan, by_pairs
 from nli_jax.scoring.sets import SetScores, score_sets
 from nli_jax.search.candidates import Candidate, Texts, grounded, propose, variants
 from nli_jax.search.editor import Seed
-from nli_jax.search.proposals import Proposals
+from nli_jax.search.edits import Edits
 from nli_jax.search.state import Offer, SearchState, Target
 
 MAX_MOVES, MAX_PROPOSED_MOVES = 4, 2
@@ -128,9 +127,9 @@ class _Beam:
     """A search that can take more seeds as it goes."""
 
     def __init__(self, state: SearchState) -> None:
-        self._hunt, self._proposed = state, isinstance(state.editor, Proposals)
+        self._hunt, self._proposed = state, state.edits.are_ranked
         self._groups: dict[tuple[Plan, tuple[int, ...]], _Group] = {}
-        self._plans = _groups(state.plan, state.scorer.labels)
+        self._plans = by_pairs(state.plan, state.scorer.labels)
         self._promise = attrgetter("promise_of_proposals" if self._proposed else "promise")
         self._lines: list[_Line] = []
 
@@ -161,13 +160,6 @@ class _Beam:
         return self._groups.setdefault((plan, labels), _Group(plan, self._group(plan, ()) if labels else None))
 
 
-def _groups(plan: Plan, labels: tuple[str, ...]) -> list[Plan]:
-    """R2 to R4 need the same two pairs, so a try at them need not pay for those of R1 and R5."""
-    needs = {rule: tuple(uses) for rule, uses in zip(plan.rules, plan.uses.tolist(), strict=True)}
-    groups = (tuple(rule for rule in needs if needs[rule] == pairs) for pairs in dict.fromkeys(needs.values()))
-    return [compile_rules(RuleSet(rules), labels) for rules in groups]
-
-
 def _nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[_Node]:
     plan = scores.grounding.plan
     leads = plan.leads(scores.probabilities)
@@ -178,14 +170,15 @@ def _nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[_Node]:
 def _advance(state: SearchState, lines: list[_Line]) -> bool:
     """One round for these lines, which come sorted by plan. False once the budget is spent."""
     wanted = max(_CHILDREN, _LINES_PER_ROUND // len(lines))
-    if proposals := state.editor if isinstance(state.editor, Proposals) else None:
+    if proposals := state.edits if state.edits.are_ranked else None:
         parents = _proposed_parents(state, proposals, lines, wanted)
         children = {line: _untried(proposals, line, parents[line]) for line in lines}
     else:
         parents = {line: _best_parent(line) for line in lines}
         children = {line: _children(state, line, parents[line]) for line in lines}
     queues = {line: _with_variants(line, parents[line], children[line], wanted) for line in lines}
-    chosen = _first_fluent(state, queues, wanted) if state.filters_first else _first(queues, wanted)
+    # Where most edits pass the bound, it is cheaper to check only the violations.
+    chosen = _first(queues, wanted) if state.edits.are_mostly_fluent else _first_fluent(state, queues, wanted)
     for plan, grouped in groupby(lines, lambda line: line.plan):
         members, before = list(grouped), state.scorer.queries
         offers = [offer for line in members for offer in chosen[line]]
@@ -211,7 +204,7 @@ def _best_parent(line: _Line) -> _Node:
     return max(line.beam, key=lambda node: node.margin - 2 * _TIRING * node.rounds, default=line.root)
 
 
-def _proposed_parents(state: SearchState, proposals: Proposals, lines: list[_Line], wanted: int) -> dict[_Line, _Node]:
+def _proposed_parents(state: SearchState, proposals: Edits, lines: list[_Line], wanted: int) -> dict[_Line, _Node]:
     """The seed while it has a move left, and then the best candidate that has one and is within the bound."""
     while True:
         if proposals.widen(_seed(line) for line in lines if len(_untried(proposals, line, line.root)) < wanted):
@@ -229,7 +222,7 @@ def _proposed_parents(state: SearchState, proposals: Proposals, lines: list[_Lin
             line.beam.remove(node)
 
 
-def _untried(proposals: Proposals, line: _Line, parent: _Node) -> list[Candidate]:
+def _untried(proposals: Edits, line: _Line, parent: _Node) -> list[Candidate]:
     children: dict[tuple[Texts, int], Candidate] = {}
     for child in map(parent.candidate.then, proposals.ranked(_seed(line), line.target.rng)):
         if child.key not in line.tried and (parent is line.root or len(child.moves) > 1):
@@ -243,7 +236,7 @@ def _seed(line: _Line) -> Seed:
 
 def _children(state: SearchState, line: _Line, parent: _Node) -> list[Candidate]:
     """In the order to try them: the parent with another good candidate's last move, then with new ones."""
-    drawn = propose(state.editor, _seed(line), _DRAWS, line.target.rng, set(), parent.candidate)
+    drawn = propose(state.edits, _seed(line), _DRAWS, line.target.rng, set(), parent.candidate)
     crossed = [
         parent.candidate.then(move) for node in line.beam if node is not parent for move in node.candidate.moves[-1:]
     ]

@@ -8,9 +8,9 @@ from nli_jax.data.sets import MAX_VARIANT
 from nli_jax.logic.grounding import Grounding, ground_sets
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.search.editor import Editor, Move, Seed
+from nli_jax.search.editor import Move, Seed
+from nli_jax.search.edits import Edits
 from nli_jax.search.passages import Excerpt
-from nli_jax.search.proposals import Proposals
 from nli_jax.text.edits import Edit
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.sentence import Sentence
@@ -129,11 +129,11 @@ def _clash(first: Move, second: Move) -> bool:
 
 
 def propose(
-    editor: Editor | Proposals, seed: Seed, draws: int, rng: Random, seen: set[Texts], parent: Candidate | None = None
+    edits: Edits, seed: Seed, draws: int, rng: Random, seen: set[Texts], parent: Candidate | None = None
 ) -> list[Candidate]:
     """Of that many `draws` of one more move, the candidates that are not in `seen`. They are added to it."""
     parent, candidates = parent or Candidate.unedited(seed), []
-    for move in editor.moves(seed, draws, rng):
+    for move in edits.moves(seed, draws, rng):
         if (candidate := parent.then(move)).sentences not in seen:
             seen.add(candidate.sentences)
             candidates.append(candidate)

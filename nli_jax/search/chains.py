@@ -29,6 +29,7 @@ class Chains:
             self._partners[hypothesis].append(premise)
 
     def __call__(self, state: SearchState, targets: Sequence[Target]) -> list[Offer]:
+        state.edits.complete([target.seed for target in targets])
         return [
             Offer(target, Candidate(order, (), order), fluent=True)
             for target in targets
@@ -42,7 +43,7 @@ class Chains:
         kin = [*own, *target.rng.sample(partners, min(len(partners), wanted))]
         if len(set(kin)) < wanted:
             kin += islice(join(own[0], own[-1]), 1)
-            for edited in propose(state.editor, target.seed, self._size, target.rng, set()):
+            for edited in propose(state.edits, target.seed, self._size, target.rng, set()):
                 kin += edited.sentences
         kin = list(dict.fromkeys(kin))[:wanted]
         while perm(len(kin), len(target.seed)) > MAX_ORDERS and len(kin) > len(target.seed):

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar
 
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
-from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.text import edits, grammar
 from nli_jax.text.edits import ALIGNED, KINDS, Edit
@@ -44,7 +43,6 @@ class Editor:
     """Replaces a word with one of the commonest `words`, removes a subtree, or inserts one from the `corpus`."""
 
     def __init__(self, words: Sequence[str], corpus: Iterable[Sentence], kinds: Sequence[str] = KINDS) -> None:
-        check_kinds(kinds)
         self._kinds = [kind for kind in KINDS if kind in kinds]
         self._aligned_share = (ALIGNED in kinds) / len(set(kinds))
         sample = sorted(corpus, key=lambda sentence: not sentence.brackets)[:CORPUS_SENTENCES]
@@ -157,11 +155,6 @@ class Editor:
                 insert, free = partial(edits.insert_after, end), _is_boundary(text, end)
             if pools and free:
                 yield Site(insert, pools, present)
-
-
-def check_kinds(kinds: Sequence[str]) -> None:
-    if not kinds or not set(kinds) <= {*KINDS, ALIGNED}:
-        raise InputError(f"the kinds of edit are {', '.join(KINDS)}, {ALIGNED}, not {','.join(kinds)!r}")
 
 
 def make_editor(lm: LanguageModel | None, corpus: Mapping[str, Sentence], kinds: Sequence[str]) -> Editor:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nli_jax.models.lm.masked import Gapped, MaskedModel
 from nli_jax.runtime import buckets, devices
 from nli_jax.runtime.packing import map_packed
-from nli_jax.search.proposals import Proposer
+from nli_jax.search.edits import Proposer
 from nli_jax.text import edits
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.sentence import Sentence, Span
@@ -23,6 +23,7 @@ _LIKELY_ADDED, _LIKELY_PREPOSITION = 0.05, 0.15
 """Nothing shows that a word belongs where there was none, so the model must be surer."""
 FIRST_GAPS, LATER_GAPS = slice(3), slice(3, 8)
 """Of a sentence's words, in the order of their promise. Each costs a pass of the model."""
+TRAINED_GAPS = 4
 _PER_GAP = 4
 _SHORT = 12
 """The most tokens of a sentence that gains a phrase at its end."""

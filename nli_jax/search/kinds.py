@@ -9,13 +9,16 @@ from nli_jax.checkpoints.hub.pretrained import read_masked_model
 from nli_jax.checkpoints.names import Name, as_given
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.errors import InputError
+from nli_jax.logic.own_parts import Transforms, by_name
 from nli_jax.models.lm.language_model import LanguageModel
-from nli_jax.search.filling import FIRST_GAPS, LATER_GAPS, Filler
-from nli_jax.search.proposals import Proposer, each
+from nli_jax.search.editor import make_editor
+from nli_jax.search.edits import Edits, Proposer, each
+from nli_jax.search.filling import FIRST_GAPS, LATER_GAPS, TRAINED_GAPS, Filler
 from nli_jax.search.related import antonyms, hypernyms
 from nli_jax.settings.search import DEFAULT_MLM
 from nli_jax.text import rewrites
 from nli_jax.text.edits import ALIGNED, KINDS
+from nli_jax.text.sentence import Sentence
 
 log = logging.getLogger(__name__)
 
@@ -40,29 +43,55 @@ class Kinds(NamedTuple):
     drawn: list[str]
     """The paper's, which an `Editor` draws at random."""
     tiers: list[dict[str, Proposer]]
-    """The others, as `Proposals` takes them. Empty if there are none."""
+    """The others, as `Edits` takes them. Empty if there are none."""
+
+    def edits(self, lm: LanguageModel | None, corpus: Mapping[str, Sentence]) -> Edits:
+        """The paper's take their words and subtrees from the language model and the `corpus`."""
+        return Edits(self.tiers, make_editor(lm, corpus, self.drawn) if self.drawn else None)
 
 
-def choose_kinds(names: Sequence[str] | None, own: Proposers, lm: LanguageModel | None, mlm: Name | None) -> Kinds:
-    """By default, a search with a pretrained language model takes a masked one too. Any other downloads none."""
-    named = _named(own)
+def choose_kinds(
+    names: Sequence[str] | None,
+    own: Proposers,
+    lm: LanguageModel | None,
+    mlm: Name | None,
+    transforms: Transforms = None,
+    to_train: bool = False,
+) -> Kinds:
+    """By default, a search with a pretrained language model takes a masked one too. Any other downloads none.
+
+    `to_train` takes the kinds that an attack on a model with that `lm` of its own would, in tiers of one gap each.
+    """
+    yours = by_name(transforms)
+    named = _named(own) | {name: yours[name] for name in names or () if name in yours.keys() - {*_DRAWN, *PROPOSED}}
     if names is None:
-        names = _available() if mlm or (lm and not lm.words) else KINDS
-    if not (names or named) or not set(names) <= {*_DRAWN, *PROPOSED}:
-        raise InputError(f"the kinds of edit are {', '.join((*PROPOSED, *_DRAWN))}, not {','.join(names)!r}")
+        names = _available() if mlm or (not lm.words if lm else to_train) else KINDS
+    check_names(names, named)
+    if not (names or named):
+        raise InputError("`edits` is empty, and there are no `proposers`")
     if taken := named.keys() & {*_DRAWN, *PROPOSED}:
         raise InputError(f"{min(taken)} is a built-in kind of edit; give your proposer another name")
     filler = _filler(mlm) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
     by_rule = {kind: each(rewrite) for kind, rewrite in _BY_RULE.items()}
     first = {**named, "negation": by_rule.pop("negation")}
     related = {kind: _from_wordnet(kind) for kind in _FROM_WORDNET if kind in names}
-    if filler:
+    if filler and to_train:
+        gaps = (_filling(filler, related, slice(gap, gap + 1)) for gap in range(TRAINED_GAPS))
+        tiers: list[Mapping[str, Proposer]] = [first, by_rule, *gaps, {"phrase": filler.phrases}]
+    elif filler:
         likeliest, others = (_filling(filler, related, among) for among in (FIRST_GAPS, LATER_GAPS))
         tiers = [first, by_rule, likeliest, others | {"phrase": filler.phrases}]
     else:
         tiers = [first, by_rule | related]
     chosen = ({kind: tier[kind] for kind in tier if kind in names or kind in named} for tier in tiers)
     return Kinds([kind for kind in names if kind in _DRAWN], [tier for tier in chosen if tier])
+
+
+def check_names(names: Sequence[str], own: Transforms | Mapping[str, Proposer]) -> None:
+    yours = own if isinstance(own, Mapping) else by_name(own)
+    if not set(names) <= {*_DRAWN, *PROPOSED, *yours}:
+        kinds = ", ".join((*PROPOSED, *_DRAWN))
+        raise InputError(f"the kinds of edit are {kinds} and functions among `transforms`, not {','.join(names)!r}")
 
 
 def _filling(filler: Filler, related: Mapping[str, Proposer], among: slice) -> dict[str, Proposer]:
@@ -98,7 +127,7 @@ def _filler(name: Name | None) -> Filler:
     except InputError as error:
         raise InputError(
             f'{error}. The edits fill and phrase need that masked model. `edits="{",".join(_BY_RULE)}"` need none, '
-            """nor does `preset="paper"`, whose edits read less well"""
+            f"""nor do the paper's `edits="{",".join(KINDS)}"`, which read less well"""
         ) from error
 
 

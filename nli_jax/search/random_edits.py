@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import compress, islice, zip_longest
 
 from nli_jax.search.candidates import Texts, propose, variants
-from nli_jax.search.proposals import Proposals
 from nli_jax.search.state import Offer, SearchState, Target
 
 _DRAWS_PER_SEED = 16
@@ -18,18 +17,14 @@ _PATIENCE = 256
 
 def random_edits(state: SearchState, targets: Sequence[Target]) -> list[Offer]:
     """A `Strategy`. Queries are what is scarce here, so the language model filters before the model scores."""
-    while isinstance(state.editor, Proposals) and state.editor.widen(target.seed for target in targets):
-        pass
+    state.edits.complete([target.seed for target in targets])
     seen: dict[Target, set[Texts]] = {target: set() for target in targets}
     others = {target: variants(state.plan, target.seed) for target in targets}
     idle = dict.fromkeys(targets, 0)
     while active := [target for target in targets if not target.finds and idle[target] < _PATIENCE]:
         draws = max(_DRAWS_PER_SEED, min(_DRAWS_PER_ROUND // len(active), _PATIENCE // 4))
         drawn = [
-            [
-                (t, new)
-                for new in (*islice(others[t], draws // 2), *propose(state.editor, t.seed, draws, t.rng, seen[t]))
-            ]
+            [(t, new) for new in (*islice(others[t], draws // 2), *propose(state.edits, t.seed, draws, t.rng, seen[t]))]
             for t in active
         ]
         in_turns = [each for row in zip_longest(*drawn) for each in row if each]  # so the last queries are shared

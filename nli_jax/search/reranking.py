@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from nli_jax.logic.losses import TNorm, godel
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.scoring.sets import score_sets
@@ -19,12 +20,13 @@ LM_ROUND = 8
 
 def perturb(state: SearchState, targets: Sequence[Target], draws: int) -> list[Offer]:
     """The paper's `Strategy`: that many `draws` of one edit for each seed, and half as many variants."""
-    edited = [Offer(t, new) for t in targets for new in propose(state.editor, t.seed, draws, t.rng, set())]
+    state.edits.complete([target.seed for target in targets])
+    edited = [Offer(t, new) for t in targets for new in propose(state.edits, t.seed, draws, t.rng, set())]
     return edited + [Offer(t, new) for t in targets for new in islice(variants(state.plan, t.seed), draws // 2)]
 
 
 def rerank(
-    scorer: Scorer, plan: Plan, bound: Bound, offers: Sequence[Offer], keep: int, tnorm: str = "godel"
+    scorer: Scorer, plan: Plan, bound: Bound, offers: Sequence[Offer], keep: int, tnorm: TNorm = godel
 ) -> list[tuple[float, Candidate]]:
     """Each seed's most inconsistent candidate within the bound; of those the `keep` worst, with their J(S).
 

@@ -17,8 +17,8 @@ from nli_jax.search.bound import Bound
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, grounded
 from nli_jax.search.causes import cause_of
-from nli_jax.search.editor import Editor, Seed
-from nli_jax.search.proposals import Proposals
+from nli_jax.search.editor import Seed
+from nli_jax.search.edits import Edits
 
 Perplexities = Sequence[float] | Float[np.ndarray, " 2"]
 
@@ -49,7 +49,7 @@ Strategy = Callable[["SearchState", Sequence[Target]], list[Offer]]
 class SearchState:
     scorer: BudgetedScorer
     plan: Plan
-    editor: Editor | Proposals
+    edits: Edits
     bound: Bound
     budget: int
     exact: Scorer | None = None
@@ -58,11 +58,6 @@ class SearchState:
     minimise: bool = False
     on_queries: Callable[[int], object] = lambda queries: None
     on_find: Callable[[Violation], object] = lambda find: None
-
-    @property
-    def filters_first(self) -> bool:
-        """Most of the paper's edits fail the bound. Most proposals pass, so it is cheaper to check only violations."""
-        return isinstance(self.editor, Editor) or self.editor.editor is not None
 
     def put(self, plan: Plan, offers: Sequence[Offer]) -> SetScores:
         """Scores as many of the offers as the budget allows, in order, and keeps each target's worst for each rule."""

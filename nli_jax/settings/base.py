@@ -5,6 +5,7 @@ import inspect
 import json
 import math
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import wraps
@@ -86,8 +87,9 @@ class Settings(BaseModel):
     """For each value of the field `preset`, the defaults that it changes."""
 
     def __init__(self, **values: Any) -> None:
+        given, preset = dotted(values), self.PRESETS.get(str(values.get("preset")), {})
         try:
-            super().__init__(**self._gathered({**self.PRESETS.get(str(values.get("preset")), {}), **dotted(values)}))
+            super().__init__(**self._gathered(given | {key: preset[key] for key in preset if given.get(key) is None}))
         except ValidationError as error:
             raise InputError(self._fault(error.errors()[0])) from None
 
@@ -166,7 +168,7 @@ def dotted(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it. A function or another object is only named, and pairs are only counted."""
+    """A value as JSON can hold it. A function is named with a checksum of its source, and pairs are only counted."""
     if isinstance(value, Settings):
         return value.stored()
     if isinstance(value, Mapping):
@@ -178,7 +180,10 @@ def plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, str | int | float | None):
         return value
-    return f"<{getattr(value, '__qualname__', type(value).__name__)}>"
+    name = getattr(value, "__qualname__", type(value).__name__)
+    with suppress(OSError, TypeError):  # it is no function, or has no source
+        name += f" {zlib.crc32(inspect.getsource(value).encode()):08x}"
+    return f"<{name}>"
 
 
 def job(function: Callable[..., R]) -> Callable[..., R]:

@@ -1,18 +1,21 @@
 """The settings of a repair, which is a preset of a run."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
 from nli_jax.errors import InputError
-from nli_jax.settings.base import Amount, Count, Rate, Whole
+from nli_jax.settings.base import PYTHON_ONLY, WORDS, Amount, Count, Rate, Whole
 from nli_jax.settings.run import Method, RunSettings, Selecting, Strategy
 from nli_jax.settings.shared import Output, Precise, ReadingLabels, Required, Ruled, Seeded, TNorm
 
-_MAX_EPOCHS, _CANDIDATES = 3, 4
-_MAX_STEPS = {"teach": 2000, "penalty": 800}
-_SEARCHES = {
-    "random": {"sets": 2, "every": 1, "seeds": 4, "edits_per_seed": 4},
+_CANDIDATES = 3
+_STEPS = {"transformer": (120, 510), "small": (1000, 8000)}
+"""The fewest and the most. In between, a pair is edited eight times."""
+_QUERIES_PER_SEED = 40
+_MANY_WEIGHTS, _RANK, _FASTER_FOR_ADAPTERS = 100_000_000, 16, 10
+_SEARCHES: dict[str, dict[str, int]] = {
+    "random": {"every": 1},
     "beam": {"sets": 4, "every": 4, "seeds": 16, "edits_per_seed": 8},
     "chains": {"sets": 4, "every": 4, "seeds": 16, "edits_per_seed": 3},
 }
@@ -25,55 +28,74 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
     """The folder for the model and the report. A repair that was stopped there resumes."""
     test: Any = None
     """Yet other pairs, for the final table. By default it is on the dev pairs."""
-    method: Method = "penalty"
-    """teach also gives the pairs that the rules derive targets that obey them."""
+    method: Method = "teach"
+    """teach gives the pairs that the rules derive targets that obey them. penalty is the rules' loss alone."""
     weight: Amount = 1.0
-    """λ of the rules on the training pairs, both ways."""
-    search_weight: Amount = 0.0
-    """λ of the rules on searched sets."""
+    """λ of the rules on the training pairs, both ways. 0 is a control."""
+    search_weight: Amount | None = None
+    """λ of the rules on edited pairs. By default the same."""
     search: Strategy = "random"
-    """Random single edits, the attack's beam, or chains of kindred sentences for rules such as R5."""
-    tnorm: TNorm = "godel"
-    """The t-norm of the rules' losses."""
+    """One random edit of each pair, the attack's beam, or chains of kindred sentences for rules such as R5."""
+    edits: Annotated[tuple[str, ...] | None, WORDS] = None
+    """The kinds of edit, in training and in the final attack. By default those of `attack`."""
+    proposers: Annotated[Any, PYTHON_ONLY] = ()
+    """Your own kinds of edit, as for `attack`."""
+    mlm: Any = None
+    """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
     lm: Any = None
-    """The search's judge of fluency. By default the model's own, or else distilgpt2."""
+    """The final attack's judge of fluency. By default the model's own, or else distilgpt2."""
+    attack_seeds: Whole = 20
+    """How many seeds a fresh attack takes at the end, before and after. 0 skips it."""
+    tnorm: TNorm = "product"
+    """Of the rules' losses: godel, product, lukasiewicz, or your own."""
     freeze: Whole | None = None
     """How many of the lowest layers stay as they are. By default half."""
+    rank: Whole | None = None
+    """Of low-rank adapters, which are merged on saving. By default 16 if over 100 million weights would train."""
     steps: Count | None = None
-    """By default three epochs, and at most 800; with teach, 2,000."""
+    """By default from 120 for a small file to 510; for a model that is no transformer, from 1,000 to 8,000."""
     batch_size: Count = 16
-    """Pairs in a step."""
+    """Pairs in a step. Each comes with an edited one."""
     learning_rate: Rate | None = None
-    """The peak rate. By default 5e-5, or for a word-level model 3e-4."""
+    """The peak rate. By default 1e-4, for adapters 1e-3, and for a model that is no transformer 3e-4."""
     keep: Literal["best", "last"] = "best"
-    """Which checkpoint is kept: the one with the fewest violations on dev, or the last, as a control needs."""
-    dev_pairs: Count = 2000
+    """Which checkpoint is kept: the one with the lowest rates on dev, or the last, as a control needs."""
+    dev_pairs: Count = 1000
     """The most dev pairs to use."""
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
-        if self.search != "random" and not self.search_weight:
+        if self.search != "random" and not self._search_weight:
             raise InputError(f"the search {self.search} would not run, as its weight is 0; add `search_weight=1`")
         if self.precision == "int8":
             raise InputError('int8 has no gradient, so it cannot train; use `precision="bfloat16"` or auto')
         return self
 
-    def as_run(self, pairs: int, layers: int, usual_rate: float) -> RunSettings:
-        """The run that repairs a model of that many `layers` on that many `pairs`."""
-        steps = self.steps or min(_MAX_EPOCHS * -(-pairs // self.batch_size), _MAX_STEPS[self.method])
-        search = _SEARCHES[self.search]
+    @property
+    def _search_weight(self) -> float:
+        return self.weight if self.search_weight is None else self.search_weight
+
+    def frozen_of(self, layers: int) -> int:
+        return layers // 2 if self.freeze is None else self.freeze
+
+    def as_run(self, pairs: int, layers: int, weights: int, usual_rate: float) -> RunSettings:
+        """The run that repairs, on that many `pairs`, a model of that many `layers` and unfrozen `weights`."""
+        fewest, most = _STEPS["transformer" if layers else "small"]
+        steps, search = self.steps or min(max(8 * pairs // self.batch_size, fewest), most), _SEARCHES[self.search]
+        rank = _RANK * bool(layers and weights > _MANY_WEIGHTS) if self.rank is None else self.rank
         keys = {
             **{name: getattr(self, name) for name in ("rules", "transforms", "seed", "tnorm", *Selecting.model_fields)},
+            **{f"search.{name}": getattr(self, name) for name in ("edits", "proposers", "mlm")},
             "precision": self.precision or "auto",
-            "anchor": True,
             "log_every": 50,
             "checkpoint_every": search["every"] * -(-steps // (_CANDIDATES * search["every"])),
-            "model.freeze": layers // 2 if self.freeze is None else self.freeze,
+            "model": {"freeze": self.frozen_of(layers), "rank": rank},
             "lm.epochs": 0,
             "train.epochs": 0,
             "regularise": {"steps": steps, "batch_size": self.batch_size, "clip_norm": 1.0},
-            "regularise.learning_rate": self.learning_rate or usual_rate,
+            "regularise.learning_rate": self.learning_rate or usual_rate * (_FASTER_FOR_ADAPTERS if rank else 1),
             "in_batch": {"weight": self.weight, "method": self.method},
-            "search": {**search, "weight": self.search_weight, "strategy": self.search, "aggregate": "mean"},
+            "search": {**search, "weight": self._search_weight, "strategy": self.search},
+            "attack": {"seeds": self.attack_seeds, "budget": _QUERIES_PER_SEED * self.attack_seeds},
         }
         return RunSettings(**keys)

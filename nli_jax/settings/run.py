@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -49,30 +49,36 @@ class LanguagePhase(Phase):
 
 
 class Search(Settings):
-    weight: Amount = 0.1
-    """λ of Eq. 6, against the mean cross-entropy. 0 turns the search off."""
-    aggregate: Literal["max", "sum", "mean"] = "max"
+    weight: Amount = 1.0
+    """λ of the rules' loss on edited pairs (Eq. 6), against the mean cross-entropy. 0 makes no edits."""
+    aggregate: Literal["max", "sum", "mean"] = "mean"
     """Of the losses of a step's sets."""
-    sets: Count = 8
-    """How many substitution sets a step trains on: the paper's n_a."""
+    per_set: Literal["one_rule", "all_rules"] = "one_rule"
+    """one_rule holds a set to one rule, and to those that need no other pairs, which costs far less."""
+    sets: Count | None = None
+    """How many substitution sets a step trains on: the paper's n_a. By default one for each pair of the batch."""
     every: Count = 1
     """The steps that one search serves. It keeps that many sets for each."""
-    seeds: Count = 16
-    """The pairs that one search edits."""
+    seeds: Count | None = None
+    """The pairs that one search edits. By default one for each set."""
     seeds_from: Literal["data", "lm"] = "data"
     """The batch's own pairs, or samples from the language model."""
-    edits_per_seed: Count = 8
-    """How many edits of each seed are scored."""
+    edits_per_seed: Count = 1
+    """How many edits of each seed are scored, to keep the worst. One random edit is not scored."""
     strategy: Strategy = "random"
     """Random single edits, the attack's beam, or chains of kindred sentences for rules such as R5."""
-    edits: Annotated[tuple[str, ...], WORDS] = KINDS
-    """The kinds of edit."""
-    max_ratio: Limit = PAPERS_MAX_RATIO
-    """The most that an edit may multiply its sentence's perplexity by, or inf."""
+    edits: Annotated[tuple[str, ...] | None, WORDS] = None
+    """The kinds of edit, built in or functions among `transforms`. By default those of an attack on the model."""
+    proposers: Any = ()
+    """In Python, your own kinds of edit, as for an attack."""
+    mlm: Name = ""
+    """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
+    max_ratio: Limit = math.inf
+    """The most that an edit may multiply its sentence's perplexity by."""
     max_perplexity: Limit = math.inf
     """The highest perplexity that an edited sentence may have."""
-    parser: Name = "auto"
-    """For sentences without trees: auto, stanza, none, or a folder of stanza's models."""
+    parser: Name = "none"
+    """For the paper's edits of sentences without trees: auto, stanza, none, or a folder of stanza's models."""
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -83,16 +89,22 @@ class Search(Settings):
     def needs_lm(self) -> bool:
         return self.weight > 0 and (self.seeds_from == "lm" or min(self.limits) < math.inf)
 
+    @property
+    def is_searched(self) -> bool:
+        """Whether edits are scored, and not only drawn."""
+        is_drawn = (self.strategy, self.edits_per_seed, self.aggregate != "max") == ("random", 1, True)
+        return not is_drawn or min(self.limits) < math.inf
+
 
 class InBatch(Settings):
-    weight: Amount = 0.0
-    """λ of the rules' loss on the batch's own pairs, in both directions."""
+    weight: Amount = 1.0
+    """λ of the rules' loss on the batch's own pairs, in both directions, and on tuples, groups and finds."""
     rules: Name = ""
-    """By default, those of the run's rules that have at most two variables."""
+    """For pairs. By default the run's rules of two variables, and of one too if there are no edits."""
     aggregate: Literal["mean", "sum"] = "mean"
     """Over the batch and both directions."""
-    method: Method = "penalty"
-    """teach also distils the starting model's answers, made to obey these rules."""
+    method: Method = "teach"
+    """teach also distils the starting model's answers, made to obey these rules. penalty is their loss alone."""
 
 
 class Sources(ReadingLabels):
@@ -100,6 +112,12 @@ class Sources(ReadingLabels):
     """The folder that the files below are in."""
     train: Name = ""
     """A file of pairs, or a name such as tfds:snli/train or synthetic:train."""
+    unlabelled: Name = ""
+    """Further pairs, tuples, groups or finds, for the rules alone. Any labels in it are not read."""
+    labels: Amount | None = None
+    """Keep only this many of the training labels, or below 1 this share of them. The run's seed chooses."""
+    labelled_only: bool = False
+    """Leave out the training pairs that then have no label, as a control."""
     dev: Name = ""
     """The pairs that are scored at each checkpoint."""
     dev_from_train: Whole = 0
@@ -117,8 +135,8 @@ class Sources(ReadingLabels):
 
 
 class Shape(Settings):
-    architecture: str = "dam"
-    """dam, esim or cbilstm."""
+    architecture: Any = "dam"
+    """dam, esim, cbilstm, or your own."""
     head: Literal["plain", "symmetric"] = "plain"
     """On a symmetric one, R2 to R4 always hold. It is for dam and esim."""
     size: Count = 200
@@ -132,7 +150,11 @@ class Shape(Settings):
     first_words: Whole = 100_000
     """How many words are kept from the top of the vector file, besides those of the data."""
     freeze: Whole = 0
-    """How many of a transformer's lowest layers are not trained. No other key of this section counts for one."""
+    """How many of a transformer's lowest layers are not trained."""
+    hidden_dropout: Share | None = None
+    """A transformer's. By default 0.1, or none if the run only regularises a model that it is anchored to."""
+    rank: Whole = 0
+    """Train low-rank adapters of this rank in place of a transformer's matrices. They are merged on saving."""
 
 
 class FinalAttack(Settings):
@@ -140,13 +162,15 @@ class FinalAttack(Settings):
     """How many seeds the final attack takes. 0 skips it."""
     budget: Whole = 0
     """Its queries in all. 0 stands for 200 a seed."""
+    preset: Literal["paper"] | None = None
+    """That of `attack`."""
 
 
 class Selecting(Settings):
     keep: Literal["best", "last"] = "last"
     """Which checkpoint is kept: the one with the fewest violations on dev, or the last, as a control needs."""
-    max_accuracy_drop: Fraction = 0.005
-    """How far the best checkpoint's dev accuracy may be below the original's, as a fraction."""
+    max_accuracy_drop: Fraction | None = None
+    """How far dev accuracy may fall below the original's. By default 0.005, plus the fall's standard error."""
     dev_pairs: Count | None = None
     """The most dev pairs to use."""
 
@@ -154,20 +178,33 @@ class Selecting(Settings):
 class RunSettings(Selecting, Seeded, Ruled):
     """A run has three phases: `lm`, `train` on cross-entropy alone, and `regularise` on cross-entropy and rules."""
 
+    PRESETS: ClassVar = {
+        "paper": {
+            **{"tnorm": "godel", "anchor": False, "in_batch.weight": 0.0, "in_batch.method": "penalty"},
+            **{"search.weight": 0.1, "search.aggregate": "max", "search.per_set": "all_rules", "search.sets": 8},
+            **{"search.seeds": 16, "search.edits_per_seed": 8, "search.edits": KINDS, "search.parser": "auto"},
+            **{"search.max_ratio": PAPERS_MAX_RATIO, "attack.preset": "paper"},
+        }
+    }
+
+    preset: Literal["paper"] | None = None
+    """paper has the defaults of Algorithm 1 in Minervini & Riedel 2018: Gödel's t-norm, and the worst searched set."""
     init_from: Name = ""
-    """The model that the run starts from: a run folder, an export or a transformer."""
+    """The model that the run starts from: a run folder, an export, or a transformer, even one with no head."""
     lm_from: Name = ""
     """A run folder whose language model alone it starts from. For a transformer, also a GPT-2."""
-    tnorm: TNorm = "godel"
-    """The t-norm of the rules' losses."""
+    tnorm: TNorm = "product"
+    """Of the rules' losses: godel, product, lukasiewicz, or your own."""
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
     """Of the matrix products in the classifier's training."""
-    anchor: bool = False
-    """Train on pairs without a label too, with the starting model's answers as their targets."""
+    anchor: bool = True
+    """Whether text without a label has the starting model's answers as its targets, or is only held to the rules."""
     swap: Share = 0.0
     """Augmentation: the share of the regularise phase's pairs that are reversed and relabelled."""
     control: Literal["none", "no_rules"] = "none"
     """no_rules also takes the regularise phase's steps without rules, as one more column of the results."""
+    metrics: Any = ()
+    """Your own figures to log at each checkpoint: functions of the model and the dev pairs, or their names."""
     log_every: Count = 100
     """In steps."""
     checkpoint_every: Count = 2000
@@ -180,6 +217,11 @@ class RunSettings(Selecting, Seeded, Ruled):
     search: Search = Search()
     in_batch: InBatch = InBatch()
     attack: FinalAttack = FinalAttack()
+
+    @property
+    def hidden_dropout(self) -> float:
+        usual = 0.1 if self.train.is_on or not self.anchor else 0.0
+        return usual if self.model.hidden_dropout is None else self.model.hidden_dropout
 
     @model_validator(mode="after")
     def _check_checkpoints(self) -> Self:

@@ -12,7 +12,8 @@ from nli_jax.settings.base import WORDS, Count, JsonObject, Name, Rate, Settings
 
 MODEL_LABELLED = "builtin:model-labelled"
 """Everyday pairs that a language model wrote and labelled. No person has checked them."""
-TNorm = Literal["godel", "product", "lukasiewicz"]
+TNorm = Annotated[Any, Parameter(metavar="NAME")]
+"""godel, product, lukasiewicz, or a user's own."""
 Required = Annotated[Path | None, Field(exclude=True), Parameter(required=True)]
 """For an `out` that a command needs, as its result would be lost, and that a Python caller may do without."""
 
@@ -60,7 +61,7 @@ class ReadingSets(Reading):
 
 class Transforming(Settings):
     transforms: Any = None
-    """A Python file of functions that the rules may call. It is run. In Python, also a dict of them by name."""
+    """A Python file of your functions, for rules and settings to name. It is run. In Python, also a dict of them."""
 
 
 class Ruled(Transforming):
@@ -80,7 +81,7 @@ class Output(Settings):
     """Replace an earlier result there."""
 
 
-class Opening(Settings):
+class Opening(Transforming):
     HEADING = "The model"
 
     labels: Annotated[tuple[str, ...] | None, WORDS, Parameter(name="--model-labels")] = None

@@ -4,20 +4,25 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from pydantic import Field
 
-from nli_jax.settings.base import WORDS, Count, Name, Settings, Whole
+from nli_jax.settings.base import WORDS, Count, Name, Settings, Texts, Whole
 from nli_jax.settings.shared import Output, Reading, Required
 
 
 class StudySettings(Settings):
     """Which of a study's runs are made, and where."""
 
-    preset: str
-    """The data and sizes: paper, authors, cpu or synthetic."""
+    preset: str | None = None
+    """The data and sizes, for a study that takes them: paper, authors, cpu or synthetic."""
     workdir: Path | None = None
-    """Studies that share it share their runs. By default runs/PRESET."""
-    seeds: Annotated[tuple[Whole, ...], WORDS, Parameter(show_default=False)] = (0,)
-    """The random seeds, as in 0,1,2. By default 0."""
+    """Studies that share it share their runs. By default runs/PRESET, or runs/STUDY."""
+    seeds: Annotated[tuple[Whole, ...], WORDS, Parameter(show_default=False)] = ()
+    """The random seeds, as in 0,1,2. By default the study's, or else 0."""
+    devices: Annotated[tuple[Annotated[str, Field(pattern=r"^(cpu|[0-9]+)$")], ...], WORDS, Field(exclude=True)] = ()
+    """Run a process on each of these GPUs, as in 0,1; or several on the CPU, as in cpu,cpu."""
+    slurm: Annotated[Texts, Field(exclude=True)] = {}
+    """Submit each run to Slurm with these options of submitit, as in partition=gpu,gpus_per_node=1."""
     rows: tuple[str, ...] = ()
     """Keep to the rows with this label. The flag may be repeated."""
 

@@ -1,27 +1,41 @@
 """Runs a study: every row, for every seed, each measure taken once and kept."""
 
 import importlib
+import inspect
 import pkgutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from nli_jax.auditing.tally import audit_of
+import numpy as np
+
+from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.tally import log_loss, tally
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
+from nli_jax.evidence.scorer import with_evidence
 from nli_jax.jobs.attack import attack
 from nli_jax.logic.library import load_rules
+from nli_jax.logic.own_parts import Transforms, digest_of, own_part
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
+from nli_jax.runtime.devices import keep_compilations
+from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Scorer
-from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Row, Selected, Study, Violations
+from nli_jax.settings.base import plain
+from nli_jax.studies.cluster import Cluster, Task
+from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Measured, Row, Run, Selected, Study, Violations
 from nli_jax.studies.workspace import Workspace, digest
 from nli_jax.training.config import call_in_file
+from nli_jax.training.preparation import own_parts
 
 _PACKAGE = "nli_jax.experiments.studies"
 
@@ -29,18 +43,26 @@ Result = dict[str, Any]
 """`figures` by column, where a float is a fraction and an int a count; and `finds`, as rows of violations.jsonl."""
 
 
-def load_study(name: str, preset: str) -> Study:
-    """A shipped study by name, or a Python file of the user's that defines `get_study(preset)`."""
+def load_study(name: str, preset: str | None) -> Study:
+    """A shipped study by name, or a user's Python file. Its `get_study` takes a preset, or nothing."""
     modules = (module.name for module in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__))
     names = [module for module in modules if module != "presets"]
     presets = importlib.import_module(f"{_PACKAGE}.presets").PRESETS
     own = Path(name).is_file()
     for kind, given, known in (("study", name, [*names, name] if own else names), ("preset", preset, presets)):
-        if given not in known:
+        if given is not None and given not in known:
             raise InputError(f"there is no {kind} {given!r}; choose one of {', '.join(known)}")
+
+    def called(get_study: Callable[..., Study]) -> Study:
+        if not inspect.signature(get_study).parameters:
+            return get_study()
+        if preset is None:
+            raise InputError(f"this study needs `preset`: {', '.join(presets)}")
+        return get_study(presets[preset])
+
     if own:
-        return call_in_file(Path(name), "get_study", presets[preset])
-    return importlib.import_module(f"{_PACKAGE}.{name}").get_study(presets[preset])
+        return call_in_file(Path(name), "get_study", called)
+    return called(importlib.import_module(f"{_PACKAGE}.{name}").get_study)
 
 
 def with_rows(study: Study, labels: Sequence[str]) -> Study:
@@ -57,11 +79,42 @@ def with_rows(study: Study, labels: Sequence[str]) -> Study:
     return replace(study, rows=rows)
 
 
-def run_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> list[list[Result]]:
+def run_study(
+    study: Study, workspace: Workspace, seeds: Sequence[int], cluster: Cluster | None = None
+) -> list[list[Result]]:
     """For each row, a result for each seed."""
     for data in dict.fromkeys(m.data for row in study.rows for m in row.measures if isinstance(m.data, str)):
         workspace.pairs(data, 0)  # a missing file should not wait for hours of training to be noticed
+    if cluster:
+        cluster.finish(_tasks(study, workspace, seeds))
     return [[_result(row, workspace, seed) for seed in seeds] for row in study.rows]
+
+
+def _tasks(study: Study, workspace: Workspace, seeds: Sequence[int]) -> dict[str, Task]:
+    """Each run, and then each row's measures. They leave their results in the workspace."""
+    tasks: dict[str, Task] = {}
+
+    def added(run: Run, seed: int) -> str:
+        needs = [
+            added(value, seed)
+            for key, value in run.settings.items()
+            if isinstance(value, Run) and key not in workspace.overrides
+        ]
+        tasks[name := f"{run.name}, seed {seed}"] = Task(partial(_in_job, workspace.finished, run, seed), needs)
+        return name
+
+    for (number, row), seed in product(enumerate(study.rows, 1), seeds):
+        runs = [row.run, *(measure.data.run for measure in row.measures if isinstance(measure.data, Selected))]
+        needs = [added(run, seed) for run in runs if run]
+        tasks[f"the measures of row {number}, seed {seed}"] = Task(
+            partial(_in_job, _result, row, workspace, seed), needs
+        )
+    return tasks
+
+
+def _in_job(work: Callable[..., object], *arguments: Any) -> None:
+    keep_compilations()
+    work(*arguments)
 
 
 def _result(row: Row, workspace: Workspace, seed: int) -> Result:
@@ -77,7 +130,12 @@ def _result(row: Row, workspace: Workspace, seed: int) -> Result:
 def _telling_apart(measure: Measure, rivals: Sequence[Measure]) -> str:
     """Where several measures have one column, what is particular to this one."""
     own = [v for name, v in vars(measure).items() if any(getattr(other, name, v) != v for other in rivals)]
-    names = [f"{each.run.name}'s {each.k} of {each.data}" if isinstance(each, Selected) else str(each) for each in own]
+    names = [
+        f"{each.run.name}'s {each.k} of {each.data}"
+        if isinstance(each, Selected)
+        else getattr(each, "__name__", str(each))
+        for each in own
+    ]
     return f" ({', '.join(names) or type(measure).__name__})" if len(rivals) > 1 else ""
 
 
@@ -86,25 +144,45 @@ def _part(measure: Measure, row: Row, workspace: Workspace, seed: int) -> Result
     if row.run is None:
         return _majority(measure, pairs)
     folder = workspace.finished(row.run, seed)
-    transforms = {**row.run.settings, **workspace.overrides}.get("transforms") or None
+    transforms = own_parts(workspace.config(row.run))
     rules = load_rules(measure.rules, transforms) if isinstance(measure, Violations) else RuleSet(())
-    file = folder / f"measure-{digest(folder, measure, pairs, str(rules))}.json"
+    asked = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
+    file = folder / f"measure-{digest(folder, asked, pairs)}.json"
     if not file.exists():
-        write_json(file, _measure(measure, load(folder), pairs, rules, seed))
+        write_json(file, _measure(measure, load(folder, transforms=transforms), pairs, rules, seed, transforms))
     return read_json(file)
 
 
-def _measure(measure: Measure, model: Model | Scorer, pairs: list[Pair], rules: RuleSet, seed: int) -> Result:
+def _measure(
+    measure: Measure, model: Model | Scorer, pairs: list[Pair], rules: RuleSet, seed: int, transforms: Transforms
+) -> Result:
+    if isinstance(measure, Measured):
+        own = own_part(measure.function, "measure", {}, transforms)(model, pairs)
+        return {"figures": {str(name): np.asarray(value).item() for name, value in own.items()}}
     if isinstance(measure, FreshAttack):
         options = {"max_seeds": measure.seeds, "budget": measure.budget, "strategy": measure.strategy}
-        found = attack(model, pairs, **options, preset="paper", minimise=False, seed=seed)
+        found = attack(
+            model,
+            pairs,
+            **options,
+            preset=measure.preset,
+            edits=measure.edits,
+            transforms=transforms,
+            minimise=False,
+            seed=seed,
+        )
         finds = [find.to_dict() for find in found.finds] if measure.examples else []
         rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
         return {"figures": rates, "finds": finds}
-    counted = audit_of(model, pairs, rules)
+    scorer = as_scorer(with_evidence(model, "auto"))
+    tallied = tally(scorer, Sample(as_sets(pairs)), rules)
+    counted = tallied.audit
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: counted.accuracy}}
-    figures: dict[str, Any] = {"accuracy": counted.accuracy}
+    figures: dict[str, Any] = {
+        "accuracy": counted.accuracy,
+        "log loss": log_loss(scorer.labels, pairs, tallied.answers),
+    }
     figures |= {f"says {label[:3]}": count / counted.pairs for label, count in counted.predicted.items()}
     for name, rule in counted.rules.items():
         figures |= {name: rule.rate, f"{name} body": rule.body}

@@ -1,9 +1,12 @@
 """What a study in experiments/studies is made of."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+from nli_jax.training.config import settings_of
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Violations:
-    """An audit's columns: accuracy, predicted labels, and each rule's rate and body count."""
+    """An audit's columns: accuracy, log loss, predicted labels, and each rule's rate and body count."""
 
     data: str
     rules: str = "default"
@@ -60,9 +63,23 @@ class FreshAttack:
     budget: int
     examples: int = 0
     strategy: str = "beam"
+    preset: str | None = None
+    edits: str | None = None
 
 
-Measure = Accuracy | Violations | FreshAttack
+Figures: TypeAlias = Callable[[Any, Sequence[Any]], Mapping[str, float]]
+"""A study's measure of your own: from a model and pairs to figures by column. A float is shown in percent."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What your `function` gives, or the one of that name among the run's `transforms`."""
+
+    data: str
+    function: Figures | str
+
+
+Measure = Accuracy | Violations | FreshAttack | Measured
 
 
 @dataclass(frozen=True)
@@ -88,6 +105,32 @@ class Study:
     title: str
     rows: Sequence[Row]
     plots: Mapping[str, Plot] = field(default_factory=dict)
+    control: Mapping[str, Any] = field(default_factory=dict)
+    """The labels in which a row's control differs from it. By default the first row's last label."""
+    seeds: Sequence[int] = (0,)
+
+    def control_of(self, row: Row) -> int | None:
+        """Its place among the rows, if there is one and it is another."""
+        wanted = {**row.labels, **(self.control or dict([*self.rows[0].labels.items()][-1:]))}
+        return next((n for n, other in enumerate(self.rows) if other.labels == wanted != row.labels), None)
+
+
+def grid(
+    config: Any, axes: Mapping[str, Sequence[Any]], measures: Sequence[Measure], seeds: Sequence[int] = (0,)
+) -> Study:
+    """A study of `config`, as `run` takes it, with every combination of the values of the keys in `axes`.
+
+    The control has the first value of each.
+
+    >>> [row.run.name for row in grid("quickstart", {"tnorm": ["godel", "product"]}, []).rows]
+    ['tnorm=godel', 'tnorm=product']
+    """
+    rows, common = [], settings_of(config)
+    for point in sweep(**axes):
+        labels = {key: getattr(value, "__name__", value) for key, value in point.items()}
+        name = quote("+".join(f"{key}={label}" for key, label in labels.items()), safe="+=,")
+        rows.append(Row(labels, Run(name, common | point), measures))
+    return Study(f"A sweep over {', '.join(axes)}", rows, control=rows[0].labels, seeds=seeds)
 
 
 def sweep(**axes: Sequence[Any]) -> Iterator[dict[str, Any]]:

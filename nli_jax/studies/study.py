@@ -13,6 +13,7 @@ from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import described
 from nli_jax.settings.base import job, plain
 from nli_jax.settings.studies import StudySettings
+from nli_jax.studies.cluster import Cluster
 from nli_jax.studies.runner import load_study, run_study, with_rows
 from nli_jax.studies.table import draw, markdown, table_csv
 from nli_jax.studies.workspace import Workspace
@@ -41,21 +42,23 @@ class StudyResults(Recorded):
 def study(
     name: str | PathLike[str], overrides: Mapping[str, Any] | None = None, *, settings: StudySettings
 ) -> StudyResults:
-    """Runs a shipped study, or a Python file that defines `get_study(preset)`. Finished runs are not run again.
+    """Runs a shipped study, or a Python file that defines `get_study`. Finished runs are not run again.
 
     The `overrides` go to every run, as in `study("weights", {"data.limit": 200}, preset="synthetic", seeds=[0, 1])`.
     """
     wanted, overrides = with_rows(load_study(str(name), settings.preset), settings.rows), overrides or {}
-    seeds = list(dict.fromkeys(settings.seeds))
+    seeds = list(dict.fromkeys(settings.seeds or wanted.seeds))
     if wanted.plots and importlib.util.find_spec("matplotlib") is None:
         raise InputError("this study draws a plot: run `pip install '.[plots]'` in the nli-jax folder")
-    workspace = Workspace(settings.workdir or Path("runs", settings.preset), overrides)
+    workspace = Workspace(settings.workdir or Path("runs", settings.preset or Path(name).stem), overrides)
     changes = "".join(f", {key}={value}" for key, value in overrides.items() if key != "data.root")
     spread = ": mean ± standard deviation" if len(seeds) > 1 else ""
-    note = f"Preset `{settings.preset}`{changes}; seeds {', '.join(map(str, seeds))}{spread}. Rates are in percent."
+    preset = f"Preset `{settings.preset}`" if settings.preset else "No preset"
+    note = f"{preset}{changes}; seeds {', '.join(map(str, seeds))}{spread}. Rates are in percent."
     folder, plots = workspace.path / Path(name).stem, {f"{title}.png": plot for title, plot in wanted.plots.items()}
+    cluster = Cluster(folder / "jobs", settings.slurm, settings.devices) if settings.slurm or settings.devices else None
     with locked(folder), staged(folder, [_MARKDOWN, _CSV, _JSON, *plots], overwrite=True) as staging:
-        results = run_study(wanted, workspace, seeds)
+        results = run_study(wanted, workspace, seeds, cluster)
         rows = [
             {"labels": plain(row.labels), "seed": seed, "figures": each["figures"]}
             for row, by_seed in zip(wanted.rows, results, strict=True)

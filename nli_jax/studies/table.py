@@ -3,13 +3,16 @@
 import csv
 import io
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
+from scipy.special import stdtrit
+
 from nli_jax.report.finds import describe, examples
 from nli_jax.scoring.violation import violation_from
-from nli_jax.studies.spec import FreshAttack, Plot, Study
+from nli_jax.studies.spec import FreshAttack, Plot, Row, Study
 
 Results = Sequence[Sequence[Mapping[str, Any]]]
 """For each row, a result for each seed."""
@@ -17,12 +20,19 @@ Results = Sequence[Sequence[Mapping[str, Any]]]
 
 def markdown(study: Study, results: Results, note: str) -> str:
     labels, columns = _headers(study, results)
-    lines = [[*labels, *columns], [*["---"] * len(labels), *["---:"] * len(columns)]]
-    for row, seeds in zip(study.rows, results, strict=True):
-        lines.append(
-            [*(str(row.labels.get(name, "")) for name in labels), *(_cell(_values(seeds, c)) for c in columns)]
+    figures = [
+        (row, [_cell(c, _values(seeds, c)) for c in columns]) for row, seeds in zip(study.rows, results, strict=True)
+    ]
+    parts = [f"# {study.title}", note, _table(labels, columns, figures)]
+    if differences := [
+        (row, [_difference(column, seeds, results[control]) for column in columns])
+        for row, seeds in zip(study.rows, results, strict=True)
+        if (control := study.control_of(row)) is not None
+    ]:
+        interval = (
+            ", paired by seed, with its 95% interval" if len(results[0]) > 1 else "; an interval needs more seeds"
         )
-    parts = [f"# {study.title}", note, "\n".join(f"| {' | '.join(cells)} |" for cells in lines)]
+        parts += [f"Each row less its control{interval}:", _table(labels, columns, differences)]
     parts += [f"![{name}]({name}.png)" for name in study.plots]
     for row, seeds in zip(study.rows, results, strict=True):
         count = sum(measure.examples for measure in row.measures if isinstance(measure, FreshAttack))
@@ -76,9 +86,32 @@ def _values(seeds: Sequence[Mapping[str, Any]], column: str) -> list[Any]:
     return [value for result in seeds if (value := result["figures"].get(column)) is not None]
 
 
-def _cell(values: list[Any]) -> str:
+def _table(labels: list[str], columns: list[str], rows: Sequence[tuple[Row, list[str]]]) -> str:
+    lines = [[*labels, *columns], [*["---"] * len(labels), *["---:"] * len(columns)]]
+    lines += [[*(str(row.labels.get(name, "")) for name in labels), *cells] for row, cells in rows]
+    return "\n".join(f"| {' | '.join(cell.replace('|', '&#124;') for cell in cells)} |" for cells in lines)
+
+
+def _shown(column: str, like: float, value: float, sign: str = "") -> str:
+    if isinstance(like, int):
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}.3f}" if column.startswith("log loss") else f"{100 * value:{sign}.2f}"
+
+
+def _cell(column: str, values: list[Any]) -> str:
     if not values:
         return "-"
-    if isinstance(values[0], int):
-        return f"{mean(values):,.0f}"
-    return f"{100 * mean(values):.2f}" + (f" ± {100 * stdev(values):.2f}" if len(values) > 1 else "")
+    has_spread = len(values) > 1 and not isinstance(values[0], int)
+    return _shown(column, values[0], mean(values)) + (f" ± {_shown(column, 0.0, stdev(values))}" if has_spread else "")
+
+
+def _difference(column: str, seeds: Sequence[Mapping[str, Any]], controls: Sequence[Mapping[str, Any]]) -> str:
+    """The interval is Student's, so it holds the chance of training, and not that of the data measured on."""
+    both = (_values(each, column) for each in zip(seeds, controls, strict=True))
+    if not (gaps := [each[0] - each[1] for each in both if len(each) == 2]):
+        return "-"
+    shown = partial(_shown, column, gaps[0], sign="+")
+    if len(gaps) == 1:
+        return shown(gaps[0])
+    reach = stdtrit(len(gaps) - 1, 0.975) * stdev(gaps) / len(gaps) ** 0.5
+    return f"{shown(mean(gaps))} ({shown(mean(gaps) - reach)} to {shown(mean(gaps) + reach)})"

@@ -19,8 +19,10 @@ from nli_jax.jobs.select import select
 from nli_jax.jobs.train_parser import train_parser
 from nli_jax.settings.run import RunSettings
 from nli_jax.studies.spec import Run, Selected, TrainedParser
+from nli_jax.training.config import load_config
+from nli_jax.training.data import read_configured
 from nli_jax.training.parser_run import PARSER_RESULTS
-from nli_jax.training.preparation import read_configured
+from nli_jax.training.preparation import own_parts
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +44,13 @@ class Workspace:
         folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed)
         file = folder / f"selected-{data.k}-{digest(folder, pairs)}.jsonl"
         if not file.exists():
-            select(folder, pairs, k=data.k, out=file)
+            select(folder, pairs, k=data.k, out=file, transforms=own_parts(self.config(data.run)))
         return read_pairs(file)
+
+    def config(self, run: Run) -> RunSettings:
+        """But for the keys that stand for folders."""
+        own = {key: value for key, value in run.settings.items() if not isinstance(value, Run | TrainedParser)}
+        return load_config(own, self.overrides)
 
     def finished(self, wanted: Run, seed: int) -> Path:
         """The run's folder. `run` skips one that has finished, resumes one that has not, and refuses a changed one."""

@@ -1,37 +1,50 @@
 """Choosing among a repair's checkpoints on dev pairs."""
 
-import dataclasses
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
+from jaxtyping import Float
 
-from nli_jax.auditing.tally import audit_of, predicted_labels
+from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.tally import Tally, tally
 from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import as_sets
+from nli_jax.errors import InputError
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.scorer import Scorer
+from nli_jax.scoring.scorer import Scorer, answered
 from nli_jax.settings.run import Selecting
+from nli_jax.text.labels import agree
 from nli_jax.training.step import Metrics
 
 log = logging.getLogger(__name__)
 
-_BISECTIONS = 4
+USUAL_DROP = 0.005
+GAIN = 0.1
+"""The share by which a checkpoint must lower the original's violations to count as better."""
+_ENOUGH_LABELS = 200
+_BISECTIONS = 3
 _CHOSEN, _CANDIDATES = "chosen", "candidates.json"
 
 
 class CheckpointSelection:
-    """Keeps the checkpoint with the fewest violations, of those whose accuracy is near the original's.
+    """Keeps the checkpoint with the lowest rates, of those whose accuracy is near the original's.
 
-    The original, as step 0, is a candidate too. Where no dev pair has a label, its answers stand in for labels.
+    The rates are `weighted` into one count: each by at least the original's cases of its rule, and all by how much less
+    often any label is said. So saying a label less is no gain. They are on the dev pairs and their `edited` copies.
+    Where few dev pairs have a label, an answer to any other counts as right by the original's probability for it.
+
     If the last checkpoint is below the floor, the way to it is bisected for a model above (Wortsman et al. 2022).
     With `keep` "last" there is no choice: a control must get as many steps as what it is compared with.
     With a `folder`, the choice so far outlives the process.
@@ -45,22 +58,28 @@ class CheckpointSelection:
         dev: Sequence[Pair],
         rules: RuleSet,
         settings: Selecting,
+        edited: Sequence[Pair] = (),
     ) -> None:
-        self._model, self._dev, self._rules, self._keep = model, dev, rules, settings.keep
-        self._folder, self._best = folder, None
+        self._model, self._rules, self._settings = model, rules, settings
+        self._folder, self._best, self._sample = folder, None, Sample(as_sets([*dev, *edited]))
+        self._original = self._tally(original)
+        answers, labelled = self._original.answers[: len(dev)], np.array([bool(pair.label) for pair in dev])
+        self._measure = "accuracy" if labelled.sum() >= min(len(dev) / 2, _ENOUGH_LABELS) else "agreement"
+        right = np.array([[bool(pair.label and agree(pair.label, own)) for own in model.labels] for pair in dev])
+        self._credit = np.where(labelled[:, None], right, answers.astype(float))
+        self._counted = np.flatnonzero(answered(answers) & (labelled | (self._measure == "agreement")))
+        if not len(self._counted):
+            raise InputError("the model answers none of the dev pairs, so no checkpoint can be chosen on them")
         file = folder and folder.path / _CANDIDATES
-        self._measure = "accuracy" if any(pair.label for pair in dev) else "agreement"
-        if self._measure == "agreement":
-            answers = as_scorer(with_evidence(original, "auto"))([pair.texts for pair in dev])
-            said = predicted_labels(model.labels, answers)
-            self._dev = [Pair(*pair.texts, label) for pair, label in zip(dev, said, strict=True)]
-        stored = read_json(file)["candidates"] if file and file.exists() else [self._judge(0, 1, original)]
-        self._candidates = {(candidate["step"], candidate["share"]): candidate for candidate in stored}
-        self._floor = self._candidates[0, 1]["accuracy"] - settings.max_accuracy_drop
+        self._candidates = {(0, 1.0): self._judge(0, 1, self._original)}
+        stored = read_json(file) if file and file.exists() else {}
+        for old in stored.get("candidates", ()):
+            in_any_release = {"weighted": old["violations"], "floor": stored["floor"], **old}
+            self._candidates.setdefault((old["step"], old["share"]), in_any_release)
 
     def consider(self, step: int, params: Params) -> Metrics:
         candidate = self._add(step, 1, params)
-        if self._keep == "best" and self._chosen() is candidate:
+        if self._settings.keep == "best" and self._chosen() is candidate:
             self._best = params["params"]
             if self._folder:  # two are kept, as a step taken again on a GPU may lose to the one before
                 self._folder.store(_CHOSEN).save(step, params["params"], keep=2)
@@ -69,65 +88,101 @@ class CheckpointSelection:
         rates = {f"dev_{name}": rate for name, rate in candidate["rates"].items() if rate is not None}
         return {f"dev_{self._measure}": candidate["accuracy"], "dev_violations": candidate["violations"], **rates}
 
-    def settle(self, last: Params) -> Params:
+    def settle(self, step: int, last: Params) -> Params:
         """The parameters to keep, given those that training ended with."""
-        if self._keep == "last":
+        if (step, 1) not in self._candidates:
+            self.consider(step, last)
+        if self._settings.keep == "last":
             return last
-        near, too_far = 0.0, self._candidates[max(self._candidates)]
+        near, too_far = 0.0, self._candidates[step, 1]
         for _ in range(_BISECTIONS):
-            if too_far["violations"] >= self._chosen()["violations"]:
+            if not self._gains(too_far) or too_far["weighted"] >= self._chosen()["weighted"]:
                 break
             share = (near + too_far["share"]) / 2
-            candidate = self._add(too_far["step"], share, self._blend(last, share))
-            near, too_far = (share, too_far) if self._is_accurate(candidate) else (near, candidate)
+            candidate = self._add(step, share, self._blend(last, share))
+            near, too_far = (share, too_far) if _is_accurate(candidate) else (near, candidate)
         if (share := self._chosen()["share"]) < 1:
             return self._blend(last, share)
         if step := self._chosen()["step"]:
-            return self._model.params | {
-                "params": self._folder.store(_CHOSEN).restore(step) if self._folder else self._best
-            }
+            trained = self._folder.store(_CHOSEN).restore(step) if self._folder else self._best
+            return self._model.params | {"params": trained}
         log.warning(
-            "no checkpoint had fewer violations and kept dev %s at %.2f%%, so the model is written UNCHANGED; "
+            "no checkpoint had lower rates and kept its dev %s, so the model is UNCHANGED; "
             "try more pairs, a lower `weight` or `learning_rate`, or a wider `max_accuracy_drop`",
             self._measure,
-            100 * self._floor,
         )
         return self._model.params
 
     def to_dict(self) -> dict[str, Any]:
-        chosen = {key: self._chosen()[key] for key in ("step", "share")}
-        return {"measure": self._measure, "floor": self._floor, **chosen, "candidates": [*self._candidates.values()]}
+        chosen = {key: self._chosen()[key] for key in ("floor", "step", "share")}
+        return {"measure": self._measure, **chosen, "candidates": [*self._candidates.values()]}
 
     def _blend(self, last: Params, share: float) -> Params:
         start = self._model.params["params"]
         return last | {"params": jax.tree.map(lambda a, b: a + share * (b - a), start, last["params"])}
 
-    def _is_accurate(self, candidate: Mapping[str, Any]) -> bool:
-        return candidate["accuracy"] >= self._floor - 1e-9
-
     def _add(self, step: int, share: float, params: Params) -> dict[str, Any]:
-        self._candidates[step, share] = self._judge(step, share, dataclasses.replace(self._model, params=params))
+        self._candidates[step, share] = self._judge(step, share, self._tally(self._model.with_params(params)))
         return self._candidates[step, share]
 
-    def _judge(self, step: int, share: float, model: Model | Scorer) -> dict[str, Any]:
-        result = audit_of(model, self._dev, self._rules)
-        violations = sum(rule.violations for rule in result.rules.values())
+    def _tally(self, model: Model | Scorer) -> Tally:
+        return tally(as_scorer(with_evidence(model, "auto")), self._sample, self._rules)
+
+    def _credits(self, result: Tally) -> Float[np.ndarray, " pairs"]:
+        return self._credit[self._counted, result.answers[self._counted].argmax(axis=1)]
+
+    def _judge(self, step: int, share: float, result: Tally) -> dict[str, Any]:
+        now, then = result.audit, self._original.audit
+        credits, before, drop = self._credits(result), self._credits(self._original), self._settings.max_accuracy_drop
+        if drop is None:
+            drop = USUAL_DROP + float(np.std(credits - before)) / math.sqrt(len(credits))
+        rates = {name: rule.rate for name, rule in now.rules.items()}
+        weighted = sum(
+            old.violations if (rate := rates[name]) is None else max(rate * old.body, now.rules[name].violations)
+            for name, old in then.rules.items()
+        )
+        few = 1 + then.pairs / 100  # so that a rare label's count, which is mostly chance, says little
+        kept = min(1, *((now.predicted[label] + few) / (count + few) for label, count in then.predicted.items()))
         candidate: dict[str, Any] = {
-            "step": step,
-            "share": share,
-            "accuracy": result.accuracy,
-            "violations": violations,
+            **{"step": step, "share": share, "accuracy": float(credits.mean()), "floor": float(before.mean()) - drop},
+            **{"violations": sum(rule.violations for rule in now.rules.values()), "weighted": weighted / kept},
+            "rates": rates,
         }
-        candidate["rates"] = {name: rule.rate for name, rule in result.rules.items()}
-        name = candidate_name(candidate)
-        log.info("%s: dev %s %s, %d violations", name, self._measure, percent(result.accuracy), violations)
+        figures = candidate_name(candidate), self._measure, percent(candidate["accuracy"]), candidate["violations"]
+        log.info("%s: dev %s %s, %d violations", *figures)
         return candidate
 
+    def _gains(self, candidate: Mapping[str, Any]) -> bool:
+        return bool(candidate["weighted"] < (1 - GAIN) * self._candidates[0, 1]["weighted"])
+
     def _chosen(self) -> dict[str, Any]:
-        if self._keep == "last":
+        if self._settings.keep == "last":
             return self._candidates[max(self._candidates)]
-        accurate = filter(self._is_accurate, self._candidates.values())
-        return min(accurate, key=lambda candidate: (candidate["violations"], -candidate["accuracy"]))
+        better = (each for each in self._candidates.values() if _is_accurate(each) and self._gains(each))
+        return min(better, key=lambda each: (each["weighted"], -each["accuracy"]), default=self._candidates[0, 1])
+
+
+def check_above_chance(original: Scorer, pairs: Sequence[Pair]) -> None:
+    """If a model is surely below chance on labels, they are being misread, and would ruin it."""
+    labelled = [pair for pair in pairs if pair.label]
+    labelled = labelled[:: len(labelled) // _ENOUGH_LABELS + 1]
+    answers = (
+        as_scorer(with_evidence(original, "auto"))([pair.texts for pair in labelled]) if labelled else np.zeros((0, 1))
+    )
+    rights = np.array([[agree(str(pair.label), own) for own in original.labels] for pair in labelled])[
+        answered(answers)
+    ]
+    if len(rights):
+        right, chance = rights[np.arange(len(rights)), answers[answered(answers)].argmax(axis=1)], rights.mean(axis=1)
+        if right.sum() < chance.sum() - 2.5 * math.sqrt((chance * (1 - chance)).sum()):
+            raise InputError(
+                f"the model gets {right.mean():.0%} of {len(right)} labels right, where guessing would get "
+                f"{chance.mean():.0%}. Check `label_order`, `label_map`, the columns and the model's own `labels`"
+            )
+
+
+def _is_accurate(candidate: Mapping[str, Any]) -> bool:
+    return bool(candidate["accuracy"] >= candidate["floor"] - 1e-9)
 
 
 def candidate_name(candidate: Mapping[str, Any]) -> str:

@@ -24,7 +24,7 @@ def load_config(config: Config, overrides: Mapping[str, Any] | None = None) -> R
 def settings_of(config: Config) -> dict[str, Any]:
     """What the config sets, by dotted key."""
     if isinstance(config, str | PathLike):
-        return call_in_file(_find(config), "get_config", then=settings_of)
+        return call_in_file(_find(config), "get_config", lambda get_config: settings_of(get_config()))
     if isinstance(config, RunSettings):
         return config.given()
     return dotted(config.to_dict() if isinstance(config, ConfigDict) else config)
@@ -38,10 +38,10 @@ def _find(name: str | PathLike[str]) -> Path:
     return Path(name) if Path(name).is_file() else named[str(name)]
 
 
-def call_in_file(path: Path, function: str, *arguments: Any, then: Callable[[Any], Any] = lambda result: result) -> Any:
-    """What a function in the user's Python file returns. Its faults become errors that name the line."""
+def call_in_file(path: Path, function: str, call: Callable[[Any], Any]) -> Any:
+    """What `call` makes of a function in the user's Python file. Its faults become errors that name the line."""
     try:
-        return then(runpy.run_path(str(path))[function](*arguments))
+        return call(runpy.run_path(str(path))[function])
     except Exception as error:  # the file is the user's program
         line, trace = getattr(error, "lineno", 1), error.__traceback__
         while trace:

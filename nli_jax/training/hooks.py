@@ -1,5 +1,6 @@
 """What is done beside training: averaging its metrics, and keeping its checkpoints."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,10 @@ from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.models.network import Params
 from nli_jax.training.fitting import Position, Progress
 from nli_jax.training.step import Metrics
+
+log = logging.getLogger(__name__)
+
+_STEPS_TO_TIME = 8
 
 
 class Averages:
@@ -34,6 +39,24 @@ class Averages:
             self._window.clear()
             for read in self._readers:
                 read(step, figures)
+
+
+class Forecast:
+    """Says how long the phase will take, once a few steps have shown it. `audit` is the seconds of each evaluation."""
+
+    def __init__(self, name: str, evaluate_every: int, audit: float) -> None:
+        self._name, self._evaluate_every, self._audit = name, evaluate_every, audit
+        self._seconds: list[float] = []
+        self.total = 0
+
+    def __call__(self, progress: Progress) -> None:
+        self.total, left = progress.total, progress.total - progress.position.step
+        if len(self._seconds) < _STEPS_TO_TIME:
+            self._seconds.append(progress.metrics["seconds_per_step"])
+            uncompiled = np.quantile(self._seconds, 0.25)
+            minutes = (left * uncompiled + (left / self._evaluate_every + 1) * self._audit) / 60
+            if len(self._seconds) == _STEPS_TO_TIME and minutes >= 1:
+                log.info("%s: expect about %.0f more minutes, for %s steps", self._name, minutes, f"{self.total:,}")
 
 
 class Checkpoints:

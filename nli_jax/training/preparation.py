@@ -1,10 +1,7 @@
-"""What a run starts from: its data, and its networks before training."""
+"""What a run starts from: its networks before training."""
 
 import dataclasses
-import hashlib
 import logging
-from dataclasses import dataclass
-from random import Random
 
 import jax
 import numpy as np
@@ -14,17 +11,17 @@ from nli_jax.checkpoints.names import load_stored
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.glove import vector_file
-from nli_jax.data.layout import Layout
-from nli_jax.data.pairs import Pair, sentences_of
-from nli_jax.data.sources import locate, read_source
+from nli_jax.data.pairs import sentences_of
 from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
+from nli_jax.logic.own_parts import Transforms, by_name
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.models.model import Stored
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
 from nli_jax.settings.base import dotted
-from nli_jax.settings.run import RunSettings, Sources
+from nli_jax.settings.run import RunSettings
 from nli_jax.text.vocabulary import Vocabulary, common_words, count_tokens
+from nli_jax.training.data import Data
 
 log = logging.getLogger(__name__)
 
@@ -34,44 +31,10 @@ _INHERITED = (
 )
 
 
-@dataclass(frozen=True)
-class Data:
-    train: list[Pair]
-    dev: list[Pair]
-    test: list[Pair]
-
-    def digest(self, with_dev: bool = False) -> str:
-        digest = hashlib.sha256()
-        for pair in self.train + self.dev if with_dev else self.train:
-            digest.update(ascii((pair.premise, pair.hypothesis, pair.label)).encode())
-        return digest.hexdigest()
-
-
-def read_configured(config: Sources, name: str) -> list[Pair]:
-    """A file or a named set, read as the `data` section `config` says."""
-    return read_source(locate(name, config.root), config.limit, Layout.of(config))
-
-
-def read_data(config: Sources, anchor: bool = False) -> Data:
-    if not config.train or not (config.dev or config.dev_from_train):
-        raise InputError("a run needs pair files: give `data.train=FILE` and `data.dev=FILE`")
-    data = Data(*(read_configured(config, name) if name else [] for name in (config.train, config.dev, config.test)))
-    if count := config.dev_from_train:
-        if config.dev or count >= len(data.train):
-            raise InputError(
-                f"data.dev_from_train must be below the {len(data.train):,} training pairs, with no data.dev"
-            )
-        draw = Random(0)
-        shuffled = sorted(data.train, key=lambda _: draw.random())
-        data = Data(shuffled[count:], shuffled[:count], data.test)
-    unlabelled = 0 if anchor else sum(pair.label is None for pair in data.train)
-    if unlabelled == len(data.train):
-        raise InputError(f"{config.train}: no pair has a label, so there is nothing to train on")
-    if unlabelled:
-        log.warning(
-            "%s: %d pairs have no label, and are left out of the classifier's training", config.train, unlabelled
-        )
-    return data
+def own_parts(config: RunSettings) -> Transforms:
+    """`transforms`, with an architecture that was given as a class."""
+    given = config.model.architecture
+    return {**by_name(config.transforms), given.__name__.lower(): given} if callable(given) else config.transforms
 
 
 def inherited(config: RunSettings, source: RunFolder) -> RunSettings:
@@ -85,14 +48,14 @@ def inherited(config: RunSettings, source: RunFolder) -> RunSettings:
                 f"`{key}` is {asked[key]!r}, but the run to start from, {source.path}, has {stored[key]!r}"
             )
     head = stored.get("model.head") if config.model.head == "plain" else config.model.head  # which has no weights
-    return config.changed({key: stored[key] for key in _INHERITED} | {"model.head": head})
+    return config.changed({key: stored[key] for key in _INHERITED if asked[key] != stored[key]} | {"model.head": head})
 
 
 def initial_model(config: RunSettings, data: Data) -> Stored:
     """That of `init_from`, or a new one. A language model is made if one is to be trained and there is none."""
     model_key, lm_key = jax.random.split(jax.random.key(config.seed))
     if config.init_from:
-        networks = load_stored(config.init_from)
+        networks = load_stored(config.init_from, transforms=own_parts(config), head_seed=config.seed)
         if not isinstance(networks, Networks):
             if config.lm.epochs:
                 raise InputError("a transformer's run trains no language model: set lm.epochs=0; lm_from names one")
@@ -105,10 +68,11 @@ def initial_model(config: RunSettings, data: Data) -> Stored:
     else:
         vocabulary, table = _embeddings(config, data)
         shape = config.model
-        classifier = WordClassifier(vocabulary, shape.architecture, shape.size, shape.dropout, shape.head)
+        name = getattr(shape.architecture, "__name__", shape.architecture)
+        classifier = WordClassifier(vocabulary, name, shape.size, shape.dropout, shape.head, own_parts(config))
         networks = Networks(classifier, classifier.init(model_key, table), None, {})
     if config.lm_from:
-        if not isinstance(lender := load_stored(config.lm_from), Networks):
+        if not isinstance(lender := load_stored(config.lm_from, transforms=own_parts(config)), Networks):
             raise InputError(
                 f"lm_from={config.lm_from}: a word-level run takes the language model of a run or an export"
             )

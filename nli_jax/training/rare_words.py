@@ -17,7 +17,7 @@ from nli_jax.models.lm.lstm import UNKNOWN
 from nli_jax.settings.run import Sources
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary, common_words, count_tokens
-from nli_jax.training.preparation import read_data
+from nli_jax.training.data import read_data
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,13 @@ def _rare(folder: Path, network: str) -> set[str]:
     data = config["data"]
     if is_named(data["train"]) or (network == "classifier" and data["vectors"]):
         return set()
-    only_train = {"dev": data["dev"] and data["train"], "test": "", "label_order": data["label_order"] or LABELS}
-    pairs = read_data(Sources(**data | only_train), anchor=True)
+    only_train = {
+        "dev": data["dev"] and data["train"],
+        "test": "",
+        "unlabelled": "",
+        "label_order": data["label_order"] or LABELS,
+    }
+    pairs = read_data(Sources(**data | only_train))
     if pairs.digest() != run.read_manifest()["data_sha256"]:
         raise InputError(f"{data['train']} has changed")
     counts = count_tokens(sentences_of(pairs.train))

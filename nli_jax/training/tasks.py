@@ -1,28 +1,39 @@
 """What the phases of a run train: the language model, and the classifier with or without rules."""
 
 import logging
+import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nli_jax.data.pairs import Pair, sentences_of
-from nli_jax.logic.plan import compile_rules
-from nli_jax.logic.rules import RuleSet
+from nli_jax.data.sets import SentenceSet
+from nli_jax.logic.losses import TNorm, product
+from nli_jax.logic.rules import Rule, RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.settings.run import Search
+from nli_jax.text.encoding import Encoded
 from nli_jax.text.labels import REVERSED
 from nli_jax.training.adversary import Adversary
-from nli_jax.training.objective import DataTerm, LanguageTerm, SearchedTerm
+from nli_jax.training.objective import LanguageTerm, Lesson, SetTerm
 from nli_jax.training.step import Metrics, Rows, Term
 
 log = logging.getLogger(__name__)
 
 COLLAPSE_RATIO = 0.1
 """A label has vanished when it is predicted less than this many times as often as the data has it."""
+_STEPS_FOR_ALL = 8
+"""A few sets beside the pairs are spread over this many steps."""
+
+
+class Searching(NamedTuple):
+    adversary: Adversary
+    config: Search
 
 
 @dataclass(frozen=True)
@@ -30,14 +41,13 @@ class Objective:
     """What a classifier minimises beside its cross-entropy."""
 
     rules: RuleSet = field(default_factory=lambda: RuleSet(()))
-    """For the search."""
-    tnorm: str = "godel"
+    """For tuples, groups, finds and searched sets."""
+    tnorm: TNorm = product
     in_batch: RuleSet = field(default_factory=lambda: RuleSet(()))
-    """Of one or two variables, for the batch's own pairs."""
+    """For the batch's own pairs."""
     in_batch_weight: float = 0.0
-    search: Search = field(default_factory=lambda: Search(weight=0.0))
     teach: bool = False
-    """Whether the pairs that rules derive, and those of searched sets, get targets too, from `logic.teaching`."""
+    """Whether the pairs that rules derive get targets too, from `logic.teaching`."""
     swap: float = 0.0
 
 
@@ -45,7 +55,7 @@ class LanguageTask:
     name = "lm"
 
     def __init__(self, lm: LanguageModel, train: Sequence[Pair], batch_size: int) -> None:
-        self.params, self.inputs, self.encode = lm.params, list(sentences_of(train)), lm.encode
+        self.params, self.inputs, self.encode = lm.params, list(sentences_of(train)), lm.tokenise
         self._term = LanguageTerm(lm, batch_size)
 
     def terms(
@@ -58,9 +68,10 @@ class LanguageTask:
 
 
 class ClassifierTask:
-    """Cross-entropy on the labelled pairs, and the rule terms that have a weight.
+    """An epoch is a pass over the pairs that have a label, and if the task is `anchored` over the others too.
 
-    If it is `anchored`, unlabelled pairs take part too, with the untrained model's answers as their targets.
+    Each step draws as many again from the other pairs and the `sets`, which only the rules learn from. So a few labels
+    or a few finds are not lost in a long file.
     """
 
     def __init__(
@@ -69,51 +80,98 @@ class ClassifierTask:
         model: Model,
         train: Sequence[Pair],
         objective: Objective,
-        batch_size: int,
         anchored: bool = False,
+        sets: Sequence[SentenceSet] = (),
+        searching: Searching | None = None,
     ) -> None:
-        self._pairs = [pair for pair in train if pair.label or anchored]
-        self.name, self.params, self.encode = name, model.params, model.encode
-        self.inputs = [pair.texts for pair in self._pairs]
-        self._labels, self._swap = model.labels, objective.swap
-        self._label_counts, self._collapsed = Counter(pair.label for pair in self._pairs), False
+        self._objective, self._anchored, self._searching = objective, anchored, searching
+        self._beside = [
+            *(each for each in sets if not each.label),
+            *(SentenceSet.of(pair) for pair in train if not (pair.label or anchored)),
+        ]
+        self._main = [
+            *(SentenceSet.of(pair) for pair in train if pair.label or anchored),
+            *(each for each in sets if each.label),
+        ]
+        if not self._main or not objective.in_batch_weight:
+            self._main, self._beside = self._main or self._beside, []
+        self._label_counts, self._collapsed = Counter(each.label for each in self._main), False
 
-        in_batch, weight, search = objective.in_batch.within(model.labels), objective.in_batch_weight, objective.search
-        plan = compile_rules(in_batch, model.labels) if in_batch and weight else None
-        unlabelled = None in self._label_counts
-        self._data = DataTerm(model, batch_size, plan, weight, objective.tnorm, unlabelled, objective.teach)
-        self._search: tuple[Adversary, SearchedTerm] | None = None
-        if search.weight:
-            plan = compile_rules(objective.rules.within(model.labels), model.labels)
-            term = SearchedTerm(
-                model, search.sets, plan, search.weight, search.aggregate, objective.tnorm, objective.teach
-            )
-            self._search = Adversary(model, plan, train, search, objective.tnorm), term
+        rules, in_batch = (each.within(model.labels) for each in (objective.rules, objective.in_batch))
+        weight, has_sets = objective.in_batch_weight, bool(sets and objective.in_batch_weight)
+        self._on_pairs = dict.fromkeys(in_batch if weight else (), weight)
+        self._on_sets = dict.fromkeys(rules if has_sets else (), weight)
+        used = RuleSet(tuple(dict.fromkeys([*self._on_pairs, *(rules if has_sets or searching else ())])))
+        lacks_labels = None in self._label_counts or bool(self._beside)
+        self._term = SetTerm(model, used, objective.tnorm, anchored and lacks_labels, objective.teach)
+        self.name, self.params, self._labels = name, model.params, model.labels
+        self.encode: Callable[[Sequence[Any]], Encoded] = self._term.runs.encode
+        self.inputs = [each.first_pair().texts for each in self._main]
 
     def terms(
         self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
     ) -> list[tuple[Term, Rows]]:
-        batch = [self._pairs[index] for index in examples]
-        if self._swap:
-            batch = [
-                pair.reversed(REVERSED.get(pair.label or "", "neutral")) if rng.random() < self._swap else pair
-                for pair in batch
-            ]
-        terms: list[tuple[Term, Rows]] = [(self._data, self._data.rows(batch, rng))]
-        if self._search:
-            adversary, term = self._search
-            if sets := adversary.sets(step, params, batch, rng):
-                terms.append((term, term.rows(sets, rng)))
-        return terms
+        batch = [self._main[index] for index in examples]
+        if self._objective.swap:
+            batch = [_swapped(each) if rng.random() < self._objective.swap else each for each in batch]
+        if count := min(len(batch), math.ceil(len(self._beside) / _STEPS_FOR_ALL)):
+            batch += [self._beside[index] for index in rng.choice(len(self._beside), count, replace=False)]
+        lessons = [self._lesson(each, 1 / len(examples), rng) for each in batch]
+        if self._searching:
+            seeds = [lesson.given for lesson in lessons]
+            lessons += self._searched(self._searching, step, params, seeds, rng)
+        return [(self._term, self._term.rows(lessons, rng))]
+
+    def _lesson(self, given: SentenceSet, share: float, rng: np.random.Generator) -> Lesson:
+        """A group gives a random tuple. A find is held to the rules that need no other pairs than its own rule does."""
+        rules: dict[Rule, float] = self._on_pairs
+        if given.is_group:
+            order = rng.permutation(len(given.sentences))[: max(self._objective.rules.arity, 2)]
+            given = SentenceSet(tuple(given.sentences[index] for index in order))
+        if own := [rule for rule in self._on_sets if rule.name == given.rule]:
+            rules = {rule: weight for rule, weight in self._on_sets.items() if _is_beside(rule, own[0])}
+        elif (size := len(given.sentences)) != 2:
+            rules = rules | {rule: weight for rule, weight in self._on_sets.items() if min(size, 3) <= rule.arity}
+        return Lesson(given, share, rules, float(bool(given.label) or self._anchored))
+
+    def _searched(
+        self, searching: Searching, step: int, params: Params, batch: Sequence[SentenceSet], rng: np.random.Generator
+    ) -> list[Lesson]:
+        (adversary, config), teach = searching, self._objective.teach
+        seeds = [each.first_pair() for each in batch]
+        found = adversary.sets(step, params, seeds[:: -1 if self._beside else 1], rng)
+        return [
+            Lesson(
+                SentenceSet(each.sentences, variant=each.variant),
+                1 / len(found) if config.aggregate == "mean" else 1.0,
+                dict.fromkeys(adversary.groups[each.group].rules, config.weight),
+                min(config.weight, 1) * (teach and self._anchored),
+                both_ways=config.per_set == "one_rule",
+                searched=True,
+            )
+            for each in found[: 1 if config.aggregate == "max" else None]
+        ]
 
     def watch(self, step: int, averages: Metrics) -> None:
         """Warns when a label vanishes from the predictions."""
         shares = {label: averages[f"predicted_{label}"] for label in self._labels}
         collapsed = any(
-            share < COLLAPSE_RATIO * self._label_counts[label] / len(self._pairs) for label, share in shares.items()
+            share < COLLAPSE_RATIO * self._label_counts[label] / len(self._main) for label, share in shares.items()
         )
         if collapsed and not self._collapsed:
             found = ", ".join(f"{share:.0%} {label}" for label, share in shares.items())
             message = "predictions have collapsed at step %d of the %s phase: %s. A lower λ or learning rate may help"
             log.warning(message, step, self.name, found)
         self._collapsed = collapsed
+
+
+def _swapped(given: SentenceSet) -> SentenceSet:
+    if len(given.sentences) != 2:
+        return given
+    return replace(
+        given, sentences=given.sentences[::-1], label=REVERSED.get(given.label or "", "neutral"), probabilities=None
+    )
+
+
+def _is_beside(rule: Rule, own: Rule) -> bool:
+    return rule == own or (rule.is_plain and own.is_plain and rule.arity == own.arity)

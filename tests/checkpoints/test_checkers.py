@@ -155,7 +155,7 @@ def test_a_prompts_special_tokens_are_read_and_a_sentences_are_not(kind, tmp_pat
 
 
 def test_a_length_is_refused_if_the_model_cannot_read_it(tiny_bert):
-    assert nli_jax.load(tiny_bert, max_length=60).encode([PAIRS[2].texts]).batch["ids"].size == 60
+    assert nli_jax.load(tiny_bert, max_length=60).tokenise([PAIRS[2].texts]).batch["ids"].size == 60
     for length, message in ((65, "64 tokens at the most"), (3, "no room for a pair")):
         with pytest.raises(InputError, match=message):
             nli_jax.load(tiny_bert, max_length=length)

@@ -136,15 +136,23 @@ def test_no_command_spoils_a_model_or_its_own_input(copy, cli, tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_a_model_that_replaces_another_leaves_none_of_its_files(copy, cli):
+@pytest.fixture
+def exported(tmp_path_factory):
+    """What an export of export-v2 into an empty folder holds."""
+    return contents(
+        nli_jax.export(STORED / "export-v2", format="safetensors", out=tmp_path_factory.mktemp("new"))[0].parent
+    )
+
+
+def test_a_model_that_replaces_another_leaves_none_of_its_files(copy, cli, exported):
     written = (*pretrained._COPIED, *onnx_file.FILES, "model.safetensors.index.json")
     transformer = dict.fromkeys(written, "") | {"config.json": '{"model_type": "bert"}'}
     folder = fill(copy("repair-v1"), transformer | {"model.jaxexport": "", "report.html": "", "notes.txt": "mine"})
     assert cli(*EXPORT, STORED / "export-v2", "--out", folder, "--overwrite").status == 0
-    assert contents(folder) == contents(STORED / "export-v2") | {"notes.txt": "mine"}
+    assert contents(folder) == exported | {"notes.txt": "mine"}
 
 
-def test_a_killed_export_never_loads_as_a_mixture_and_runs_again(copy, cli, monkeypatch):
+def test_a_killed_export_never_loads_as_a_mixture_and_runs_again(copy, cli, monkeypatch, exported):
     folder, command = copy("repair-v1"), (*EXPORT, STORED / "export-v2", "--overwrite", "--out")
     before = contents(folder)
     killed = killed_copies(folder, monkeypatch, lambda: cli(*command, folder))
@@ -154,7 +162,7 @@ def test_a_killed_export_never_loads_as_a_mixture_and_runs_again(copy, cli, monk
         with pytest.raises(InputError, match="its command was killed"):
             nli_jax.load(left)
     assert cli(*command, mixed[-1]).status == 0
-    assert contents(mixed[-1]) == contents(STORED / "export-v2")
+    assert contents(mixed[-1]) == exported
 
 
 def test_an_attack_holds_its_folder_and_saves_its_finds_at_sigterm(cli, tmp_path, monkeypatch):

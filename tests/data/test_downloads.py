@@ -15,7 +15,7 @@ import tensorflow_datasets as tfds
 from nli_jax import InputError, Pair, read_pairs
 from nli_jax.data import downloads, glove
 from nli_jax.training.config import load_config
-from nli_jax.training.preparation import read_data
+from nli_jax.training.data import read_data
 
 HEADER = "gold_label\tbinary1\tbinary2\tparse1\tparse2\tsentence1\tsentence2\n"
 LABELS = ("entailment", "neutral", "contradiction", None)

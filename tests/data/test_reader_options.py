@@ -13,7 +13,7 @@ from nli_jax.data.in_memory import as_pairs
 from nli_jax.jobs.resuming import differences
 from nli_jax.settings.shared import Reading
 from nli_jax.training.config import load_config
-from nli_jax.training.preparation import read_data
+from nli_jax.training.data import read_data
 from tests.support import write_json_lines
 
 HEADER = "premise\thypothesis\tlabel\n"

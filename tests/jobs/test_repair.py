@@ -18,12 +18,14 @@ from nli_jax.training import adversary
 from nli_jax.training.checkpoint_selection import CheckpointSelection
 from tests.pretrained import our_probabilities, their_probabilities
 from tests.small_config import STORED
-from tests.support import random_model, write_json_lines
+from tests.support import FunctionScorer, certain, random_model, write_json_lines
 
 DEV = nli_jax.read_pairs("synthetic:dev", limit=60)
-FLAGS = ["--learning-rate", "3e-3", "--batch-size", "60", "--limit", "60"]  # one batch, so one shape
-LABELLED = ["--train", "synthetic:train", "--dev", "synthetic:dev", *FLAGS]
-LENIENT = ["--steps", "20", "--max-accuracy-drop", "1"]
+FLAGS = ["--learning-rate", "3e-3", "--batch-size", "60", "--limit", "60", "--attack-seeds", "0"]  # few shapes
+LABELLED = ["--train", "synthetic:dev", "--dev", "synthetic:dev", *FLAGS]
+LENIENT = ["--steps", "60", "--max-accuracy-drop", "1", "--rules", "R2,R3,R4", "--search-weight", "0"]
+LENIENT += ["--method", "penalty", "--tnorm", "godel"]  # a random model has nothing to teach
+NO_EDITS = ["--rules", "R2,R3,R4", "--search-weight", "0"]
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +75,7 @@ def test_an_interrupted_repair_resumes_to_the_same_weights(tiny_bert, repaired, 
 
     def stopping(self, step, params):
         steps.append(step)
-        if len(steps) == 3:
+        if len(steps) == 2:
             raise KeyboardInterrupt
         return consider(self, step, params)
 
@@ -82,22 +84,23 @@ def test_an_interrupted_repair_resumes_to_the_same_weights(tiny_bert, repaired, 
     assert cli(*command).status == 130
     assert "weight was 1.0 and is now 2.0" in cli(*command, "--weight", 2).error
     assert cli(*command).status == 0
-    assert steps == [5, 10, 15, 15, 20]
+    assert steps == [20, 40, 40, 60]
     np.testing.assert_equal(weights(tmp_path), weights(repaired))
 
 
 def test_without_labels_the_original_anchors_the_answers(tiny_bert, tmp_path, cli):
     rows = [{"premise": pair.premise, "hypothesis": pair.hypothesis} for pair in DEV]
     data = write_json_lines(tmp_path / "pairs.jsonl", rows)
-    flags = ("--model", tiny_bert, "--train", data, "--dev", data, *FLAGS, "--steps", 60, "--keep", "last", "--json")
+    flags = ("--model", tiny_bert, "--train", data, "--dev", data, *FLAGS, "--steps", 30, "--keep", "last", "--json")
+    flags += (*NO_EDITS, "--method", "penalty")
     (free,) = cli("repair", *flags, "--weight", 20, "--out", tmp_path / "free").rows
     (held,) = cli("repair", *flags, "--weight", 0, "--out", tmp_path / "held").rows
     assert held["measure"] == "agreement"
-    assert held["candidates"][-1]["accuracy"] > max(0.85, free["candidates"][-1]["accuracy"])
+    assert held["candidates"][-1]["accuracy"] > max(held["floor"], free["candidates"][-1]["accuracy"])
     assert free["candidates"][-1]["violations"] < held["candidates"][-1]["violations"]
 
 
-def test_the_floor_holds(tiny_bert, tmp_path, cli):
+def test_the_floor_holds_and_finding_nothing_better_is_no_success(tiny_bert, tmp_path, cli):
     answers = their_probabilities(tiny_bert, DEV).argmax(axis=1)
     rows = [
         {"premise": p.premise, "hypothesis": p.hypothesis, "label": "enc"[a]} for p, a in zip(DEV, answers, strict=True)
@@ -111,9 +114,9 @@ def test_the_floor_holds(tiny_bert, tmp_path, cli):
         "--steps",
         20,
     )
-    result = cli("repair", "--model", tiny_bert, *flags, "--out", tmp_path / "out")
-    assert result.status == 0
-    assert "UNCHANGED" in result.err
+    result = cli("repair", "--model", tiny_bert, *flags, *NO_EDITS, "--max-accuracy-drop", 0, "--out", tmp_path / "out")
+    assert result.status == 1
+    assert "UNCHANGED" in result.err and "UNCHANGED" in result.out
     np.testing.assert_equal(weights(tmp_path / "out"), weights(tiny_bert))
 
 
@@ -124,21 +127,21 @@ def test_past_the_floor_it_backs_off_towards_the_original(tmp_path):
         contradicts = jnp.where(gap > 0, (gap > 1) | (way < 0.8), -gap < 10 * way + 0.5)
         return jnp.array([0, 1, 2 * contradicts], float)
 
-    model = replace(random_model(["dog"]), apply=apply, apply_both=None, params={"params": {"way": np.zeros(())}})
+    model = replace(random_model(["dog"]), apply_one=apply, apply_both=None, params={"params": {"way": np.zeros(())}})
     dev = [nli_jax.Pair("dog " * count, "dog", "contradiction") for count in range(2, 12)]
     settings = Selecting(keep="best", max_accuracy_drop=0.05)
     choice = CheckpointSelection(RunFolder(tmp_path), model, ModelScorer(model), dev, load_rules("R2"), settings)
     last = {"params": {"way": np.ones(())}}
     choice.consider(40, last)
-    assert choice.settle(last)["params"]["way"] == 0.75
+    assert choice.settle(40, last)["params"]["way"] == 0.75
     tried = [(c["share"], c["accuracy"]) for c in choice.to_dict()["candidates"]]
-    assert tried == [(1, 1), (1, 0.9), (0.5, 1), (0.75, 1), (0.875, 0.9), (0.8125, 0.9)]
+    assert tried == [(1, 1), (1, 0.9), (0.5, 1), (0.75, 1), (0.875, 0.9)]
 
 
 def test_a_word_level_model_is_repaired_into_an_export(tmp_path, cli):
     (tmp_path / "mine.py").write_text("def trim(text):\n    return [text[:-1], text[2:]]")
     text = f"{load_rules('R2,R5')}\ntrimmed: con(P, H) <-> con(P, trim(H))"
-    flags = (*LABELLED, "--keep", "last", "--search-weight", 1, "--steps", 1, "--json")
+    flags = (*LABELLED, "--keep", "last", "--steps", 1, "--json")
     flags += ("--rules", text, "--transforms", tmp_path / "mine.py")
     (summary,) = cli("repair", "--model", STORED / "run-v1", *flags, "--out", tmp_path).rows
     assert summary["audit"]["after"]["rules"]["trimmed"]["groundings"] == len(DEV)
@@ -153,6 +156,7 @@ def test_one_beam_search_serves_four_steps(monkeypatch):
     searches = Mock(wraps=adversary.beam_search)
     monkeypatch.setattr(adversary, "beam_search", searches)
     settings = {"search": "beam", "search_weight": 1, "weight": 0, "steps": 8, "batch_size": 60, "keep": "last"}
+    settings |= {"attack_seeds": 0}
     nli_jax.repair(nli_jax.load(STORED / "run-v1"), DEV, DEV[:4], rules="R2", **settings)
     assert searches.call_count == 2
 
@@ -162,29 +166,86 @@ def test_chains_from_several_files_lessen_broken_transitivity(tiny_bert, tmp_pat
     files = [write_json_lines(tmp_path / f"{start}.jsonl", rows[start : start + 30]) for start in (0, 30)]
     flags = ("--model", tiny_bert, "--train", *files, "--dev", "synthetic:dev", *FLAGS)
     flags += ("--rules", "R5", "--search", "chains", "--keep", "last", "--json", "--out", tmp_path / "out")
-    assert "add --search-weight" in cli("repair", *flags).error
-    result = cli("repair", *flags, "--search-weight", 5, "--steps", 44)
+    assert "add --search-weight" in cli("repair", *flags, "--weight", 0).error
+    result = cli("repair", *flags, "--search-weight", 5, "--steps", 44, "--edits", "word", "--method", "penalty")
     assert "judging fluency" not in result.err
     before, after = (result.rows[0]["audit"][when]["rules"]["R5"]["mean_loss"] for when in ("before", "after"))
     assert after < 0.7 * before
-    assert [candidate["step"] for candidate in result.rows[0]["candidates"]] == [0, 12, 24, 36, 44]  # before searches
+    assert [candidate["step"] for candidate in result.rows[0]["candidates"]] == [0, 16, 32, 44]  # before searches
     assert f"{len({pair.texts for pair in DEV})} of the dev and test pairs are also training pairs" in result.err
 
 
-def test_a_language_model_that_is_named_is_read_for_chains_and_said_to_be_idle_without_a_search(tmp_path, cli):
-    flags = (
-        "--model",
-        STORED / "run-v1",
-        *LABELLED,
-        "--steps",
-        1,
-        "--lm",
-        tmp_path / "absent",
-        "--out",
-        tmp_path / "out",
+def test_with_only_a_file_it_holds_out_pairs_needs_no_labels_and_ends_with_an_attack(tiny_run, tmp_path, cli):
+    start = shutil.copytree(tiny_run, tmp_path / "start", ignore=shutil.ignore_patterns("regularise", "results.json"))
+    RunFolder(start).write_manifest("")
+    pairs = nli_jax.read_pairs("synthetic:train", limit=300)
+    file = write_json_lines(tmp_path / "a.jsonl", [{"premise": p.premise, "hypothesis": p.hypothesis} for p in pairs])
+    quick = ("--steps", 150, "--learning-rate", 3e-3, "--attack-seeds", 5, "--edits", "word")
+    result = cli("repair", "--model", start, "--train", file, *quick, "--out", tmp_path / "out", "--json")
+    (summary,) = result.rows
+    assert (result.status, summary["changed"], summary["rules"]) == (0, True, str(load_rules()))
+    assert summary["audit"]["before"]["pairs"] == 60 and "also training pairs" not in result.err
+    assert summary["candidates"][0]["violations"] > violations(
+        summary["audit"]["before"]
+    )  # edits enlarge the dev pairs
+    assert violations(summary["audit"]["after"]) < violations(summary["audit"]["before"]) * 0.8
+    assert [(when, each["seeds_attacked"]) for when, each in summary["attack"].items()] == [("before", 5), ("after", 5)]
+
+
+def choice_between(before, after, dev, rules="R2"):
+    """Models here are functions of a pair to a label."""
+    scorers = [FunctionScorer(lambda *pair, said=said: certain(said(*pair))) for said in (before, after)]
+    model = Mock(labels=scorers[0].labels, with_params=lambda params: scorers[1])
+    choice = CheckpointSelection(None, model, scorers[0], dev, load_rules(rules), Selecting(keep="best"))
+    choice.consider(1, {"params": {}})
+    return choice.to_dict()
+
+
+@pytest.mark.parametrize("rules", ["R2", "R4"])
+def test_saying_a_label_less_often_is_no_gain(rules):
+    """The pairs that the model stops calling contradictions have no label, so that accuracy cannot notice."""
+    dev = [nli_jax.Pair(f"P {n}", f"H {n}", "neutral" if n >= 200 else None) for n in range(400)]
+
+    def contradicting(count):
+        def said(premise, hypothesis):
+            number, is_forward = int(premise[2:]), premise[0] == "P"
+            return "contradiction" if number % 100 < count and number // 100 == int(not is_forward) else "neutral"
+
+        return said
+
+    chosen = choice_between(contradicting(100), contradicting(50), dev, rules)
+    assert [each["violations"] for each in chosen["candidates"]] == [100, 50]
+    assert chosen["step"] == 0
+
+
+def test_one_label_among_many_pairs_is_not_the_whole_floor():
+    dev = [nli_jax.Pair(f"P {n}", f"H {n}", None if n else "neutral") for n in range(300)]
+    chosen = choice_between(
+        lambda premise, _: "contradiction" if premise[0] == "P" and premise != "P 0" else "neutral",
+        lambda premise, _: "entailment" if premise[-2:] != " 0" else "neutral",
+        dev,
     )
-    assert "absent" in cli("repair", *flags, "--search", "chains", "--search-weight", 1).error
-    assert "the language model is not used" in cli("repair", *flags).err
+    assert (chosen["measure"], chosen["step"]) == ("agreement", 0)
+    assert chosen["candidates"][1]["accuracy"] < 0.1
+
+
+def test_labels_on_which_the_original_is_below_chance_stop_it(tiny_run, tmp_path, cli):
+    numbers = {"contradiction": 0, "entailment": 1, "neutral": 2}
+    rows = [{"premise": p.premise, "hypothesis": p.hypothesis, "label": numbers[p.label]} for p in DEV]
+    flags = ("--model", tiny_run, "--train", write_json_lines(tmp_path / "a.jsonl", rows), "--out", tmp_path / "out")
+    assert "where guessing would get 33%" in cli("repair", *flags, "--label-order", "e,n,c").error
+
+
+def test_adapters_are_merged_into_a_model_that_transformers_loads(tiny_bert, tmp_path):
+    options = {"rules": "R2", "search_weight": 0, "attack_seeds": 0, "batch_size": 60, "keep": "last", "freeze": 0}
+    repaired = nli_jax.repair(tiny_bert, DEV, DEV, rank=2, steps=3, learning_rate=0.02, out=tmp_path, **options)
+    before, after = weights(tiny_bert), weights(tmp_path)
+    assert before.keys() == after.keys()
+    change = (after[name := "bert.encoder.layer.0.output.dense.weight"] - before[name]).astype(float)
+    assert np.linalg.matrix_rank(change, tol=1e-5) == 2
+    trained = repaired.training["candidates"][-1]["rates"]["R2"]
+    assert nli_jax.audit(tmp_path, DEV, rules="R2").rules["R2"].rate == trained
+    np.testing.assert_allclose(their_probabilities(tmp_path, DEV), our_probabilities(repaired.model, DEV), atol=1e-4)
 
 
 def test_nothing_is_overwritten_unasked(tiny_bert, repaired, tmp_path, cli):

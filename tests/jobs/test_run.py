@@ -79,7 +79,7 @@ def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_fi
 
 def test_each_way_to_teach_the_rules_beats_the_control_at_equal_steps(fine_tune):
     def after(name, *overrides):
-        result = fine_tune(name, "regularise.epochs=14", *overrides)
+        result = fine_tune(name, "regularise.epochs=10", *overrides)
         assert "collapsed" not in result.err
         return violations(result.rows[0]["audit"]["after"])
 
@@ -217,7 +217,7 @@ def test_collapse_to_one_label_is_warned_of(fine_tune, tmp_path):
         ("train.batch_size=1.5", "--config.train.batch_size should be a valid integer"),
         ("train.batch_size=0", "should be greater than 0"),
         ("search.weight=nan", "should be a finite number"),
-        ("tnorm=min", "should be 'godel', 'product' or 'lukasiewicz'"),
+        ("tnorm=min", "there is no t-norm 'min'; use godel, product, lukasiewicz, or"),
         ("search.every=7", "must be a multiple of --config.search.every"),
         ("search.edits=swap", "the kinds of edit are"),
         ("in_batch.rules=R5", "two variables at most"),

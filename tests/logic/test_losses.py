@@ -19,7 +19,7 @@ SETS = [tuple(row) for row in np.random.default_rng(0).choice(list("abcdef"), si
 @settings(max_examples=20)
 @given(rules=rule_sets)
 def test_vectorised_losses_equal_a_plain_loop(tnorm, rules):
-    scores = score_sets(FunctionScorer(arbitrary), ground_sets(compile_rules(rules, LABELS), SETS), tnorm)
+    scores = score_sets(FunctionScorer(arbitrary), ground_sets(compile_rules(rules, LABELS), SETS), TNORMS[tnorm])
     losses = np.array([[plain_loss(rule, sentences, arbitrary, tnorm) for rule in rules] for sentences in SETS])
     verdicts = np.array([[plain_verdict(rule, sentences, arbitrary) for rule in rules] for sentences in SETS])
     np.testing.assert_allclose(scores.losses, losses, atol=1e-5)
@@ -42,7 +42,7 @@ def test_only_the_product_loss_has_a_gradient_on_a_saturated_model(name):
     logits = 200.0 * jnp.eye(3)[jnp.array([2, 0] if name == "R2" else [0, 2])]
 
     def gradient(tnorm):
-        return jax.grad(lambda x: rule_losses(plan, jax.nn.log_softmax(x), tnorm).sum())(logits)
+        return jax.grad(lambda x: rule_losses(plan, jax.nn.log_softmax(x), TNORMS[tnorm]).sum())(logits)
 
     assert np.abs(gradient("godel")).max() == 0
     assert np.abs(gradient("product")).max() == pytest.approx(1)

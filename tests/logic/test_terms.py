@@ -286,9 +286,9 @@ def test_select_follows_a_pair_with_what_the_rules_make_of_it():
     assert len(rows) == 6
 
 
-def test_the_manual_has_the_rules_of_claims():
+def test_the_manual_has_the_rules_of_claims_and_answers():
     rows = re.findall(r"^\| `(\w+)` \| `(.*->.*)` \|$", (ROOT / "docs" / "rules.md").read_text(encoding="utf-8"), re.M)
-    assert load_rules([f"{name}: {formula}" for name, formula in rows]) == load_rules("claims")
+    assert load_rules([f"{name}: {formula}" for name, formula in rows]) == load_rules("claims,answers")
 
 
 def test_rules_says_what_it_cannot_prove(cli):

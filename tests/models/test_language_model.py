@@ -63,7 +63,7 @@ def test_samples_are_seeded_varied_and_fluent(fluency):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_text_is_read_once_at_each_precision_until_it_is_forgotten(tiny_run, precision):
     lm, read = nli_jax.load_lm(tiny_run), []
-    watched = dataclasses.replace(lm, encode=lambda texts: read.extend(texts) or lm.encode(texts))
+    watched = dataclasses.replace(lm, tokenise=lambda texts: read.extend(texts) or lm.tokenise(texts))
     fluency = RememberingFluency(watched, precision=precision)
     judges = {fluency, fluency.exact}
     for rounds in 1, 2:

@@ -34,8 +34,8 @@ def model(request):
 
 def alone(model, pair, key=None):
     """One pair with no padding, batch, chunk or device mapping."""
-    example = {name: ids[0][ids[0] >= 0] for name, ids in model.encode([pair]).batch.items()}
-    return jax.nn.softmax(jax.jit(model.apply)(model.params, example, key))
+    example = {name: ids[0][ids[0] >= 0] for name, ids in model.tokenise([pair]).batch.items()}
+    return jax.nn.softmax(jax.jit(model.apply_one)(model.params, example, key))
 
 
 def test_padding_and_neighbours_change_no_score(model):
@@ -74,7 +74,7 @@ def test_the_table_of_words_changes_no_score(model, monkeypatch):
 def test_cbilstm_is_two_pytorch_lstms_and_the_second_starts_where_the_first_ended():
     model, state = random_model(sentences_of(DATA), "cbilstm"), None
     params, table = model.params["params"], torch.tensor(model.params["frozen"]["embeddings"])
-    for side, (ids,) in model.encode(PAIRS[:1]).batch.items():
+    for side, (ids,) in model.tokenise(PAIRS[:1]).batch.items():
         ways = {"": "forward", "_reverse": "backward"}
         weights = {end: lstm_weights(params[side][way], params[side][f"{way}_recurrent"]) for end, way in ways.items()}
         lstm = torch.nn.LSTM(table.shape[1], 16, bidirectional=True)
@@ -92,8 +92,8 @@ def test_dropout_is_on_only_with_a_key(model):
 
 
 def test_every_parameter_gets_a_finite_gradient(model):
-    example = {name: ids[0] for name, ids in buckets.take(model.encode(PAIRS), np.array([1])).items()}
-    grads = jax.jit(jax.grad(lambda params: model.apply(params, example, None)[0]))(model.params)["params"]
+    example = {name: ids[0] for name, ids in buckets.take(model.tokenise(PAIRS), np.array([1])).items()}
+    grads = jax.jit(jax.grad(lambda params: model.apply_one(params, example, None)[0]))(model.params)["params"]
     assert all(np.isfinite(leaf).all() and np.abs(leaf).max() > 0 for leaf in jax.tree.leaves(grads))
 
 
@@ -117,7 +117,7 @@ def test_it_learns_a_small_set_and_survives_saving_and_export(cli, tmp_path, arc
     jax.tree.map(np.testing.assert_array_equal, run.params, exported.params)
     compiled = jax.export.deserialize(bytearray((tmp_path / "out" / "model.jaxexport").read_bytes()))
     np.testing.assert_allclose(
-        compiled.call(*run.encode(PAIRS[:3]).batch.values()), ModelScorer(run)(PAIRS[:3]), atol=1e-5
+        compiled.call(*run.tokenise(PAIRS[:3]).batch.values()), ModelScorer(run)(PAIRS[:3]), atol=1e-5
     )
 
 
@@ -137,7 +137,7 @@ def test_products_are_in_full_float32_unless_the_user_says_otherwise():
         seen.append(jax.default_matmul_precision.value)
         return jax.numpy.zeros(3)
 
-    scorer = ModelScorer(dataclasses.replace(random_model(["a dog"]), apply=apply, apply_both=None))
+    scorer = ModelScorer(dataclasses.replace(random_model(["a dog"]), apply_one=apply, apply_both=None))
     scorer(PAIRS[:1])
     with jax.default_matmul_precision("bfloat16"):
         scorer(PAIRS[:1])
@@ -149,9 +149,9 @@ def test_compilations_are_bounded_by_buckets_not_lengths():
 
     def apply(params, example, key):
         traced.append(tuple(ids.shape for ids in example.values()))
-        return model.apply(params, example, key)
+        return model.apply_one(params, example, key)
 
-    counting = dataclasses.replace(model, apply=apply, apply_both=None)
+    counting = dataclasses.replace(model, apply_one=apply, apply_both=None)
     for length in range(1, 23):  # in several chunks at once
         ModelScorer(counting, 1)([("dog " * length, "dog " * count) for count in range(1, 4 + length % 5)])
     assert len(traced) == len(set(traced)) == (3 if jax.default_backend() == "cpu" else 1)
@@ -195,7 +195,7 @@ def test_dam_equals_the_papers_equations_written_as_loops():
             yield network("compare", np.concatenate([word, weights @ others / weights.sum()]))
 
     table = model.params["frozen"]["embeddings"]
-    a, b = (table[ids[0][ids[0] >= 0]] @ p["project"]["kernel"] for ids in model.encode(PAIRS[:1]).batch.values())
+    a, b = (table[ids[0][ids[0] >= 0]] @ p["project"]["kernel"] for ids in model.tokenise(PAIRS[:1]).batch.values())
     hidden = network("aggregate", np.concatenate([sum(compare(a, b)), sum(compare(b, a))]))
     odds = np.exp(hidden @ p["classify"]["kernel"] + p["classify"]["bias"])
     np.testing.assert_allclose(ModelScorer(model)(PAIRS[:1])[0], odds / odds.sum(), atol=1e-5)

@@ -15,6 +15,7 @@ def test_two_processes_on_loopback_train_as_one_does(cli, tmp_path):
     settings = (*short_pairs(tmp_path), f"init_from={origin}", "lm.epochs=0", "train.epochs=0", "log_every=1")
     settings += ("data.limit=24", "regularise.epochs=6", "regularise.optimizer=sgd", "regularise.learning_rate=0.05")
     settings += ("search.weight=1", "search.sets=4", "search.parser=none", "in_batch.weight=0.5")
+    settings += ("search.aggregate=mean",)
     command = ("run", SMALL_CONFIG, "--json", *flags(*settings))
     assert cli(*command, "--workdir", tmp_path / "one").status == 0
 

@@ -136,6 +136,7 @@ def test_auto_takes_the_fastest_that_is_near_enough(faster, widest, chosen, tiny
 
 def test_a_repair_in_bfloat16_keeps_float32_weights_and_counts(tiny_bert, tmp_path, cli):
     data = ("--train", "synthetic:train", "--dev", "synthetic:dev", "--limit", 8, "--steps", 1, "--keep", "last")
+    data += ("--search-weight", 0, "--attack-seeds", 0)
     command = ("repair", "--model", tiny_bert, *data, "--json", "--out", tmp_path, "--precision")
     assert "int8 has no gradient" in cli(*command, "int8").error
     (summary,) = cli(*command, "bfloat16").rows

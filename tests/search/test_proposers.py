@@ -14,9 +14,9 @@ import nli_jax
 from nli_jax.checkpoints.hub.pretrained import read_masked_model
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.search import related
+from nli_jax.search.edits import each
 from nli_jax.search.filling import Filler, Guess
 from nli_jax.search.kinds import PROPOSED
-from nli_jax.search.proposals import each
 from nli_jax.text import edits, rewrites
 from tests.pretrained import MINILM, save_gpt2, save_masked
 from tests.search.test_search import PAIRS, RULES, mostly_sound
@@ -123,7 +123,7 @@ def test_without_wordnet_its_edits_are_left_out_unless_named(monkeypatch, tmp_pa
 
 def test_without_the_masked_model_the_attack_stops_and_says_how_to_choose_other_edits(tmp_path):
     lm, model = nli_jax.load_lm(save_gpt2(tmp_path)), FunctionScorer(mostly_sound)
-    with pytest.raises(nli_jax.InputError, match=r'need that masked model.*`edits="negation,.*`preset="paper"`'):
+    with pytest.raises(nli_jax.InputError, match=r'need that masked model.*`edits="negation,.*`edits="word,'):
         nli_jax.attack(model, PAIRS[:8], lm=lm, budget=100)
     assert nli_jax.attack(model, PAIRS[:8], lm=lm, budget=100, preset="paper").seeds_attacked
 
@@ -164,7 +164,7 @@ def test_a_users_proposer_gets_batches_once_and_makes_true_finds(strategy, besid
         ([lambda pairs: [], lambda pairs: []], "the same name"),
         ({"fill": print}, "built-in kind"),
         (print, "a list of functions"),
-        ([], "the kinds of edit are"),
+        ([], "there are no `proposers`"),
     ],
 )
 def test_a_wrong_proposer_is_named(proposers, message):

@@ -6,6 +6,8 @@ from random import Random
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nli_jax
 from nli_jax import Pair
@@ -18,9 +20,10 @@ from nli_jax.search.bound import Bound
 from nli_jax.search.candidates import make_seed, propose
 from nli_jax.search.chains import Chains
 from nli_jax.search.editor import make_editor
+from nli_jax.search.edits import Edits
+from nli_jax.search.kinds import choose_kinds
 from nli_jax.search.reranking import rerank
 from nli_jax.search.state import Offer, SearchState, Target
-from nli_jax.settings.run import Search
 from nli_jax.text.labels import LABELS
 from nli_jax.training.adversary import Adversary
 from tests.support import (
@@ -31,6 +34,7 @@ from tests.support import (
     plain_verdict,
     python,
     random_model,
+    rule_sets,
 )
 
 PAIRS = nli_jax.read_pairs("synthetic:test", limit=150)
@@ -131,6 +135,7 @@ def test_the_budget_counts_what_the_model_is_really_asked(lm, budget, strategy):
     assert result.seeds_attacked + result.seeds_untried == len({(pair.premise, pair.hypothesis) for pair in PAIRS})
 
 
+@given(rule_sets, st.integers(0, 1000))
 def test_margins_are_all_positive_just_where_a_rule_is_broken(rules, seed):
     plan = compile_rules(rules, LABELS)
     probabilities = np.random.default_rng(seed).dirichlet([1] * 3, (20, len(plan.pairs)))
@@ -163,14 +168,19 @@ def test_the_beam_does_not_spend_its_budget_on_a_rule_that_is_always_near_but_ne
     assert result.seeds_broken > 20
 
 
+def papers(model, rules=None, pairs=PAIRS, **keys):
+    config = nli_jax.RunSettings(preset="paper", checkpoint_every=3, search={"parser": "none", **keys}).search
+    kinds = choose_kinds(config.edits, (), None, None)
+    return Adversary(model, compile_rules(load_rules(rules), LABELS), pairs, config, kinds)
+
+
 def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
-    model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
-    config = Search(strategy="beam", parser="none", edits_per_seed=16)
-    found = Adversary(model, plan, PAIRS, config, "godel").search(model.params, PAIRS, np.random.default_rng(0))
+    model = nli_jax.load(tiny_run)
+    found = papers(model, strategy="beam", edits_per_seed=16).search(model.params, PAIRS, np.random.default_rng(0))
     sets = [candidate.sentences for candidate in found]
     scorer = ModelScorer(model)
     answer = functools.cache(lambda *pair: scorer([pair])[0])
-    assert 1 < len(sets) <= config.sets
+    assert 1 < len(sets) <= 8
     assert all(any(plain_verdict(rule, sentences, answer)[1] for rule in RULES.values()) for sentences in sets)
     losses = [sum(plain_loss(rule, sentences, answer) for rule in RULES.values()) for sentences in sets]
     assert losses == pytest.approx(sorted(losses, reverse=True), abs=1e-5)
@@ -180,8 +190,7 @@ def test_chains_find_the_worst_order_of_a_pool(lm):
     pool, rule = [*PAIRS[0].texts, PAIRS[30].hypothesis, PAIRS[60].hypothesis], RULES["R5"]
     model = dataclasses.replace(random_model(" ".join(pool).lower().split()), lm=lm)
     pairs = [Pair(pool[0], hypothesis) for hypothesis in pool[1:]]
-    config = Search(strategy="chains", parser="none", edits_per_seed=2)
-    adversary = Adversary(model, compile_rules(load_rules("R5"), LABELS), [*pairs, PAIRS[90]], config, "godel")
+    adversary = papers(model, "R5", [*pairs, PAIRS[90]], strategy="chains", edits_per_seed=2)
     (found,) = adversary.search(model.params, pairs[:1], np.random.default_rng(0))
     scorer = ModelScorer(model)
     answer = functools.cache(lambda *pair: scorer([pair])[0])
@@ -194,16 +203,15 @@ def test_a_pair_without_partners_is_joined_and_edited_into_chains(lm):
     pair, plan = PAIRS[0], compile_rules(load_rules("R5"), LABELS)
     editor = make_editor(lm, sentences_of(PAIRS), ["word"])
     target = Target(0, make_seed(pair.texts, {}, 3), Random(0))
-    offers = Chains([pair.texts], 30)(SearchState(None, plan, editor, None, 0), [target])
+    offers = Chains([pair.texts], 30)(SearchState(None, plan, Edits([], editor), None, 0), [target])
     texts = {text for offer in offers for text in offer.candidate.sentences}
     assert {*pair.texts, " ".join(pair.texts)} < texts
     assert (len(texts), len(offers)) == (11, 11 * 10 * 9)  # twelve would pass the most orders that a seed offers
 
 
 def test_one_search_serves_several_steps(tiny_run, monkeypatch):
-    model, plan = nli_jax.load(tiny_run), compile_rules(load_rules(), LABELS)
-    config = Search(every=3, sets=2, parser="none")
-    adversary, searches = Adversary(model, plan, PAIRS, config, "godel"), []
+    model = nli_jax.load(tiny_run)
+    adversary, searches = papers(model, every=3, sets=2), []
     search = adversary.search
     monkeypatch.setattr(adversary, "search", lambda *given: searches.append(search(*given)) or searches[-1])
     served = [adversary.sets(step, model.params, PAIRS, np.random.default_rng(step)) for step in range(1, 7)]

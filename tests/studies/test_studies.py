@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from nli_jax.experiments import studies
 from nli_jax.experiments.studies.presets import PRESETS
+from scipy.stats import ttest_rel
 
 import nli_jax
 from nli_jax.checkpoints.run_folder import RunFolder
@@ -85,7 +86,7 @@ def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypa
     space = workspace.Workspace(tmp_path, {f"data.{key}": value for key, value in options.items()})
     monkeypatch.setattr(space, "finished", lambda run, seed: tmp_path)
     RunFolder(tmp_path).write_manifest("")
-    monkeypatch.setattr(runner, "load", lambda folder: FunctionScorer(lambda *pair: certain("contradiction")))
+    monkeypatch.setattr(runner, "load", lambda folder, **_: FunctionScorer(lambda *pair: certain("contradiction")))
     study = Study("", [Row({}, Run("any", {}), [Accuracy("test", "test.tsv")])])
     assert runner.run_study(study, space, [0])[0][0]["figures"] == {"test": 2 / 4}
 
@@ -95,7 +96,7 @@ def test_a_figure_follows_the_text_of_its_rules_and_two_audits_keep_their_own_co
     space, file = workspace.Workspace(tmp_path, {"data.limit": 20}), tmp_path / "a.rules"
     monkeypatch.setattr(space, "finished", lambda run, seed: tmp_path)
     RunFolder(tmp_path).write_manifest("")
-    monkeypatch.setattr(runner, "load", lambda folder: FunctionScorer(lambda *pair: certain("neutral")))
+    monkeypatch.setattr(runner, "load", lambda folder, **_: FunctionScorer(lambda *pair: certain("neutral")))
     measures = [Violations(f"synthetic:{split}", str(file)) for split in ("dev", "test")]
     study = Study("", [Row({}, Run("any", {"transforms": tmp_path / "mine.py"}), measures)])
     for label, rate in (("neu", 0), ("ent", 1)):
@@ -127,8 +128,10 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
     monkeypatch.delattr("nli_jax.training.trainer.fit")
     monkeypatch.delattr(runner, "_measure")
     assert cli(*command).out == first.out
-    without_control = [line for line in first.out.splitlines() if not line.startswith("| dam | 0.0 |")]
-    assert cli(*command, "--rows", "1.0").out.splitlines() == without_control != first.out.splitlines()
+    lines = first.out.splitlines()
+    assert [line for line in cli(*command, "--rows", "1.0").out.splitlines() if "| dam" in line] == [lines[7]]
+    gaps = ttest_rel(last, [100 * float(row["accuracy"]) for row in rows[:2]]).confidence_interval()
+    assert f"| dam | 1.0 | {sum(gaps) / 2:+.2f} ({gaps.low:+.2f} to {gaps.high:+.2f}) |" in first.out
 
 
 def test_rows_are_chosen_by_any_of_their_labels(cli):

@@ -9,7 +9,8 @@ import pytest
 import nli_jax
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.training.preparation import Data, initial_model
+from nli_jax.training.data import Data
+from nli_jax.training.preparation import initial_model
 from tests.small_config import STORED, get_config
 from tests.support import write_json_lines
 

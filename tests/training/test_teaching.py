@@ -15,7 +15,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.teaching import Teacher, Use
 from nli_jax.text.labels import LABELS
-from nli_jax.training.preparation import Data
+from nli_jax.training.data import Data
 from nli_jax.training.trainer import Trainer
 from tests.pretrained import our_probabilities
 from tests.small_config import SMALL_CONFIG, flags
@@ -83,6 +83,7 @@ def test_a_flax_model_of_ones_own_is_scored_repaired_and_saved(tmp_path, method)
     np.testing.assert_allclose(our_probabilities(model, PAIRS[:1]), expected, atol=1e-6)
 
     options = {"steps": 80, "batch_size": 48, "learning_rate": 0.03, "keep": "last", "method": method}
+    options |= {"rules": "R2,R3,R4", "search_weight": 0, "attack_seeds": 0}
     repaired = nli_jax.repair(model, PAIRS, PAIRS, **options)
     before, after = (sum(rule.violations for rule in a.rules.values()) for a in (repaired.before, repaired.after))
     assert after < before / 2

@@ -16,7 +16,6 @@ from nli_jax.errors import InputError, NliJaxError
 from nli_jax.models.hub.classifier import CrossEncoder
 from nli_jax.models.hub.t5 import Hhem
 from nli_jax.models.model import Model
-from nli_jax.runtime import devices
 from nli_jax.text.encoding import PAD, Batch
 
 log = logging.getLogger(__name__)
@@ -39,12 +38,12 @@ def write_onnx(folder: Path, encoder: CrossEncoder, model: Model) -> None:
 
     pairs = [pair.texts for pair in read_pairs(MODEL_LABELLED, limit=10)]
     pairs[-1] = " ".join(premise for premise, _ in pairs), pairs[-1][1]
-    example, check = model.encode(pairs[:2]).batch, model.encode(pairs[2:]).batch
+    example, check = model.tokenise(pairs[:2]).batch, model.tokenise(pairs[2:]).batch
     _export(folder, encoder, _inputs(example))
 
     session = onnxruntime.InferenceSession(folder / GRAPH, providers=["CPUExecutionProvider"])
     theirs = session.run(None, _inputs(check))[0][:, [list(encoder.outputs).index(label) for label in model.labels]]
-    ours = jax.jit(devices.precise(jax.vmap(model.apply, (None, 0, None))))(model.params, check, None)
+    ours = jax.jit(model.apply)(model.params, check)
     difference = float(np.abs(jax.nn.softmax(theirs) - jax.nn.softmax(ours)).max())
     if not difference <= TOLERANCE:
         raise NliJaxError(f"the ONNX model's probabilities are up to {difference:.1e} from ours, so it was not kept")

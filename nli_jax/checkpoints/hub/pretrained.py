@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from nli_jax.base.folders import write_bytes, write_json
-from nli_jax.checkpoints.hub import checkers, onnx_file, tokenizer_files, wrapping
+from nli_jax.checkpoints.hub import checkers, fresh_head, onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among, write_weights
@@ -25,6 +25,8 @@ from nli_jax.models.lm.gpt2 import Gpt2
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.lm.masked import MaskedModel
 from nli_jax.models.model import Model
+from nli_jax.models.weights import merged
+from nli_jax.text.labels import LABELS
 from nli_jax.text.prompts import Judge
 from nli_jax.text.subwords import PromptTokenizer, SegmentTokenizer, Subwords
 
@@ -45,19 +47,21 @@ class Pretrained:
     """With those that classifying does not use, so that none is lost."""
     copies: Collection[str]
     """The names under which the checkpoint repeats a weight."""
+    copied: Sequence[str] = _COPIED
+    """The files that are saved as they were, if the source has them."""
 
-    learning_rate = 5e-5
+    learning_rate = 1e-4
     formats = ("safetensors",)
 
     @property
     def layers(self) -> int:
         return self.encoder.family.layers
 
-    def model(self, frozen_layers: int = 0) -> Model:
-        return dataclasses.replace(self.encoder.with_weights(self.weights, frozen_layers), stored=self)
+    def model(self, frozen_layers: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
+        return dataclasses.replace(self.encoder.with_weights(self.weights, frozen_layers, rank, dropout), stored=self)
 
     def with_trained(self, trained: Any) -> "Pretrained":
-        return dataclasses.replace(self, weights={**self.weights, **jax.device_put(trained)})
+        return dataclasses.replace(self, weights=jax.device_put(merged({**self.weights, **trained})))
 
     def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
         if unknown := set(formats) - set(_FORMATS):
@@ -66,11 +70,11 @@ class Pretrained:
             )
         if "onnx" in formats:
             onnx_file.check_possible(self.encoder)
-        return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self.source.present(*_COPIED)
+        return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self.source.present(*self.copied)
 
     def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
         arrays = {**self.weights, **{name: self.weights[self.encoder.ties[name]] for name in self.copies}}
-        for name in self.source.present(*_COPIED):
+        for name in self.source.present(*self.copied):
             write_bytes(folder / name, (self.source.folder / name).read_bytes())
         write_json(
             folder / CONFIG,
@@ -83,14 +87,25 @@ class Pretrained:
             (folder / WEIGHTS).unlink()
 
 
-def read_classifier(name: str | Path, labels: Sequence[str] | None, judge: Judge) -> Pretrained:
-    """All else is checked before the weights are fetched, so that a model that cannot be run costs no download."""
+def read_classifier(
+    name: str | Path, labels: Sequence[str] | None, judge: Judge, head_seed: int | None = None
+) -> Pretrained:
+    """All else is checked before the weights are fetched, so that a model that cannot be run costs no download.
+
+    With a `head_seed`, an encoder that has no classifier gets a new one.
+    """
     source = _source(name, _CLASSIFIERS, f"{OTHER_BACKEND}, if torch can run it")
     (kind, usual_tokenizer), config = _CLASSIFIERS[source.config["model_type"]], dict(source.config)
     base = Source(config["foundation"]) if kind is Hhem else source
     with _blaming(base, f"; {OTHER_BACKEND}"):
         family = from_config(kind, base.config, kind.SUPPORTED)
-    around, judge = wrapping.read_wrapping(source), judge.over(checkers.stored_judge(source))
+    is_bare = not (family.JUDGE or labels or kind is Hhem) and fresh_head.is_headless(config)
+    if is_bare and head_seed is None:
+        raise InputError(
+            f"{name} is an encoder with no head, so it gives no labels. Train one: a run's init_from takes it"
+        )
+    around = wrapping.Wrapping("", None) if is_bare else wrapping.read_wrapping(source)
+    judge = judge.over(checkers.stored_judge(source))
     judge, limit = judge.over(family.JUDGE or Judge()), min(family.max_tokens, SHAPES.widths[-1])
     if (judge.max_length or 0) > (most := SHAPES.widths[-1] if family.is_unbounded else limit):
         raise InputError(f"{name} can read {most:,} tokens at the most, so `max_length` cannot be more")
@@ -107,15 +122,19 @@ def read_classifier(name: str | Path, labels: Sequence[str] | None, judge: Judge
     else:
         if judge.answers:
             raise InputError(f"`answers` is for a model that writes its answers; {name} is a classifier")
-        meanings = read_outputs(source, labels)
+        config |= fresh_head.as_classifier(config) if is_bare else {}
+        meanings = LABELS if is_bare else read_outputs(source, labels)
         outputs = {label: number for number, label in enumerate(meanings)}
-        if named_outputs(config) != meanings:
+        if named_outputs(config) != meanings and not is_bare:
             config |= {"id2label": dict(enumerate(meanings)), "label2id": outputs}
 
     weights = read_weights(source)
     ties = ties_among(family.TIED, weights)
     with _blaming(source):
         encoder = CrossEncoder(family, tokenizer, outputs, ties)
+    if is_bare and head_seed is not None:
+        weights = needed(fresh_head.with_head(weights, encoder, head_seed), encoder.needs, source)
+        return Pretrained(source, config, encoder, weights, (), tokenizer_files.FILES)
     copies = [name for name, original in ties.items() if name in weights and name != original]
     needed(weights, encoder.needs, source)
     return Pretrained(source, config, encoder, {n: array for n, array in weights.items() if n not in copies}, copies)

@@ -60,7 +60,7 @@ class Bert(Family):
             x += w.table("token_type_embeddings", self.type_vocab_size, size)[row.types]
         if positioned:
             x += w.table("position_embeddings", self.max_position_embeddings, size)[row.positions + self.first_position]
-        return w.norm("LayerNorm", x, self.layer_norm_eps)
+        return w.dropped("", w.norm("LayerNorm", x, self.layer_norm_eps))
 
     def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
         *_, x = self.states(weights, row, self.layers - 1)

@@ -52,9 +52,11 @@ class Block:
         self, w: Weights, x: Float[Array, "m hidden"], attended: Float[Array, "m hidden"]
     ) -> Float[Array, "m hidden"]:
         names = self.attention_names
-        return w.norm(names.norm, x + w.linear(names.output, attended, x.shape[1]), self.epsilon)
+        return w.norm(
+            names.norm, x + w.dropped(names.output, w.linear(names.output, attended, x.shape[1])), self.epsilon
+        )
 
     def feed_forward(self, w: Weights, x: Float[Array, "m hidden"]) -> Float[Array, "m hidden"]:
         names = self.feed_forward_names
         inner = ACTIVATIONS[self.activation](w.linear(names.inner, x, self.inner_size))
-        return w.norm(names.norm, x + w.linear(names.output, inner, x.shape[1]), self.epsilon)
+        return w.norm(names.norm, x + w.dropped(names.output, w.linear(names.output, inner, x.shape[1])), self.epsilon)

@@ -1,7 +1,7 @@
 """Makes a `Model` of a network that reads frozen word vectors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any
@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.errors import InputError
+from nli_jax.logic.own_parts import Transforms, own_part
 from nli_jax.models.model import Model, Shortcut, Tables
 from nli_jax.models.network import Example, Params
-from nli_jax.models.word.architectures import ARCHITECTURES
+from nli_jax.models.word.architectures import ARCHITECTURES, Architecture
 from nli_jax.models.word.layers import symmetric
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered, word_shapes
 from nli_jax.text.labels import LABELS
@@ -36,13 +37,11 @@ def embedding_table(
     return table * (norm / np.linalg.norm(table, axis=1, keepdims=True).clip(min=1e-9))
 
 
-def check_shape(architecture: str, head: str) -> None:
-    if architecture not in ARCHITECTURES:
-        raise InputError(f"`model.architecture` should be one of {', '.join(ARCHITECTURES)}, not {architecture!r}")
-    if head not in HEADS[: 1 + ARCHITECTURES[architecture].both_ways]:
-        raise InputError(
-            f"{architecture} has no {head} head; dam and esim, which read a pair both ways, can be symmetric"
-        )
+def architecture_of(given: Any, head: str, transforms: Transforms) -> Architecture:
+    found: Architecture = own_part(given, "architecture", ARCHITECTURES, transforms)
+    if head not in HEADS[: 1 + getattr(found, "both_ways", False)]:
+        raise InputError(f"{given} has no {head} head; dam and esim, which read a pair both ways, can be symmetric")
+    return found
 
 
 @dataclass(frozen=True)
@@ -54,13 +53,19 @@ class WordClassifier:
     size: int
     dropout: float
     head: str = "plain"
+    transforms: Transforms = field(default=None, compare=False)
+    """Where an architecture of the user's own is. It is not stored, so that loading runs no code unasked."""
 
     def __post_init__(self) -> None:
-        check_shape(self.architecture, self.head)
+        architecture_of(self.architecture, self.head, self.transforms)
+
+    @property
+    def _both_ways(self) -> bool:
+        return getattr(self.network, "both_ways", False)
 
     @cached_property
     def network(self) -> nn.Module:
-        return ARCHITECTURES[self.architecture](self.size, self.dropout, len(LABELS))
+        return architecture_of(self.architecture, self.head, self.transforms)(self.size, self.dropout, len(LABELS))
 
     def init(self, key: PRNGKeyArray, table: Float[np.ndarray, "ids dimensions"]) -> Params:
         words, mask = table[:1], np.ones(1, bool)
@@ -68,7 +73,7 @@ class WordClassifier:
         return {"params": variables["params"], "frozen": {"embeddings": table}}
 
     def with_params(self, params: Params) -> Model:
-        both = self._logits if self.network.both_ways else None
+        both = self._logits if self._both_ways else None
         shortcut = Shortcut(self._per_word, self._from_table) if hasattr(self.network, "per_word") else None
         return Model(params, LABELS, self.encode, self.apply, both, shortcut=shortcut)
 
@@ -90,7 +95,7 @@ class WordClassifier:
 
     def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:
         logits = self._logits(params, example, key)
-        return logits[0] if self.network.both_ways else logits
+        return logits[0] if self._both_ways else logits
 
     def _logits(
         self, params: Params, example: Example, key: PRNGKeyArray | None = None

@@ -6,9 +6,13 @@ masks, and whether to train. It returns the pair's logits and, if its `both_ways
 
 import importlib
 import pkgutil
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
-ARCHITECTURES: dict[str, Any] = {
+Architecture: TypeAlias = Callable[[int, float, int], Any]
+"""A Flax module's class, of (size, dropout, labels). It maps a pair's word vectors, masks and `train` to logits."""
+
+ARCHITECTURES: dict[str, Architecture] = {
     module.name: importlib.import_module(f"{__name__}.{module.name}").Network
     for module in pkgutil.iter_modules(__path__)
 }

@@ -1,9 +1,9 @@
-"""What a proposer is, and how a search turns its sentences into moves."""
+"""Where the moves of an attack, and of training, come from: proposers, and the paper's random edits."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import islice, product, zip_longest
 from random import Random
 from typing import TypeAlias
 
@@ -40,16 +40,26 @@ class _Known:
     drawn: list[Move] | None = None
 
 
-class Proposals:
+class Edits:
     """Each seed's moves in the order to try them. Proposers are asked only as a search runs out of moves.
 
-    `tiers` hold proposers by the kind of their edits, the cheapest first. Each gets the shorter sentence first.
+    `tiers` hold proposers by the kind of their edits, the cheapest first. Each gets the shorter sentence first. What
+    they propose is kept, as it does not depend on the model. The `editor` draws the paper's edits, which never run out.
     """
 
     def __init__(self, tiers: Sequence[Mapping[str, Proposer]], editor: Editor | None = None) -> None:
         self._tiers, self.editor = [tier for tier in tiers if tier], editor
         self._known: dict[Seed, _Known] = {}
         self._edits: dict[tuple[str, Proposer, TextPair], list[edits.Edit]] = {}
+
+    @property
+    def are_ranked(self) -> bool:
+        """Proposals are few and good, and are tried in order. The paper's edits alone are drawn anew each time."""
+        return bool(self._tiers)
+
+    @property
+    def are_mostly_fluent(self) -> bool:
+        return self.editor is None
 
     def ranked(self, seed: Seed, rng: Random) -> list[Move]:
         """The moves so far. `widen` adds to them."""
@@ -62,15 +72,60 @@ class Proposals:
 
     def moves(self, seed: Seed, draws: int, rng: Random) -> Iterator[Move]:
         """Random ones of those so far."""
+        if self.editor and not self._tiers:
+            return self.editor.moves(seed, draws, rng)
         ranked = self.ranked(seed, rng)
         return iter(rng.sample(ranked, min(draws, len(ranked))))
+
+    def draw(self, seeds: Sequence[tuple[Seed, Sequence[int], Random]]) -> list[Move]:
+        """One random move of each seed, in a sentence at one of those positions, or () if it has none.
+
+        This is for training, which uses a seed once. So only one tier is asked, unless it proposes nothing.
+        """
+        tiers = [*self._tiers, *[None] * bool(self.editor)]
+        waiting = {
+            number: rng.sample(stages := list(product(tiers, positions)), len(stages))
+            for number, (_, positions, rng) in enumerate(seeds)
+        }
+        moves: list[Move] = [()] * len(seeds)
+        while due := {number: stages.pop() for number, stages in waiting.items() if stages and not moves[number]}:
+            self._propose(
+                (seeds[number][0], tier, seeds[number][0][at].text) for number, (tier, at) in due.items() if tier
+            )
+            for number, (tier, at) in due.items():
+                seed, _, rng = seeds[number]
+                if tier:
+                    offered = [((at, edit),) for edit in self._proposed(seed, tier, seed[at].text)[:_FIRST]]
+                else:
+                    drawn = self.editor.moves(seed, _FIRST * len(seed), rng) if self.editor else ()
+                    offered = [*islice((move for move in drawn if at in dict(move)), 1)]  # type: ignore[list-item]
+                moves[number] = rng.choice(offered) if offered else ()
+        return moves
+
+    def forget(self) -> None:
+        """Or memory would grow with a run."""
+        self._known.clear()
+        self._edits.clear()
+
+    def complete(self, seeds: Sequence[Seed]) -> None:
+        while self.widen(seeds):
+            pass
 
     def widen(self, seeds: Iterable[Seed]) -> bool:
         """Takes each seed's next stage, with one call to each proposer. False if none had a stage left."""
         due = {seed: stages.pop(0) for seed in dict.fromkeys(seeds) if (stages := self._of(seed).stages)}
-        asked: defaultdict[tuple[str, Proposer], dict[TextPair, None]] = defaultdict(dict)
+        self._propose((seed, tier, text) for seed, (tier, text) in due.items())
         for seed, (tier, text) in due.items():
-            for kind, proposer in tier.items():
+            places = [position for position, sentence in enumerate(seed) if sentence.text == text]
+            moves = [((position, edit),) for edit in self._proposed(seed, tier, text) for position in places]
+            self._of(seed).first += moves[:_FIRST]
+            self._of(seed).later += moves[_FIRST:]
+        return bool(due)
+
+    def _propose(self, stages: Iterable[tuple[Seed, Mapping[str, Proposer], str]]) -> None:
+        asked: defaultdict[tuple[str, Proposer], dict[TextPair, None]] = defaultdict(dict)
+        for seed, tier, text in stages:
+            for kind, proposer in tier.items() if text in _editable(seed) else ():
                 if (kind, proposer, pair := _with_other(seed, text)) not in self._edits:
                     asked[kind, proposer][pair] = None
         for (kind, proposer), pairs in asked.items():
@@ -78,19 +133,20 @@ class Proposals:
                 made = [edits.between(pair[0], text, kind) for text in texts if text != pair[0]]
                 self._edits[kind, proposer, pair] = made
 
-        for seed, (tier, text) in due.items():
-            in_turns = zip_longest(*(self._edits[kind, tier[kind], _with_other(seed, text)] for kind in tier))
-            places = [position for position, sentence in enumerate(seed) if sentence.text == text]
-            moves = [((position, edit),) for turn in in_turns for edit in turn if edit for position in places]
-            self._of(seed).first += moves[:_FIRST]
-            self._of(seed).later += moves[_FIRST:]
-        return bool(due)
+    def _proposed(self, seed: Seed, tier: Mapping[str, Proposer], text: str) -> list[edits.Edit]:
+        """The kinds take turns."""
+        in_turns = zip_longest(*(self._edits.get((kind, tier[kind], _with_other(seed, text)), ()) for kind in tier))
+        return [edit for turn in in_turns for edit in turn if edit]
 
     def _of(self, seed: Seed) -> _Known:
         if seed not in self._known:
-            texts = dict.fromkeys(sentence.text for sentence in seed if len(sentence.spans) <= MAX_EDITED_TOKENS)
-            self._known[seed] = _Known([(tier, text) for tier in self._tiers for text in sorted(texts, key=len)])
+            texts = sorted(_editable(seed), key=len)
+            self._known[seed] = _Known([(tier, text) for tier in self._tiers for text in texts])
         return self._known[seed]
+
+
+def _editable(seed: Seed) -> dict[str, None]:
+    return dict.fromkeys(sentence.text for sentence in seed if len(sentence.spans) <= MAX_EDITED_TOKENS)
 
 
 def _with_other(seed: Seed, text: str) -> TextPair:

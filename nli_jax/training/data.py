@@ -1,0 +1,103 @@
+"""A run's data: what it trains on, what chooses its checkpoint, and what it reports on."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
+
+from nli_jax.auditing.sample import Sample
+from nli_jax.data.layout import Layout
+from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import SentenceSet, as_sets
+from nli_jax.data.sources import locate, read_source
+from nli_jax.errors import InputError
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.own_parts import Transforms
+from nli_jax.logic.rules import RuleSet
+from nli_jax.settings.run import Sources
+from nli_jax.settings.shared import Reading
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Data:
+    train: list[Pair]
+    dev: list[Pair]
+    test: list[Pair]
+    sets: list[SentenceSet] = field(default_factory=list)
+    """The tuples, groups and finds to train on."""
+
+    @classmethod
+    def of(cls, train: Sequence[SentenceSet], dev: list[Pair], test: list[Pair]) -> "Data":
+        pairs = [each.first_pair() for each in train if each.is_pair]
+        return cls(pairs, dev, test, [each for each in train if not each.is_pair])
+
+    def digest(self, with_dev: bool = False) -> str:
+        digest = hashlib.sha256()
+        for pair in self.train + self.dev if with_dev else self.train:
+            digest.update(ascii((*pair.texts, pair.label, *(pair.probabilities or {}).values())).encode())
+        for each in self.sets:
+            digest.update(ascii((each.sentences, each.label, each.is_group, each.rule, each.transformed)).encode())
+        return digest.hexdigest()
+
+    def with_rules_of_finds(self, rules: RuleSet, transforms: Transforms) -> RuleSet:
+        """`rules`, and each built-in one that a find breaks."""
+        for name in sorted({each.rule for each in self.sets if each.rule} - {rule.name for rule in rules}):
+            try:
+                rules = load_rules([rules, name], transforms)
+            except InputError:
+                raise InputError(f"a find breaks the rule {name:.40}; give its text among `rules`") from None
+            log.info("taking the rule %s too, as finds break it", name)
+        return rules
+
+
+def read_configured(config: Sources, name: str) -> list[Pair]:
+    """A file or a named set, read as the `data` section `config` says."""
+    return read_source(locate(name, config.root), config.limit, Layout.of(config))
+
+
+def read_data(config: Sources, seed: int = 0) -> Data:
+    if not config.train or not (config.dev or config.dev_from_train):
+        raise InputError("a run needs pair files: give `data.train=FILE` and `data.dev=FILE`")
+    dev, test = (read_configured(config, name) if name else [] for name in (config.dev, config.test))
+    data = Data.of(as_sets(locate(config.train, config.root), config, trees=True), dev, test)
+    if count := config.dev_from_train:
+        if config.dev or count >= len(data.train):
+            raise InputError(
+                f"data.dev_from_train must be below the {len(data.train):,} training pairs, with no data.dev"
+            )
+        draw = Random(0)
+        shuffled = sorted(data.train, key=lambda _: draw.random())
+        data = replace(data, train=shuffled[count:], dev=shuffled[:count])
+    if config.labels is not None:
+        data = replace(data, train=_with_few_labels(data.train, config.labels, seed))
+    if config.labelled_only:
+        data = replace(data, train=[pair for pair in data.train if pair.label])
+    if config.unlabelled:
+        sets = as_sets(locate(config.unlabelled, config.root), Reading(**config.part(Reading)), trees=True)
+        more = Data.of([replace(each, label=None, probabilities=None) for each in sets], [], [])
+        data = replace(data, train=data.train + more.train, sets=data.sets + more.sets)
+    return data
+
+
+def _with_few_labels(pairs: Sequence[Pair], wanted: float, seed: int) -> list[Pair]:
+    """Those of a smaller number are among those of a larger one."""
+    labelled = [number for number, pair in enumerate(pairs) if pair.label]
+    if wanted > len(labelled) or (wanted > 1 and wanted % 1):
+        raise InputError(f"`data.labels` must be a share, or a whole number up to the {len(labelled):,} that there are")
+    Random(seed).shuffle(labelled)
+    kept = set(labelled[: round(wanted * len(labelled) if wanted < 1 else wanted)])
+    return [pair if n in kept else replace(pair, label=None, probabilities=None) for n, pair in enumerate(pairs)]
+
+
+def apart(pairs: Sequence[Pair], size: int) -> tuple[list[Pair], list[Pair]]:
+    """A fixed sample of that size, and the rest. The pairs of a premise stay together, but for those at the cut.
+
+    So the rest hardly shares a sentence with the sample, and a rule of three variables has groundings in it.
+    """
+    pools = Sample(as_sets(pairs)).pool_of_pair.tolist()
+    places = {pool: Random(pool).random() for pool in set(pools)}
+    order = sorted(range(len(pairs)), key=lambda row: places[pools[row]])
+    return [pairs[row] for row in order[:size]], [pairs[row] for row in sorted(order[size:])]
