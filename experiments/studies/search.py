@@ -10,10 +10,10 @@ from nli_jax.training.config import settings_of
 
 TEST = "snli/snli_1.0_test.jsonl.gz"
 WAYS = {
-    "λ = 0": {"regularise.steps": 400, "search.weight": 0.0, "in_batch.weight": 0.0},
-    "no edits": {"regularise.steps": 335, "search.weight": 0.0},
-    "random edits": {"regularise.steps": 400},
-    "worst of 8 edits": {"regularise.steps": 290, "search.edits_per_seed": 8},
+    "λ = 0": {"regularise.steps": 300, "search.weight": 0.0, "in_batch.weight": 0.0},
+    "no edits": {"regularise.steps": 250, "search.weight": 0.0},
+    "random edits": {"regularise.steps": 300},
+    "worst of 8 edits": {"regularise.steps": 215, "search.edits_per_seed": 8},
 }
 
 
