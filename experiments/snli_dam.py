@@ -2,8 +2,7 @@
 
     nli-jax run snli_dam --config.data.root=$DATA
 
-docs/results.md lists the files that $DATA must hold, and has this model's figures as DAM "before". It takes 25 to 60
-minutes on one core.
+docs/results.md lists the files that $DATA must hold. It takes 25 to 60 minutes on one core.
 """
 
 from ml_collections import ConfigDict

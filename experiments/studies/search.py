@@ -1,8 +1,8 @@
-"""Does search pay? A small DAM is taught without edits, with random ones and with searched ones, for an equal time.
+"""Does search pay? A small DAM is taught without edits, with random ones and with searched ones, in about equal time.
 
 nli-jax study search --config.data.root=$DATA --config.data.limit=50000
 
-The steps of each row are set so that it trains for as long as the others do on a CPU. The control takes the default's.
+Each row's steps are set so that it trains about as long as the others on a CPU. The control takes the default's.
 """
 
 from nli_jax.studies.spec import FreshAttack, Row, Run, Study, Violations
