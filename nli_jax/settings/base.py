@@ -87,9 +87,10 @@ class Settings(BaseModel):
     """For each value of the field `preset`, the defaults that it changes."""
 
     def __init__(self, **values: Any) -> None:
-        given, preset = dotted(values), self.PRESETS.get(str(values.get("preset")), {})
+        preset = self.PRESETS.get(str(values.get("preset")), {})
+        given = {key: value for key, value in dotted(values).items() if value is not None or key not in preset}
         try:
-            super().__init__(**self._gathered(given | {key: preset[key] for key in preset if given.get(key) is None}))
+            super().__init__(**self._gathered({**preset, **given}))
         except ValidationError as error:
             raise InputError(self._fault(error.errors()[0])) from None
 

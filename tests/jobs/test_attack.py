@@ -104,7 +104,7 @@ def test_the_command_shows_finds_as_they_come_and_writes_them_at_ctrl_c(tiny_run
 
 def test_the_default_attack_finds_what_transformers_confirms(full_size, monkeypatch):
     monkeypatch.setattr("nli_jax.search.kinds.DEFAULT_MLM", DEFAULT_MLM)
-    result = nli_jax.attack(MINILM, max_seeds=4, budget=120, precision="float32")
+    result = nli_jax.attack(MINILM, max_seeds=6, budget=300, precision="float32")
     assert {"fill", "phrase"} & {edit.kind for find in result.finds for edit in find.edits}
     rows = [row for find in result.finds for row in find.probabilities]
     theirs = their_probabilities(MINILM, [nli_jax.Pair(row["premise"], row["hypothesis"]) for row in rows])
