@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from jaxtyping import Bool
 
 from nli_jax.auditing.result import Audit, RuleCounts
 from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
@@ -116,9 +117,14 @@ def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str 
     return [labels[best] if known else None for best, known in zip(answers.argmax(1), answered(answers), strict=True)]
 
 
+def right_answers(labels: Sequence[str], pairs: Sequence[Pair]) -> Bool[np.ndarray, "pairs labels"]:
+    """Which of a model's `labels` agree with each pair's own. None does, for a pair without one."""
+    return np.array([[bool(pair.label and agree(pair.label, own)) for own in labels] for pair in pairs])
+
+
 def log_loss(labels: Sequence[str], pairs: Sequence[Pair], answers: Probabilities) -> float | None:
     """In nats, over the labelled pairs that have an answer. It shows a model that breaks fewer rules by doubting."""
-    right = np.array([[bool(pair.label and agree(pair.label, own)) for own in labels] for pair in pairs])
+    right = right_answers(labels, pairs)
     counted = right.any(axis=1) & answered(answers)
     return float(-np.log((right * answers).sum(axis=1)[counted].clip(min=1e-30)).mean()) if counted.any() else None
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nli_jax.auditing.sample import Sample
-from nli_jax.auditing.tally import Tally, tally
+from nli_jax.auditing.tally import Tally, right_answers, tally
 from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
@@ -25,7 +25,6 @@ from nli_jax.models.network import Params
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import Scorer, answered
 from nli_jax.settings.run import Selecting
-from nli_jax.text.labels import agree
 from nli_jax.training.step import Metrics
 
 log = logging.getLogger(__name__)
@@ -65,8 +64,7 @@ class CheckpointSelection:
         self._original = self._tally(original)
         answers, labelled = self._original.answers[: len(dev)], np.array([bool(pair.label) for pair in dev])
         self._measure = "accuracy" if labelled.sum() >= min(len(dev) / 2, _ENOUGH_LABELS) else "agreement"
-        right = np.array([[bool(pair.label and agree(pair.label, own)) for own in model.labels] for pair in dev])
-        self._credit = np.where(labelled[:, None], right, answers.astype(float))
+        self._credit = np.where(labelled[:, None], right_answers(model.labels, dev), answers.astype(float))
         self._counted = np.flatnonzero(answered(answers) & (labelled | (self._measure == "agreement")))
         if not len(self._counted):
             raise InputError("the model answers none of the dev pairs, so no checkpoint can be chosen on them")
@@ -165,20 +163,17 @@ class CheckpointSelection:
 def check_above_chance(original: Scorer, pairs: Sequence[Pair]) -> None:
     """If a model is surely below chance on labels, they are being misread, and would ruin it."""
     labelled = [pair for pair in pairs if pair.label]
-    labelled = labelled[:: len(labelled) // _ENOUGH_LABELS + 1]
-    answers = (
-        as_scorer(with_evidence(original, "auto"))([pair.texts for pair in labelled]) if labelled else np.zeros((0, 1))
-    )
-    rights = np.array([[agree(str(pair.label), own) for own in original.labels] for pair in labelled])[
-        answered(answers)
-    ]
-    if len(rights):
-        right, chance = rights[np.arange(len(rights)), answers[answered(answers)].argmax(axis=1)], rights.mean(axis=1)
-        if right.sum() < chance.sum() - 2.5 * math.sqrt((chance * (1 - chance)).sum()):
-            raise InputError(
-                f"the model gets {right.mean():.0%} of {len(right)} labels right, where guessing would get "
-                f"{chance.mean():.0%}. Check `label_order`, `label_map`, the columns and the model's own `labels`"
-            )
+    if not (labelled := labelled[:: len(labelled) // _ENOUGH_LABELS + 1]):
+        return
+    answers = as_scorer(with_evidence(original, "auto"))([pair.texts for pair in labelled])
+    known = answered(answers)
+    rights = right_answers(original.labels, labelled)[known]
+    right, chance = rights[np.arange(len(rights)), answers[known].argmax(axis=1)], rights.mean(axis=1)
+    if right.sum() < chance.sum() - 2.5 * math.sqrt((chance * (1 - chance)).sum()):
+        raise InputError(
+            f"the model gets {right.mean():.0%} of {len(right)} labels right, where guessing would get "
+            f"{chance.mean():.0%}. Check `label_order`, `label_map`, the columns and the model's own `labels`"
+        )
 
 
 def _is_accurate(candidate: Mapping[str, Any]) -> bool:
