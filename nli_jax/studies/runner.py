@@ -17,8 +17,7 @@ from nli_jax.auditing.sample import Sample
 from nli_jax.auditing.tally import log_loss, tally
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
-from nli_jax.data.pairs import Pair
-from nli_jax.data.sets import as_sets
+from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.jobs.attack import attack
@@ -83,8 +82,8 @@ def run_study(
     study: Study, workspace: Workspace, seeds: Sequence[int], cluster: Cluster | None = None
 ) -> list[list[Result]]:
     """For each row, a result for each seed."""
-    for data in dict.fromkeys(m.data for row in study.rows for m in row.measures if isinstance(m.data, str)):
-        workspace.pairs(data, 0)  # a missing file should not wait for hours of training to be noticed
+    for measure in dict.fromkeys(m for row in study.rows for m in row.measures if isinstance(m.data, str)):
+        workspace.sets(measure, 0)  # a missing file should not wait for hours of training to be noticed
     if cluster:
         cluster.finish(_tasks(study, workspace, seeds))
     return [[_result(row, workspace, seed) for seed in seeds] for row in study.rows]
@@ -140,22 +139,23 @@ def _telling_apart(measure: Measure, rivals: Sequence[Measure]) -> str:
 
 
 def _part(measure: Measure, row: Row, workspace: Workspace, seed: int) -> Result:
-    pairs = workspace.pairs(measure.data, seed)
+    sets = workspace.sets(measure, seed)
     if row.run is None:
-        return _majority(measure, pairs)
+        return _majority(measure, sets)
     folder = workspace.finished(row.run, seed)
     transforms = own_parts(workspace.config(row.run))
     rules = load_rules(measure.rules, transforms) if isinstance(measure, Violations) else RuleSet(())
     asked = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
-    file = folder / f"measure-{digest(folder, asked, pairs)}.json"
+    file = folder / f"measure-{digest(folder, asked, sets)}.json"
     if not file.exists():
-        write_json(file, _measure(measure, load(folder, transforms=transforms), pairs, rules, seed, transforms))
+        write_json(file, _measure(measure, load(folder, transforms=transforms), sets, rules, seed, transforms))
     return read_json(file)
 
 
 def _measure(
-    measure: Measure, model: Model | Scorer, pairs: list[Pair], rules: RuleSet, seed: int, transforms: Transforms
+    measure: Measure, model: Model | Scorer, sets: list[SentenceSet], rules: RuleSet, seed: int, transforms: Transforms
 ) -> Result:
+    pairs = [each.first_pair() for each in sets if len(each.sentences) > 1 and not each.is_group]
     if isinstance(measure, Measured):
         own = own_part(measure.function, "measure", {}, transforms)(model, pairs)
         return {"figures": {str(name): np.asarray(value).item() for name, value in own.items()}}
@@ -175,21 +175,21 @@ def _measure(
         rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
         return {"figures": rates, "finds": finds}
     scorer = as_scorer(with_evidence(model, "auto"))
-    tallied = tally(scorer, Sample(as_sets(pairs)), rules)
+    tallied = tally(scorer, Sample(sets), rules)
     counted = tallied.audit
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: counted.accuracy}}
-    figures: dict[str, Any] = {
-        "accuracy": counted.accuracy,
-        "log loss": log_loss(scorer.labels, pairs, tallied.answers),
-    }
+    figures: dict[str, Any] = {}
+    if counted.accuracy is not None:
+        figures["accuracy"] = counted.accuracy
+        figures["log loss"] = log_loss(scorer.labels, pairs, tallied.answers[: len(pairs)])
     figures |= {f"says {label[:3]}": count / counted.pairs for label, count in counted.predicted.items()}
     for name, rule in counted.rules.items():
         figures |= {name: rule.rate, f"{name} body": rule.body}
     return {"figures": figures}
 
 
-def _majority(measure: Measure, pairs: list[Pair]) -> Result:
-    labels = Counter(pair.label for pair in pairs if pair.label)
+def _majority(measure: Measure, sets: list[SentenceSet]) -> Result:
+    labels = Counter(each.label for each in sets if each.label)
     share = max(labels.values()) / labels.total() if labels else None
     return {"figures": {measure.column: share} if isinstance(measure, Accuracy) else {}}

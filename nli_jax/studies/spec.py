@@ -48,10 +48,14 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Violations:
-    """An audit's columns: accuracy, log loss, predicted labels, and each rule's rate and body count."""
+    """An audit's columns: accuracy, log loss, predicted labels, and each rule's rate and body count.
+
+    The file may hold tuples and groups too. With a `limit`, only its first rows are taken.
+    """
 
     data: str
     rules: str = "default"
+    limit: int | None = None
 
 
 @dataclass(frozen=True)

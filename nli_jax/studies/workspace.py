@@ -13,12 +13,13 @@ import jax
 from nli_jax.base.record import versions_here
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.data.sources import locate, read_pairs
 from nli_jax.jobs.run import run
 from nli_jax.jobs.select import select
 from nli_jax.jobs.train_parser import train_parser
 from nli_jax.settings.run import RunSettings
-from nli_jax.studies.spec import Run, Selected, TrainedParser
+from nli_jax.studies.spec import Measure, Run, Selected, TrainedParser, Violations
 from nli_jax.training.config import load_config
 from nli_jax.training.data import read_configured
 from nli_jax.training.parser_run import PARSER_RESULTS
@@ -37,6 +38,11 @@ class Workspace:
     def __post_init__(self) -> None:
         self._checked: set[Path] = set()
         self._data = RunSettings(**self.overrides).data
+
+    def sets(self, measure: Measure, seed: int) -> list[SentenceSet]:
+        if isinstance(measure, Violations) and isinstance(measure.data, str):
+            return as_sets(locate(measure.data, self._data.root), self._data)[: measure.limit]
+        return [*map(SentenceSet.of, self.pairs(measure.data, seed))]
 
     def pairs(self, data: str | Selected, seed: int) -> list[Pair]:
         if isinstance(data, str):
