@@ -13,8 +13,9 @@ from typing import Any
 CASES: dict[str, tuple[Any, ...]] = {
     **{name: ("beside_peers", "word_model", name) for name in ("dam", "esim")},
     "search": ("beside_peers", "search"),
+    "host": ("host", "host"),
     **{name: ("cross_encoders", name) for name in ("short", "long")},
-    **{name: ("alone", name) for name in ("sets", "loop", "arithmetic", "step", "audit", "grounding")},
+    **{name: ("alone", name) for name in ("arithmetic", "step", "audit", "grounding")},
     "align": ("alone", "align", "default", 800),
     "contextual": ("alone", "align", "contextual", 400),
 }

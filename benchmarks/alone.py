@@ -1,9 +1,5 @@
 """Cases that need no other library."""
 
-import shutil
-import statistics
-import subprocess
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -15,46 +11,10 @@ import nli_jax
 from benchmarks import workload
 from benchmarks.timing import Rivals, race
 from nli_jax.data.pairs import Pair
-from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.scoring.sets import score_sets
 from nli_jax.text.encoding import PAD
-from nli_jax.text.labels import LABELS
-
-
-def sets(pairs: Sequence[Pair], repeats: int) -> None:
-    """Substitution sets through DAM and R1 to R5, and the host's share of that work alone."""
-    networks = workload.networks(pairs)
-    model, (editor, seeds) = networks.model(), workload.editor_and_seeds(pairs, networks)
-    drawn = [candidate.sentences for candidate in workload.candidates(editor, seeds)]
-    scorer, plan = ModelScorer(model), compile_rules(load_rules(), LABELS)
-    rivals: Rivals = {
-        "scoring": lambda: score_sets(scorer, ground_sets(plan, drawn)),
-        "building and encoding": lambda: model.tokenise(
-            [(c.sentences[0], c.sentences[1]) for c in workload.candidates(editor, seeds)]
-        ),
-    }
-    scoring, building = race(rivals, repeats).values()
-    print(f"  {len(drawn) / scoring.median:,.0f} sets scored a second")
-    rates = (count / building.median for count in (len(seeds) * workload.DRAWS, len(drawn)))
-    print("  {:,.0f} draws a second on one core, which are {:,.0f} distinct candidates".format(*rates))
-
-
-def loop(pairs: Sequence[Pair], repeats: int) -> None:
-    """Algorithm 2 over and over, and the share of that time in which an NVIDIA GPU is running a kernel."""
-    search = workload.our_search(pairs, workload.networks(pairs))
-    race({"search": search}, repeats)
-    if jax.default_backend() == "gpu" and shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--id=0", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "-lms", "200"]
-        with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as watcher:
-            end = time.monotonic() + 5
-            while time.monotonic() < end:
-                search()
-            watcher.terminate()
-            busy = [int(sample) for sample in watcher.communicate()[0].split()[5:]]
-        print(f"  the device is busy {statistics.median(busy):.0f}% of the time ({min(busy)} to {max(busy)})")
 
 
 def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
@@ -85,7 +45,6 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
 def step(pairs: Sequence[Pair], repeats: int) -> None:
     """Twenty DAM steps on 64 pairs, without and with a search over 32 seeds × 8 edits."""
     from nli_jax.logic.losses import godel
-    from nli_jax.logic.plan import compile_rules
     from nli_jax.search.kinds import choose_kinds
     from nli_jax.settings.run import RunSettings
     from nli_jax.training.adversary import Adversary

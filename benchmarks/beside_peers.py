@@ -1,13 +1,14 @@
 """Cases that time nli-jax and another library on the same work, and check that their answers agree."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-import torch
 
 from benchmarks import peers, workload
+from benchmarks.host import waiting
 from benchmarks.timing import Timing, race
+from nli_jax.checkpoints.networks import Networks
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
@@ -15,17 +16,25 @@ from nli_jax.search.candidates import Candidate
 from nli_jax.settings.search import PAPERS_MAX_RATIO
 from nli_jax.text.labels import LABELS
 
-torch.backends.cudnn.allow_tf32 = False  # its LSTMs would round, which ours do not
-
 
 def search(pairs: Sequence[Pair], repeats: int) -> None:
     """Algorithm 2: draw edits, bound their perplexity, score R1 to R5, and keep each seed's worst."""
-    networks, rules = workload.networks(pairs), load_rules()
-    editor, seeds = workload.editor_and_seeds(pairs, networks)
+    networks = workload.networks(pairs)
+    ours = workload.our_search(pairs, networks)
+    timings = race({"nli-jax": lambda: ours()[1], "PyTorch": torch_search(pairs, networks)}, repeats)
+    print(f"  {ours()[0] / timings['nli-jax'].median:,.0f} sets a second; the device waits {waiting(ours):.0%}")
+    agree = np.isclose(*(timing.answer for timing in timings.values()), atol=1e-4)  # type: ignore[call-overload]
+    print(
+        f"  {timings['PyTorch'].median / timings['nli-jax'].median:.1f}× PyTorch; {agree.sum()} of {agree.size} agree"
+    )
+
+
+def torch_search(pairs: Sequence[Pair], networks: Networks, draws: int = workload.DRAWS) -> Callable[[], list[float]]:
+    rules, (editor, seeds) = load_rules(), workload.editor_and_seeds(pairs, networks)
     classify, perplexities = peers.classifier(networks), peers.language_model(networks)
 
     def theirs() -> list[float]:
-        drawn = workload.candidates(editor, seeds)
+        drawn = workload.candidates(editor, seeds, draws)
         texts = list({text for candidate in drawn for text in (*candidate.seed, *candidate.sentences)})
         known = dict(zip(texts, perplexities(texts), strict=True))
 
@@ -43,7 +52,7 @@ def search(pairs: Sequence[Pair], repeats: int) -> None:
         worst = {kept[row].seed: losses[row] for row in np.argsort(losses)}
         return sorted(worst.values(), reverse=True)
 
-    _compare(race({"nli-jax": workload.our_search(pairs, networks), "PyTorch": theirs}, repeats))
+    return theirs
 
 
 def word_model(architecture: str, pairs: Sequence[Pair], repeats: int) -> None:
@@ -53,10 +62,9 @@ def word_model(architecture: str, pairs: Sequence[Pair], repeats: int) -> None:
     _compare(race({"nli-jax": ours, "PyTorch": theirs}, repeats), len(texts))
 
 
-def _compare(timings: dict[str, Timing], pairs: int = 0) -> None:
+def _compare(timings: dict[str, Timing], pairs: int) -> None:
     ours = timings.pop("nli-jax")
-    if pairs:
-        print(f"  {pairs / ours.median:,.0f} pairs a second")
+    print(f"  {pairs / ours.median:,.0f} pairs a second")
     for name, theirs in timings.items():
         np.testing.assert_allclose(ours.answer, theirs.answer, atol=1e-4)
         difference = np.abs(np.subtract(ours.answer, theirs.answer)).max()

@@ -1,6 +1,7 @@
 """A transformer at each precision, beside the usual ways to run one, with the labels that each keeps."""
 
 import copy
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from sentence_transformers import CrossEncoder
 import nli_jax
 from benchmarks.timing import Rivals, race
 from nli_jax.data.pairs import Pair
+from nli_jax.data.sources import MODEL_LABELLED, read_pairs
 from nli_jax.runtime.precision import PRECISIONS
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.text.encoding import TextPair
@@ -70,6 +72,8 @@ def _race(name: str, texts: list[TextPair], repeats: int, batch_size: int) -> No
 
 def _runtimes(encoder: Any, folder: Path) -> dict[str, Callable[[dict[str, np.ndarray]], np.ndarray]]:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # a benchmark reports to nobody
+    os.environ["NNCF_CI"] = "1"  # nor does the quantiser
+    import nncf
     import onnxruntime
     import openvino
     from onnxruntime.quantization import quantize_dynamic
@@ -80,14 +84,22 @@ def _runtimes(encoder: Any, folder: Path) -> dict[str, Callable[[dict[str, np.nd
     torch.onnx.export(
         network, tuple(sample[n] for n in _INPUTS), plain, input_names=_INPUTS, dynamic_axes=axes, dynamo=False
     )
-    quantize_dynamic(plain, quantised, per_channel=True)
-    session, compiled = onnxruntime.InferenceSession(quantised), openvino.Core().compile_model(plain, "CPU")
+    quantize_dynamic(plain, quantised, per_channel=True, reduce_range=True)  # or it overflows without VNNI
+    session, core = onnxruntime.InferenceSession(quantised), openvino.Core()
+    calibration = nncf.Dataset([_encoded(encoder, [pair.texts]) for pair in read_pairs(MODEL_LABELLED, limit=100)])
+    whole = nncf.quantize(core.read_model(plain), calibration, model_type=nncf.ModelType.TRANSFORMER, subset_size=100)
+    compiled, in_bytes = core.compile_model(plain, "CPU"), core.compile_model(whole, "CPU")
+    usual = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     return {
         "ONNX Runtime int8": lambda batch: session.run(None, batch)[0],
-        f"OpenVINO {compiled.get_property('INFERENCE_PRECISION_HINT').get_type_name()}": lambda batch: compiled(batch)[
-            0
-        ],
+        f"OpenVINO {usual}": lambda batch: compiled(batch)[0],
+        "OpenVINO int8": lambda batch: in_bytes(batch)[0],
     }
+
+
+def _encoded(encoder: Any, pairs: list[TextPair]) -> dict[str, np.ndarray]:
+    encoded = encoder.tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="np")
+    return {name: encoded[name] for name in _INPUTS}
 
 
 def _in_batches(

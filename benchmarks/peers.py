@@ -1,22 +1,27 @@
-"""Our word-level networks in PyTorch, with the same weights, written as a careful user of that library would."""
+"""Our networks in PyTorch, with the same weights, written as a careful user of that library would."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, relu
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from nli_jax.checkpoints.networks import Networks
+from nli_jax.data.pairs import Pair
 from nli_jax.models.lm.lstm import UNKNOWN
 from nli_jax.text.encoding import PAD, TextPair, pad
+from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import BOUNDARY
 
-BATCH = 128
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BATCH = 1024 if DEVICE == "cuda" else 128
+torch.backends.cudnn.allow_tf32 = False  # its LSTMs would round, which ours do not
 
 
 def _tensor(array: Any) -> Tensor:
@@ -126,3 +131,42 @@ def language_model(networks: Networks) -> Callable[[Sequence[str]], np.ndarray]:
         return ((losses * (ids != PAD)).sum(1) / (ids != PAD).sum(1)).exp()
 
     return lambda texts: _in_sorted_batches(perplexity, [lm.vocabulary.ids(text) for text in texts])
+
+
+def has_bfloat16() -> bool:
+    """Elsewhere PyTorch takes minutes over it."""
+    return DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
+
+
+def transformer(folder: Path, precision: str) -> Callable[[Sequence[TextPair]], np.ndarray]:
+    network, tokenizer = _loaded(folder, precision)
+
+    def run(ids: Tensor) -> Tensor:
+        return network(ids.clip(min=0), ids != PAD).logits.float().softmax(-1)
+
+    return lambda pairs: _in_sorted_batches(run, [each.ids for each in tokenizer.encode_batch(list(pairs))])
+
+
+def stepper(folder: Path, pairs: Sequence[Pair]) -> Callable[[], float]:
+    """Adam on labels and on R2 under the product t-norm, without dropout."""
+    (network, tokenizer), texts = _loaded(folder, "float32"), [pair.texts for pair in pairs]
+    optimizer = torch.optim.Adam(network.parameters(), 0.0, fused=True)
+    labels = _tensor([LABELS.index(pair.label or "neutral") for pair in pairs])
+
+    def step() -> float:
+        ids = _tensor(pad([each.ids for each in tokenizer.encode_batch([*texts, *(each[::-1] for each in texts)])]))
+        forward, backward = network(ids.clip(min=0), ids != PAD).logits.log_softmax(-1).chunk(2)
+        loss = cross_entropy(forward, labels) + (forward - backward)[:, LABELS.index("contradiction")].abs().mean() / 2
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def _loaded(folder: Path, precision: str) -> tuple[Any, Tokenizer]:
+    from transformers import AutoModelForSequenceClassification
+
+    network = AutoModelForSequenceClassification.from_pretrained(folder, dtype=getattr(torch, precision))
+    return network.to(DEVICE).eval(), Tokenizer.from_file(str(folder / "tokenizer.json"))

@@ -1,6 +1,7 @@
 """The pairs and networks that are timed. Weights are random: they change no speed, and the peers get the same."""
 
 from collections.abc import Callable, Sequence
+from itertools import cycle, islice
 from random import Random
 
 import jax
@@ -17,11 +18,13 @@ from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.search.bound import Bound
+from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, make_seed, propose
 from nli_jax.search.editor import Seed, make_editor
 from nli_jax.search.edits import Edits
-from nli_jax.search.reranking import LM_ROUND, rerank
-from nli_jax.search.state import Offer, Target
+from nli_jax.search.reranking import LM_ROUND, perturb, rerank
+from nli_jax.search.state import SearchState, Target
+from nli_jax.settings.search import PAPERS_MAX_RATIO
 from nli_jax.text.edits import KINDS
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
@@ -41,13 +44,13 @@ class FreeScorer(Scorer):
         return answers[[(len(premise) + 2 * len(hypothesis)) % 3 for premise, hypothesis in pairs]]
 
 
-def networks(pairs: Sequence[Pair], architecture: str = "dam") -> Networks:
-    """The paper's classifier, and the language model of `snli_dam`."""
+def networks(pairs: Sequence[Pair], architecture: str = "dam", size: int | None = None) -> Networks:
+    """The paper's classifier, and the language model of `snli_dam`; or both with layers of that `size`."""
     counts, rng = count_tokens(sentences_of(pairs)), np.random.default_rng(0)
     vocabulary = Vocabulary(sorted(counts), UNKNOWN_IDS)
-    table = embedding_table(vocabulary, rng.standard_normal((len(counts), 300), np.float32), 8.0, rng)
-    classifier = WordClassifier(vocabulary, architecture, SIZES[architecture], 0.1)
-    lm = WordLanguageModel(*frequent_vocabulary(counts, 5000), 256, 128)
+    table = embedding_table(vocabulary, rng.standard_normal((len(counts), size or 300), np.float32), 8.0, rng)
+    classifier = WordClassifier(vocabulary, architecture, size or SIZES[architecture], 0.1)
+    lm = WordLanguageModel(*frequent_vocabulary(counts, 5000), size or 256, size or 128)
     return Networks(classifier, classifier.init(jax.random.key(0), table), lm, lm.init(jax.random.key(1)))
 
 
@@ -57,20 +60,27 @@ def editor_and_seeds(pairs: Sequence[Pair], built: Networks) -> tuple[Edits, lis
     return Edits([], make_editor(built.model().lm, sentences, KINDS)), seeds
 
 
-def candidates(editor: Edits, seeds: Sequence[Seed]) -> list[Candidate]:
-    return [new for number, seed in enumerate(seeds) for new in propose(editor, seed, DRAWS, Random(number), set())]
+def candidates(editor: Edits, seeds: Sequence[Seed], draws: int = DRAWS) -> list[Candidate]:
+    return [new for number, seed in enumerate(seeds) for new in propose(editor, seed, draws, Random(number), set())]
 
 
-def our_search(pairs: Sequence[Pair], built: Networks) -> Callable[[], list[float]]:
-    """Algorithm 2, as training runs it. It returns the loss of each seed's worst candidate."""
-    model, (editor, seeds), plan = built.model(), editor_and_seeds(pairs, built), compile_rules(load_rules(), LABELS)
+def our_search(
+    pairs: Sequence[Pair], built: Networks, draws: int = DRAWS, fresh: bool = False
+) -> Callable[[], tuple[int, list[float]]]:
+    """Algorithm 2, as training runs it. It returns how many sets it ranked, and the loss of each seed's worst.
+
+    With `fresh`, each call takes the next seeds, whose sites have yet to be found.
+    """
+    model, (edits, seeds), plan = built.model(), editor_and_seeds(pairs, built), compile_rules(load_rules(), LABELS)
     assert model.lm
-    scorer, bound = ModelScorer(model), Bound(Fluency(model.lm, scaled_chunk(2 * LM_ROUND)))
+    scorer, bound = ModelScorer(model), Bound(Fluency(model.lm, scaled_chunk(2 * LM_ROUND)), PAPERS_MAX_RATIO)
+    state, sentences = SearchState(BudgetedScorer(scorer), plan, edits, bound, 0), sentences_of(pairs)
+    shuffled = cycle(Random(0).sample(list(pairs), len(pairs)))
 
-    def search() -> list[float]:
-        targets = [Target(number, seed, Random(number)) for number, seed in enumerate(seeds)]
-        offers = [Offer(t, new) for t in targets for new in propose(editor, t.seed, DRAWS, t.rng, set())]
-        return [loss for loss, _ in rerank(scorer, plan, bound, offers, len(seeds))]
+    def search() -> tuple[int, list[float]]:
+        own = [make_seed(pair.texts, sentences, 3) for pair in islice(shuffled, SEEDS)] if fresh else seeds
+        offers = perturb(state, [Target(number, seed, Random(number)) for number, seed in enumerate(own)], draws)
+        return len(offers), [loss for loss, _ in rerank(scorer, plan, bound, offers, len(own))]
 
     return search
 

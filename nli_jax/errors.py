@@ -31,3 +31,8 @@ class StorageError(NliJaxError, OSError):
 
 class DivergenceError(NliJaxError):
     """Training met a loss or gradient that is not finite."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of a device. XLA has no class for it."""
+    return not isinstance(error, NliJaxError) and "RESOURCE_EXHAUSTED" in str(error)

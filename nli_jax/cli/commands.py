@@ -61,7 +61,8 @@ def audit(
 
     For example: nli-jax audit --model runs/quickstart --data synthetic:test --fail-above R2=0.2
     """
-    result = nli_jax.audit(model, data, settings=settings)
+    if (result := nli_jax.audit(model, data, settings=settings)) is None:  # on a further host
+        return 0
     show(result, json, settings)
     return _status(result)
 
@@ -88,7 +89,8 @@ def attack(
     from nli_jax.search.finds import InterruptedAttack
 
     try:
-        show(nli_jax.attack(model, data, settings=settings), json, settings, describe_attack)
+        if (result := nli_jax.attack(model, data, settings=settings)) is not None:
+            show(result, json, settings, describe_attack)
     except InterruptedAttack as stopped:
         show(stopped.result, json, None, describe_attack)
         raise
@@ -139,7 +141,7 @@ def score(*, model: Model, data: Data, settings: Annotated[ScoreSettings | None,
 
     For example: nli-jax score --model runs/quickstart --data synthetic:test --limit 3
     """
-    print_rows(nli_jax.score(model, data, settings=settings))
+    print_rows(nli_jax.score(model, data, settings=settings) or ())
 
 
 @app.command

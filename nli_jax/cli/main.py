@@ -23,7 +23,7 @@ from pydantic import ValidationError
 
 from nli_jax.cli.commands import app
 from nli_jax.cli.messages import OVERRIDE, TAKE_OVERRIDES, as_flags
-from nli_jax.errors import InputError, NliJaxError, StorageError
+from nli_jax.errors import InputError, NliJaxError, StorageError, is_out_of_memory
 
 BAD_INPUT = 2
 CRASHED = 70
@@ -87,7 +87,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         log.info("interrupted")
         return TERMINATED if termination.time > -math.inf else INTERRUPTED
-    except BaseException:  # a panic in a Rust library, or another's `sys.exit`, is no `Exception`
+    except BaseException as error:  # a panic in a Rust library, or another's `sys.exit`, is no `Exception`
+        if is_out_of_memory(error):
+            log.error("the device ran out of memory; try a smaller batch or model, bfloat16, or low-rank adapters")
+            return BAD_INPUT
         log.exception("the command crashed, which is a bug")
         return CRASHED
 

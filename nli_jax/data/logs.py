@@ -1,9 +1,11 @@
 """Logs of generated answers: each with the chunks that were retrieved for it, and perhaps with labels."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from os import PathLike
 from typing import Any
 
@@ -12,7 +14,8 @@ from nli_jax.data.in_memory import Pairs, list_of, with_rows_read
 from nli_jax.data.layout import SPANS, Layout
 from nli_jax.data.pair_files import with_labels
 from nli_jax.data.pairs import Pair
-from nli_jax.data.rows import Row
+from nli_jax.data.rows import Row, normalise
+from nli_jax.data.sets import SetLayout
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
 from nli_jax.settings.shared import ReadingLabels
@@ -98,6 +101,20 @@ def as_logs(given: Pairs, settings: ReadingLabels | None = None) -> list[Log]:
     if all(log.error and "among the fields" in log.error for log in logs):
         raise InputError(str(logs[0].error) if logs else f"{given}: the file has no answers")
     return logs
+
+
+def holds_logs(given: object, settings: ReadingLabels) -> bool:
+    """By the fields of its first row. What can be read only once, as a pipe can, is not looked at.
+
+    >>> holds_logs([{"contexts": ["a"], "answer": "b"}], ReadingLabels()), holds_logs([("a", "b")], ReadingLabels())
+    (True, False)
+    """
+    layout = SetLayout.of(settings)
+    if isinstance(given, str | PathLike):
+        rows = read_rows(given, layout.is_header, layout.header, layout) if os.path.isfile(given) else ()  # noqa: PTH113
+        return any(layout.is_log(row.cells) for row in islice(rows, 1))
+    items = () if isinstance(given, Iterator) else list_of(given)[:1]
+    return any(isinstance(item, Mapping) and layout.is_log([normalise(str(name)) for name in item]) for item in items)
 
 
 def _log(layout: Layout, row: Row, label: str | None) -> Log:

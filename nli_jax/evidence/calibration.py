@@ -1,6 +1,6 @@
 """From a claim's signals to its probability of being supported: a few weights and a threshold, fitted and stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -17,6 +17,10 @@ from nli_jax.evidence.signals import Signals
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name(CALIBRATION)
+OWN = "own_calibration"
+"""In the origin of a model that has no folder yet."""
+STIFFNESS = 2.0
+"""How much a fit to users' labels holds to the weights that it starts from."""
 
 
 class Example(NamedTuple):
@@ -40,7 +44,7 @@ class Calibration(BaseModel, frozen=True):
     def probability(self, signals: Signals) -> float:
         return float(expit(sum(weight * signals[name] for name, weight in self.weights.items())))
 
-    def refitted(self, examples: Sequence[Example], stiffness: float) -> "Calibration":
+    def refitted(self, examples: Sequence[Example], stiffness: float = STIFFNESS) -> "Calibration":
         """By maximum likelihood. Moving a weight other than the bias by d costs `stiffness` × d² ÷ 2.
 
         >>> sure = Calibration(weights={"bias": 5.0})
@@ -107,7 +111,14 @@ def read_calibration(path: Path) -> Calibration:
     return found
 
 
-def calibration_of(model: object) -> Calibration:
-    """That in the folder of this name, or else the shipped one."""
-    path = Path(str(model), CALIBRATION)
-    return read_calibration(path) if isinstance(model, str) and path.is_file() else shipped()
+def calibration_of(origin: Mapping[str, Any]) -> Calibration:
+    """The model's own, or else the shipped one."""
+    return own_calibration(origin) or shipped()
+
+
+def own_calibration(origin: Mapping[str, Any]) -> Calibration | None:
+    """That which a repair has just fitted, or that in the model's folder."""
+    if OWN in origin:
+        return Calibration(**origin[OWN])
+    path = Path(str(model := origin.get("model")), CALIBRATION)
+    return read_calibration(path) if isinstance(model, str) and path.is_file() else None

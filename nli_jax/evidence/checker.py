@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class Checker(Wrapper):
 
     def __init__(self, inner: Scorer, calibration: Calibration | None = None) -> None:
         super().__init__(inner)
-        self.evidence, self.calibration = "check", calibration or calibration_of(inner.origin.get("model"))
+        self.evidence, self.calibration = "check", calibration or calibration_of(inner.origin)
         self.too_long: set[TextPair] = set()
         self._asker = RememberingScorer(inner)
 
@@ -117,18 +118,42 @@ class Checker(Wrapper):
         return Reading(signals, sorted(spans), question.unaligned(spans), is_denied)
 
 
-def shown_pairs(logs: Iterable[Log]) -> Iterator[Pair]:
-    """The (evidence, claim) pairs that a checker puts to its model first, for training it as it is used.
+def claims_of(logs: Iterable[Log]) -> Iterator[Pair]:
+    """Each distinct claim of each answer, with all its contexts as the premise.
 
-    A pair is labelled where its log settles it: by spans, or as a claim of a supported answer, or as the only claim.
+    It is labelled where its log settles it: by spans, or as a claim of a supported answer, or as the only claim.
 
-    >>> log = Log(contexts=["Tolls ended.", "It rains."], answer="Sure! Tolls rose [1].", spans=[(12, 16)])
-    >>> list(shown_pairs([log]))
+    >>> log = Log(contexts=["Tolls ended."], answer="Sure! Tolls rose [1].", spans=[(12, 16)])
+    >>> list(claims_of([log]))
     [Pair(premise='Tolls ended.', hypothesis='Tolls rose.', label='not_entailment')]
     """
     for log in (log for log in logs if not log.error):
-        queries = {question.sentence: question.queries for question in questions_about(log.texts, "check")}
-        for span, claim in statements(log.answer):
-            supported = log.supports(span) if log.spans is not None or len(queries) > 1 else log.supported
-            label = None if supported is None else "entailment" if supported else NOT_ENTAILMENT
-            yield from (Pair(*query, label) for query in queries.get(claim or "", ()))
+        premise, spans = log.texts[0], {claim: span for span, claim in statements(log.answer) if claim}
+        for claim, span in spans.items():
+            supported = log.supports(span) if log.spans is not None or len(spans) > 1 else log.supported
+            yield Pair(premise, claim, None if supported is None else "entailment" if supported else NOT_ENTAILMENT)
+
+
+@lru_cache(maxsize=256)
+def shown(pair: TextPair) -> TextPair:
+    """The evidence and the claim that a checker first puts to its model about (contexts, sentence).
+
+    >>> shown(("Rain fell all week. Tolls ended. Nobody minded.", "**Tolls ended** [1]."))
+    ('Tolls ended.', 'Tolls ended.')
+    """
+    questions = questions_about(pair, "check") or questions_about(pair, "select")
+    return questions[0].queries[0] if questions else pair
+
+
+class AsShown(Wrapper):
+    """The model's own answer to what it is `shown`, which is the part of a checker that training changes."""
+
+    def __init__(self, inner: Scorer) -> None:
+        super().__init__(inner)
+        self.evidence = "check"
+
+    def around(self, inner: Scorer) -> Scorer:
+        return AsShown(inner)
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        return self.inner([*map(shown, pairs)])

@@ -15,6 +15,7 @@ from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import GivenModel, asked, described, opened, resumable, rules_of
 from nli_jax.jobs.output import out_folder
+from nli_jax.jobs.spreading import over_hosts
 from nli_jax.jobs.unfinished_attack import ANSWERS, SO_FAR, Unfinished
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page
@@ -39,6 +40,7 @@ _CAUSES_IN_REPORT = 10
 
 
 @job
+@over_hosts
 @resumable
 def attack(model: GivenModel, pairs: Pairs | None = None, *, settings: AttackSettings) -> Attack:
     """Searches edits of `pairs` for fluent sentences on which the model breaks a rule.

@@ -10,6 +10,7 @@ from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, resumable, rules_of, sample_of
 from nli_jax.jobs.output import out_folder
+from nli_jax.jobs.spreading import over_hosts
 from nli_jax.report import page
 from nli_jax.scoring.scorer import suggest_evidence
 from nli_jax.settings.base import job
@@ -20,6 +21,7 @@ _SUMMARY = "audit.json"
 
 
 @job
+@over_hosts
 @resumable
 def audit(model: GivenModel, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSettings) -> Audit:
     """Counts how often a model breaks each rule, and measures its accuracy on the pairs that have labels.

@@ -18,7 +18,7 @@ from nli_jax.data.in_memory import Pairs
 from nli_jax.data.logs import Log, as_logs
 from nli_jax.errors import InputError
 from nli_jax.evidence.calibration import Calibration, Example, read_calibration, threshold_for
-from nli_jax.evidence.checker import NO_CLAIM, SUPPORTED, Checker, Readings, shown_pairs, weighed
+from nli_jax.evidence.checker import NO_CLAIM, SUPPORTED, Checker, Readings, claims_of, shown, weighed
 from nli_jax.jobs.inputs import GivenModel, described, joined, opened, resumable
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.score import Scores
@@ -33,7 +33,6 @@ FORMAT_VERSION = 1
 LEAST_TO_FIT = 10
 """Supported answers, and unsupported ones."""
 _SUMMARY, _ROWS = "check.json", "checked.jsonl"
-_STIFFNESS = 2.0
 _ERRORS_SHOWN = 3
 
 
@@ -85,7 +84,7 @@ def check(model: GivenModel, logs: Pairs, *, settings: CheckSettings) -> Checked
     with out_folder(settings, names, [model, logs]) as folder:
         given = as_logs(logs, settings)
         _check_labels(given, settings)
-        first = next((pair.texts for pair in shown_pairs(given)), ("It rains.", "It is wet."))
+        first = next((shown(pair.texts) for pair in claims_of(given)), ("It rains.", "It is wet."))
         scorer = joined(as_scorer(opened(model, settings), first), first)
         checker = Checker(scorer, stored)
         if stored and stored.fitted.get("model") not in (None, scorer.origin.get("model")):
@@ -150,7 +149,7 @@ def _fitted(
         raise InputError(
             "fitting needs supported and unsupported claims, and too few labelled answers could be checked"
         )
-    fitted = start.refitted(examples, _STIFFNESS)
+    fitted = start.refitted(examples)
     cases = labelled(logs, [_row(given, own, fitted) for given, own in zip(logs, readings, strict=True)])["answers"]
     supported, probabilities = np.array([c.supported for c in cases]), np.array([c.probability for c in cases])
     threshold = threshold_for(supported, probabilities, made["for_precision"], made["for_recall"])

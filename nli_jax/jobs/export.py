@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from nli_jax.base.folders import write_json
+from nli_jax.checkpoints.contents import CALIBRATION
 from nli_jax.errors import InputError
+from nli_jax.evidence.calibration import own_calibration
 from nli_jax.jobs.inputs import GivenModel, trainable
 from nli_jax.jobs.output import out_model
 from nli_jax.settings.base import job
@@ -16,11 +19,14 @@ def export(model: GivenModel, *, settings: ExportSettings) -> list[Path]:
 
     It gives the files that it wrote, as in `export("runs/quickstart", out="runs/exported")`.
     """
-    _, stored = trainable(model, settings)
+    given, stored = trainable(model, settings)
     formats = [settings.format] if settings.format else stored.formats
-    names = stored.file_names(formats)
+    calibration = own_calibration(given.origin)
+    names = [*stored.file_names(formats), *[CALIBRATION] * bool(calibration)]
     with out_model(settings, names, [model]) as staging:
         if not (staging and settings.out):
             raise InputError("`out` is required")
         without_rare_words(stored).save(staging, formats)
+        if calibration:
+            write_json(staging / CALIBRATION, calibration.model_dump())
     return [settings.out / name for name in names]

@@ -17,13 +17,16 @@ from nli_jax.auditing.result import Audit
 from nli_jax.auditing.tally import audit_of
 from nli_jax.base.folders import write_json
 from nli_jax.base.record import Recorded
-from nli_jax.checkpoints.contents import replacing_model
+from nli_jax.checkpoints.contents import CALIBRATION, replacing_model
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.in_memory import Pairs, as_pairs
+from nli_jax.data.logs import as_logs, holds_logs
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
+from nli_jax.evidence.calibration import OWN, calibration_of
+from nli_jax.evidence.checker import AsShown
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
 from nli_jax.jobs.inputs import GivenModel, described, is_named, rules_of, trainable
@@ -44,6 +47,7 @@ from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
 from nli_jax.text.edits import KINDS
 from nli_jax.training.checkpoint_selection import candidate_name, check_above_chance
+from nli_jax.training.claims import Claims, read_claims
 from nli_jax.training.data import Data, apart
 from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.trainer import Trainer
@@ -89,7 +93,8 @@ class Repaired(Recorded):
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Writes what `out` would have got. Nothing is replaced without `overwrite`."""
-        with replacing_model(Path(folder), _files(trainable(self.model, RepairSettings())[1]), overwrite) as staging:
+        names = _files(trainable(self.model, RepairSettings())[1], OWN in self.model.origin)
+        with replacing_model(Path(folder), names, overwrite) as staging:
             self._write(staging)
 
     def __str__(self) -> str:
@@ -108,6 +113,8 @@ class Repaired(Recorded):
         assert self.model.stored
         self.model.stored.save(folder)
         write_json(folder / SUMMARY, self.to_dict())
+        if OWN in self.model.origin:
+            write_json(folder / CALIBRATION, self.model.origin[OWN])
         facts = page.facts(self.settings) | {"Kept": candidate_name(self.training), "Measured on": self._measured_on}
         cases = {f"Violations {when} the repair": self.audits[when].worst for when in ("after", "before")}
         cases |= {f"Finds {when} the repair": self.attacks[when].finds for when in reversed([*self.attacks])}
@@ -126,7 +133,7 @@ def repair(
 
     Args:
         model: a name for `load`, or a model from `load` or `wrap`.
-        train: pairs, tuples, groups or an attack's finds, as for `audit`; or a list of files.
+        train: pairs, tuples, groups or an attack's finds, as for `audit`; logs, as for `check`; or a list of files.
         dev: other pairs, to choose the checkpoint on. By default a fifth of `train`, up to `dev_pairs`.
 
     >>> import jax.numpy as jnp, nli_jax
@@ -140,10 +147,11 @@ def repair(
     >>> repaired.before.rules["R2"].violations, repaired.after.rules["R2"].violations
     (1, 0)
     """
-    data = _read(train, dev, settings)
+    data, settings = _read(train, dev, settings)
     given, stored = trainable(model, settings)
     settings = settings.changed({"precision": given.precision})
-    with out_model(settings, _files(stored), [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
+    names = _files(stored, isinstance(data, Claims) and bool(data.stands_for))
+    with out_model(settings, names, [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
         scratch = RunFolder(settings.out / SCRATCH) if settings.out else None
         then = read_json(scratch.config) if scratch and scratch.has_begun() else None
         if then and (then.get("version") or not settings.overwrite):
@@ -160,8 +168,14 @@ def repair(
     return result
 
 
-def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> Data:
+def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[Data, RepairSettings]:
+    """The data, and the settings with the defaults that suit it."""
     files = train if is_named(train) and isinstance(train, list | tuple) else [train]
+    if settings.evidence == "check" or (_may_choose(settings) and any(holds_logs(file, settings) for file in files)):
+        logs = [each for file in files for each in as_logs(file, settings)]
+        dev_logs, test = (None if given is None else as_logs(given, settings) for given in (dev, settings.test))
+        claims = read_claims(logs, dev_logs, test or (), settings.for_claims(False).dev_pairs)
+        return claims, settings.for_claims(bool(claims.stands_for))
     others = ([] if given is None else as_pairs(given, settings) for given in (dev, settings.test))
     data = Data.of([each for file in files for each in as_sets(file, settings, trees=True)], *others)
     if dev is None and (size := min(len(data.train) // 5, settings.dev_pairs)):
@@ -171,7 +185,14 @@ def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> Data:
         raise InputError("a repair needs pairs to train on, and others to choose on: five or more, or `dev`")
     if shared := len({pair.texts for pair in data.train} & {pair.texts for pair in data.dev + data.test}):
         log.warning("%d of the dev and test pairs are also training pairs, which flatters the result", shared)
-    return data
+    return data, settings
+
+
+def _may_choose(settings: RepairSettings) -> bool:
+    """Whether the data decides the `evidence`. A repair that an earlier release began on logs goes on as it was."""
+    scratch = RunFolder(settings.out / SCRATCH) if settings.out and not settings.overwrite else None
+    is_on_pairs = scratch and scratch.has_begun() and read_json(scratch.config).get("evidence") != "check"
+    return settings.evidence == "auto" and not is_on_pairs
 
 
 def _spelt_out(then: dict[str, Any], pairs: int, layers: int) -> dict[str, Any]:
@@ -189,8 +210,8 @@ def _summaries(stages: Mapping[str, Audit | Attack]) -> dict[str, Any]:
     return {when: result.to_dict() for when, result in stages.items()}
 
 
-def _files(stored: Stored) -> list[str]:
-    return [*stored.file_names(), SUMMARY, page.FILE]
+def _files(stored: Stored, is_calibrated: bool) -> list[str]:
+    return [*stored.file_names(), SUMMARY, page.FILE, *[CALIBRATION] * is_calibrated]
 
 
 def _claim(
@@ -226,22 +247,27 @@ def _repaired(
     sizes = len(data.train) + len(data.sets), stored.layers, sum(map(np.size, jax.tree.leaves(unfrozen)))
     config = settings.changed({"rules": rules}).as_run(*sizes, stored.learning_rate)
     original = RememberingScorer(ModelScorer(before := stored.model()))
-    check_above_chance(original, data.train)
-    check_above_chance(original, data.dev[: settings.dev_pairs])
+    claims = data if isinstance(data, Claims) else None
+    for pairs in () if claims else (data.train, data.dev[: settings.dev_pairs]):  # it may well be at chance on claims
+        check_above_chance(original, pairs)
     lm = language_model_for(given, settings.lm) if settings.attack_seeds else None  # to fail now, if it must
     stored = without_rare_words(stored)
     model = stored.model(config.model.freeze, config.model.rank)
     trainer = Trainer(config, data, scratch, metrics)
     kept, selection = trainer.regularise(model, original)
     repaired, pairs = stored.with_trained(kept.params["params"]).model(), data.test or trainer.dev
-    audits = {"before": audit_of(original, pairs, rules), "after": audit_of(repaired, pairs, rules)}
-    if decodable(rules, model.labels):
+    after = (selection.scorer or as_scorer(repaired)).exact()
+    stages = {"before": original, "after": after}
+    audits = {when: audit_of(AsShown(each) if claims else each, pairs, rules) for when, each in stages.items()}
+    if not claims and decodable(rules, model.labels):
         audits["consistent decoding"] = audit_of(as_scorer(consistent(original, rules=rules)), pairs, rules)
     training = {"rules": str(rules), "learning_rate": config.regularise.learning_rate, "rank": config.model.rank}
     training |= selection.to_dict()
     attacks = final_attacks(config, {"before": before, "after": repaired}, pairs, lm)
     training["precision"] = for_training(config.precision, model.gains)
-    origin = {"model": f"a repair of {given.origin.get('model', 'a wrapped model')}"}
+    origin: dict[str, Any] = {"model": f"a repair of {given.origin.get('model', 'a wrapped model')}"}
+    if claims and claims.stands_for:
+        origin[OWN] = claims.calibrated(after, calibration_of(given.origin)).model_dump()
     return Repaired(
         dataclasses.replace(repaired, precision=given.precision, origin=origin), audits, training, rules, attacks
     )

@@ -10,6 +10,7 @@ from nli_jax.data.in_memory import Pairs, as_pairs, list_of
 from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import GivenModel, asked, resumable, rules_of
+from nli_jax.jobs.spreading import over_hosts
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.losses import TNORMS
 from nli_jax.logic.own_parts import own_part
@@ -42,6 +43,7 @@ class Scores(list[dict[str, Any]]):
 
 
 @job
+@over_hosts
 @resumable
 def score(model: GivenModel, pairs: Pairs, *, settings: ScoreSettings) -> Scores:
     """A list with a dict for each pair, in order: its premise, its hypothesis, and each label's probability by name.

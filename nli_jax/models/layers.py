@@ -44,6 +44,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 _HIDDEN = -1e30
 _MANY_SCORES = 192 * 192
 """From here on a CPU takes the heads one by one, so that their scores stay in its cache."""
+_TOO_MANY_SCORES = 1024 * 1024
+"""From here on any device does, and a gradient computes them again, so that memory holds one head's.
+
+`jax.nn.dot_product_attention` would hold them all, except through cuDNN, which takes no float32."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,10 @@ def attend(
         return product("mn,nd->md", weights, value) / weights.sum(axis=-1, keepdims=True)
 
     inputs = queries * (keys.shape[-1] ** -0.5 if scale is None else scale), keys, values, bias
-    in_turn = visible.size >= _MANY_SCORES and jax.default_backend() == "cpu"
-    attended = jax.lax.map(head, inputs) if in_turn else jax.vmap(head)(inputs)
+    if visible.size >= _TOO_MANY_SCORES:
+        attended = jax.lax.map(jax.checkpoint(head), inputs)
+    elif visible.size >= _MANY_SCORES and jax.default_backend() == "cpu":
+        attended = jax.lax.map(head, inputs)
+    else:
+        attended = jax.vmap(head)(inputs)
     return attended.swapaxes(0, 1).reshape(len(visible), -1)

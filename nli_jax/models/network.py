@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from jaxtyping import Array, Int
@@ -34,7 +35,16 @@ class Network:
         return replace(self, params=params)
 
     def params_in(self, precision: str) -> Params:
-        return self.convert(self.params, precision) if self.convert and precision != FLOAT32 else self.params
+        """Converted once, and kept for as long as this network is."""
+        if not self.convert or precision == FLOAT32:
+            return self.params
+        if precision not in self._converted:
+            self._converted.setdefault(precision, self.convert(self.params, precision))
+        return self._converted[precision]
+
+    @cached_property
+    def _converted(self) -> dict[str, Params]:
+        return {}
 
 
 def whole_batch(tokenise: Callable[[Any], Encoded], inputs: Sequence[Any]) -> Batch:

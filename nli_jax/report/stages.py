@@ -5,7 +5,7 @@ from typing import Any
 
 from nli_jax.auditing.result import Audit, side_by_side
 from nli_jax.base.figures import percent, table
-from nli_jax.training.checkpoint_selection import candidate_name
+from nli_jax.training.checkpoint_selection import AUC, candidate_name
 
 
 def describe_stages(data: str, audits: Mapping[str, Audit], attacks: Mapping[str, Mapping[str, Any]]) -> str:
@@ -28,8 +28,11 @@ def describe_choice(summary: Mapping[str, Any]) -> str:
     ]
     if summary["settings"]["keep"] == "last":
         verdict = f"Kept {kept}: the last, as asked."
+    elif measure == AUC:
+        verdict = f"Kept {kept}: the highest AUC." if summary["step"] else "AUC hardly rose, so the model is UNCHANGED."
     elif summary["step"]:
         verdict = f"Kept {kept}: the lowest rates with {measure} of at least {percent(summary['floor'])}."
     else:
         verdict = f"Nothing lowered the rates and kept its {measure}, so the model is UNCHANGED."
-    return f"{table([['candidate', f'dev {measure}', 'violations', 'by rates'], *rows])}\n\n{verdict}"
+    rows.insert(0, ["candidate", f"dev {measure}", "violations", "by rates"])
+    return f"{table([row[:3] for row in rows] if measure == AUC else rows)}\n\n{verdict}"

@@ -1,22 +1,28 @@
 """Fixed chunks and a few widths, so that the number of compilations is bounded whatever the input."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
-from nli_jax.errors import InputError
+from nli_jax.errors import InputError, NliJaxError, is_out_of_memory
 from nli_jax.runtime import devices
 from nli_jax.text.encoding import PAD, Batch, Encoded
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 BLOCK_ROWS = 8192
 """How many texts or pairs are encoded at once. It bounds the host's memory, as the chunk size bounds the devices'."""
 _CPU_CHUNK = 64
 _CHUNKS_AHEAD = 3
 """In flight at once. The host cuts one while another runs, and on a CPU they fill each other's idle moments."""
+_too_many: dict[tuple[Any, int], int] = {}
+"""For a function and a width, how many rows a device had no memory for."""
 
 
 def default_chunk_size() -> int:
@@ -28,15 +34,24 @@ def scaled_chunk(on_cpu: int) -> int:
     return on_cpu if jax.default_backend() == "cpu" else 8 * on_cpu
 
 
-def encoded_blocks(encode: Callable[[Sequence[Any]], Encoded], rows: Sequence[Any]) -> Iterator[Encoded]:
-    """Each block is encoded while the devices work on the one before."""
-    encoded = encode(rows[:BLOCK_ROWS])
+def ahead(items: Iterable[T]) -> Iterator[T]:
+    """Makes each while the caller has the one before, and waits for the devices. None may be None.
+
+    >>> list(ahead("abc"))
+    ['a', 'b', 'c']
+    """
+    left, precision = iter(items), jax.default_matmul_precision.value
+
+    def made() -> T | None:
+        with jax.default_matmul_precision(precision):
+            return next(left, None)
+
+    item = made()
     with ThreadPoolExecutor(1) as thread:
-        for start in range(BLOCK_ROWS, len(rows), BLOCK_ROWS):
-            following = thread.submit(encode, rows[start : start + BLOCK_ROWS])
-            yield encoded
-            encoded = following.result()
-    yield encoded
+        while item is not None:
+            following = thread.submit(made)
+            yield item
+            item = following.result()
 
 
 def row_widths(encoded: Encoded) -> Int[np.ndarray, "rows arrays"]:
@@ -72,7 +87,8 @@ def map_chunks(
 ) -> np.ndarray:
     """`function(params, example)` for each row, in order, computed in chunks on all devices, the widest rows first.
 
-    `advance` is told of the texts that are done: one a row, unless `texts` counts them.
+    `advance` is told of the texts that are done: one a row, unless `texts` counts them. A chunk that does not fit
+    in memory is halved.
     """
     widths = row_widths(encoded)
     order = by_width(widths)[::-1]
@@ -80,15 +96,28 @@ def map_chunks(
     mapped, precision = devices.map_rows(function), jax.default_matmul_precision.value
     chunks, start = [], 0
     while start < len(order):
-        step = min(chunk_size, max(tokens // widths[order[start], 0], 1)) * jax.local_device_count()
-        chunks.append((order[start : start + step], step))
-        start += step
+        size = min(chunk_size, max(tokens // widths[order[start], 0], 1))
+        chunks.append((order[start : start + size * jax.local_device_count()], size))
+        start += len(chunks[-1][0])
 
-    def run(rows: Int[np.ndarray, " rows"], step: int) -> np.ndarray:
-        batch = devices.split(take(encoded, np.pad(rows, (0, step - len(rows)), "edge")))
-        with jax.default_matmul_precision(precision):  # a new thread does not inherit it
-            output = np.asarray(mapped(params, batch))
-        return output.reshape(-1, *output.shape[2:])[: len(rows)]
+    def run(rows: Int[np.ndarray, " rows"], size: int) -> np.ndarray:
+        """With `size` rows on each device."""
+        step, width = size * jax.local_device_count(), int(widths[rows[0], 0])
+        if size < _too_many.get((mapped, width), size + 1):
+            try:
+                batch = devices.split(take(encoded, np.pad(rows, (0, step - len(rows)), "edge")))
+                with jax.default_matmul_precision(precision):  # a new thread does not inherit it
+                    output = np.asarray(mapped(params, batch))
+                return output.reshape(-1, *output.shape[2:])[: len(rows)]
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                if size == 1:
+                    raise NliJaxError(f"the device has no memory for one row of {width} tokens") from error
+                _too_many[mapped, width] = size
+                log.info("the device has no memory for %d rows of %d tokens, so it gets half as many", size, width)
+        step = size // 2 * jax.local_device_count()
+        return np.concatenate([run(rows[at : at + step], size // 2) for at in range(0, len(rows), step)])
 
     outputs = []
     with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:

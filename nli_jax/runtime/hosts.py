@@ -1,28 +1,62 @@
 """Several processes, on one machine or many, through `jax.distributed`. With one process, all of this does nothing."""
 
+import ipaddress
 import json
-from collections.abc import Sequence
+import logging
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from nli_jax.errors import NliJaxError
+from nli_jax.runtime import devices
+
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+_is_leading = ContextVar("is_leading", default=False)
 
 
 def connect(coordinator: str, processes: int | None, process_id: int | None) -> None:
     """`coordinator` is process 0's HOST:PORT, or "auto" where JAX can read the cluster's layout (TPU, Slurm, MPI)."""
+    if jax.distributed.is_initialized():  # by the user, or by an earlier job
+        return
+    devices.drop_compilations()
     if coordinator == "auto":
         jax.distributed.initialize()
-    else:  # the coordinator listens on the given address alone, not on every interface
+    else:
+        listening = bind_address(coordinator) if process_id == 0 else None
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=listening,
         )
+
+
+def bind_address(coordinator: str) -> str | None:
+    """Where process 0 listens: at that address alone if others can reach it there, and else on every interface.
+
+    They cannot if it is a gateway's, or if this machine takes its own name for loopback, as Debian's do.
+
+    >>> bind_address("127.0.0.1:1234")
+    '127.0.0.1:1234'
+    """
+    host = coordinator.rpartition(":")[0].strip("[]")
+    with suppress(OSError):
+        family, *_, address = socket.getaddrinfo(host, 0)[0]
+        with socket.socket(family) as trial:
+            trial.bind(address)
+        if host.lower() in ("localhost", address[0]) or not ipaddress.ip_address(address[0]).is_loopback:
+            return coordinator
+    log.info("other hosts could not reach this one at %s alone, so it listens on all its addresses", host)
+    return None
 
 
 def is_first() -> bool:
@@ -43,7 +77,55 @@ def gather(items: list[Any]) -> list[Any]:
     """Every process's `items`, which must be JSON values, in the order of the processes."""
     if jax.process_count() == 1:
         return items
-    text = json.dumps(items).encode()
-    longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
+    return [item for part in _exchanged(items, multihost_utils.process_allgather) for item in part]
+
+
+def is_leading() -> bool:
+    return _is_leading.get()
+
+
+@contextmanager
+def leading() -> Iterator[None]:
+    """For the first process, while the others `follow`. It alone runs the job, so they need not keep in step."""
+    token = _is_leading.set(True)
+    try:
+        yield
+    finally:
+        _is_leading.reset(token)
+        _told(None)
+
+
+def with_followers(work: Callable[[Any], Any], task: Any) -> list[Any]:
+    """What each process makes of the task: this one by `work`. Both are JSON values."""
+    _told(task)
+    outcome = {"error": "it stopped"}
+    try:
+        outcome = {"result": work(task)}
+    finally:
+        outcomes = gather([outcome])
+    for number, each in enumerate(outcomes):
+        if "error" in each:
+            raise NliJaxError(f"process {number} failed: {each['error']}")
+    return [each["result"] for each in outcomes]
+
+
+def follow(work: Callable[[Any], Any]) -> None:
+    """Does the first process's tasks until it has finished. A fault is raised there."""
+    while (task := _told(None)) is not None:
+        try:
+            outcome = {"result": work(task)}
+        except Exception as error:
+            outcome = {"error": str(error) if isinstance(error, NliJaxError) else repr(error)}
+        gather([outcome])
+
+
+def _told(value: Any) -> Any:
+    """The first process's."""
+    return _exchanged(value, lambda array: multihost_utils.broadcast_one_to_all(array)[None])[0]
+
+
+def _exchanged(value: Any, exchange: Callable[[Any], Any]) -> list[Any]:
+    text = json.dumps(value).encode()
+    longest = int(exchange(np.int32(len(text))).max())
     padded = np.frombuffer(text.ljust(1 << longest.bit_length()), np.uint8)  # few sizes, so few compilations
-    return [item for row in multihost_utils.process_allgather(padded) for item in json.loads(row.tobytes())]
+    return [json.loads(np.asarray(row, np.uint8).tobytes()) for row in exchange(padded)]

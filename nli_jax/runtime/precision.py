@@ -13,22 +13,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, Float, Int8
+from jaxtyping import Array, Float, Int8, Int32
+
+from nli_jax.runtime import engine
 
 PRECISIONS = FLOAT32, BFLOAT16, INT8, AUTO = "float32", "bfloat16", "int8", "auto"
 
 _WORTHWHILE = 1.4
 """How many times faster a product must get, for what the conversions around it cost."""
+_ENGINE, _WORTH_THE_ENGINE = "engine", 1.2
 _WHOLE = 1.5 * 2**23
 """Adding this rounds a float32 to a whole number, left in its lowest bits: faster than `round` and a cast."""
 _current = jax.make_user_context(FLOAT32)
 
 
 class Quantised(NamedTuple):
-    """Rows of whole numbers up to 127 in size, and what to multiply each row by."""
+    """A matrix as whole numbers, and what to multiply each output by."""
 
-    values: Int8[Array, "*rows inputs"]
-    scales: Float[Array, "*rows"]
+    values: Int8[Array, "outputs inputs"] | Int32[np.ndarray, ""]
+    """Or the number under which the engine has them."""
+    scales: Float[Array, " outputs"]
+    sums: Float[Array, " outputs"]
+    """Of each output's weights, as rounded."""
 
 
 Matrix = Float[Array, "outputs inputs"] | Quantised
@@ -50,18 +56,18 @@ def is_reduced() -> bool:
     return bool(_current.value != FLOAT32)
 
 
-@partial(jax.jit, static_argnums=1)
 def converted(weight: Float[Array, "outputs inputs"], precision: str) -> Matrix:
-    """The form in which `dot` needs to do nothing more to it."""
-    return _quantise(weight) if precision == INT8 else weight.astype(precision)
+    """The form in which `dot` needs to do nothing more to it. Copies of it work only while it is kept."""
+    if precision != INT8:
+        return jnp.asarray(weight).astype(precision)
+    whole = _quantise(weight)
+    return whole._replace(values=engine.handed_over(np.asarray(whole.values))) if uses_engine() else whole
 
 
 def dot(x: Float[Array, "*batch inputs"], weight: Matrix) -> Float[Array, "*batch outputs"]:
     """`x` times the transpose of `weight`, which is in float32 or `converted`. Only int8 has no gradient."""
     if isinstance(weight, Quantised) or _current.value == INT8:
-        rows, columns = _quantise(x), weight if isinstance(weight, Quantised) else _quantise(weight)
-        sums = jnp.einsum("...i,oi->...o", rows.values, columns.values, preferred_element_type=jnp.int32)
-        return sums * rows.scales[..., None] * columns.scales
+        return _in_bytes(x, weight if isinstance(weight, Quantised) else _quantise(weight))
     return _rounded_dot.bind(x, weight) if is_reduced() else jnp.einsum("...i,oi->...o", x, weight)
 
 
@@ -79,17 +85,14 @@ def product(subscripts: str, first: Array, second: Array) -> Array:
 @cache
 def faster_here() -> tuple[str, ...]:
     """The reduced precisions that this device multiplies clearly faster than float32, fastest first, by a trial."""
-    rows = 256 if jax.default_backend() == "cpu" else 16384
-    seconds = dict.fromkeys((FLOAT32, BFLOAT16, INT8), np.inf)
-    with jax.core.eval_context():  # it may be asked while a network is traced
-        operands = {name: jax.device_put([np.ones((n, 768), jnp.dtype(name)) for n in (rows, 768)]) for name in seconds}
-        for name in [*seconds] * 12:
-            start = time.perf_counter()
-            _trial(*operands[name]).block_until_ready()
-            seconds[name] = min(seconds[name], time.perf_counter() - start)
-    return tuple(
-        name for name in sorted(seconds, key=seconds.__getitem__) if seconds[name] * _WORTHWHILE < seconds[FLOAT32]
-    )
+    seconds = _trial()
+    worthwhile = (name for name in (BFLOAT16, INT8) if seconds[name] * _WORTHWHILE < seconds[FLOAT32])
+    return tuple(sorted(worthwhile, key=seconds.__getitem__))
+
+
+def uses_engine() -> bool:
+    """Whether ONNX Runtime multiplies bytes, and not XLA."""
+    return _has_engine() and _trial()[_ENGINE] == _trial()[INT8]
 
 
 def for_training(asked: str, gains: bool) -> str:
@@ -104,16 +107,58 @@ def for_language_model(beside: str | None, gains: bool) -> str:
     return beside if beside in (FLOAT32, BFLOAT16) else for_training(AUTO, gains)
 
 
+def _has_engine() -> bool:
+    return jax.default_backend() == "cpu" and engine.is_installed()
+
+
+@cache
+def _trial() -> dict[str, float]:
+    """The seconds that a product takes in each precision. Those of int8 are the engine's, if it is clearly faster."""
+    rows, size = 256 if jax.default_backend() == "cpu" else 16384, 768
+    with jax.core.eval_context():  # it may be asked while a network is traced
+        ways = {
+            name: partial(_plain_product, *jax.device_put([np.ones((n, size), jnp.dtype(name)) for n in (rows, size)]))
+            for name in (FLOAT32, BFLOAT16, INT8)
+        }
+        if _has_engine():
+            operands = jnp.ones((rows, size), jnp.uint8), engine.handed_over(np.ones((size, size), np.int8))
+            ways[_ENGINE] = partial(jax.jit(engine.product, static_argnums=2), *operands, size)
+        seconds = dict.fromkeys(ways, np.inf)
+        for name in [*ways] * 12:
+            start = time.perf_counter()
+            ways[name]().block_until_ready()
+            seconds[name] = min(seconds[name], time.perf_counter() - start)
+    if seconds.get(_ENGINE, np.inf) * _WORTH_THE_ENGINE < seconds[INT8]:
+        seconds[INT8] = seconds[_ENGINE]
+    return seconds
+
+
 @jax.jit
-def _trial(x: Array, weight: Array) -> Array:
+def _plain_product(x: Array, weight: Array) -> Array:
     sums = jnp.int32 if x.dtype == jnp.int8 else jnp.float32
     return jnp.einsum("ri,oi->ro", x, weight, precision="highest", preferred_element_type=sums)
 
 
-def _quantise(x: Float[Array, "*rows inputs"]) -> Quantised:
-    scales = jnp.abs(x).max(axis=-1).clip(min=1e-20) / 127
-    shifted = x * (1 / scales)[..., None] + _WHOLE
-    return Quantised(jax.lax.bitcast_convert_type(shifted, jnp.int32).astype(jnp.int8), scales)
+@jax.jit
+def _quantise(weight: Float[Array, "outputs inputs"]) -> Quantised:
+    """Each output has a scale, at which no weight is above 127 in size, nor any two that the engine adds together."""
+    neighbours = weight[:, : weight.shape[1] - 1 : 2] + weight[:, 1::2]
+    scales = jnp.abs(jnp.hstack([weight, neighbours])).max(axis=1).clip(min=1e-20) / 127
+    values = jnp.round(weight / scales[:, None])
+    return Quantised(values.astype(jnp.int8), scales, values.sum(axis=1) * scales)
+
+
+def _in_bytes(x: Float[Array, "*batch inputs"], weight: Quantised) -> Float[Array, "*batch outputs"]:
+    """Each row has 255 steps from its least value to its greatest. Its outliers are mostly on one side."""
+    least = x.min(axis=-1, keepdims=True)
+    step = (x.max(axis=-1, keepdims=True) - least).clip(min=1e-20) / 255
+    steps = jax.lax.bitcast_convert_type((x - least) * (1 / step) + _WHOLE, jnp.int32)
+    if not weight.values.ndim:
+        sums = engine.product(steps.astype(jnp.uint8), weight.values, len(weight.scales))
+    else:
+        signed, least = (steps - 128).astype(jnp.int8), least + 128 * step
+        sums = jnp.einsum("...i,oi->...o", signed, weight.values, preferred_element_type=jnp.int32)
+    return sums * step * weight.scales + least * weight.sums
 
 
 def _in_bfloat16(x: Array, weight: Array) -> Array:

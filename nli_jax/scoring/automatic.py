@@ -1,6 +1,7 @@
 """The precision `auto`: the fastest that this device has and this model bears, with close calls settled in float32."""
 
 import dataclasses
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from jaxtyping import Float
@@ -14,14 +15,20 @@ from nli_jax.text.encoding import TextPair
 
 _TRIAL_PAIRS = 24
 _MARGIN_PER_ERROR = 3.0
-_WIDEST_MARGIN = 0.5
+_WIDEST_MARGIN = 0.75
 """In log odds. Beyond it, so many pairs would be scored twice that the next precision is faster."""
+_choices = WeakKeyDictionary[Model, tuple[str, float]]()
+"""Each loaded model's precision and margin, so that a service tries them once."""
 
 
 def local_scorer(model: Model) -> Scorer:
     """At the precision that was asked for. If none was, in float32, but `quick` for a search."""
     if model.precision == AUTO:
-        return _fastest(ModelScorer(model, precision=FLOAT32))
+        if model not in _choices:
+            _choices[model] = _fastest(model)
+        precision, margin = _choices[model]
+        scorer = ModelScorer(model, precision=precision)
+        return scorer if precision == FLOAT32 else CloseCalls(scorer, margin)
     return ModelScorer(model) if model.precision else _UnlessSearching(model)
 
 
@@ -55,19 +62,18 @@ class CloseCalls(Wrapper):
         return probabilities
 
 
-def _fastest(exact: ModelScorer) -> Scorer:
+def _fastest(model: Model) -> tuple[str, float]:
     """The trial is on the same built-in pairs every time, so no answer depends on which other pairs are asked."""
-    if not (exact.model.gains and faster_here()):
-        return exact
+    if not (model.gains and faster_here()):
+        return FLOAT32, 0.0
     trial = [pair.texts for pair in read_pairs(MODEL_LABELLED, limit=_TRIAL_PAIRS)]
-    right = exact(trial)
+    right = ModelScorer(model, precision=FLOAT32)(trial)
     for precision in faster_here():
-        reduced = ModelScorer(exact.model, precision=precision)
-        errors = _leads(reduced(trial), right) - _leads(right, right)
+        errors = _leads(ModelScorer(model, precision=precision)(trial), right) - _leads(right, right)
         margin = _MARGIN_PER_ERROR * float(np.sqrt(np.mean(errors**2)))
         if margin <= _WIDEST_MARGIN:
-            return CloseCalls(reduced, margin)
-    return exact
+            return precision, margin
+    return FLOAT32, 0.0
 
 
 def _leads(probabilities: Probabilities, ranking: Probabilities) -> Float[np.ndarray, " pairs"]:

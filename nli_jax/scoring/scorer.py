@@ -17,6 +17,7 @@ from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.segmenting import are_passages
+from nli_jax.text.unmade import Among, Spliced
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Scorer(ABC):
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
         """The same, for pairs of places in a list of distinct texts."""
-        return self(named(texts, *pairs.T))
+        return self(list(Among(texts, pairs)))
 
     @abstractmethod
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities: ...
@@ -146,21 +147,16 @@ def answered(probabilities: Float[np.ndarray, "*pairs labels"]) -> Bool[np.ndarr
 
 def without_reverses(
     texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]
-) -> tuple[list[TextPair], Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
+) -> tuple[Among, Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
     """The distinct unordered pairs, longer text first; then for each of `pairs` its row, and 1 if reversed there."""
-    (first, second), lengths = pairs.T, np.fromiter(map(len, texts), int, len(texts))
+    first, second = pairs.T
+    lengths = texts.sizes() if isinstance(texts, Spliced) else np.fromiter(map(len, texts), int, len(texts))
     turned = lengths[first] < lengths[second]
     ties = np.flatnonzero((lengths[first] == lengths[second]) & (first != second))
-    turned[ties] = [a < b for a, b in named(texts, first[ties], second[ties])]
+    turned[ties] = [a < b for a, b in Among(texts, pairs[ties])]
     keys = np.where(turned, second * len(texts) + first, first * len(texts) + second)
     distinct, row = np.unique(keys, return_inverse=True)
-    return named(texts, *np.divmod(distinct, len(texts))), row, turned.astype(int)
-
-
-def named(texts: Sequence[str], *sides: Int[np.ndarray, " pairs"]) -> list[TextPair]:
-    """The pairs of texts at these places."""
-    first, second = (map(texts.__getitem__, side.tolist()) for side in sides)
-    return list(zip(first, second, strict=True))
+    return Among(texts, np.stack(np.divmod(distinct, len(texts)), axis=1)), row, turned.astype(int)
 
 
 class RememberingScorer(Wrapper):

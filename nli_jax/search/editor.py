@@ -4,14 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
 
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.text import edits, grammar
 from nli_jax.text.edits import ALIGNED, KINDS, Edit
+from nli_jax.text.encoding import numbered
 from nli_jax.text.lexicon import Lexicon
 from nli_jax.text.sentence import Sentence, Span
 from nli_jax.text.vocabulary import count_tokens
@@ -23,8 +28,8 @@ MAX_EDITED_TOKENS = 200
 
 _PLAIN_PHRASE = re.compile(r"[a-z]+(?:[ -][a-z]+)*")
 _ENCLOSING = re.compile(r'["“”()\[\]]')
+_NOTHING = (("",),)
 
-T = TypeVar("T")
 Seed = tuple[Sentence, ...]
 Move = tuple[tuple[int, Edit], ...]
 """Edits that are made together, each with the position of its sentence in the seed."""
@@ -34,9 +39,22 @@ class Site(NamedTuple):
     """A place in a sentence. `make` takes a phrase from one of the `pools`, or nothing if there are none."""
 
     make: Callable[..., Edit]
+    span: Span
     pools: Sequence[Sequence[str]] = ()
-    present: frozenset[str] = frozenset()
-    """A phrase may not start or end with these, the sentence's words: a small model likes "in a park in a pool"."""
+
+    def edit(self, phrase: str) -> Edit:
+        return self.make(phrase) if self.pools else self.make()
+
+
+class _Choices(NamedTuple):
+    """A sentence's sites, with a row for each pool of each. Every kind of edit is as likely, then each of its sites."""
+
+    sites: list[Site]
+    chances: Float[np.ndarray, " rows"]
+    rows: Int[np.ndarray, "rows 3"]
+    """The site, and where the pool's phrases start among the editor's, and how many they are."""
+    present: Int[np.ndarray, " words"]
+    """A phrase may not start or end with the sentence's own words: a small model likes "in a park in a pool"."""
 
 
 class Editor:
@@ -44,7 +62,7 @@ class Editor:
 
     def __init__(self, words: Sequence[str], corpus: Iterable[Sentence], kinds: Sequence[str] = KINDS) -> None:
         self._kinds = [kind for kind in KINDS if kind in kinds]
-        self._aligned_share = (ALIGNED in kinds) / len(set(kinds))
+        self.aligned_share = (ALIGNED in kinds) / len(set(kinds))
         sample = sorted(corpus, key=lambda sentence: not sentence.brackets)[:CORPUS_SENTENCES]
         self._lexicon = Lexicon(words[:REPLACEMENT_WORDS], sample)
         self._phrases: defaultdict[tuple[str, str | None], list[str]] = defaultdict(list)
@@ -56,36 +74,69 @@ class Editor:
                 if simple and end - start <= MAX_INSERTED_TOKENS and _PLAIN_PHRASE.fullmatch(phrase):
                     self._phrases[role, head].append(phrase)
                     self._phrases[role, None].append(phrase)
-        self._sites = lru_cache(maxsize=8192)(self._find_sites)
+        self.phrases = list(dict.fromkeys(["", *self._lexicon.words, *chain(*self._phrases.values())]))
+        self._numbers = {phrase: number for number, phrase in enumerate(self.phrases)}
+        ends, self._ends = numbered([(each.partition(" ")[0], each.rpartition(" ")[2]) for each in self.phrases])
+        self._end_words = {word: number for number, word in enumerate(ends)}
+        self._listed, self._starts = np.zeros(0, int), dict[int, int]()
+        self._choices = lru_cache(maxsize=8192)(self._find_choices)
         self._aligned_sites = lru_cache(maxsize=8192)(self._find_aligned_sites)
 
+    def sites(self, sentence: Sentence) -> list[Site]:
+        return self._choices(sentence).sites
+
     def moves(self, seed: Seed, draws: int, rng: Random) -> Iterator[Move]:
-        """Those of that many draws that succeed. This is the host's inner loop, so `_pick` is written out."""
-        sites, random, drawn = [self._sites(sentence) for sentence in seed], rng.random, set()
-        for _ in range(draws):
-            if self._aligned_share and random() < self._aligned_share:
-                if move := self._draw_aligned(seed, rng):
-                    yield move
-            elif kinds := sites[position := int(random() * len(seed))]:
-                of_kind = kinds[int(random() * len(kinds))]
-                make, pools, present = of_kind[int(random() * len(of_kind))]
-                if not pools:
-                    if (position, make, "") not in drawn:
-                        drawn.add((position, make, ""))
-                        yield ((position, make()),)
-                    continue
-                pool = pools[int(random() * len(pools))]
-                if (key := (position, make, phrase := pool[int(random() * len(pool))])) not in drawn:
-                    drawn.add(key)
-                    if phrase.partition(" ")[0] not in present and phrase.rpartition(" ")[2] not in present:
-                        yield ((position, make(phrase)),)
+        """Those of that many draws that succeed."""
+        is_aligned = [rng.random() < self.aligned_share for _ in range(draws if self.aligned_share else 0)]
+        plain = (
+            ((position, self.sites(seed[position])[site].edit(self.phrases[phrase])),)
+            for position, site, phrase in self.draw(seed, draws - sum(is_aligned), rng).tolist()
+        )
+        yield from filter(None, (self._draw_aligned(seed, rng) if each else next(plain, ()) for each in is_aligned))
+        yield from plain
+
+    def draw(self, seed: Seed, draws: int, rng: Random) -> Int[np.ndarray, "distinct 3"]:
+        """Edits of one sentence, as numbers: its position, the place among its `sites`, and that among `phrases`."""
+        own = [self._choices(sentence) for sentence in seed]
+        positions = np.repeat(np.arange(len(seed)), [len(each.rows) for each in own])
+        ends, rows = np.concatenate([each.chances for each in own]).cumsum(), np.concatenate([e.rows for e in own])
+        first, second = np.frombuffer(rng.randbytes(8 * draws), "<u4").reshape(2, draws) / 2**32
+        row = np.searchsorted(ends, first * len(seed), "right")
+        row, second = row[row < len(rows)], second[row < len(rows)]  # a sentence with no site wastes its share
+        phrase = self._listed[rows[row, 1] + (second * rows[row, 2]).astype(int)]
+        drawn = np.stack([positions[row], rows[row, 0], phrase], axis=1)
+        keys = (drawn[:, 1] * len(seed) + drawn[:, 0]) * len(self.phrases) + phrase
+        drawn = drawn[np.sort(np.unique(keys, return_index=True)[1])]
+        present = np.zeros((len(seed), len(self._end_words)), bool)
+        for position, each in enumerate(own):
+            present[position, each.present] = True
+        return drawn[~present[drawn[:, :1], self._ends[drawn[:, 2]]].any(axis=1)]
+
+    def _find_choices(self, sentence: Sentence) -> _Choices:
+        kinds = self._find_sites(sentence)
+        sites = [(site, 1 / len(kinds) / len(kind)) for kind in kinds for site in kind]
+        pools = [
+            (number, pool, chance / len(site.pools or _NOTHING))
+            for number, (site, chance) in enumerate(sites)
+            for pool in site.pools or _NOTHING
+        ]
+        rows = np.array([(number, self._start(pool), len(pool)) for number, pool, _ in pools], int).reshape(-1, 3)
+        present = np.array([self._end_words[word] for word in _words(sentence) if word in self._end_words], int)
+        return _Choices([site for site, _ in sites], np.array([chance for *_, chance in pools]), rows, present)
+
+    def _start(self, pool: Sequence[str]) -> int:
+        """In `_listed`, which gets a pool's phrases when it is first used. All pools live as long as the editor."""
+        if id(pool) not in self._starts:
+            self._starts[id(pool)] = len(self._listed)
+            self._listed = np.append(self._listed, [self._numbers[phrase] for phrase in pool])
+        return self._starts[id(pool)]
 
     def _draw_aligned(self, seed: Seed, rng: Random) -> Move:
         """A seed's further sentences are copies of its second, and change with it."""
         if len(seed) < 2 or not (sites := self._aligned_sites(*seed[:2])):
             return ()
-        spans, choices = _pick(rng, sites)
-        if (word := _pick(rng, choices)) in _words(seed[0]) | _words(seed[1]):
+        spans, choices = rng.choice(sites)
+        if (word := rng.choice(choices)) in _words(seed[0]) | _words(seed[1]):
             return ()
         made = [edits.replace(s.text, *span, word)._replace(kind=ALIGNED) for s, span in zip(seed, spans, strict=False)]
         return tuple((position, made[min(position, 1)]) for position in range(len(seed)))
@@ -114,9 +165,9 @@ class Editor:
         return [sites for kind in self._kinds if (sites := list(finders[kind](sentence)))]
 
     def _word_sites(self, sentence: Sentence) -> Iterable[Site]:
-        present = _words(sentence)
         for position, choices in self._alternatives(sentence):
-            yield Site(partial(edits.replace, sentence.text, *sentence.spans[position]), [choices], present)
+            span = sentence.spans[position]
+            yield Site(partial(edits.replace, sentence.text, *span), span, [choices])
 
     def _alternatives(self, sentence: Sentence) -> Iterator[tuple[int, Sequence[str]]]:
         text = sentence.text
@@ -140,21 +191,21 @@ class Editor:
             first -= comma_before and (comma_after or not tokens[last].isalnum())
             start, end = sentence.spans[first][0], sentence.spans[last - 1][1]
             if not _ENCLOSING.search(text, start, end) and not text.startswith(("'", "’", "-"), end):
-                yield Site(partial(edits.remove, text, start, end))
+                yield Site(partial(edits.remove, text, start, end), (start, end))
 
     def _insertion_sites(self, sentence: Sentence) -> Iterable[Site]:
-        text, present = sentence.text, _words(sentence)
+        text = sentence.text
         for role, head, position, _ in grammar.gaps(sentence):
             # Half the draws take a phrase that modified this very word in the corpus: those read best.
             pools = [self._phrases[key] for key in ((role, head), (role, None)) if key in self._phrases]
             if role == "adjective":
-                start = sentence.spans[position][0]
-                insert, free = partial(edits.insert_before, text, start), _is_boundary(text, start - 1)
+                at = sentence.spans[position][0]
+                insert, free = partial(edits.insert_before, text, at), _is_boundary(text, at - 1)
             else:
-                end = sentence.spans[position - 1][1]
-                insert, free = partial(edits.insert_after, end), _is_boundary(text, end)
+                at = sentence.spans[position - 1][1]
+                insert, free = partial(edits.insert_after, at), _is_boundary(text, at)
             if pools and free:
-                yield Site(insert, pools, present)
+                yield Site(insert, (at, at), pools)
 
 
 def make_editor(lm: LanguageModel | None, corpus: Mapping[str, Sentence], kinds: Sequence[str]) -> Editor:
@@ -167,11 +218,6 @@ def make_editor(lm: LanguageModel | None, corpus: Mapping[str, Sentence], kinds:
     corpus = {**corpus, **sentences_of(read_pairs(MODEL_LABELLED)), **corpus}
     words = [word for word, _ in count_tokens(corpus).most_common()]
     return Editor(words, corpus.values(), kinds)
-
-
-def _pick(rng: Random, items: Sequence[T]) -> T:
-    """Three times as fast as `choice`."""
-    return items[int(rng.random() * len(items))]
 
 
 def _words(sentence: Sentence) -> frozenset[str]:

@@ -41,7 +41,7 @@ class Offer(NamedTuple):
     """Whether it is known to be within the bound."""
 
 
-Strategy = Callable[["SearchState", Sequence[Target]], list[Offer]]
+Strategy = Callable[["SearchState", Sequence[Target]], Sequence[Offer]]
 """Edits the targets, and gives the candidates that are worth ranking, each with a sentence for every variable."""
 
 

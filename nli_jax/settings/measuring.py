@@ -11,6 +11,7 @@ from nli_jax.settings.base import PYTHON_ONLY, Count, Fraction, Rates, Settings
 from nli_jax.settings.shared import (
     Asking,
     Decoding,
+    Hosts,
     LoadSettings,
     Opening,
     Output,
@@ -26,7 +27,7 @@ class PairsSettings(ReadingSets, Ruled):
     """Which pairs an audit needs."""
 
 
-class ScoreSettings(Decoding, ReadingSets, Ruled):
+class ScoreSettings(Hosts, Decoding, ReadingSets, Ruled):
     """What `score` reads, and what it gives for each row."""
 
     rules: Any = None
@@ -50,7 +51,7 @@ class CompareSettings(Decoding, ReadingSets, ReadingLabels, Output, Ruled):
     """What `compare` counts, for all the models alike."""
 
 
-class AuditSettings(Gates, CompareSettings):
+class AuditSettings(Hosts, Gates, CompareSettings):
     """What `audit` counts, and what it holds the model to."""
 
 

@@ -9,9 +9,10 @@ from nli_jax.settings.base import PYTHON_ONLY, WORDS, Amount, Count, Rate, Whole
 from nli_jax.settings.run import Method, RunSettings, Selecting, Strategy
 from nli_jax.settings.shared import Output, Precise, ReadingLabels, Required, Ruled, Seeded, TNorm
 
+DEV_CLAIMS = 400
 _CANDIDATES = 3
 _STEPS = {"transformer": (120, 510), "small": (1000, 8000)}
-"""The fewest and the most. In between, a pair is edited eight times."""
+"""The fewest and the most. In between, a pair is edited eight times, and a claim is read once."""
 _QUERIES_PER_SEED = 40
 _MANY_WEIGHTS, _RANK, _FASTER_FOR_ADAPTERS = 100_000_000, 16, 10
 _SEARCHES: dict[str, dict[str, int]] = {
@@ -28,6 +29,9 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
     """The folder for the model and the report. A repair that was stopped there resumes."""
     test: Any = None
     """Yet other pairs, for the final table. By default it is on the dev pairs."""
+    evidence: Literal["auto", "check", "all"] = "auto"
+    """check trains on the claims of generated answers, as that command shows them to the model; all on whole pairs.
+    auto goes by the file's fields. For check, the default rules are answers, and there are no edits."""
     method: Method = "teach"
     """teach gives the pairs that the rules derive targets that obey them. penalty is the rules' loss alone."""
     weight: Amount = 1.0
@@ -61,7 +65,7 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
     keep: Literal["best", "last"] = "best"
     """Which checkpoint is kept: the one with the lowest rates on dev, or the last, as a control needs."""
     dev_pairs: Count = 1000
-    """The most dev pairs to use."""
+    """The most dev pairs to use. For check, by default 400 claims."""
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:
@@ -75,18 +79,27 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
     def _search_weight(self) -> float:
         return self.weight if self.search_weight is None else self.search_weight
 
+    def for_claims(self, labels_lead: bool) -> Self:
+        """With the defaults that suit the claims of generated answers. The original is no teacher where labels are."""
+        usual = {"rules": "answers", "search_weight": 0.0, "attack_seeds": 0, "dev_pairs": DEV_CLAIMS}
+        usual |= {"method": "penalty", "weight": 0.3} if labels_lead else {}
+        given = {name: value for name, value in self.given().items() if value is not None}
+        return self.changed({name: value for name, value in usual.items() if name not in given} | {"evidence": "check"})
+
     def frozen_of(self, layers: int) -> int:
         return layers // 2 if self.freeze is None else self.freeze
 
     def as_run(self, pairs: int, layers: int, weights: int, usual_rate: float) -> RunSettings:
         """The run that repairs, on that many `pairs`, a model of that many `layers` and unfrozen `weights`."""
         fewest, most = _STEPS["transformer" if layers else "small"]
-        steps, search = self.steps or min(max(8 * pairs // self.batch_size, fewest), most), _SEARCHES[self.search]
+        passes, search = 1 if self.evidence == "check" else 8, _SEARCHES[self.search]
+        steps = self.steps or min(max(passes * pairs // self.batch_size, fewest), most)
         rank = _RANK * bool(layers and weights > _MANY_WEIGHTS) if self.rank is None else self.rank
         keys = {
             **{name: getattr(self, name) for name in ("rules", "transforms", "seed", "tnorm", *Selecting.model_fields)},
             **{f"search.{name}": getattr(self, name) for name in ("edits", "proposers", "mlm")},
             "precision": self.precision or "auto",
+            "anchor": (self.evidence, self.method) != ("check", "penalty"),
             "log_every": 50,
             "checkpoint_every": search["every"] * -(-steps // (_CANDIDATES * search["every"])),
             "model": {"freeze": self.frozen_of(layers), "rank": rank},

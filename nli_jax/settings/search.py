@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from pydantic import Field
 
 from nli_jax.settings.base import PYTHON_ONLY, WORDS, Count, Fraction, Limit
-from nli_jax.settings.shared import Decoding, Output, Reading, Required, Ruled, Seeded
+from nli_jax.settings.shared import Decoding, Hosts, Output, Reading, Required, Ruled, Seeded
 from nli_jax.text.edits import KINDS
 
 DEFAULT_MLM = "FacebookAI/roberta-base"
@@ -18,7 +18,7 @@ PAPERS_MAX_RATIO = 1.25
 QUERIES_PER_SEED = 200
 
 
-class AttackSettings(Decoding, Reading, Seeded, Output, Ruled):
+class AttackSettings(Hosts, Decoding, Reading, Seeded, Output, Ruled):
     """How `attack` searches, and what counts as a find."""
 
     PRESETS: ClassVar = {

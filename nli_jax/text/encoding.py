@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from nli_jax.text.unmade import Among
+
 TextPair = tuple[str, str]
 
 PAD = -1
@@ -42,13 +44,15 @@ class Encoded(NamedTuple):
     shapes: Shapes = Shapes()
 
 
-def numbered(rows: Sequence[Sequence[str]]) -> tuple[list[str], Int[np.ndarray, "rows columns"]]:
+def numbered(rows: Sequence[Sequence[str]]) -> tuple[Sequence[str], Int[np.ndarray, "rows columns"]]:
     """The distinct texts of rows of equal length, and each text's place among them.
 
     >>> texts, numbers = numbered([("a", "b"), ("b", "c")])
     >>> texts, numbers.tolist()
     (['a', 'b', 'c'], [[0, 1], [1, 2]])
     """
+    if isinstance(rows, Among):
+        return rows.compact()
     flat = list(chain.from_iterable(rows))
     places = dict(zip(dict.fromkeys(flat), count()))
     numbers = np.fromiter(map(places.__getitem__, flat), np.int64, len(flat))

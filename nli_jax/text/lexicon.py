@@ -55,6 +55,11 @@ class Lexicon:
                     self._classes[self._tags[word]].append(word)
         self._fitting: dict[tuple[str, str], list[str]] = {}
 
+    @property
+    def words(self) -> list[str]:
+        """All that can be `alternatives`."""
+        return [word for group in (*self._classes.values(), *_CLOSED.values()) for word in group]
+
     def fits(self, previous: str, word: str, following: str) -> bool:
         """False if the corpus has `word`, but never between tokens like these ("" at either end)."""
         return word not in self._frames or _frame(previous, following) in self._frames[word]

@@ -9,8 +9,10 @@ from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Int
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nli_jax.text.encoding import PAD
+from nli_jax.text.unmade import Spliced
 
 MAX_TOKENS = 256
 """The most tokens that a word-level model reads of one sentence, the boundary token included."""
@@ -85,6 +87,8 @@ class Vocabulary:
 
     def table(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts tokens"], frozenset[str]]:
         """The `ids` of each text, padded, and cut at `MAX_TOKENS`; and the texts that were cut."""
+        if isinstance(texts, Spliced) and (spliced := self._spliced(texts)).shape[1] < MAX_TOKENS:
+            return spliced, frozenset()
         piece_ids, boundary, padding = self._piece_ids, np.int32(BOUNDARY).tobytes(), np.int8(PAD).tobytes()
         rows = [boundary + b"".join(map(piece_ids, text.split())) for text in texts]
         longest = max(map(len, rows), default=_ID_BYTES)
@@ -93,6 +97,20 @@ class Vocabulary:
             cut = frozenset(text for text, row in zip(texts, rows, strict=True) if len(row) > width)
         ids = np.frombuffer(b"".join([row[:width].ljust(width, padding) for row in rows]), np.int32)
         return ids.reshape(len(rows), width // _ID_BYTES), cut
+
+    def _spliced(self, texts: Spliced) -> Int[np.ndarray, "texts tokens"]:
+        """Each part is tokenised once. The parts' rows are then laid over each other, each shifted to its place."""
+        if self not in texts.encoded:
+            before, after = (self.table([gap[side] for gap in texts.gaps])[0] for side in (0, 1))
+            tables = before, self.table(texts.phrases)[0][:, 1:], after[:, 1:]
+            texts.encoded[self] = [(table, (table != PAD).sum(axis=1)) for table in tables]
+        parts = list(zip(texts.encoded[self], texts.parts.T[[0, 1, 0]], strict=True))
+        ids = np.full((len(texts), sum(table.shape[1] for (table, _), _ in parts)), PAD, np.int32)
+        rows, ends = np.arange(len(texts)), np.zeros(len(texts), int)
+        for (table, lengths), taken in parts:
+            sliding_window_view(ids, table.shape[1], axis=1, writeable=True)[rows, ends] = table[taken]
+            ends += lengths[taken]
+        return ids[:, : ends.max(initial=1)]
 
     def _find_piece_ids(self, piece: str) -> bytes:
         """No token spans a space, so what lies between two is tokenised once. Bytes join faster than lists."""

@@ -18,13 +18,15 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
+from nli_jax.evidence.checker import AsShown
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.scorer import Scorer, answered
+from nli_jax.scoring.scorer import RememberingScorer, Scorer, answered
 from nli_jax.settings.run import Selecting
+from nli_jax.training.claims import Claims
 from nli_jax.training.step import Metrics
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 USUAL_DROP = 0.005
 GAIN = 0.1
 """The share by which a checkpoint must lower the original's violations to count as better."""
+AUC = "AUC"
 _ENOUGH_LABELS = 200
 _BISECTIONS = 3
 _CHOSEN, _CANDIDATES = "chosen", "candidates.json"
@@ -43,6 +46,8 @@ class CheckpointSelection:
     The rates are `weighted` into one count: each by at least the original's cases of its rule, and all by how much less
     often any label is said. So saying a label less is no gain. They are on the dev pairs and their `edited` copies.
     Where few dev pairs have a label, an answer to any other counts as right by the original's probability for it.
+
+    Dev `claims` are read as `check` shows them. If their labels lead, the highest AUC is kept, and rates do not count.
 
     If the last checkpoint is below the floor, the way to it is bisected for a model above (Wortsman et al. 2022).
     With `keep` "last" there is no choice: a control must get as many steps as what it is compared with.
@@ -58,12 +63,15 @@ class CheckpointSelection:
         rules: RuleSet,
         settings: Selecting,
         edited: Sequence[Pair] = (),
+        claims: Claims | None = None,
     ) -> None:
+        self._claims, self._scorers = claims, dict[tuple[int, float], Scorer]()
         self._model, self._rules, self._settings = model, rules, settings
         self._folder, self._best, self._sample = folder, None, Sample(as_sets([*dev, *edited]))
         self._original = self._tally(original)
         answers, labelled = self._original.answers[: len(dev)], np.array([bool(pair.label) for pair in dev])
         self._measure = "accuracy" if labelled.sum() >= min(len(dev) / 2, _ENOUGH_LABELS) else "agreement"
+        self._measure = AUC if claims and claims.stands_for else self._measure
         self._credit = np.where(labelled[:, None], right_answers(model.labels, dev), answers.astype(float))
         self._counted = np.flatnonzero(answered(answers) & (labelled | (self._measure == "agreement")))
         if not len(self._counted):
@@ -105,11 +113,16 @@ class CheckpointSelection:
             trained = self._folder.store(_CHOSEN).restore(step) if self._folder else self._best
             return self._model.params | {"params": trained}
         log.warning(
-            "no checkpoint had lower rates and kept its dev %s, so the model is UNCHANGED; "
+            "no checkpoint had %s, so the model is UNCHANGED; "
             "try more pairs, a lower `weight` or `learning_rate`, or a wider `max_accuracy_drop`",
-            self._measure,
+            "a clearly higher dev AUC" if self._measure == AUC else f"lower rates and kept its dev {self._measure}",
         )
         return self._model.params
+
+    @property
+    def scorer(self) -> Scorer | None:
+        """The chosen checkpoint's, which remembers its answers on dev, if they were found in this process."""
+        return self._scorers.get((self._chosen()["step"], self._chosen()["share"]))
 
     def to_dict(self) -> dict[str, Any]:
         chosen = {key: self._chosen()[key] for key in ("floor", "step", "share")}
@@ -120,11 +133,15 @@ class CheckpointSelection:
         return last | {"params": jax.tree.map(lambda a, b: a + share * (b - a), start, last["params"])}
 
     def _add(self, step: int, share: float, params: Params) -> dict[str, Any]:
-        self._candidates[step, share] = self._judge(step, share, self._tally(self._model.with_params(params)))
-        return self._candidates[step, share]
+        scorer = RememberingScorer(as_scorer(self._model.with_params(params)))
+        candidate = self._candidates[step, share] = self._judge(step, share, self._tally(scorer))
+        if candidate is self._chosen():
+            self._scorers = {(step, share): scorer}
+        return candidate
 
-    def _tally(self, model: Model | Scorer) -> Tally:
-        return tally(as_scorer(with_evidence(model, "auto")), self._sample, self._rules)
+    def _tally(self, scorer: Scorer) -> Tally:
+        asked = AsShown(scorer) if self._claims else as_scorer(with_evidence(scorer, "auto"))
+        return tally(asked, self._sample, self._rules)
 
     def _credits(self, result: Tally) -> Float[np.ndarray, " pairs"]:
         return self._credit[self._counted, result.answers[self._counted].argmax(axis=1)]
@@ -146,6 +163,8 @@ class CheckpointSelection:
             **{"violations": sum(rule.violations for rule in now.rules.values()), "weighted": weighted / kept},
             "rates": rates,
         }
+        if self._measure == AUC:  # what counts is the share of claims that are ranked wrongly
+            candidate |= {"accuracy": now.auc or 0.0, "floor": 0.0, "weighted": 100 * (1 - (now.auc or 0))}
         figures = candidate_name(candidate), self._measure, percent(candidate["accuracy"]), candidate["violations"]
         log.info("%s: dev %s %s, %d violations", *figures)
         return candidate

@@ -1,6 +1,6 @@
 """The terms that training minimises: each makes its rows on the host, and its loss on the devices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.runtime import buckets, devices
+from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import agree
 from nli_jax.training.layout import Runs, Wanted
 from nli_jax.training.step import Metrics, Rows, Term
@@ -60,7 +61,9 @@ class SetTerm(Term):
         tnorm: TNorm = product,
         anchored: bool = False,
         teach: bool = False,
+        shown: Callable[[TextPair], TextPair] = lambda pair: pair,
     ) -> None:
+        self._shown = shown
         self.runs, self._labels, self._tnorm, self._teach = Runs(model), model.labels, tnorm, teach
         self._plan = compile_rules(rules, model.labels) if rules else None
         named = [(self._plan, self._plan.pairs)] if self._plan else []
@@ -102,7 +105,7 @@ class SetTerm(Term):
         return texts
 
     def _row(self, lesson: Lesson, texts: Sequence[str | None]) -> tuple[Wanted, dict[str, object]]:
-        pairs = [(a, b) if (a := texts[i]) and (b := texts[j]) else None for i, j in self._places]
+        pairs = [self._shown((a, b)) if (a := texts[i]) and (b := texts[j]) else None for i, j in self._places]
         applies = [
             rule in lesson.rules and (lesson.both_ways or not turned) and all(pairs[place] for place in places)
             for rule, turned, places in self._columns

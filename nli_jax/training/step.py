@@ -73,7 +73,7 @@ class Step:
     def __init__(self, variables: Params, optimizer: optax.GradientTransformation) -> None:
         self._initial, self._optimizer = variables["params"], optimizer
         self._frozen = devices.replicate({name: each for name, each in variables.items() if name != "params"})
-        self._update = jax.jit(partial(_update, optimizer))
+        self._update = jax.jit(devices.precise(partial(_update, optimizer)))  # Muon multiplies matrices
 
     def init(self) -> TrainState:
         return devices.replicate(TrainState(self._initial, self._optimizer.init(self._initial)))

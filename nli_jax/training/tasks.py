@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.settings.run import Search
-from nli_jax.text.encoding import Encoded
+from nli_jax.text.encoding import Encoded, TextPair
 from nli_jax.text.labels import REVERSED
 from nli_jax.training.adversary import Adversary
 from nli_jax.training.objective import LanguageTerm, Lesson, SetTerm
@@ -49,6 +50,8 @@ class Objective:
     teach: bool = False
     """Whether the pairs that rules derive get targets too, from `logic.teaching`."""
     swap: float = 0.0
+    shown: Callable[[TextPair], TextPair] = lambda pair: pair
+    """What the model reads of a pair."""
 
 
 class LanguageTask:
@@ -70,8 +73,8 @@ class LanguageTask:
 class ClassifierTask:
     """An epoch is a pass over the pairs that have a label, and if the task is `anchored` over the others too.
 
-    Each step draws as many again from the other pairs and the `sets`, which only the rules learn from. So a few labels
-    or a few finds are not lost in a long file.
+    Each step draws as many again from the other pairs and the `sets`, half from each, which only the rules learn from.
+    So a few labels, triples or finds are not lost in a long file.
     """
 
     def __init__(
@@ -85,16 +88,14 @@ class ClassifierTask:
         searching: Searching | None = None,
     ) -> None:
         self._objective, self._anchored, self._searching = objective, anchored, searching
-        self._beside = [
-            *(each for each in sets if not each.label),
-            *(SentenceSet.of(pair) for pair in train if not (pair.label or anchored)),
-        ]
+        unlabelled = [SentenceSet.of(pair) for pair in train if not (pair.label or anchored)]
+        self._beside = [kind for kind in ([each for each in sets if not each.label], unlabelled) if kind]
         self._main = [
             *(SentenceSet.of(pair) for pair in train if pair.label or anchored),
             *(each for each in sets if each.label),
         ]
         if not self._main or not objective.in_batch_weight:
-            self._main, self._beside = self._main or self._beside, []
+            self._main, self._beside = self._main or [*chain(*self._beside)], []
         self._label_counts, self._collapsed = Counter(each.label for each in self._main), False
 
         rules, in_batch = (each.within(model.labels) for each in (objective.rules, objective.in_batch))
@@ -103,10 +104,10 @@ class ClassifierTask:
         self._on_sets = dict.fromkeys(rules if has_sets else (), weight)
         used = RuleSet(tuple(dict.fromkeys([*self._on_pairs, *(rules if has_sets or searching else ())])))
         lacks_labels = None in self._label_counts or bool(self._beside)
-        self._term = SetTerm(model, used, objective.tnorm, anchored and lacks_labels, objective.teach)
+        self._term = SetTerm(model, used, objective.tnorm, anchored and lacks_labels, objective.teach, objective.shown)
         self.name, self.params, self._labels = name, model.params, model.labels
         self.encode: Callable[[Sequence[Any]], Encoded] = self._term.runs.encode
-        self.inputs = [each.first_pair().texts for each in self._main]
+        self.inputs = [objective.shown(each.first_pair().texts) for each in self._main]
 
     def terms(
         self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
@@ -114,8 +115,9 @@ class ClassifierTask:
         batch = [self._main[index] for index in examples]
         if self._objective.swap:
             batch = [_swapped(each) if rng.random() < self._objective.swap else each for each in batch]
-        if count := min(len(batch), math.ceil(len(self._beside) / _STEPS_FOR_ALL)):
-            batch += [self._beside[index] for index in rng.choice(len(self._beside), count, replace=False)]
+        for kind in self._beside:
+            count = math.ceil(min(len(examples) / len(self._beside), len(kind) / _STEPS_FOR_ALL))
+            batch += [kind[index] for index in rng.choice(len(kind), count, replace=False)]
         lessons = [self._lesson(each, 1 / len(examples), rng) for each in batch]
         if self._searching:
             seeds = [lesson.given for lesson in lessons]

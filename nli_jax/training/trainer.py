@@ -13,6 +13,7 @@ from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import KEPT, RunFolder
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.errors import InputError
+from nli_jax.evidence.checker import shown
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.losses import TNORMS
 from nli_jax.logic.own_parts import named_parts, own_part
@@ -30,6 +31,7 @@ from nli_jax.search.kinds import choose_kinds
 from nli_jax.settings.run import RunSettings
 from nli_jax.training.adversary import Adversary
 from nli_jax.training.checkpoint_selection import CheckpointSelection
+from nli_jax.training.claims import Claims
 from nli_jax.training.data import Data, apart
 from nli_jax.training.fitting import Hook, Task, fit
 from nli_jax.training.hooks import Averages, Checkpoints, Forecast
@@ -92,12 +94,14 @@ class Trainer:
         """The checkpoint that is kept, and why. `original` answers as `model` does, and may remember."""
         config, folder = self._config, self._folder if hosts.is_first() else None
         rules, objective = self._rules.within(model.labels), objective_of(config)
+        claims = self._data if isinstance(self._data, Claims) else None
+        objective = dataclasses.replace(objective, shown=shown) if claims else objective
         searching, edited = self._searching(self._fast(model), rules, objective), []
         if searching and config.keep == "best" and len(self.dev) < _ENOUGH_TO_CHOOSE:
             edited = searching.adversary.edited([*islice(cycle(self.dev), _ENOUGH_TO_CHOOSE - len(self.dev))])
         began, original = time.perf_counter(), original or ModelScorer(model)
         selection = CheckpointSelection(
-            folder, self._fast(model), original, self.dev, rules, config, [*dict.fromkeys(edited)]
+            folder, self._fast(model), original, self.dev, rules, config, [*dict.fromkeys(edited)], claims
         )
         task, audit = partial(self._task, "regularise", model, objective, searching), time.perf_counter() - began
         last = self._phase("regularise", model, task, self._logging(model, selection.consider), audit)

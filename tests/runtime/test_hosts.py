@@ -1,3 +1,4 @@
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 import nli_jax
+from nli_jax.runtime import hosts
 from tests.small_config import SMALL_CONFIG, STORED, flags, short_pairs
 from tests.support import python, read_json_lines
 
@@ -37,3 +39,59 @@ def test_two_processes_on_loopback_train_as_one_does(cli, tmp_path):
     ]
     assert worst[0] == pytest.approx(worst[1], abs=1e-4)
     assert len(worst[0]) == 6 and min(worst[0]) > 0
+
+
+_JOBS = """
+import json, math, sys, nli_jax
+from nli_jax.runtime import devices
+from nli_jax.scoring.local import ModelScorer
+
+model, hosts, scored, run_here = sys.argv[1], json.loads(sys.argv[2]), [], ModelScorer._run_here
+ModelScorer._run_here = lambda self, pairs: scored.append(len(pairs)) or run_here(self, pairs)
+devices.keep_compilations()
+common = {"limit": 12, **hosts}
+audit, rows = (job(model, "synthetic:test", **common) for job in (nli_jax.audit, nli_jax.score))
+common |= {"budget": 200, "parser": "none", "max_ratio": math.inf, "min_confidence": 0}
+found = nli_jax.attack(model, "synthetic:test", **common)
+results = audit and [str(audit), [row["entailment"] for row in rows], [find.sentences for find in found.finds]]
+print(json.dumps([sum(scored), results]))
+"""
+
+
+def test_two_processes_audit_score_and_attack_as_one_does(tiny_run):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        hosts = {"coordinator": f"127.0.0.1:{free.getsockname()[1]}", "processes": 2}
+    options = [{}, hosts | {"process_id": 0}, hosts | {"process_id": 1}]
+    with ThreadPoolExecutor() as pool:
+        printed = pool.map(lambda own: python("-c", _JOBS, tiny_run, json.dumps(own)), options)
+    (whole, one), (first, two), (second, nothing) = (json.loads(each.splitlines()[-1]) for each in printed)
+    assert (one[0], one[2], nothing) == (two[0], two[2], None) and one[2]
+    assert one[1] == pytest.approx(two[1], abs=1e-5)
+    assert first + second == whole and second > 0.4 * whole
+
+
+@pytest.mark.parametrize(
+    ("host", "address", "is_kept"),
+    [("localhost", "127.0.0.1", True), ("node0", "127.0.1.1", False), ("gateway", None, False)],
+)
+def test_the_coordinator_listens_where_others_can_reach_it(host, address, is_kept, monkeypatch):
+    def resolved(name, port):
+        if not address:
+            raise OSError("cannot assign requested address")
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, port))]
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolved)
+    assert hosts.bind_address(f"{host}:1234") == (f"{host}:1234" if is_kept else None)
+
+
+def test_several_hosts_do_without_our_cache_of_compilations_but_keep_the_users(monkeypatch, tmp_path):
+    monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
+    ours = jax.config.values["jax_compilation_cache_dir"]
+    try:
+        for folder, kept in ((ours, None), (str(tmp_path), str(tmp_path))):
+            jax.config.update("jax_compilation_cache_dir", folder)
+            hosts.connect("auto", None, None)
+            assert jax.config.values["jax_compilation_cache_dir"] == kept
+    finally:
+        jax.config.update("jax_compilation_cache_dir", ours)

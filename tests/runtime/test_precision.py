@@ -1,5 +1,6 @@
 """Reduced precision. Its arithmetic is the same on a processor that has no instructions for it, only slower."""
 
+import gc
 import math
 import re
 
@@ -12,7 +13,7 @@ import torch
 import nli_jax
 from nli_jax import InputError
 from nli_jax.models.layers import ACTIVATIONS
-from nli_jax.runtime import precision
+from nli_jax.runtime import engine, precision
 from nli_jax.scoring import automatic
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.fluency import Fluency
@@ -53,14 +54,30 @@ def test_the_compiler_keeps_bfloat16_for_a_weights_gradient_wherever_it_does_for
     assert operands(jax.grad(lambda weight, x: jnp.sin(product(weight, x)).sum())) == operands(product) != set()
 
 
-def test_int8_gives_each_row_its_own_scale():
-    def on_grid(array):
-        step = np.abs(array).max(axis=-1, keepdims=True) / 127
-        return np.round(array / step) * step
+@pytest.mark.parametrize("by_engine", [False, True])
+def test_int8_is_exact_on_its_grid_even_where_sums_of_16_bits_would_overflow(by_engine, monkeypatch):
+    monkeypatch.setattr(precision, "uses_engine", lambda: by_engine)
+    x, w = np.repeat(X, 20, axis=1), np.vstack([W, np.ones((1, 32)), -np.ones((1, 32))]).astype(np.float32)
+    x[0, 0] = [0] + [5] * 31
+    least, step = x.min(axis=-1, keepdims=True), np.ptp(x, axis=-1, keepdims=True) / 255
+    scale = np.maximum(np.abs(w).max(axis=1), np.abs(w[:, ::2] + w[:, 1::2]).max(axis=1))[:, None] / 127
+    expected = (least + np.round((x - least) / step) * step) @ (np.round(w / scale) * scale).T
+    for weight in (w, precision.converted(w, "int8")):
+        y = jax.jit(jax.vmap(precision.computing_in(precision.dot, "int8"), (0, None)))(x, weight)
+        np.testing.assert_allclose(y, expected, atol=1e-3)
+    assert weight.values.ndim == (0 if by_engine else 2)
 
-    for weight in (W, precision.converted(W, "int8")):
-        y = precision.computing_in(precision.dot, "int8")(X, weight)
-        np.testing.assert_allclose(y, on_grid(X) @ on_grid(W).T, atol=1e-4)
+
+def test_the_engine_gives_a_model_the_answers_of_xla_and_keeps_its_weights_no_longer(tiny_bert, monkeypatch):
+    answers, before = [], set(engine._sessions)
+    for by_engine in (False, True):
+        monkeypatch.setattr(precision, "uses_engine", lambda by_engine=by_engine: by_engine)
+        scorer = ModelScorer(nli_jax.load(tiny_bert), precision="int8")
+        answers.append(scorer(TEXTS))
+    assert np.median(np.abs(answers[0] - answers[1])) < 1e-5 and set(engine._sessions) - before
+    del scorer
+    gc.collect()
+    assert not set(engine._sessions) - before
 
 
 def test_the_quick_gelu_is_within_a_thousandth():

@@ -1,7 +1,6 @@
 """An encoder's word vectors and attention, for two tokenised sentences that it reads together."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
@@ -51,12 +50,9 @@ class PairReader:
                 batch["types"] = pad([tokens[number].types for number in block])
             return buckets.map_chunks(self._apply, weights, Encoded(batch, shapes=_SHAPES), rows)
 
-        with ThreadPoolExecutor(1) as thread:  # the devices work on a block while the caller has the one before
-            running = [thread.submit(run, block) for block in blocks[:1]]
-            for following, block in enumerate(blocks, 1):
-                running += [thread.submit(run, each) for each in blocks[following : following + 1]]
-                for number, outputs in zip(block, running.pop(0).result(), strict=True):
-                    yield number, self._by_word(outputs, tokens[number].words)
+        for block, results in zip(blocks, buckets.ahead(map(run, blocks)), strict=True):
+            for number, outputs in zip(block, results, strict=True):
+                yield number, self._by_word(outputs, tokens[number].words)
 
     def _tokens(self, pair: Alignment) -> _Tokens:
         """A word of which the tokenizer keeps nothing, such as a control character, is read as a full stop."""

@@ -1,0 +1,75 @@
+import json
+from collections import Counter
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import nli_jax
+from nli_jax.data.logs import as_logs
+from nli_jax.training.claims import read_claims
+from tests.support import write_json_lines
+
+QUICK = {"steps": 30, "learning_rate": 0.2}
+
+
+def logs(count, labelled=True):
+    """Every fourth answer ends with a claim that is unsupported, and only its "!" shows that."""
+    rows = []
+    for n in range(count):
+        contexts = [f"Rain fell on day {n + 10}. The ferry left in {1900 + n}.", "Tolls ended in 2005. Nobody minded."]
+        answer = f"Sure! The ferry left in {1900 + n} [1]. Nobody minded{'.' if n % 4 else '!'}"
+        spans = {"unsupported_spans": [] if n % 4 else [[len(answer) - 3, len(answer)]]}
+        rows.append({"contexts": contexts, "answer": answer} | (spans if labelled else {}))
+    return rows
+
+
+def wrapped(seen):
+    """Its logits depend on whether the claim ends with "!", and on whether the evidence has the claim's words."""
+
+    def encode(premise, hypothesis):
+        seen.append((premise, hypothesis))
+        return {"kind": [2 * hypothesis.endswith("!") + (hypothesis[:-1] in premise)]}
+
+    def apply(variables, batch):
+        return variables["params"]["logits"][batch["kind"][:, 0]]
+
+    return nli_jax.wrap(apply, {"params": {"logits": jnp.tile(jnp.array([2.0, 0, 0]), (4, 1))}}, encode)
+
+
+def test_labels_train_what_the_checker_shows_and_the_calibration_follows():
+    model, rows = wrapped(seen := []), logs(200)
+    repaired = nli_jax.repair(model, rows, **QUICK)
+    assert seen and not any("Sure" in claim or "[1]" in claim or len(evidence) > 60 for evidence, claim in seen)
+    assert (repaired.training["measure"], repaired.before.auc) == ("AUC", 0.5) and repaired.after.auc > 0.99
+    assert "the highest AUC" in str(repaired) and "swapping" in repaired.after.rules
+    before, after = (nli_jax.check(each, rows).summary for each in (model, repaired.model))
+    assert after["labels"]["answers"]["f1"] == 1 > before["labels"]["answers"]["f1"]
+    assert after["calibration"]["weights"]["entailment"] > before["calibration"]["weights"]["entailment"]
+
+
+def test_without_labels_the_rules_teach_that_a_swapped_number_is_unsupported():
+    repaired = nli_jax.repair(wrapped([]), logs(40, labelled=False), **QUICK)
+    assert (
+        repaired.changed and repaired.before.rules["swapping"].rate == 1 and not repaired.after.rules["swapping"].rate
+    )
+    assert not nli_jax.repair(wrapped([]), logs(40, labelled=False), weight=0, **QUICK).changed
+
+
+def test_the_rare_label_is_made_as_common_and_dev_has_other_contexts():
+    claims = read_claims(as_logs(logs(200)), None, (), most_dev=16)
+    counts = Counter(pair.label for pair in claims.train)
+    assert counts["entailment"] == counts["not_entailment"] > 100
+    assert not {pair.premise for pair in claims.train} & {pair.premise for pair in claims.dev}
+    assert np.sum([claims.stands_for[pair.label] for pair in claims.dev]) == pytest.approx(80)
+
+
+def test_the_command_stores_the_calibration_where_check_and_export_find_it(tiny_bert, tmp_path, cli):
+    write_json_lines(file := tmp_path / "logs.jsonl", [*logs(200), {"contexts": ["a"], "answer": ""}])
+    flags = ("--steps", 1, "--keep", "last", "--rules", "swapping", "--dev-pairs", 8)
+    result = cli("repair", "--model", tiny_bert, "--train", file, *flags, "--out", out := tmp_path / "out")
+    assert result.status == 0 and "1 answers cannot be checked" in result.err
+    stored = json.loads((out / "calibration.json").read_text())
+    nli_jax.export(out, out=tmp_path / "export")
+    for folder in (out, tmp_path / "export"):
+        assert nli_jax.check(folder, logs(1)).summary["calibration"] == stored

@@ -1,0 +1,136 @@
+"""What can be shown of GPUs and TPUs without one."""
+
+import dataclasses
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import nli_jax
+from benchmarks import device
+from nli_jax.logic.library import load_rules
+from nli_jax.models.layers import attend
+from nli_jax.runtime import buckets, devices, precision
+from nli_jax.scoring.fluency import Fluency
+from nli_jax.scoring.local import ModelScorer
+from nli_jax.text.encoding import Encoded
+from nli_jax.training.step import Step, make_optimizer
+from nli_jax.training.tasks import ClassifierTask, LanguageTask, Objective
+from tests.pretrained import save_gpt2
+
+PAIRS = nli_jax.read_pairs("synthetic:test", limit=4)
+TEXTS = [pair.texts for pair in PAIRS]
+
+
+class LoweredError(Exception):
+    """Stops the work at its first program."""
+
+
+def lowered(work):
+    """The text for cuda and tpu of the first program that `work` would map over devices."""
+
+    def pmap(function, name, in_axes, **_):
+        def call(*arguments):
+            program = jax.jit(jax.vmap(function, in_axes, axis_name=name))
+            raise LoweredError(jax.export.export(program, platforms=("cuda", "tpu"))(*arguments).mlir_module())
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(LoweredError) as stopped:
+        patch.setattr(jax, "pmap", pmap)
+        patch.setattr(jax, "default_backend", lambda: "gpu")
+        patch.setattr(precision, "_trial", lambda: {"float32": 2.0, "bfloat16": 1.0, "int8": 1.0})
+        patch.setattr(devices, "map_rows", devices.map_rows.__wrapped__)
+        work()
+    return stopped.value.args[0]
+
+
+def check(text, asked):
+    """Products of float32 must not be left to the device's own rounding, and the precision asked for must be used."""
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products and all("HIGHEST" in each for each in products if "xf32>, " in each)
+    assert any({"float32": "xf32>, ", "bfloat16": "xbf16>, ", "int8": "xi8>, "}[asked] in each for each in products)
+
+
+@pytest.fixture(scope="module")
+def models(tiny_run, tiny_bert):
+    return nli_jax.load(tiny_run), nli_jax.load(tiny_bert)
+
+
+@pytest.mark.parametrize("asked", ["float32", "bfloat16", "int8"])
+def test_scoring_and_the_language_models_lower(asked, models, tmp_path):
+    for model in models:
+        check(lowered(lambda model=model: ModelScorer(dataclasses.replace(model), precision=asked)(TEXTS)), asked)
+    for lm in (models[0].lm, nli_jax.load_lm(save_gpt2(tmp_path))):
+        check(lowered(lambda lm=lm: Fluency(lm, precision=asked).perplexities(TEXTS[0])), asked)
+
+
+def first_step(task):
+    take = Step(task.params, make_optimizer("adam", lambda _: 0.0, 0, 1))
+    take(take.init(), task.terms(1, task.params, np.arange(len(PAIRS)), np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("asked", ["float32", "bfloat16"])
+def test_each_term_of_training_lowers(asked, models):
+    objective = Objective(in_batch=load_rules("R1,R2,R3,R4"), in_batch_weight=1.0, teach=True)
+    for model in (dataclasses.replace(each, precision=asked) for each in models):
+        check(lowered(lambda model=model: first_step(ClassifierTask("any", model, PAIRS, objective, True))), asked)
+    check(lowered(lambda: first_step(LanguageTask(models[0].lm, PAIRS, len(PAIRS)))), "float32")
+
+
+def test_the_optimiser_of_the_aligner_multiplies_in_full_precision():
+    take = Step({"params": {"matrix": np.ones((4, 4), np.float32)}}, make_optimizer("muon", lambda _: 0.1, 0, 1))
+    check(take._update.lower(state := take.init(), [state.params]).as_text(), "float32")
+
+
+def test_long_attention_holds_one_head_at_a_time_and_gives_the_same(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    heads, tokens = 12, 1024
+    x, visible = np.random.default_rng(0).standard_normal((heads, tokens, 4), np.float32), np.tri(tokens, dtype=bool)
+    gradient = jax.jit(jax.grad(lambda x: jnp.square(attend(x, x, x, visible)).sum())).lower(x).compile()
+    assert gradient.memory_analysis().temp_size_in_bytes < heads * tokens**2 * 4 / 1.5
+    theirs = jax.nn.dot_product_attention(*[x.swapaxes(0, 1)] * 3, is_causal=True)
+    np.testing.assert_allclose(attend(x, x, x, visible), theirs.reshape(tokens, -1), atol=1e-4)
+
+
+@pytest.mark.parametrize("room", [5, 0])
+def test_a_chunk_that_does_not_fit_is_halved(room, monkeypatch):
+    sizes, ids = [], np.arange(300, dtype=np.int32).reshape(100, 3)
+
+    def mapped(_, batch):
+        sizes.append(batch["ids"].shape[1])
+        if sizes[-1] > room:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes.")
+        return batch["ids"][..., 0]
+
+    monkeypatch.setattr(devices, "map_rows", lambda _: mapped)
+    if not room:
+        with pytest.raises(nli_jax.errors.NliJaxError, match="no memory for one row of 12 tokens"):
+            buckets.map_chunks(None, None, Encoded({"ids": ids}), 16)
+        return
+    assert buckets.map_chunks(None, None, Encoded({"ids": ids}), 16).tolist() == ids[:, 0].tolist()
+    assert sizes.count(4) == 25 and sizes.count(16) <= 3
+
+
+def test_training_that_runs_out_of_memory_is_no_crash(cli, monkeypatch, tiny_run, tmp_path):
+    def exhausted(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(Step, "__call__", exhausted)
+    flags = ("--limit", 10, "--weight", 0, "--attack-seeds", 0, "--out", tmp_path)
+    assert "ran out of memory" in cli("repair", "--model", tiny_run, "--train", "synthetic:dev", *flags).error
+
+
+def test_the_command_for_a_device_runs_in_its_tiny_form(capsys):
+    assert device.main(["--tiny"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count(" ok") == 7 and re.search(r"MiniLM's steps of 16 pairs( +[\d,.]+){3}", printed)
+
+
+def test_its_checks_fail_on_float32_that_was_rounded():
+    right = np.random.default_rng(0).random(50, np.float32)
+    rounded = np.asarray(jnp.asarray(right, jnp.bfloat16), np.float32)
+    rows = device.checks({"answers, float32": rounded, "answers, bfloat16": rounded}, {"answers, float32": right})
+    assert [row[-1] for row in rows] == ["FAILED", "ok"]

@@ -1,0 +1,53 @@
+import math
+from random import Random
+
+import numpy as np
+import pytest
+
+import nli_jax
+from nli_jax.data.pairs import sentences_of
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.plan import compile_rules
+from nli_jax.scoring.local import ModelScorer
+from nli_jax.scoring.sets import score_sets
+from nli_jax.search.bound import Bound
+from nli_jax.search.candidates import grounded, make_seed
+from nli_jax.search.drawn import Drawn
+from nli_jax.search.editor import make_editor
+from nli_jax.search.reranking import rerank
+from nli_jax.search.state import Target
+from nli_jax.text.edits import KINDS
+from nli_jax.text.labels import LABELS
+from nli_jax.text.vocabulary import Vocabulary, count_tokens
+from tests.support import FunctionScorer, arbitrary
+
+PAIRS = nli_jax.read_pairs("synthetic:test", limit=200)
+SENTENCES, PLAN = sentences_of(PAIRS), compile_rules(load_rules(), LABELS)
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    targets = [Target(n, make_seed(pair.texts, SENTENCES, 3), Random(n)) for n, pair in enumerate(PAIRS[:40:8])]
+    return Drawn(make_editor(None, SENTENCES, KINDS), targets, 60)
+
+
+def test_the_arrays_stand_for_the_candidates_texts(drawn):
+    grounding = drawn.grounded(PLAN)
+    assert len(drawn) > 100 and {edit.kind for offer in drawn for _, edit in offer.candidate.edits} == set(KINDS)
+    assert [grounding.texts_of(row) for row in range(len(drawn))] == [offer.candidate.texts for offer in drawn]
+    assert len({offer.candidate.texts for offer in drawn}) > 0.97 * len(drawn)
+
+
+def test_spliced_ids_are_those_of_the_text_but_for_a_and_an(drawn):
+    vocabulary, texts = Vocabulary(count_tokens(SENTENCES), 1), drawn.grounded(PLAN).texts
+    spliced, exact = (vocabulary.table(each)[0] for each in (texts, list(texts)))
+    assert spliced.shape == exact.shape
+    assert {*spliced[spliced != exact], *exact[spliced != exact]} <= set(vocabulary.ids("a an")[1:])
+
+
+def test_winners_are_those_of_ranking_the_texts_and_have_their_exact_losses(drawn, tiny_run):
+    free, scorer = Bound(None, math.inf), FunctionScorer(arbitrary)
+    assert rerank(scorer, PLAN, free, drawn, 3) == rerank(scorer, PLAN, free, list(drawn), 3)
+    losses, winners = zip(*rerank(scorer := ModelScorer(nli_jax.load(tiny_run)), PLAN, free, drawn, 5), strict=True)
+    np.testing.assert_allclose(losses, score_sets(scorer, grounded(PLAN, winners)).total, atol=1e-6)
+    np.testing.assert_allclose(losses, [loss for loss, _ in rerank(scorer, PLAN, free, list(drawn), 5)], atol=0.05)
