@@ -8,7 +8,7 @@ the rest of the training file. The triples are captions of one image, and those 
 
 from nli_jax.studies.spec import Row, Run, Study, Violations, sweep
 
-MEASURES = [Violations("snli/snli_1.0_test.jsonl.gz", "R2", 3000), Violations("mscoco_triples/test.tsv", "R5")]
+MEASURES = [Violations("snli/snli_1.0_test.jsonl.gz", "R2,R3,R4", 3000), Violations("mscoco_triples/test.tsv", "R5")]
 COMMON = {
     **{"data.train": "snli/snli_1.0_train.jsonl.gz", "data.limit": 20_000, "data.dev_from_train": 50},
     **{"rules": "R2,R3,R4,R5", "lm.epochs": 0, "search.weight": 0.0, "anchor": False, "in_batch.method": "penalty"},
@@ -16,10 +16,11 @@ COMMON = {
     **{"train.learning_rate": 2e-4, "regularise.learning_rate": 1e-4, "data.labelled_only": True, "model.freeze": 1},
 }
 EPOCHS = {1000: 3, 10_000: 1}
+SYMMETRY = {"in_batch.rules": "R2", "in_batch.weight": 0.2}
 RULES = {
     "none": {"in_batch.weight": 0.0},
-    "labelled": {"in_batch.weight": 0.5},
-    "all": {"in_batch.weight": 0.5, "data.labelled_only": False, "data.unlabelled": "mscoco_triples/train.tsv"},
+    "labelled": SYMMETRY,
+    "all": {**SYMMETRY, "data.labelled_only": False, "data.unlabelled": "mscoco_triples/train.tsv"},
 }
 
 

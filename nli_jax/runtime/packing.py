@@ -37,9 +37,14 @@ def map_packed(
 def pack(
     encoded: Encoded, same_width: bool = False
 ) -> tuple[Encoded, Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
-    """The rows, and each text's row and slot. With `same_width`, all are filled to the width that the longest needs."""
+    """The rows, and each text's row and slot. With `same_width`, all are filled to one that holds the longest.
+
+    That is for training, where each shape takes long to compile. So past the narrowest it is a power of two.
+    """
     lengths = (encoded.batch["ids"] != PAD).sum(axis=1)
-    row, slot, start = _place(lengths.tolist(), lengths.max() * same_width)
+    longest = int(lengths.max())
+    least = longest if longest <= SHAPES.widths[0] else 1 << (longest - 1).bit_length()
+    row, slot, start = _place(lengths.tolist(), least * same_width)
     text, token = np.nonzero(encoded.batch["ids"] != PAD)
     packed = {name: np.full((row.max() + 1, (start + lengths).max()), PAD, np.int32) for name in encoded.batch}
     for name, ids in encoded.batch.items():

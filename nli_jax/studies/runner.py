@@ -129,6 +129,7 @@ def _result(row: Row, workspace: Workspace, seed: int) -> Result:
 def _telling_apart(measure: Measure, rivals: Sequence[Measure]) -> str:
     """Where several measures have one column, what is particular to this one."""
     own = [v for name, v in vars(measure).items() if any(getattr(other, name, v) != v for other in rivals)]
+    own = own[:1] if sum(other.data == measure.data for other in rivals) == 1 and own[:1] == [measure.data] else own
     names = [
         f"{each.run.name}'s {each.k} of {each.data}"
         if isinstance(each, Selected)
