@@ -124,8 +124,8 @@ def others(arguments: argparse.Namespace) -> None:
     for name in ("wice", "qags"):
         pairs = corpus(arguments.data, name, False)
         truths = np.array([pair.label == "entailment" for pair in pairs])
-        for method, path in {"check": arguments.calibration or SHIPPED, "words alone": WORDS_ALONE}.items():
-            scores = Checker(model, read_calibration(path))([pair.texts for pair in pairs])[:, 0]
+        for method, path in {"check": arguments.calibration, "words alone": WORDS_ALONE}.items():
+            scores = Checker(model, path and read_calibration(path))([pair.texts for pair in pairs])[:, 0]
             low, high = auc_interval(truths, scores, np.arange(len(pairs))) or (0, 1)
             print(f"{name:5}{method:12} AUC {auc(truths, scores):.3f} ({low:.2f}-{high:.2f}) on {len(pairs)} claims")
 

@@ -54,7 +54,7 @@ class Model(Wrapper):
 
     def __init__(self, arguments: argparse.Namespace, cuts: bool = False) -> None:
         """One that `cuts` answers from what is left of a long pair, as in `transformers`. It is the control."""
-        whole = load_stored(arguments.model).model()
+        whole = replace(load_stored(arguments.model).model(), origin={"model": arguments.model})
         cutting = replace(whole, tokenise=lambda pairs: whole.tokenise(pairs)._replace(truncated=frozenset()))
         super().__init__(as_scorer(cutting if cuts else whole))
         self._name, self._cache, self.queries = arguments.model + " cut" * cuts, ReplyCache(arguments.cache), 0
