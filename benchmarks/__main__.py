@@ -33,18 +33,19 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--data", default="synthetic:train", help="pairs with trees, such as SNLI's dev set")
     parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768", help="for short and long")
+    parser.add_argument("--pairs", type=int, default=0, help="how many, for short and long")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
     if len(arguments.cases) == 1:
-        _run(arguments.cases[0], arguments.data, arguments.model, arguments.repeats)
+        _run(arguments.cases[0], arguments.data, arguments.model, arguments.pairs, arguments.repeats)
         return 0
-    flags = ["--data", arguments.data, "--model", arguments.model, "--repeats", str(arguments.repeats)]
+    flags = [f"--{name}={value}" for name, value in vars(arguments).items() if name != "cases"]
     return max(subprocess.call([sys.executable, "-m", "benchmarks", case, *flags]) for case in arguments.cases or CASES)
 
 
-def _run(case: str, data: str, model: str, repeats: int) -> None:
+def _run(case: str, data: str, model: str, count: int, repeats: int) -> None:
     if missing := [name for name in _NEEDS.get(case, ()) if not importlib.util.find_spec(name)]:
         print(f"{case}: not run, as it needs {', '.join(missing)}")
         return
@@ -56,7 +57,7 @@ def _run(case: str, data: str, model: str, repeats: int) -> None:
     gc.set_threshold(GC_THRESHOLD)
     print(f"{case}, on {data}, {jax.local_device_count()} × {jax.devices()[0].device_kind}, {os.cpu_count()} cores:")
     module, function, *given = CASES[case]
-    given += [model] if case in _OF_A_STORED_MODEL else []
+    given += [model, count] if case in _OF_A_STORED_MODEL else []
     getattr(importlib.import_module(f"benchmarks.{module}"), function)(*given, read_pairs(data), repeats)
     print(f"  peak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 

@@ -14,10 +14,11 @@ import torch
 from sentence_transformers import CrossEncoder
 
 import nli_jax
+from benchmarks.peers import has_bfloat16
 from benchmarks.timing import Rivals, race
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
-from nli_jax.runtime.precision import PRECISIONS
+from nli_jax.runtime.precision import BFLOAT16, PRECISIONS
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
@@ -27,15 +28,15 @@ _BASELINE = "sentence-transformers"
 _INPUTS = ["input_ids", "attention_mask"]
 
 
-def short(name: str, pairs: Sequence[Pair], repeats: int) -> None:
-    _race(name, list(dict.fromkeys(pair.texts for pair in pairs))[:SHORT_PAIRS], repeats, batch_size=32)
+def short(name: str, count: int | None, pairs: Sequence[Pair], repeats: int) -> None:
+    _race(name, list(dict.fromkeys(pair.texts for pair in pairs))[: count or SHORT_PAIRS], repeats, batch_size=32)
 
 
-def long(name: str, pairs: Sequence[Pair], repeats: int) -> None:
+def long(name: str, count: int | None, pairs: Sequence[Pair], repeats: int) -> None:
     """Each premise is followed by those after it, up to about 400 tokens."""
     encode, premises = nli_jax.load(name).tokenise, list(dict.fromkeys(pair.premise for pair in pairs))  # type: ignore[union-attr]
     texts = []
-    for premise, hypothesis in list(dict.fromkeys(pair.texts for pair in pairs))[:LONG_PAIRS]:
+    for premise, hypothesis in list(dict.fromkeys(pair.texts for pair in pairs))[: count or LONG_PAIRS]:
         for other in premises[premises.index(premise) + 1 :]:
             if encode([(premise, hypothesis)]).batch["ids"].size >= LONG_TOKENS - 10:
                 break
@@ -46,13 +47,13 @@ def long(name: str, pairs: Sequence[Pair], repeats: int) -> None:
 
 def _race(name: str, texts: list[TextPair], repeats: int, batch_size: int) -> None:
     """The baseline has all its defaults. The other peers get sorted batches of a size that suits the texts."""
-    encoder, rounded = CrossEncoder(name), CrossEncoder(name, model_kwargs={"dtype": torch.bfloat16})
+    encoder, precisions = CrossEncoder(name), [p for p in PRECISIONS if p != BFLOAT16 or has_bfloat16()]
     order = [[label.lower() for label in encoder.model.config.id2label.values()].index(label) for label in LABELS]
-    rivals: Rivals = {f"nli-jax {p}": partial(as_scorer(nli_jax.load(name, precision=p)), texts) for p in PRECISIONS}
+    rivals: Rivals = {f"nli-jax {p}": partial(as_scorer(nli_jax.load(name, precision=p)), texts) for p in precisions}
     rivals[_BASELINE] = lambda: encoder.predict(texts, apply_softmax=True)[:, order]
-    rivals[f"{_BASELINE} bfloat16"] = lambda: rounded.predict(texts, batch_size=batch_size, apply_softmax=True)[
-        :, order
-    ]
+    if has_bfloat16():
+        rounded = partial(CrossEncoder(name, model_kwargs={"dtype": torch.bfloat16}).predict, apply_softmax=True)
+        rivals[f"{_BASELINE} bfloat16"] = lambda: rounded(texts, batch_size=batch_size)[:, order]
     if encoder.device.type == "cpu":  # the usual builds of these have no other device
         with TemporaryDirectory() as folder:
             for peer, run in _runtimes(encoder, Path(folder)).items():

@@ -23,10 +23,21 @@ SAMPLE, BINS = 1500, 10
 _SICK = {"entails": "entailment", "neutral": "neutral", "contradicts": "contradiction"}
 
 
-def symmetry(model: Scorer, data: Path) -> None:
-    for name, pairs in ("SNLI", _read(data / SNLI)), ("MultiNLI", _read(data / MULTINLI)[:4000]):
-        _accuracy(name, model, pairs)
-        _rules(name, model, pairs, "R2,R3,R4")
+def snli(model: Scorer, data: Path) -> None:
+    _symmetry("SNLI", model, _read(data / SNLI))
+
+
+def multinli(model: Scorer, data: Path) -> None:
+    _symmetry("MultiNLI", model, _read(data / MULTINLI)[:SAMPLE])
+
+
+def _symmetry(name: str, model: Scorer, pairs: Sequence[Any]) -> None:
+    _accuracy(name, model, pairs)
+    _rules(name, model, pairs, "R2,R3,R4")
+
+
+def breaking(model: Scorer, data: Path) -> None:
+    _accuracy("Breaking NLI", model, _sample(_read(data / "breaking_nli/dataset.jsonl.gz")))
 
 
 def elsewhere(model: Scorer, data: Path) -> None:
@@ -39,17 +50,16 @@ def elsewhere(model: Scorer, data: Path) -> None:
     monli = [pair for file in sorted(data.glob("monli/*.jsonl.gz")) for pair in _read(file)]
     two_way = [replace(pair, label="not_entailment") if pair.label == "neutral" else pair for pair in monli]
     _accuracy("MoNLI", model, _sample(two_way))
-    _accuracy("Breaking NLI", model, _sample(_read(data / "breaking_nli/dataset.jsonl.gz")))
 
 
 def transitivity(model: Scorer, data: Path) -> None:
     """A triple whose first step is no entailment cannot count, so its other pairs are not asked."""
     columns = [map(str.strip, read_lines(data / f"mscoco_triples/mscoco.test.{name}.txt")) for name in "phz"]
-    triples = list(zip(*columns, strict=True))
+    triples = list(zip(*columns, strict=True))[:3000]
     entailed = model([triple[:2] for triple in triples]).argmax(axis=1) == model.labels.index("entailment")
     print(f"COCO: {entailed.sum()} of {len(triples)} first steps are entailments")
     _rules("COCO", model, [{"sentences": triples[row]} for row in np.flatnonzero(entailed)], "R5")
-    _rules("SNLI", model, _read(data / SNLI)[:SAMPLE], "R5")
+    _rules("SNLI", model, _read(data / SNLI)[:1000], "R5")
 
 
 def claims(model: Scorer, data: Path) -> None:
@@ -85,7 +95,7 @@ def _rules(name: str, model: Scorer, rows: Sequence[Any], rules: str) -> None:
 
 
 CASES: dict[str, Callable[[Scorer, Path], None]] = {
-    case.__name__: case for case in (symmetry, elsewhere, transitivity, claims)
+    case.__name__: case for case in (snli, multinli, breaking, elsewhere, transitivity, claims)
 }
 
 

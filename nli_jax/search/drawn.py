@@ -33,24 +33,35 @@ class Drawn(Sequence[Offer]):
         return Offer(target, Candidate.unedited(target.seed).then(((position, edit),)))
 
     def grounded(self, plan: Plan) -> Grounding:
-        """For a plan whose rules are plain. Each sentence has a gap at its end, and then one at each of its sites."""
-        gaps, starts = list[tuple[str, Site | None]](), dict[Sentence, int]()
+        """For a plan whose rules are plain. Each site makes two gaps, for "a" and "an"; so does a sentence's end."""
+        places, starts = list[tuple[str, Site | None]](), dict[Sentence, int]()
         for sentence in dict.fromkeys(sentence for target in self._targets for sentence in target.seed):
-            starts[sentence] = len(gaps)
-            gaps += [(sentence.text, site) for site in (None, *self._editor.sites(sentence))]
-        (position, site, phrase), rows, size = self._edits.T, np.arange(len(self)), len(self._editor.phrases)
-        keys = np.array([[starts[sentence] * size for sentence in target.seed] for target in self._targets])
-        edited = keys[self.owners, position] + (site + 1) * size + phrase
-        distinct, numbers = np.unique(np.concatenate([edited, keys.ravel()]), return_inverse=True)
-        sets = numbers[len(self) :].reshape(keys.shape)[self.owners]
-        sets[rows, position] = numbers[: len(self)]
-        used, phrases = np.unique(distinct % size, return_inverse=True)
+            starts[sentence] = len(places)
+            places += [(sentence.text, site) for site in (None, *self._editor.sites(sentence))]
+        (position, site, phrase), size = self._edits.T, len(self._editor.phrases)
+        unedited = np.array([[2 * starts[sentence] for sentence in target.seed] for target in self._targets])
+        gap = unedited[self.owners, position] + 2 * (site + 1) + self._editor.takes_an[phrase]
+        keys, numbers = np.unique(np.concatenate([gap * size + phrase, unedited.ravel() * size]), return_inverse=True)
+        sets = numbers[len(self) :].reshape(unedited.shape)[self.owners]
+        sets[np.arange(len(self)), position] = numbers[: len(self)]
+        (gaps, gap), (phrases, phrase) = (np.unique(each, return_inverse=True) for each in np.divmod(keys, size))
 
         def make(gap: int, phrase: str) -> str:
-            text, site = gaps[gap]
+            text, site = places[gaps[gap] // 2]
             return site.edit(phrase).apply(text) if site else text
 
-        around = [(text[: site.span[0]], text[site.span[1] :]) if site else (text, "") for text, site in gaps]
-        parts = np.stack([distinct // size, phrases], axis=1)
-        texts = Spliced(around, [self._editor.phrases[number] for number in used.tolist()], parts, make)
+        around = [_around(places[each // 2], "oqq" if each % 2 else "qq") for each in gaps.tolist()]
+        texts = Spliced(around, [self._editor.phrases[each] for each in phrases.tolist()], np.c_[gap, phrase], make)
         return Grounding(plan, texts, sets[:, np.array(plan.sources)])
+
+
+def _around(place: tuple[str, Site | None], probe: str) -> tuple[str, str]:
+    """What an edit leaves before and after a phrase that starts as `probe` does."""
+    text, site = place
+    if not site:
+        return text, ""
+    edit = site.edit(probe)
+    if not site.pools:
+        return edit.apply(text), ""
+    before, _, after = edit.text.lower().partition(probe)
+    return text[: edit.start] + before, after + text[edit.end :]

@@ -39,7 +39,6 @@ class Site(NamedTuple):
     """A place in a sentence. `make` takes a phrase from one of the `pools`, or nothing if there are none."""
 
     make: Callable[..., Edit]
-    span: Span
     pools: Sequence[Sequence[str]] = ()
 
     def edit(self, phrase: str) -> Edit:
@@ -75,6 +74,7 @@ class Editor:
                     self._phrases[role, head].append(phrase)
                     self._phrases[role, None].append(phrase)
         self.phrases = list(dict.fromkeys(["", *self._lexicon.words, *chain(*self._phrases.values())]))
+        self.takes_an = np.array([*map(edits.takes_an, self.phrases)])
         self._numbers = {phrase: number for number, phrase in enumerate(self.phrases)}
         ends, self._ends = numbered([(each.partition(" ")[0], each.rpartition(" ")[2]) for each in self.phrases])
         self._end_words = {word: number for number, word in enumerate(ends)}
@@ -166,8 +166,7 @@ class Editor:
 
     def _word_sites(self, sentence: Sentence) -> Iterable[Site]:
         for position, choices in self._alternatives(sentence):
-            span = sentence.spans[position]
-            yield Site(partial(edits.replace, sentence.text, *span), span, [choices])
+            yield Site(partial(edits.replace, sentence.text, *sentence.spans[position]), [choices])
 
     def _alternatives(self, sentence: Sentence) -> Iterator[tuple[int, Sequence[str]]]:
         text = sentence.text
@@ -191,7 +190,7 @@ class Editor:
             first -= comma_before and (comma_after or not tokens[last].isalnum())
             start, end = sentence.spans[first][0], sentence.spans[last - 1][1]
             if not _ENCLOSING.search(text, start, end) and not text.startswith(("'", "’", "-"), end):
-                yield Site(partial(edits.remove, text, start, end), (start, end))
+                yield Site(partial(edits.remove, text, start, end))
 
     def _insertion_sites(self, sentence: Sentence) -> Iterable[Site]:
         text = sentence.text
@@ -205,7 +204,7 @@ class Editor:
                 at = sentence.spans[position - 1][1]
                 insert, free = partial(edits.insert_after, at), _is_boundary(text, at)
             if pools and free:
-                yield Site(insert, (at, at), pools)
+                yield Site(insert, pools)
 
 
 def make_editor(lm: LanguageModel | None, corpus: Mapping[str, Sentence], kinds: Sequence[str]) -> Editor:

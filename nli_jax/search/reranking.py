@@ -35,7 +35,7 @@ def rerank(
     """Each seed's most inconsistent candidate within the bound; of those the `keep` worst, with their J(S).
 
     The language model costs more than a small NLI model, so it is asked only down the ranking, until enough have
-    passed. The winners are those of filtering first. Those that were ranked without their text are scored on it.
+    passed. The winners are those of filtering first.
     """
     owners: Sequence[object]
     if isinstance(offers, Drawn):
@@ -49,9 +49,4 @@ def rerank(
         for index, (_, candidate, fluent) in asked.items():
             if fluent or next(passed):
                 winners.setdefault(owners[index], (float(losses[index]), candidate))
-    best = list(winners.values())[:keep]
-    if not (isinstance(offers, Drawn) and best):
-        return best
-    candidates = [candidate for _, candidate in best]
-    confirmed = score_sets(scorer, grounded(plan, candidates), tnorm).total.tolist()
-    return sorted(zip(confirmed, candidates, strict=True), key=lambda winner: -winner[0])
+    return list(winners.values())[:keep]

@@ -87,6 +87,10 @@ def insert_after(end: int, phrase: str) -> Edit:
     return Edit("insert", end, end, f" {phrase}")
 
 
+def takes_an(text: str) -> bool:
+    return bool(_VOWEL_SOUND.match(text))
+
+
 def _alike(first: list[str], second: list[str]) -> list[str]:
     return [piece for piece, _ in takewhile(lambda both: both[0] == both[1], zip(first, second, strict=False))]
 
@@ -100,7 +104,7 @@ def _with_article(sentence: str, edit: Edit) -> Edit:
     article = _ARTICLE_BEFORE.search(sentence, max(edit.start - 8, 0), edit.start)
     if not article:
         return edit
-    fitting = article[0][0] + ("n" if _VOWEL_SOUND.match(edit.text or sentence[edit.end :]) else "")
+    fitting = article[0][0] + ("n" if takes_an(edit.text or sentence[edit.end :]) else "")
     if fitting == article[0]:
         return edit
     return Edit(edit.kind, article.start(), edit.end, fitting + sentence[article.end() : edit.start] + edit.text)

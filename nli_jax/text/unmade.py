@@ -10,9 +10,9 @@ from jaxtyping import Int
 
 @dataclass(frozen=True, eq=False)
 class Spliced(Sequence[str]):
-    """Texts that each consist, very nearly, of what lies before a gap, a phrase, and what lies after the gap.
+    """Texts that each consist of what lies before a gap, a phrase, and what lies after the gap.
 
-    A model may rank them by the ids of those parts. Only `make` knows of such things as "a" that becomes "an".
+    That holds but for letter case, which only `make` knows. So a word-level model can join the ids of the parts.
 
     >>> texts = Spliced([("A", "runs.")], ["dog", "cat"], np.array([[0, 1]]), lambda gap, phrase: f"A {phrase} runs.")
     >>> list(texts)

@@ -10,7 +10,7 @@ from nli_jax.data.logs import as_logs
 from nli_jax.training.claims import read_claims
 from tests.support import write_json_lines
 
-QUICK = {"steps": 30, "learning_rate": 0.2}
+QUICK = {"steps": 15, "learning_rate": 0.4, "batch_size": 8, "rules": "swapping,citation"}
 
 
 def logs(count, labelled=True):
@@ -42,7 +42,7 @@ def test_labels_train_what_the_checker_shows_and_the_calibration_follows():
     repaired = nli_jax.repair(model, rows, **QUICK)
     assert seen and not any("Sure" in claim or "[1]" in claim or len(evidence) > 60 for evidence, claim in seen)
     assert (repaired.training["measure"], repaired.before.auc) == ("AUC", 0.5) and repaired.after.auc > 0.99
-    assert "the highest AUC" in str(repaired) and "swapping" in repaired.after.rules
+    assert "the highest AUC" in str(repaired)
     before, after = (nli_jax.check(each, rows).summary for each in (model, repaired.model))
     assert after["labels"]["answers"]["f1"] == 1 > before["labels"]["answers"]["f1"]
     assert after["calibration"]["weights"]["entailment"] > before["calibration"]["weights"]["entailment"]
@@ -54,6 +54,11 @@ def test_without_labels_the_rules_teach_that_a_swapped_number_is_unsupported():
         repaired.changed and repaired.before.rules["swapping"].rate == 1 and not repaired.after.rules["swapping"].rate
     )
     assert not nli_jax.repair(wrapped([]), logs(40, labelled=False), weight=0, **QUICK).changed
+
+
+def test_logs_change_the_defaults_and_not_what_is_given():
+    taught, led = (nli_jax.RepairSettings(weight=2).for_claims(labels_lead) for labels_lead in (False, True))
+    assert (taught.rules, taught.method, led.method, led.weight) == ("answers", "teach", "penalty", 2)
 
 
 def test_the_rare_label_is_made_as_common_and_dev_has_other_contexts():

@@ -1,6 +1,8 @@
 import json
+import math
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 import nli_jax
 from nli_jax.runtime import hosts
+from nli_jax.scoring.local import ModelScorer
 from tests.small_config import SMALL_CONFIG, STORED, flags, short_pairs
 from tests.support import python, read_json_lines
 
@@ -41,31 +44,26 @@ def test_two_processes_on_loopback_train_as_one_does(cli, tmp_path):
     assert len(worst[0]) == 6 and min(worst[0]) > 0
 
 
-_JOBS = """
-import json, math, sys, nli_jax
-from nli_jax.runtime import devices
-from nli_jax.scoring.local import ModelScorer
-
-model, hosts, scored, run_here = sys.argv[1], json.loads(sys.argv[2]), [], ModelScorer._run_here
-ModelScorer._run_here = lambda self, pairs: scored.append(len(pairs)) or run_here(self, pairs)
-devices.keep_compilations()
-common = {"limit": 12, **hosts}
-audit, rows = (job(model, "synthetic:test", **common) for job in (nli_jax.audit, nli_jax.score))
-common |= {"budget": 200, "parser": "none", "max_ratio": math.inf, "min_confidence": 0}
-found = nli_jax.attack(model, "synthetic:test", **common)
-results = audit and [str(audit), [row["entailment"] for row in rows], [find.sentences for find in found.finds]]
-print(json.dumps([sum(scored), results]))
-"""
+def jobs(model, **hosts):
+    """How many pairs this process scored, and the results."""
+    common = {"limit": 12, **hosts}
+    with patch.object(ModelScorer, "_run_here", autospec=True, side_effect=ModelScorer._run_here) as scoring:
+        audit, rows = (job(model, "synthetic:test", **common) for job in (nli_jax.audit, nli_jax.score))
+        common |= {"budget": 200, "parser": "none", "max_ratio": math.inf, "min_confidence": 0}
+        found = nli_jax.attack(model, "synthetic:test", **common)
+    results = audit and [str(audit), [row["entailment"] for row in rows], [[*find.sentences] for find in found.finds]]
+    return sum(len(call.args[1]) for call in scoring.call_args_list), results
 
 
-def test_two_processes_audit_score_and_attack_as_one_does(tiny_run):
+def test_two_processes_audit_score_and_attack_as_one_does():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        hosts = {"coordinator": f"127.0.0.1:{free.getsockname()[1]}", "processes": 2}
-    options = [{}, hosts | {"process_id": 0}, hosts | {"process_id": 1}]
+        options = f"coordinator='127.0.0.1:{free.getsockname()[1]}', processes=2"
+    program = f"from {__name__} import *; print(json.dumps(jobs(STORED / 'tiny-run', {options}, process_id=%d)))"
     with ThreadPoolExecutor() as pool:
-        printed = pool.map(lambda own: python("-c", _JOBS, tiny_run, json.dumps(own)), options)
-    (whole, one), (first, two), (second, nothing) = (json.loads(each.splitlines()[-1]) for each in printed)
+        printed = pool.map(lambda number: python("-c", program % number), (0, 1))
+    (first, two), (second, nothing) = (json.loads(each.splitlines()[-1]) for each in printed)
+    whole, one = jobs(STORED / "tiny-run")
     assert (one[0], one[2], nothing) == (two[0], two[2], None) and one[2]
     assert one[1] == pytest.approx(two[1], abs=1e-5)
     assert first + second == whole and second > 0.4 * whole

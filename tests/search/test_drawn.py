@@ -9,9 +9,8 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.scoring.sets import score_sets
 from nli_jax.search.bound import Bound
-from nli_jax.search.candidates import grounded, make_seed
+from nli_jax.search.candidates import make_seed
 from nli_jax.search.drawn import Drawn
 from nli_jax.search.editor import make_editor
 from nli_jax.search.reranking import rerank
@@ -38,16 +37,15 @@ def test_the_arrays_stand_for_the_candidates_texts(drawn):
     assert len({offer.candidate.texts for offer in drawn}) > 0.97 * len(drawn)
 
 
-def test_spliced_ids_are_those_of_the_text_but_for_a_and_an(drawn):
+def test_spliced_ids_are_those_of_the_text(drawn):
     vocabulary, texts = Vocabulary(count_tokens(SENTENCES), 1), drawn.grounded(PLAN).texts
-    spliced, exact = (vocabulary.table(each)[0] for each in (texts, list(texts)))
-    assert spliced.shape == exact.shape
-    assert {*spliced[spliced != exact], *exact[spliced != exact]} <= set(vocabulary.ids("a an")[1:])
+    np.testing.assert_array_equal(*(vocabulary.table(each)[0] for each in (texts, list(texts))))
+    assert any(edit.text.lower().startswith("an ") for offer in drawn for _, edit in offer.candidate.edits)
 
 
-def test_winners_are_those_of_ranking_the_texts_and_have_their_exact_losses(drawn, tiny_run):
+def test_winners_are_those_of_ranking_the_texts(drawn, tiny_run):
     free, scorer = Bound(None, math.inf), FunctionScorer(arbitrary)
     assert rerank(scorer, PLAN, free, drawn, 3) == rerank(scorer, PLAN, free, list(drawn), 3)
-    losses, winners = zip(*rerank(scorer := ModelScorer(nli_jax.load(tiny_run)), PLAN, free, drawn, 5), strict=True)
-    np.testing.assert_allclose(losses, score_sets(scorer, grounded(PLAN, winners)).total, atol=1e-6)
-    np.testing.assert_allclose(losses, [loss for loss, _ in rerank(scorer, PLAN, free, list(drawn), 5)], atol=0.05)
+    scorer = ModelScorer(nli_jax.load(tiny_run))
+    ours, plain = ([loss for loss, _ in rerank(scorer, PLAN, free, each, 5)] for each in (drawn, list(drawn)))
+    np.testing.assert_allclose(ours, plain, atol=1e-5)

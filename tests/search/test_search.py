@@ -88,7 +88,7 @@ def test_every_find_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
     }
     finds = [
         find
-        for rules in ("default", "R5")  # among all five, the beam breaks each seed by an easier rule first
+        for rules in ("default", "R1", "R5")  # among all five, the beam breaks each seed by an easier rule first
         for find in nli_jax.attack(FunctionScorer(mostly_sound), PAIRS, rules=rules, **options).finds
     ]
     assert {find.rule for find in finds} == set(RULES)

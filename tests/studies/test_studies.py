@@ -61,6 +61,7 @@ def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
     rows = [row for name in NAMES for row in runner.load_study(name, "cpu").rows if row.run]
     names = {measure.data for row in rows for measure in row.measures if isinstance(measure.data, str)}
     names |= {row.run.settings["data.train"] for row in rows}
+    names.remove("mscoco_triples/test.tsv")  # the manual says how to make it
     sizes = {name: len(nli_jax.read_pairs(real_data / name, limit=2001)) for name in names}
     assert sizes["multinli/multinli_1.0_train.jsonl.gz"] == 2001
     assert sizes["published/snli_genadv_dam_1000_test.jsonl.gz"] == 2000
