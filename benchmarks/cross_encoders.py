@@ -87,8 +87,9 @@ def _runtimes(encoder: Any, folder: Path) -> dict[str, Callable[[dict[str, np.nd
     )
     quantize_dynamic(plain, quantised, per_channel=True, reduce_range=True)  # or it overflows without VNNI
     session, core = onnxruntime.InferenceSession(quantised), openvino.Core()
-    calibration = nncf.Dataset([_encoded(encoder, [pair.texts]) for pair in read_pairs(MODEL_LABELLED, limit=100)])
-    whole = nncf.quantize(core.read_model(plain), calibration, model_type=nncf.ModelType.TRANSFORMER, subset_size=100)
+    calibration = nncf.Dataset([_encoded(encoder, [pair.texts]) for pair in read_pairs(MODEL_LABELLED, limit=64)])
+    converted = openvino.convert_model(network, example_input={name: sample[name] for name in _INPUTS})
+    whole = nncf.quantize(converted, calibration, model_type=nncf.ModelType.TRANSFORMER, subset_size=64)
     compiled, in_bytes = core.compile_model(plain, "CPU"), core.compile_model(whole, "CPU")
     usual = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     return {

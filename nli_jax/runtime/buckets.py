@@ -19,8 +19,6 @@ T = TypeVar("T")
 BLOCK_ROWS = 8192
 """How many texts or pairs are encoded at once. It bounds the host's memory, as the chunk size bounds the devices'."""
 _CPU_CHUNK = 64
-_CHUNKS_AHEAD = 3
-"""In flight at once. The host cuts one while another runs, and on a CPU they fill each other's idle moments."""
 _too_many: dict[tuple[Any, int], int] = {}
 """For a function and a width, how many rows a device had no memory for."""
 
@@ -120,7 +118,7 @@ def map_chunks(
         return np.concatenate([run(rows[at : at + step], size // 2) for at in range(0, len(rows), step)])
 
     outputs = []
-    with ThreadPoolExecutor(_CHUNKS_AHEAD) as threads:
+    with ThreadPoolExecutor(devices.in_flight()) as threads:
         for (rows, _), output in zip(chunks, threads.map(run, *zip(*chunks, strict=True)), strict=True):
             outputs.append(check_finite(output))
             advance(len(rows) if texts is None else int(texts[rows].sum()))

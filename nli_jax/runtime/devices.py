@@ -36,6 +36,11 @@ def round_up(rows: int) -> int:
     return rows + -rows % jax.device_count()
 
 
+def in_flight() -> int:
+    """Calls at once. The host cuts one chunk while another runs, and on a CPU they fill each other's idle cores."""
+    return min(max(os.cpu_count() or 1, 4), 8) if jax.default_backend() == "cpu" else 3
+
+
 def precise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Multiplies in full float32, unless the user has set JAX's matmul precision. Accelerators round by default."""
 

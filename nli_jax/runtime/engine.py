@@ -5,10 +5,7 @@ over, so every network gains, and the sums are the same whole numbers either way
 """
 
 import importlib.util
-import os
 import weakref
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -21,10 +18,7 @@ _GRAPH = """
 <ir_version: 10, opset_import: ["" : 20]>
 product (uint8[rows, inputs] x) => (int32[rows, outputs] sums) { sums = MatMulInteger(x, weight) }
 """
-_LEAST_ROWS = 48
-"""For a thread."""
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_threads, _numbers, _sessions = ThreadPoolExecutor(_CORES), count(), dict[int, Any]()
+_numbers, _sessions = count(), dict[int, Any]()
 
 
 def is_installed() -> bool:
@@ -40,7 +34,7 @@ def handed_over(weight: Int8[np.ndarray, "outputs inputs"]) -> Int32[np.ndarray,
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight.T, "weight"))
     onnxruntime.disable_telemetry_events()
     options, number = onnxruntime.SessionOptions(), next(_numbers)
-    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False  # or each matrix has its own threads
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
     _sessions[number] = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     weakref.finalize(handle := np.array(number, np.int32), _sessions.pop, number)
     return handle
@@ -53,17 +47,9 @@ def product(x: UInt8[Array, "*rows inputs"], handle: ArrayLike, outputs: int) ->
 
 
 def _multiply(_: Any, sums: Any, x: Any, handle: Any) -> None:
-    """In XLA's own buffers, with no copy."""
-    whole = [np.asarray(each).reshape(-1, each.shape[-1]) for each in (x, sums)]
-    parts, run = min(_CORES, len(whole[0]) // _LEAST_ROWS), partial(_run, _sessions[np.asarray(handle).item()])
-    if parts > 1:
-        list(_threads.map(run, *(np.array_split(each, parts) for each in whole)))
-    else:
-        run(*whole)
-
-
-def _run(session: Any, x: UInt8[np.ndarray, "rows inputs"], sums: Int32[np.ndarray, "rows outputs"]) -> None:
-    binding = session.io_binding()
-    binding.bind_cpu_input("x", x)
-    binding.bind_output("sums", "cpu", 0, np.int32, sums.shape, sums.ctypes.data)
+    """In XLA's own buffers, and on one core: several chunks are in flight, which is faster than sharing out each."""
+    rows, out = (np.asarray(each).reshape(-1, each.shape[-1]) for each in (x, sums))
+    binding = (session := _sessions[np.asarray(handle).item()]).io_binding()
+    binding.bind_cpu_input("x", rows)
+    binding.bind_output("sums", "cpu", 0, np.int32, out.shape, out.ctypes.data)
     session.run_with_iobinding(binding)

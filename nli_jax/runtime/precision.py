@@ -5,6 +5,7 @@ Every network multiplies by its weights through `dot`, which follows the precisi
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,13 +16,13 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int8, Int32
 
-from nli_jax.runtime import engine
+from nli_jax.runtime import devices, engine
 
 PRECISIONS = FLOAT32, BFLOAT16, INT8, AUTO = "float32", "bfloat16", "int8", "auto"
 
 _WORTHWHILE = 1.4
 """How many times faster a product must get, for what the conversions around it cost."""
-_ENGINE, _WORTH_THE_ENGINE = "engine", 1.2
+_ENGINE, _WORTH_THE_ENGINE = "engine", 1.1
 _WHOLE = 1.5 * 2**23
 """Adding this rounds a float32 to a whole number, left in its lowest bits: faster than `round` and a cast."""
 _current = jax.make_user_context(FLOAT32)
@@ -117,17 +118,20 @@ def _trial() -> dict[str, float]:
     rows, size = 256 if jax.default_backend() == "cpu" else 16384, 768
     with jax.core.eval_context():  # it may be asked while a network is traced
         ways = {
-            name: partial(_plain_product, *jax.device_put([np.ones((n, size), jnp.dtype(name)) for n in (rows, size)]))
+            name: partial(
+                _plain_product, *jax.device_put([np.ones((n, size), jnp.dtype(name)) for n in (rows, 2 * size)])
+            )
             for name in (FLOAT32, BFLOAT16, INT8)
         }
         if _has_engine():
-            operands = jnp.ones((rows, size), jnp.uint8), engine.handed_over(np.ones((size, size), np.int8))
-            ways[_ENGINE] = partial(jax.jit(engine.product, static_argnums=2), *operands, size)
+            operands = jnp.ones((rows, size), jnp.uint8), engine.handed_over(np.ones((2 * size, size), np.int8))
+            ways[_ENGINE] = partial(jax.jit(engine.product, static_argnums=2), *operands, 2 * size)
         seconds = dict.fromkeys(ways, np.inf)
-        for name in [*ways] * 12:
-            start = time.perf_counter()
-            ways[name]().block_until_ready()
-            seconds[name] = min(seconds[name], time.perf_counter() - start)
+        with ThreadPoolExecutor(devices.in_flight()) as threads:  # as chunks are run
+            for name in [*ways] * 5:
+                start = time.perf_counter()
+                list(threads.map(lambda way: way().block_until_ready(), [ways[name]] * devices.in_flight()))
+                seconds[name] = min(seconds[name], time.perf_counter() - start)
     if seconds.get(_ENGINE, np.inf) * _WORTH_THE_ENGINE < seconds[INT8]:
         seconds[INT8] = seconds[_ENGINE]
     return seconds

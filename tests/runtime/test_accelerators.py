@@ -111,7 +111,7 @@ def test_a_chunk_that_does_not_fit_is_halved(room, monkeypatch):
             buckets.map_chunks(None, None, Encoded({"ids": ids}), 16)
         return
     assert buckets.map_chunks(None, None, Encoded({"ids": ids}), 16).tolist() == ids[:, 0].tolist()
-    assert sizes.count(4) == 25 and sizes.count(16) <= 3
+    assert sizes.count(4) == 25 and sizes.count(16) <= devices.in_flight()
 
 
 def test_training_that_runs_out_of_memory_is_no_crash(cli, monkeypatch, tiny_run, tmp_path):
