@@ -23,13 +23,15 @@ from nli_jax.data.files import read_lines
 from nli_jax.data.logs import as_logs
 from nli_jax.data.records import json_lines
 from nli_jax.evidence.calibration import SHIPPED, Calibration, Example, read_calibration
-from nli_jax.evidence.checker import Checker
+from nli_jax.evidence.checker import AsShown, Checker
 from nli_jax.evidence.fields import fields
 from nli_jax.evidence.questions import questions_about
 from nli_jax.evidence.signals import of_model, of_words
 from nli_jax.evidence.statements import statements
+from nli_jax.settings.repair import DEV_CLAIMS
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.transforms import answers, negation, passages
+from nli_jax.training.claims import read_claims
 
 TASKS = "qa", "summary", "data2txt"
 ONE_IN = 5
@@ -130,9 +132,19 @@ def others(arguments: argparse.Namespace) -> None:
             print(f"{name:5}{method:12} AUC {auc(truths, scores):.3f} ({low:.2f}-{high:.2f}) on {len(pairs)} claims")
 
 
+def alone(arguments: argparse.Namespace) -> None:
+    """The model's own AUC, with no weights fitted for it, on the 400 claims of dev that a repair holds out."""
+    claims, model = read_claims(as_logs(ragtruth(arguments.data, "dev")), None, (), DEV_CLAIMS).dev, Model(arguments)
+    truths = np.array([claim.label == "entailment" for claim in claims])
+    scores = AsShown(model)([claim.texts for claim in claims])[:, 0]
+    low, high = auc_interval(truths, scores, np.arange(len(claims))) or (0, 1)
+    print(f"{arguments.model}: AUC {auc(truths, scores):.3f} ({low:.2f}-{high:.2f})")
+
+
 def speed(arguments: argparse.Namespace) -> None:
     """CPU-seconds for an answer, one to a call, once warm; beside `score` with evidence="select"."""
-    model, rows = nli_jax.load(arguments.model), [row for task in TASKS for row in sample(arguments, task)]
+    model = nli_jax.load(arguments.model, precision=arguments.precision)
+    rows = [row for task in TASKS for row in sample(arguments, task)]
     start = time.process_time()
     nli_jax.check(model, [], warm_up=True)
     print(f"warm-up {time.process_time() - start:.1f}")
@@ -145,12 +157,13 @@ def speed(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (fit, report, others, speed)}
+    cases = {case.__name__: case for case in (fit, report, others, alone, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", default=MINILM)
     parser.add_argument("--calibration", type=Path, help="to write or to read, in place of the shipped one")
+    parser.add_argument("--precision", help="for speed")
     parser.add_argument("--split", default="test")
     parser.add_argument("--answers", type=int, help="of each task; by default all")
     parser.add_argument(
