@@ -51,7 +51,7 @@ def read_claims(train: Sequence[Log], dev: Sequence[Log] | None, test: Sequence[
     (common, rare), (held_common, held_rare) = _by_label(claims), _by_label(held)
     if min(len(rare), len(held_rare)) < LEAST_OF_A_LABEL:
         log.info("too few claims are marked as unsupported or as supported, so the rules lead")
-        return Claims(claims, apart(held, most_dev)[0], [*claims_of(test)])
+        return Claims(claims, Random(0).sample(held, min(len(held), most_dev)), [*claims_of(test)])
     chosen = held_rare[: most_dev // 2]
     chosen += held_common[: most_dev - len(chosen)]
     counts, taken = (Counter(pair.label for pair in pairs) for pairs in (held, chosen))

@@ -67,6 +67,8 @@ def test_the_rare_label_is_made_as_common_and_dev_has_other_contexts():
     assert counts["entailment"] == counts["not_entailment"] > 100
     assert not {pair.premise for pair in claims.train} & {pair.premise for pair in claims.dev}
     assert np.sum([claims.stands_for[pair.label] for pair in claims.dev]) == pytest.approx(80)
+    unlabelled = read_claims(as_logs(logs(200, labelled=False)), None, (), most_dev=16)
+    assert len({pair.premise for pair in unlabelled.dev}) > len(unlabelled.dev) / 2  # not all the claims of a few
 
 
 def test_the_command_stores_the_calibration_where_check_and_export_find_it(tiny_bert, tmp_path, cli):
