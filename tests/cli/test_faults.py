@@ -64,7 +64,7 @@ def test_a_full_disk_leaves_an_earlier_result_whole(tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("set.jsonl", "earlier")]
 
 
-@pytest.mark.parametrize("name", ["run-v1", "export-v1"])
+@pytest.mark.parametrize("name", [pytest.param("run-v1", marks=pytest.mark.long), "export-v1"])
 def test_any_truncated_file_of_a_model_is_named_or_harmless(name, tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / name)
     whole, refused = nli_jax.load(folder).params, 0

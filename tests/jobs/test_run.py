@@ -55,20 +55,20 @@ def fine_tune(cli, tiny_run, short, tmp_path):
     return lambda name, *own: cli("run", TINY_CONFIG, "--workdir", tmp_path / name, "--json", *flags(*common, *own))
 
 
+@pytest.mark.long
 def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_final_model(tmp_path):
     """In a process of its own, compiled as users get it, which is also the quicker for so many steps."""
     folder, usual = tmp_path / "run", {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
-    brief = flags("control=none", "attack.seeds=50", "attack.budget=2500")  # the next test has a control
-    assert "R5 rate" in python("-m", "nli_jax", "run", "quickstart", "--workdir", folder, *brief, **usual)
+    assert "R5 rate" in python("-m", "nli_jax", "run", "quickstart", "--workdir", folder, **usual)
     config, versions, results = (
         json.loads((folder / f"{name}.json").read_text()) for name in ("config", "versions", "results")
     )
     assert (config["model"]["size"], config["tnorm"], versions["jax"]) == (64, "product", jax.__version__)
     before, after = results["audit"]["before"], results["audit"]["after"]
     assert min(before["accuracy"], after["accuracy"]) > 0.95
-    assert violations(after) < violations(before) / 2
+    assert violations(after) < min(violations(before), violations(results["audit"]["control"])) / 2
     broken = {when: attack["seeds_broken"] for when, attack in results["attack"].items()}
-    assert broken["after"] < 0.6 * broken["before"]
+    assert broken["after"] < 0.6 * min(broken["before"], broken["control"])
     again = nli_jax.audit(nli_jax.load(folder), "synthetic:test", rules="R2,R3,R4")
     assert (again.accuracy, violations(again.to_dict())) == (after["accuracy"], violations(after))
     assert again.rules["R2"].mean_loss == pytest.approx(after["rules"]["R2"]["mean_loss"], abs=1e-5)
