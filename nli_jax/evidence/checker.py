@@ -11,7 +11,7 @@ import numpy as np
 from nli_jax.data.logs import Log
 from nli_jax.data.pairs import Pair
 from nli_jax.evidence.calibration import Calibration, calibration_of
-from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, merged, put, questions_about
+from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
 from nli_jax.evidence.signals import Signals, of_model, of_words
 from nli_jax.evidence.statements import statements
 from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered
@@ -141,8 +141,7 @@ def shown(pair: TextPair) -> TextPair:
     >>> shown(("Rain fell all week. Tolls ended. Nobody minded.", "**Tolls ended** [1]."))
     ('Tolls ended.', 'Tolls ended.')
     """
-    questions = questions_about(pair, "check") or questions_about(pair, "select")
-    return questions[0].queries[0] if questions else pair
+    return first_query(pair, "check", "select")
 
 
 class AsShown(Wrapper):

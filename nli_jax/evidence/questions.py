@@ -69,6 +69,11 @@ def questions_about(pair: TextPair, how: str) -> list[Question]:
     return questions
 
 
+def first_query(pair: TextPair, *hows: str) -> TextPair:
+    """Under the first of those methods that has a question about the pair; or else the pair itself."""
+    return next((question.queries[0] for how in hows for question in questions_about(pair, how)), pair)
+
+
 def put(questions: Sequence[Question], asker: Scorer) -> list[Probabilities]:
     """For each, the answers to its queries. Evidence that does not fit is halved until it does, or is one sentence.
 

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from nli_jax.errors import InputError
 from nli_jax.evidence.checker import Checker
-from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, merged, put, questions_about
+from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
 from nli_jax.evidence.selection import Claim
 from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered
@@ -218,5 +218,4 @@ class _Whole(Wrapper):
 
 
 def _first_query(pair: TextPair, how: str) -> TextPair:
-    questions = questions_about(pair, how) if how == "check" or (how in MOST_CHARACTERS and is_passage(pair[0])) else []
-    return questions[0].queries[0] if questions else pair
+    return first_query(pair, how) if how == "check" or (how in MOST_CHARACTERS and is_passage(pair[0])) else pair

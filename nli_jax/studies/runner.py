@@ -82,7 +82,8 @@ def run_study(
     study: Study, workspace: Workspace, seeds: Sequence[int], cluster: Cluster | None = None
 ) -> list[list[Result]]:
     """For each row, a result for each seed."""
-    for measure in dict.fromkeys(m for row in study.rows for m in row.measures if isinstance(m.data, str)):
+    readings = {(type(m), m.data): m for row in study.rows for m in row.measures if isinstance(m.data, str)}
+    for measure in readings.values():
         workspace.sets(measure, 0)  # a missing file should not wait for hours of training to be noticed
     if cluster:
         cluster.finish(_tasks(study, workspace, seeds))
