@@ -50,15 +50,15 @@ def step(pairs: Sequence[Pair], repeats: int) -> None:
     from nli_jax.training.adversary import Adversary
     from nli_jax.training.batches import Batches
     from nli_jax.training.step import Step, make_optimizer
-    from nli_jax.training.tasks import ClassifierTask, Objective, Searching
+    from nli_jax.training.tasks import ClassifierTask, Objective
 
     model = workload.networks(pairs).model()
 
     def steps(weight: float) -> Callable[[], None]:
         rules, config = load_rules(), RunSettings(preset="paper").search.changed({"seeds": 32, "parser": "none"})
         kinds, plan = choose_kinds(config.edits, (), None, None), compile_rules(rules, model.labels)
-        searching = Searching(Adversary(model, plan, pairs, config, kinds), config) if weight else None
-        task = ClassifierTask("regularise", model, pairs, Objective(rules, godel), searching=searching)
+        adversary = Adversary(model, plan, pairs, config, kinds) if weight else None
+        task = ClassifierTask("regularise", model, pairs, Objective(rules, godel), adversary=adversary)
         batches, take = (
             Batches(task.inputs, task.encode, 64, [0]),
             Step(model.params, make_optimizer("adam", lambda _: 0.0, 0, 5)),
@@ -67,9 +67,8 @@ def step(pairs: Sequence[Pair], repeats: int) -> None:
         def run() -> None:
             state = take.init()
             for number in range(20):
-                state, _ = take(
-                    state, task.terms(number + 1, take.variables(state), batches[number], np.random.default_rng(number))
-                )
+                rows = task.rows(number + 1, take.variables(state), batches[number], np.random.default_rng(number))
+                state, _ = take(state, task.term, rows)
 
         return run
 

@@ -153,8 +153,8 @@ class Work:
         state = take.init()
 
         def step() -> Any:
-            terms = task.terms(1, take.variables(state), np.arange(BATCH), np.random.default_rng(0))
-            return jax.block_until_ready(take(state, terms)[0].params)
+            rows = task.rows(1, take.variables(state), np.arange(BATCH), np.random.default_rng(0))
+            return jax.block_until_ready(take(state, task.term, rows)[0].params)
 
         return step
 

@@ -31,9 +31,9 @@ def searched(rules, weight, sets=SETS, targets=0.0, variant=0):
 
 def results():
     model, rules = random_model(sentences_of(PAIRS)), load_rules("R2,R3,R5")
-    term, step = SetTerm(model, rules, teach=True), Step(model.params, optax.sgd(1.0))
+    term, step = SetTerm(model, rules, anchored=True, teach=True), Step(model.params, optax.sgd(1.0))
     rows = term.rows(lessons(rules, 0.7) + searched(rules, 0.2, targets=0.2), np.random.default_rng(0))
-    state, metrics = step(step.init(), [(term, rows)])
+    state, metrics = step(step.init(), term, rows)
     return {
         "scores": ModelScorer(model, chunk_size=2)([sentences[:2] for sentences in SETS]),
         "step": np.append(ravel_pytree(jax.device_get(state.params))[0], list(metrics.values())),

@@ -100,6 +100,8 @@ def test_an_encoder_gets_a_seeded_head_and_dropout_and_then_loads_in_transformer
         nli_jax.export(nli_jax.run(config, keys, workdir=tmp_path / name).folder, out=tmp_path / f"{name}-out")
         return tmp_path / f"{name}-out"
 
+    with pytest.raises(nli_jax.InputError, match="no head"):  # it would be anchored to random answers
+        trained("anchored", train={"steps": None, "epochs": 0}, regularise={"steps": 1})
     usual = trained("usual")
     np.testing.assert_allclose(
         ours := our_probabilities(nli_jax.load(usual), PAIRS), their_probabilities(usual, PAIRS), atol=1e-4

@@ -133,11 +133,8 @@ def _check(config: RunSettings) -> None:
     architecture_of(config.model.architecture, config.model.head, config.transforms)
     check_names(config.search.edits or (), config.transforms)
     named_parts(config.metrics, "metric", config.transforms)
-    if config.regularise.is_on and not (config.train.is_on or config.init_from) and config.in_batch.method == "teach":
-        raise InputError(
-            "the method teach needs a trained model to learn from: set `train.epochs` or `init_from`, or "
-            '`in_batch.method="penalty"` with `anchor=False`'
-        )
+    if config.anchors_to_start and not config.init_from:
+        raise InputError("the anchor needs a trained model: set `train.epochs` or `init_from`, or `anchor=False`")
     if config.search.parser != "auto":
         find_parser(config.search.parser)
 

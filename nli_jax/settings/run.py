@@ -104,7 +104,7 @@ class InBatch(Settings):
     aggregate: Literal["mean", "sum"] = "mean"
     """Over the batch and both directions."""
     method: Method = "teach"
-    """teach also distils the starting model's answers, made to obey these rules. penalty is their loss alone."""
+    """teach also distils the model's answers, made to obey these rules. penalty is their loss alone."""
 
 
 class Sources(ReadingLabels):
@@ -198,7 +198,7 @@ class RunSettings(Selecting, Seeded, Ruled):
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
     """Of the matrix products in the classifier's training."""
     anchor: bool = True
-    """Whether text without a label has the starting model's answers as its targets, or is only held to the rules."""
+    """Whether targets come from the starting model's answers. If not, a teacher takes the current model's."""
     swap: Share = 0.0
     """Augmentation: the share of the regularise phase's pairs that are reversed and relabelled."""
     control: Literal["none", "no_rules"] = "none"
@@ -217,6 +217,11 @@ class RunSettings(Selecting, Seeded, Ruled):
     search: Search = Search()
     in_batch: InBatch = InBatch()
     attack: FinalAttack = FinalAttack()
+
+    @property
+    def anchors_to_start(self) -> bool:
+        """Whether the model that the run is given must already know the task."""
+        return self.anchor and self.regularise.is_on and not self.train.is_on
 
     @property
     def hidden_dropout(self) -> float:

@@ -59,7 +59,7 @@ class Adversary:
         tnorm: TNorm = godel,
         seed: int = 0,
     ) -> None:
-        self._model, self._config, self._tnorm = model, config, tnorm
+        self._model, self.config, self._tnorm = model, config, tnorm
         self.groups = by_pairs(plan, model.labels) if config.per_set == "one_rule" else [plan]
         self._strategy, self._kept = _strategy(config, pairs), list[Found]()
         lm_rows = LM_ROWS if config.strategy == "beam" else 2 * LM_ROUND
@@ -74,10 +74,10 @@ class Adversary:
 
     def sets(self, step: int, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[Found]:
         """Up to n_a for that step, which counts from 1. One search serves `every` steps, which each draw from it."""
-        count = self._config.sets or len(batch)
-        if self._edits.are_ranked and not self._config.is_searched and not self._sampler:
+        count = self.config.sets or len(batch)
+        if self._edits.are_ranked and not self.config.is_searched and not self._sampler:
             return self._made_ahead(step - 1)
-        if (step - 1) % self._config.every == 0:
+        if (step - 1) % self.config.every == 0:
             self._kept = self.search(params, batch, rng)
         if len(self._kept) <= count:
             return self._kept
@@ -85,7 +85,7 @@ class Adversary:
 
     def search(self, params: Params, batch: Sequence[Pair], rng: np.random.Generator) -> list[Found]:
         """The worst sets, worst first. The processes share out the seeds, which changes no seed's random edits."""
-        config, number = self._config, int(rng.integers(2**31))
+        config, number = self.config, int(rng.integers(2**31))
         keep = (config.sets or len(batch)) * config.every
         self._edits.forget()
         if self._fluency:
@@ -115,7 +115,7 @@ class Adversary:
                 range(start := step - step % _STEPS_AHEAD, start + _STEPS_AHEAD),
                 Random(f"{self._seed} {start}"),
             )
-            size = min(self._config.sets or 1, len(self._pairs))
+            size = min(self.config.sets or 1, len(self._pairs))
             targets = [
                 (n, *own)
                 for n in steps
@@ -167,7 +167,7 @@ class Adversary:
         scorer, found = ModelScorer(dataclasses.replace(self._model, params=params)), []
         for group, plan in enumerate(self.groups):
             own = [target for number, target in targets if number == group]
-            budget = len(own) * self._config.edits_per_seed * len(plan.pairs)  # what scoring every draw could take
+            budget = len(own) * self.config.edits_per_seed * len(plan.pairs)  # what scoring every draw could take
             state = SearchState(BudgetedScorer(scorer), plan, self._edits, self._bound, budget)
             offers = self._strategy(state, own) if own else []
             judge = state.scorer if state.scorer.queries else scorer

@@ -105,19 +105,17 @@ class _AlignerTask:
     def __init__(self, examples: Sequence[_BothWays], rng: np.random.Generator) -> None:
         first = examples[0][0].grid
         self.params: Params = {"params": network.initial(first.cells.shape[2], first.words.shape[1], rng)}
-        self.inputs, self._term = _plan(examples, rng), Term(_loss)
+        self.inputs, self.term = _plan(examples, rng), Term(_loss)
         self.encode = lambda packs: Encoded({"alike": np.zeros((len(packs), 1), np.int32)})
 
-    def terms(
-        self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
-    ) -> list[tuple[Term, Rows]]:
+    def rows(self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator) -> Rows:
         """One row. Any further devices get a copy of it, so that their number does not change the result."""
         pack, copies = self.inputs[examples[0]], devices.round_up(1)
         batch, truth = batched([each.grid for each in pack]), np.concatenate([each.truth for each in pack])
         kept = rng.random(batch.words.shape, np.float32) >= _DROPOUT
         row: Rows = {"batch": batch._replace(words=batch.words * kept / (1 - _DROPOUT))}
         row["truth"] = np.pad(truth, ((0, len(batch.cells) - len(truth)), (0, 0)))
-        return [(self._term, jax.tree.map(lambda array: np.broadcast_to(array, (copies, *array.shape)), row))]
+        return jax.tree.map(lambda array: np.broadcast_to(array, (copies, *array.shape)), row)
 
     def watch(self, step: int, averages: Metrics) -> None:
         """It has no labels to collapse to."""

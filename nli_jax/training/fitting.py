@@ -28,10 +28,11 @@ class Task(Protocol):
     inputs: list[Any]
     encode: Callable[[Sequence[Any]], Encoded]
 
-    def terms(
-        self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
-    ) -> list[tuple[Term, Rows]]:
-        """The terms of one step's loss, for those positions in `inputs`."""
+    @property
+    def term(self) -> Term: ...
+
+    def rows(self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator) -> Rows:
+        """What `term` takes in one step, for those positions in `inputs`."""
 
     def watch(self, step: int, averages: Metrics) -> None:
         """Warns of anything amiss in the mean metrics of the last steps."""
@@ -76,7 +77,8 @@ def fit(task: Task, phase: Phase, seed: int = 0, hooks: Sequence[Hook] = (), sta
     with progress_bar(task.name, total, " steps", taken) as bar:
         for step in range(taken + 1, total + 1):
             began, rng = time.perf_counter(), np.random.default_rng([*entropy, 2, step])
-            state, metrics = take_step(state, task.terms(step, take_step.variables(state), batches[step - 1], rng))
+            rows = task.rows(step, take_step.variables(state), batches[step - 1], rng)
+            state, metrics = take_step(state, task.term, rows)
             _stop_if_diverged(task.name, step, metrics)
             metrics["seconds_per_step"] = time.perf_counter() - began
             progress = Progress(Position(step, state.params, state.moments), total, take_step.variables(state), metrics)

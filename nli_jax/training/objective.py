@@ -51,7 +51,8 @@ class SetTerm(Term):
 
     The rules' losses alone are cheapest to lower by making no body hold. To `teach`, every pair that a rule names has a
     divergence, from the nearest answers to the untrained model's that obey the rules. A label then only moves its
-    pair's target, by `LABEL_SHARE` of the way.
+    pair's target, by `LABEL_SHARE` of the way. With no anchor, the teacher starts from the label itself, and from the
+    answers that the model gives now (Hu et al. 2016).
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class SetTerm(Term):
         ]
         """Each rule, then each again that can be taken backwards, with the places that it needs."""
         self._teacher = Teacher(self._uses, len(model.labels)) if teach and rules else None
-        super().__init__(self._loss, {_ORIGINAL: model.params["params"]} if anchored or teach else {})
+        super().__init__(self._loss, {_ORIGINAL: model.params["params"]} if anchored else {})
 
     def rows(self, lessons: Sequence[Lesson], rng: np.random.Generator) -> Rows:
         keys, size = _keys(len(lessons), rng), devices.round_up(len(lessons))
@@ -151,13 +152,16 @@ class SetTerm(Term):
 
     def _from_targets(self, outputs: Answers, original: Answers | None, row: Rows) -> Float[Array, ""]:
         is_soft, is_first = row["soft"].any(), np.arange(len(outputs)) == 0
-        if original is None or not self._teach:
+        if not self._teach:
             hard = -jax.nn.logsumexp(outputs[0], where=row["allowed"])
             loss = jnp.where(is_soft, -row["soft"] @ outputs[0], hard)
             unlabelled = is_first & row["needed"] & ~row["labelled"]
             return loss if original is None else loss + _divergence(jnp.exp(original), outputs, unlabelled)
-        labelled = jnp.where(is_soft, jnp.log(row["soft"]), jax.nn.log_softmax(original[0], where=row["allowed"]))
-        own = original.at[0].set(jnp.logaddexp(original[0] + np.log1p(-LABEL_SHARE), labelled + np.log(LABEL_SHARE)))
+        own = jax.lax.stop_gradient(outputs) if original is None else original
+        first = jnp.where(is_soft, jnp.log(row["soft"]), jax.nn.log_softmax(own[0], where=row["allowed"]))
+        if original is not None:
+            first = jnp.logaddexp(own[0] + np.log1p(-LABEL_SHARE), first + np.log(LABEL_SHARE))
+        own = own.at[0].set(first)
         return _divergence(
             self._teacher(own, row["shares"] > 0) if self._teacher else jnp.exp(own), outputs, row["needed"]
         )

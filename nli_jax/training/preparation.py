@@ -55,7 +55,8 @@ def initial_model(config: RunSettings, data: Data) -> Stored:
     """That of `init_from`, or a new one. A language model is made if one is to be trained and there is none."""
     model_key, lm_key = jax.random.split(jax.random.key(config.seed))
     if config.init_from:
-        networks = load_stored(config.init_from, transforms=own_parts(config), head_seed=config.seed)
+        head_seed = None if config.anchors_to_start else config.seed
+        networks = load_stored(config.init_from, transforms=own_parts(config), head_seed=head_seed)
         if not isinstance(networks, Networks):
             if config.lm.epochs:
                 raise InputError("a transformer's run trains no language model: set lm.epochs=0; lm_from names one")

@@ -1,6 +1,6 @@
-"""One optax step on a sum of loss terms, on all devices."""
+"""One optax step on a loss, on all devices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,10 +50,7 @@ class TrainState(NamedTuple):
 
 
 class Term:
-    """A term of the objective. Each compiles apart, so that their shapes add compilations and do not multiply them.
-
-    The loss finds the collections in `held` beside the network's own.
-    """
+    """A loss and its gradient. The loss finds the collections in `held` beside the network's own."""
 
     def __init__(self, loss: Loss, held: Params | None = None) -> None:
         def gradient(variables: Params, rows: Rows) -> tuple[PyTree, Metrics]:
@@ -88,14 +85,10 @@ class Step:
     def variables(self, state: TrainState) -> Params:
         return self._frozen | {"params": state.params}
 
-    def __call__(self, state: TrainState, terms: Sequence[tuple[Term, Rows]]) -> tuple[TrainState, Metrics]:
-        results = [term.gradient(self.variables(state), devices.shard(rows)) for term, rows in terms]
-        state, norm = self._update(state, [grads for grads, _ in results])
-        norm, parts = jax.device_get((norm, [part for _, part in results]))
-        metrics: Metrics = {"gradient_norm": float(norm)}
-        for part in parts:
-            metrics |= {name: metrics.get(name, 0.0) + float(value) for name, value in part.items()}
-        return state, metrics
+    def __call__(self, state: TrainState, term: Term, rows: Rows) -> tuple[TrainState, Metrics]:
+        grads, metrics = term.gradient(self.variables(state), devices.shard(rows))
+        state, norm = self._update(state, grads)
+        return state, jax.tree.map(float, jax.device_get({"gradient_norm": norm, **metrics}))
 
 
 def make_optimizer(
@@ -111,8 +104,7 @@ def make_optimizer(
 
 
 def _update(
-    optimizer: optax.GradientTransformation, state: TrainState, grads: list[PyTree]
+    optimizer: optax.GradientTransformation, state: TrainState, grads: PyTree
 ) -> tuple[TrainState, Float[Array, ""]]:
-    total = jax.tree.map(lambda *parts: sum(parts), *grads)
-    updates, opt_state = optimizer.update(total, state.opt_state, state.params)
-    return TrainState(optax.apply_updates(state.params, updates), opt_state), optax.tree.norm(total)
+    updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+    return TrainState(optax.apply_updates(state.params, updates), opt_state), optax.tree.norm(grads)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +17,11 @@ from nli_jax.logic.rules import Rule, RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
-from nli_jax.settings.run import Search
 from nli_jax.text.encoding import Encoded, TextPair
 from nli_jax.text.labels import REVERSED
 from nli_jax.training.adversary import Adversary
 from nli_jax.training.objective import LanguageTerm, Lesson, SetTerm
-from nli_jax.training.step import Metrics, Rows, Term
+from nli_jax.training.step import Metrics, Rows
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +29,6 @@ COLLAPSE_RATIO = 0.1
 """A label has vanished when it is predicted less than this many times as often as the data has it."""
 _STEPS_FOR_ALL = 8
 """A few sets beside the pairs are spread over this many steps."""
-
-
-class Searching(NamedTuple):
-    adversary: Adversary
-    config: Search
 
 
 @dataclass(frozen=True)
@@ -59,12 +53,10 @@ class LanguageTask:
 
     def __init__(self, lm: LanguageModel, train: Sequence[Pair], batch_size: int) -> None:
         self.params, self.inputs, self.encode = lm.params, list(sentences_of(train)), lm.tokenise
-        self._term = LanguageTerm(lm, batch_size)
+        self.term = LanguageTerm(lm, batch_size)
 
-    def terms(
-        self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
-    ) -> list[tuple[Term, Rows]]:
-        return [(self._term, self._term.rows([self.inputs[index] for index in examples], rng))]
+    def rows(self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator) -> Rows:
+        return self.term.rows([self.inputs[index] for index in examples], rng)
 
     def watch(self, step: int, averages: Metrics) -> None:
         """A language model has no labels to collapse to."""
@@ -85,9 +77,9 @@ class ClassifierTask:
         objective: Objective,
         anchored: bool = False,
         sets: Sequence[SentenceSet] = (),
-        searching: Searching | None = None,
+        adversary: Adversary | None = None,
     ) -> None:
-        self._objective, self._anchored, self._searching = objective, anchored, searching
+        self._objective, self._anchored, self._adversary = objective, anchored, adversary
         unlabelled = [SentenceSet.of(pair) for pair in train if not (pair.label or anchored)]
         self._beside = [kind for kind in ([each for each in sets if not each.label], unlabelled) if kind]
         self._main = [
@@ -102,16 +94,14 @@ class ClassifierTask:
         weight, has_sets = objective.in_batch_weight, bool(sets and objective.in_batch_weight)
         self._on_pairs = dict.fromkeys(in_batch if weight else (), weight)
         self._on_sets = dict.fromkeys(rules if has_sets else (), weight)
-        used = RuleSet(tuple(dict.fromkeys([*self._on_pairs, *(rules if has_sets or searching else ())])))
-        lacks_labels = None in self._label_counts or bool(self._beside)
-        self._term = SetTerm(model, used, objective.tnorm, anchored and lacks_labels, objective.teach, objective.shown)
+        used = RuleSet(tuple(dict.fromkeys([*self._on_pairs, *(rules if has_sets or adversary else ())])))
+        anchored = anchored and (objective.teach or None in self._label_counts or bool(self._beside))
+        self.term = SetTerm(model, used, objective.tnorm, anchored, objective.teach, objective.shown)
         self.name, self.params, self._labels = name, model.params, model.labels
-        self.encode: Callable[[Sequence[Any]], Encoded] = self._term.runs.encode
+        self.encode: Callable[[Sequence[Any]], Encoded] = self.term.runs.encode
         self.inputs = [objective.shown(each.first_pair().texts) for each in self._main]
 
-    def terms(
-        self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator
-    ) -> list[tuple[Term, Rows]]:
+    def rows(self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator) -> Rows:
         batch = [self._main[index] for index in examples]
         if self._objective.swap:
             batch = [_swapped(each) if rng.random() < self._objective.swap else each for each in batch]
@@ -119,10 +109,10 @@ class ClassifierTask:
             count = math.ceil(min(len(examples) / len(self._beside), len(kind) / _STEPS_FOR_ALL))
             batch += [kind[index] for index in rng.choice(len(kind), count, replace=False)]
         lessons = [self._lesson(each, 1 / len(examples), rng) for each in batch]
-        if self._searching:
+        if self._adversary:
             seeds = [lesson.given for lesson in lessons]
-            lessons += self._searched(self._searching, step, params, seeds, rng)
-        return [(self._term, self._term.rows(lessons, rng))]
+            lessons += self._searched(self._adversary, step, params, seeds, rng)
+        return self.term.rows(lessons, rng)
 
     def _lesson(self, given: SentenceSet, share: float, rng: np.random.Generator) -> Lesson:
         """A group gives a random tuple. A find is held to the rules that need no other pairs than its own rule does."""
@@ -134,20 +124,19 @@ class ClassifierTask:
             rules = {rule: weight for rule, weight in self._on_sets.items() if _is_beside(rule, own[0])}
         elif (size := len(given.sentences)) != 2:
             rules = rules | {rule: weight for rule, weight in self._on_sets.items() if min(size, 3) <= rule.arity}
-        return Lesson(given, share, rules, float(bool(given.label) or self._anchored))
+        return Lesson(given, share, rules, float(bool(given.label) or self._anchored or self._objective.teach))
 
     def _searched(
-        self, searching: Searching, step: int, params: Params, batch: Sequence[SentenceSet], rng: np.random.Generator
+        self, adversary: Adversary, step: int, params: Params, batch: Sequence[SentenceSet], rng: np.random.Generator
     ) -> list[Lesson]:
-        (adversary, config), teach = searching, self._objective.teach
-        seeds = [each.first_pair() for each in batch]
+        config, seeds = adversary.config, [each.first_pair() for each in batch]
         found = adversary.sets(step, params, seeds[:: -1 if self._beside else 1], rng)
         return [
             Lesson(
                 SentenceSet(each.sentences, variant=each.variant),
                 1 / len(found) if config.aggregate == "mean" else 1.0,
                 dict.fromkeys(adversary.groups[each.group].rules, config.weight),
-                min(config.weight, 1) * (teach and self._anchored),
+                min(config.weight, 1) * self._objective.teach,
                 both_ways=config.per_set == "one_rule",
                 searched=True,
             )

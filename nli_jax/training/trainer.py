@@ -36,7 +36,7 @@ from nli_jax.training.data import Data, apart
 from nli_jax.training.fitting import Hook, Task, fit
 from nli_jax.training.hooks import Averages, Checkpoints, Forecast
 from nli_jax.training.step import Metrics
-from nli_jax.training.tasks import ClassifierTask, LanguageTask, Objective, Searching
+from nli_jax.training.tasks import ClassifierTask, LanguageTask, Objective
 
 log = logging.getLogger(__name__)
 
@@ -96,21 +96,21 @@ class Trainer:
         rules, objective = self._rules.within(model.labels), objective_of(config)
         claims = self._data if isinstance(self._data, Claims) else None
         objective = dataclasses.replace(objective, shown=shown) if claims else objective
-        searching, edited = self._searching(self._fast(model), rules, objective), []
-        if searching and config.keep == "best" and len(self.dev) < _ENOUGH_TO_CHOOSE:
-            edited = searching.adversary.edited([*islice(cycle(self.dev), _ENOUGH_TO_CHOOSE - len(self.dev))])
+        adversary, edited = self._adversary(self._fast(model), rules, objective), []
+        if adversary and config.keep == "best" and len(self.dev) < _ENOUGH_TO_CHOOSE:
+            edited = adversary.edited([*islice(cycle(self.dev), _ENOUGH_TO_CHOOSE - len(self.dev))])
         began, original = time.perf_counter(), original or ModelScorer(model)
         selection = CheckpointSelection(
             folder, self._fast(model), original, self.dev, rules, config, [*dict.fromkeys(edited)], claims
         )
-        task, audit = partial(self._task, "regularise", model, objective, searching), time.perf_counter() - began
+        task, audit = partial(self._task, "regularise", model, objective, adversary), time.perf_counter() - began
         last = self._phase("regularise", model, task, self._logging(model, selection.consider), audit)
         kept = model.with_params(selection.settle(self._steps, last.params)) if hosts.is_first() else last
         if folder and folder.manifest.exists() and config.keep == "best":
             folder.store(KEPT).save(1, {"params": kept.params["params"]})
         return kept, selection
 
-    def _searching(self, model: Model, rules: RuleSet, objective: Objective) -> Searching | None:
+    def _adversary(self, model: Model, rules: RuleSet, objective: Objective) -> Adversary | None:
         search, plan = self._config.search, compile_rules(rules, model.labels)
         if not search.weight:
             has_tuples = any(len(each.sentences) > 2 for each in self._data.sets)
@@ -123,7 +123,7 @@ class Trainer:
         )
         search = search.changed({"sets": search.sets or self._config.regularise.batch_size})
         pairs = self._data.train + [each.first_pair() for each in self._data.sets]
-        return Searching(Adversary(model, plan, pairs, search, kinds, objective.tnorm, self._config.seed), search)
+        return Adversary(model, plan, pairs, search, kinds, objective.tnorm, self._config.seed)
 
     def _logging(self, model: Model, figures: Evaluate) -> Evaluate:
         """With the user's own metrics."""
@@ -138,14 +138,14 @@ class Trainer:
     def _fast(self, model: Model) -> Model:
         return dataclasses.replace(model, precision=for_training(self._config.precision, model.gains))
 
-    def _task(self, name: str, model: Model, objective: Objective, searching: Searching | None = None) -> Task:
+    def _task(self, name: str, model: Model, objective: Objective, adversary: Adversary | None = None) -> Task:
         """The phase `train` has no model to anchor to yet."""
         anchored, data = self._config.anchor and name != "train", self._data
         like, sets = (
             _FOLLOWS.get(name, name),
             data.sets if name != "train" else [each for each in data.sets if each.label],
         )
-        return ClassifierTask(like, self._fast(model), data.train, objective, anchored, sets, searching)
+        return ClassifierTask(like, self._fast(model), data.train, objective, anchored, sets, adversary)
 
     def _phase(self, name: str, network: N, make: Callable[[], Task], evaluate: Evaluate, audit: float = 0.0) -> N:
         """A task is not even made for a phase that has finished. `audit` is the seconds that `evaluate` takes."""

@@ -117,7 +117,7 @@ def test_regularising_from_scratch_on_seeds_from_the_language_model(cli, short, 
     settings += ("search.seeds_from=lm", "search.parser=none", "search.max_ratio=inf")
     (results,) = cli("run", SMALL_CONFIG, "--workdir", tmp_path, "--json", *flags(*settings)).rows
     assert list(results["audit"]) == ["after"]
-    untaught = flags(*settings, "in_batch.method=teach")
+    untaught = flags(*settings, "anchor=True")
     assert "needs a trained model" in cli("run", SMALL_CONFIG, "--workdir", tmp_path / "no", *untaught).error
     assert metrics(tmp_path)[-1]["searched_inconsistency"] > 0
 

@@ -73,7 +73,7 @@ def train_and_save(stored, frozen_layers, pairs, folder, rate):
     """One step, on the labels. Returns the trained model."""
     model = stored.model(frozen_layers)
     term, step = SetTerm(model), Step(model.params, make_optimizer("sgd", rate, 0.0, 1.0))
-    state, _ = step(step.init(), [(term, term.rows(lessons((), 0, pairs), np.random.default_rng(0)))])
+    state, _ = step(step.init(), term, term.rows(lessons((), 0, pairs), np.random.default_rng(0)))
     stored.with_trained(state.params).save(folder)
     assert sorted(file.name for file in folder.iterdir()) == sorted(stored.file_names())
     return dataclasses.replace(model, params=step.variables(state))

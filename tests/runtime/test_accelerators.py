@@ -69,7 +69,7 @@ def test_scoring_and_the_language_models_lower(asked, models, tmp_path):
 
 def first_step(task):
     take = Step(task.params, make_optimizer("adam", lambda _: 0.0, 0, 1))
-    take(take.init(), task.terms(1, task.params, np.arange(len(PAIRS)), np.random.default_rng(0)))
+    take(take.init(), task.term, task.rows(1, task.params, np.arange(len(PAIRS)), np.random.default_rng(0)))
 
 
 @pytest.mark.parametrize("asked", ["float32", "bfloat16"])
@@ -82,7 +82,7 @@ def test_each_term_of_training_lowers(asked, models):
 
 def test_the_optimiser_of_the_aligner_multiplies_in_full_precision():
     take = Step({"params": {"matrix": np.ones((4, 4), np.float32)}}, make_optimizer("muon", lambda _: 0.1, 0, 1))
-    check(take._update.lower(state := take.init(), [state.params]).as_text(), "float32")
+    check(take._update.lower(state := take.init(), state.params).as_text(), "float32")
 
 
 def test_long_attention_holds_one_head_at_a_time_and_gives_the_same(monkeypatch):

@@ -23,7 +23,7 @@ from nli_jax.training.batches import Batches
 from nli_jax.training.data import Data, read_data
 from nli_jax.training.objective import SetTerm
 from nli_jax.training.step import Step
-from nli_jax.training.tasks import ClassifierTask, Objective, Searching
+from nli_jax.training.tasks import ClassifierTask, Objective
 from tests import one_step
 from tests.one_step import PAIRS, SETS, lessons, searched
 from tests.support import plain_loss, plain_texts, plainly_taught, python, random_model
@@ -38,7 +38,7 @@ def model():
 def take_step(model):
     step = Step(model.params, optax.sgd(1.0))
     state = step.init()
-    return lambda term, items: step(state, [(term, term.rows(items, np.random.default_rng(0)))])
+    return lambda term, items: step(state, term, term.rows(items, np.random.default_rng(0)))
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,8 @@ def test_searched_sets_add_equation_6(model, take_step, answer):
 def test_a_step_takes_the_worst_set_or_the_sum_or_the_mean(model, aggregate, shares):
     rules, found = load_rules(), [Found(-loss, each, 0, 0) for loss, each in zip((3, 2, 1), SETS, strict=False)]
     adversary = Mock(groups=[compile_rules(rules, model.labels)], sets=lambda *_: found)
-    taught = lessons_of(model, PAIRS, Objective(rules), searching=Searching(adversary, Search(aggregate=aggregate)))
+    adversary.config = Search(aggregate=aggregate)
+    taught = lessons_of(model, PAIRS, Objective(rules), adversary=adversary)
     assert [(each.given.sentences, each.share) for each in taught if each.searched] == [
         *zip(SETS, shares, strict=False)
     ]
@@ -84,13 +85,26 @@ def test_a_taught_set_adds_its_divergence_from_the_teacher(model, take_step, ans
     assert metrics["loss"] == pytest.approx(0.3 * (inconsistency + divergence), rel=1e-4)
 
 
+@pytest.mark.parametrize("anchored", [True, False])
+def test_without_an_anchor_the_teacher_takes_the_label_and_the_current_answers(model, answer, anchored):
+    rules, pair = load_rules("R2,R3,R4"), PAIRS[0]
+    moved = model.with_params(model.params | {"params": jax.tree.map(lambda w: 1.5 * w, model.params["params"])})
+    term, step = SetTerm(model, rules, anchored=anchored, teach=True), Step(moved.params, optax.sgd(1.0))
+    _, metrics = step(step.init(), term, term.rows(lessons(rules, 0.0, [pair]), np.random.default_rng(0)))
+    both, label = [pair.texts, pair.texts[::-1]], np.eye(3)[model.labels.index(pair.label)]
+    now, before = ModelScorer(moved)(both), [answer(*texts) for texts in both]
+    own = np.array([(label + before[0]) / 2, before[1]] if anchored else [label, now[1]])
+    targets = plainly_taught(compile_rules(rules, model.labels), own, np.ones(3, bool))
+    assert metrics["loss"] == pytest.approx(rel_entr(targets, now).sum(), rel=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["word-level", "packed"])
 def test_pairs_add_cross_entropy_and_rules_both_ways(kind, model, tiny_bert):
     model, rules = model if kind == "word-level" else nli_jax.load(tiny_bert), load_rules("R1,R2,R3,R4")
     scorer, step, term = ModelScorer(model), Step(model.params, optax.sgd(1.0)), SetTerm(model, rules)
     answer, odds = cache(lambda *pair: scorer([pair])[0]), dict(zip(model.labels, (0.5, 0.3, 0.2), strict=True))
     pairs = [replace(PAIRS[0], probabilities=odds), *PAIRS[1:]]
-    _, metrics = step(step.init(), [(term, term.rows(lessons(rules, 0.7, pairs), np.random.default_rng(0)))])
+    _, metrics = step(step.init(), term, term.rows(lessons(rules, 0.7, pairs), np.random.default_rng(0)))
     entropies = [-np.log(answer(*pair.texts)[model.labels.index(pair.label)]) for pair in PAIRS[1:]]
     entropy = np.mean([-np.log(answer(*PAIRS[0].texts)) @ [0.5, 0.3, 0.2], *entropies])
     sets = [pair.texts[::way] for pair in PAIRS for way in (1, -1)]
@@ -116,8 +130,8 @@ def test_a_transformed_rule_is_trained_forwards_and_only_where_it_applies(model,
 
 def lessons_of(model, pairs, objective, step=1, **options):
     task = ClassifierTask("any", model, pairs, objective, **options)
-    task._term.rows = lambda lessons, rng: lessons
-    return task.terms(step, model.params, np.arange(min(4, len(task.inputs))), np.random.default_rng(step))[0][1]
+    task.term.rows = lambda lessons, rng: lessons
+    return task.rows(step, model.params, np.arange(min(4, len(task.inputs))), np.random.default_rng(step))
 
 
 def test_a_find_is_held_to_its_own_rule_on_its_own_texts(model):

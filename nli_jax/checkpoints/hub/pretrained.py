@@ -102,7 +102,8 @@ def read_classifier(
     is_bare = not (family.JUDGE or labels or kind is Hhem) and fresh_head.is_headless(config)
     if is_bare and head_seed is None:
         raise InputError(
-            f"{name} is an encoder with no head, so it gives no labels. Train one: a run's init_from takes it"
+            f"{name} is an encoder with no head, so it gives no labels. "
+            "To train one, make it a run's init_from, with train.epochs above 0 or anchor=False"
         )
     around = wrapping.Wrapping("", None) if is_bare else wrapping.read_wrapping(source)
     judge = judge.over(checkers.stored_judge(source))
