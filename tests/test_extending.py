@@ -94,7 +94,7 @@ def test_an_encoder_gets_a_seeded_head_and_dropout_and_then_loads_in_transformer
         transformers.AutoModel.from_pretrained(encoder).save_pretrained(encoder)
     assert "an encoder with no head" in cli("audit", "--model", encoder).error
     config = {"init_from": encoder, "data": {"train": "synthetic:train", "dev": "synthetic:dev", "limit": 16}}
-    config = load_config(config | {"lm.epochs": 0, "regularise.epochs": 0, "train.steps": 1, "rules": "R2"})
+    config = load_config(config | {"regularise.epochs": 0, "train.steps": 1, "rules": "R2"})
 
     def trained(name, **keys):
         nli_jax.export(nli_jax.run(config, keys, workdir=tmp_path / name).folder, out=tmp_path / f"{name}-out")
@@ -103,6 +103,9 @@ def test_an_encoder_gets_a_seeded_head_and_dropout_and_then_loads_in_transformer
     with pytest.raises(nli_jax.InputError, match="no head"):  # it would be anchored to random answers
         trained("anchored", train={"steps": None, "epochs": 0}, regularise={"steps": 1})
     usual = trained("usual")
+    before, after = (transformers.AutoModel.from_pretrained(each).encoder.state_dict() for each in (encoder, usual))
+    furthest = max((after[name] - before[name]).abs().max().item() for name in before)
+    assert furthest == pytest.approx(5e-5, rel=0.02)  # Adam's first step is as long as its rate
     np.testing.assert_allclose(
         ours := our_probabilities(nli_jax.load(usual), PAIRS), their_probabilities(usual, PAIRS), atol=1e-4
     )

@@ -13,7 +13,7 @@ RULES = "R2,R3,R4,R5"
 MEASURES = [Violations("snli/snli_1.0_test.jsonl.gz", RULES, 2000), Violations("mscoco_triples/test.tsv", "R5")]
 COMMON = {
     **{"data.train": "snli/snli_1.0_train.jsonl.gz", "data.limit": 20_000, "data.dev_from_train": 50},
-    **{"rules": RULES, "lm.epochs": 0, "search.weight": 0.0, "anchor": False, "data.labelled_only": True},
+    **{"rules": RULES, "search.weight": 0.0, "anchor": False, "data.labelled_only": True},
     **{f"{phase}.batch_size": 16 for phase in ("train", "regularise")},
     **{"train.learning_rate": 1e-4, "regularise.learning_rate": 1e-4, "model.freeze": 1},
 }

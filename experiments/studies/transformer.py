@@ -11,8 +11,7 @@ from nli_jax.studies.spec import Row, Run, Study, Violations
 
 TEACHING = {
     **{"init_from": "cross-encoder/nli-MiniLM2-L6-H768", "model.freeze": 3, "precision": "auto"},
-    **{"lm.epochs": 0, "train.epochs": 0, "search.weight": 0.0, "tnorm": "godel"},
-    **{"regularise.learning_rate": 1e-4, "regularise.batch_size": 16, "regularise.clip_norm": 1.0},
+    **{"train.epochs": 0, "search.weight": 0.0, "tnorm": "godel", "regularise.clip_norm": 1.0},
     "data.dev_from_train": 80,  # nothing is chosen on them, so a few will do
 }
 

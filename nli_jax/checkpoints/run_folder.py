@@ -29,6 +29,7 @@ class RunFolder:
         self.config = self.path / "config.json"
         self.versions = self.path / "versions.json"
         self.networks = self.path / "networks.json"
+        self.base = self.path / _BASE
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.results = self.path / "results.json"
@@ -55,8 +56,8 @@ class RunFolder:
             write_json(self.networks, stored.describe())
             self.store(_INITIAL).save(0, stored.arrays())
         else:
-            (self.path / _BASE).mkdir(exist_ok=True)
-            stored.save(self.path / _BASE)
+            self.base.mkdir(exist_ok=True)
+            stored.save(self.base)
             write_json(self.networks, {"transformer": _BASE})
             self.store(_INITIAL).save(0, {_BASE: 1})
 
@@ -67,7 +68,7 @@ class RunFolder:
         if arrays is None:
             raise InputError(f"{self.path}: the run has no checkpoint yet")
         return (
-            read_classifier(self.path / _BASE, None, Judge())
+            read_classifier(self.base, None, Judge())
             if _BASE in arrays
             else Networks.rebuild(self.networks, arrays, self._transforms)
         )

@@ -99,9 +99,9 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem), own_parts(asked))
     if settings.coordinator:
         hosts.connect(settings.coordinator, settings.processes, settings.process_id)
+    then, asked = resuming.begun_with(read_json(folder.config), asked, _FORMER) if folder.has_begun() else ({}, asked)
     if asked.init_from:
         asked = inherited(asked, folder if folder.store("initial").latest_step() == 0 else RunFolder(asked.init_from))
-    then, asked = resuming.begun_with(read_json(folder.config), asked, _FORMER) if folder.has_begun() else ({}, asked)
     _check(asked)
     data = read_data(asked.data, asked.seed)
     if asked.train.is_on and not any(pair.label for pair in data.train):

@@ -118,12 +118,12 @@ class Settings(BaseModel):
 
     @classmethod
     def _gathered(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        sections = {name: field.default for name, field in cls.model_fields.items() if _is_section(field.default)}
+        sections = {name for name, field in cls.model_fields.items() if _is_section(field.default)}
         gathered: dict[str, Any] = {}
         for key, value in values.items():
             section, _, name = key.partition(".")
             if name and section in sections:
-                gathered.setdefault(section, sections[section].given())[name] = value
+                gathered.setdefault(section, {})[name] = value
             elif value is not None or key not in cls.model_fields:
                 gathered[key] = value
         return gathered

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from nli_jax.errors import InputError
 from nli_jax.settings.base import PYTHON_ONLY, WORDS, Amount, Count, Rate, Whole
-from nli_jax.settings.run import Method, RunSettings, Selecting, Strategy
+from nli_jax.settings.run import FASTER_FOR_ADAPTERS, Method, RunSettings, Selecting, Strategy
 from nli_jax.settings.shared import Output, Precise, ReadingLabels, Required, Ruled, Seeded, TNorm
 
 DEV_CLAIMS = 400
@@ -14,7 +14,7 @@ _CANDIDATES = 3
 _STEPS = {"transformer": (120, 510), "small": (1000, 8000)}
 """The fewest and the most. In between, a pair is edited eight times, and a claim is read once."""
 _QUERIES_PER_SEED = 40
-_MANY_WEIGHTS, _RANK, _FASTER_FOR_ADAPTERS = 100_000_000, 16, 10
+_MANY_WEIGHTS, _RANK = 100_000_000, 16
 _SEARCHES: dict[str, dict[str, int]] = {
     "random": {"every": 1},
     "beam": {"sets": 4, "every": 4, "seeds": 16, "edits_per_seed": 8},
@@ -106,7 +106,7 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
             "lm.epochs": 0,
             "train.epochs": 0,
             "regularise": {"steps": steps, "batch_size": self.batch_size, "clip_norm": 1.0},
-            "regularise.learning_rate": self.learning_rate or usual_rate * (_FASTER_FOR_ADAPTERS if rank else 1),
+            "regularise.learning_rate": self.learning_rate or usual_rate * (FASTER_FOR_ADAPTERS if rank else 1),
             "in_batch": {"weight": self.weight, "method": self.method},
             "search": {**search, "weight": self._search_weight, "strategy": self.search},
             "attack": {"seeds": self.attack_seeds, "budget": _QUERIES_PER_SEED * self.attack_seeds},

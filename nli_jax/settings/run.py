@@ -14,6 +14,7 @@ from nli_jax.text.edits import KINDS
 
 Method = Literal["teach", "penalty"]
 Strategy = Literal["random", "beam", "chains"]
+FASTER_FOR_ADAPTERS = 10
 
 
 class Phase(Settings):
@@ -39,7 +40,27 @@ class Phase(Settings):
         return bool(self.steps or self.epochs)
 
 
+class TrainPhase(Phase):
+    epochs: Amount = 5.0
+    """Passes over the data, which for a transformer are 3. 0 skips the phase, and a fraction is part of a pass."""
+    learning_rate: Rate = 1e-3
+    """The peak rate. For a transformer 5e-5, and for its adapters ten times that."""
+    batch_size: Count = 64
+    """Over all devices. For a transformer 32."""
+
+
+class RegularisePhase(Phase):
+    learning_rate: Rate = 4e-4
+    """The peak rate. For a transformer 1e-4, and for its adapters ten times that."""
+    batch_size: Count = 64
+    """Over all devices. For a transformer 16."""
+
+
 class LanguagePhase(Phase):
+    epochs: Amount = 1.0
+    """Passes over the data. 0 skips the phase, as a transformer's run does."""
+    learning_rate: Rate = 4e-3
+    """The peak rate."""
     size: Count = 512
     """The LSTM's hidden units."""
     embedding_size: Count = 256
@@ -211,12 +232,19 @@ class RunSettings(Selecting, Seeded, Ruled):
     """In steps. The dev pairs are scored at each checkpoint."""
     data: Sources = Sources()
     model: Shape = Shape()
-    lm: LanguagePhase = LanguagePhase(learning_rate=4e-3)
-    train: Phase = Phase(epochs=5.0)
-    regularise: Phase = Phase(learning_rate=4e-4)
+    lm: LanguagePhase = LanguagePhase()
+    train: TrainPhase = TrainPhase()
+    regularise: RegularisePhase = RegularisePhase()
     search: Search = Search()
     in_batch: InBatch = InBatch()
     attack: FinalAttack = FinalAttack()
+
+    def for_transformer(self) -> Self:
+        """With the defaults of fine-tuning (Devlin et al. 2019). The rates of a new network would ruin its weights."""
+        faster = FASTER_FOR_ADAPTERS if self.model.rank else 1
+        usual = {"lm.epochs": 0, "train.epochs": 3, "train.batch_size": 32, "regularise.batch_size": 16}
+        usual_rates = {"train.learning_rate": 5e-5 * faster, "regularise.learning_rate": 1e-4 * faster}
+        return self.changed(usual | usual_rates | self.given())
 
     @property
     def anchors_to_start(self) -> bool:

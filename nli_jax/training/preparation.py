@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from nli_jax.checkpoints.manifest import read_json
-from nli_jax.checkpoints.names import load_stored
+from nli_jax.checkpoints.names import is_transformer, load_stored
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.glove import vector_file
@@ -38,7 +38,9 @@ def own_parts(config: RunSettings) -> Transforms:
 
 
 def inherited(config: RunSettings, source: RunFolder) -> RunSettings:
-    """With the settings that shaped the networks of the run that it starts from."""
+    """With the settings that shaped the networks of the run that it starts from, or with a transformer's defaults."""
+    if source.base.is_dir() if source.manifest.exists() else is_transformer(config.init_from):
+        return config.for_transformer()
     if not source.manifest.exists():
         return config
     stored, asked, defaults = map(dotted, (read_json(source.config), config.stored(), RunSettings().stored()))
