@@ -146,9 +146,16 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    with replacing_file(path) as partial:
+        partial.write_bytes(data)
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path`."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(data)
+        yield partial
         partial.replace(path)
     except OSError as error:
         raise StorageError(f"{path} could not be written: {error.strerror or error}") from error

@@ -61,7 +61,7 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
     batch_size: Count = 16
     """Pairs in a step. Each comes with an edited one."""
     learning_rate: Rate | None = None
-    """The peak rate. By default 1e-4, for adapters 1e-3, and for a model that is no transformer 3e-4."""
+    """The peak rate. By default 1e-4, for adapters 3e-4, and for a model that is no transformer 3e-4."""
     keep: Literal["best", "last"] = "best"
     """Which checkpoint is kept: the one with the lowest rates on dev, or the last, as a control needs."""
     dev_pairs: Count = 1000

@@ -14,7 +14,8 @@ from nli_jax.text.edits import KINDS
 
 Method = Literal["teach", "penalty"]
 Strategy = Literal["random", "beam", "chains"]
-FASTER_FOR_ADAPTERS = 10
+FASTER_FOR_ADAPTERS = 3
+"""Hu et al. 2022 train RoBERTa-large's at 3e-4."""
 
 
 class Phase(Settings):
@@ -44,14 +45,14 @@ class TrainPhase(Phase):
     epochs: Amount = 5.0
     """Passes over the data, which for a transformer are 3. 0 skips the phase, and a fraction is part of a pass."""
     learning_rate: Rate = 1e-3
-    """The peak rate. For a transformer 5e-5, and for its adapters ten times that."""
+    """The peak rate. For a transformer 5e-5, and for its adapters three times that."""
     batch_size: Count = 64
     """Over all devices. For a transformer 32."""
 
 
 class RegularisePhase(Phase):
     learning_rate: Rate = 4e-4
-    """The peak rate. For a transformer 1e-4, and for its adapters ten times that."""
+    """The peak rate. For a transformer 1e-4, and for its adapters three times that."""
     batch_size: Count = 64
     """Over all devices. For a transformer 16."""
 

@@ -64,6 +64,15 @@ def test_a_full_disk_leaves_an_earlier_result_whole(tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("set.jsonl", "earlier")]
 
 
+def test_a_transformers_weights_are_written_as_any_other_file_or_not_at_all(tiny_bert, tmp_path):
+    nli_jax.export(tiny_bert, out=tmp_path / "whole")
+    weights, config = ((tmp_path / "whole" / name).stat() for name in ("model.safetensors", "config.json"))
+    assert weights.st_mode == config.st_mode
+    error = with_file_limit(weights.st_size - 1, "export", "--model", tiny_bert, "--out", tmp_path / "cut")
+    assert "model.safetensors could not be written" in error and "File too large" in error
+    assert not [file for file in (tmp_path / "cut").rglob("*") if file.is_file()]
+
+
 @pytest.mark.parametrize("name", [pytest.param("run-v1", marks=pytest.mark.long), "export-v1"])
 def test_any_truncated_file_of_a_model_is_named_or_harmless(name, tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "stored" / name, tmp_path / name)

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from nli_jax.base.folders import write_bytes
+from nli_jax.base.folders import replacing_file
 from nli_jax.checkpoints.hub.checkers import CHECKERS
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.manifest import tree_digest
@@ -74,7 +74,14 @@ def _unpickled(source: Source) -> dict[str, Any]:
 def write_weights(folder: Path, weights: Mapping[str, Any]) -> None:
     """The digest is in the file's own metadata, which `transformers` drops when it saves other weights there."""
     arrays = {name: np.ascontiguousarray(array) for name, array in weights.items()}
-    write_bytes(folder / WEIGHTS, safetensors.numpy.save(arrays, {"format": "pt", _DIGEST: tree_digest(arrays)}))
+    with replacing_file(folder / WEIGHTS) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode  # safetensors would let only its owner read the file
+        try:
+            safetensors.numpy.save_file(arrays, partial, {"format": "pt", _DIGEST: tree_digest(arrays)})
+        except safetensors.SafetensorError as error:
+            raise OSError(error) from error
+        partial.chmod(usual_mode)
 
 
 def ties_among(names: Sequence[str], weights: Mapping[str, Any]) -> dict[str, str]:
