@@ -2,7 +2,7 @@
 
     nli-jax run snli_dam_regularised --config.data.root=$DATA --config.init_from=runs/snli_dam
 
-The study `search` measures this recipe over fewer steps, and docs/results.md has its figures.
+docs/results.md has its figures.
 """
 
 from ml_collections import ConfigDict

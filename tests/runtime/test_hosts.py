@@ -55,6 +55,7 @@ def jobs(model, **hosts):
     return sum(len(call.args[1]) for call in scoring.call_args_list), results
 
 
+@pytest.mark.long
 def test_two_processes_audit_score_and_attack_as_one_does():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
