@@ -61,6 +61,8 @@ class Audit(Recorded):
     balanced_accuracy: float | None = None
     """Of entailment against the rest, as is `auc`. None unless the labels have both."""
     auc: float | None = None
+    log_loss: float | None = None
+    """In nats. It shows a model that resists an attack by doubting. None if a right label has probability 0."""
     unanswered: int = 0
     """How many of the distinct pairs put to the model got no answer. They are in no other figure."""
     precision: str | None = field(default=None, compare=False)
@@ -113,6 +115,7 @@ class Audit(Recorded):
             "tuples": self.tuples and f"{self.tuples:,}",
             "groups": self.groups and f"{self.groups:,}",
             "accuracy": accuracy if self.labelled else "no labelled answers" if self.unanswered else "no labels",
+            "log loss": self.log_loss is not None and _nats(self),
             "undecoded": self.undecoded_accuracy is not None and f"{percent(self.undecoded_accuracy)} accuracy",
             "heuristic": self.heuristic and f"{percent(self.heuristic[1])} on {self.heuristic[0]:,} guessed labels",
             "balanced": self.auc is not None and ranking,
@@ -151,6 +154,8 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     rows = [[f"{pairs:,} pairs", *by_heading]]
     if any(audit.labelled for audit in audits):
         rows.append(row(accuracy, lambda audit: percent(audit.accuracy)))
+    if any(audit.log_loss is not None for audit in audits):
+        rows.append(row("log loss", _nats))
     if any(audit.undecoded_accuracy is not None for audit in audits):
         rows.append(row("accuracy without decoding", lambda audit: percent(audit.undecoded_accuracy)))
     if any(audit.heuristic for audit in audits):
@@ -177,6 +182,10 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     if any(audit.evidence for audit in audits):
         rows.append(row("evidence", lambda audit: audit.evidence or "auto"))
     return rows
+
+
+def _nats(audit: Audit) -> str:
+    return "-" if audit.log_loss is None else f"{audit.log_loss:.3f}"
 
 
 def _noise(served: Caveats) -> str:

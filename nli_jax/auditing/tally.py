@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from nli_jax.auditing.result import Audit, RuleCounts
 from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
@@ -96,6 +96,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         accuracy_ci95=accuracy.ci95,
         balanced_accuracy=balanced_accuracy(entailed, answers[judged].argmax(axis=1) == entailment),
         auc=auc(entailed, answers[judged, entailment]),
+        log_loss=_log_loss((right_answers(scorer.labels, gold) * answers.astype(float)).sum(axis=1)[judged]),
         unanswered=int((~answered(probabilities)).sum()),
         precision=scorer.precision,
         formulas={rule.name: rule.formula for rule in rules},
@@ -117,16 +118,14 @@ def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str 
     return [labels[best] if known else None for best, known in zip(answers.argmax(1), answered(answers), strict=True)]
 
 
-def right_answers(labels: Sequence[str], pairs: Sequence[Pair]) -> Bool[np.ndarray, "pairs labels"]:
+def right_answers(labels: Sequence[str], gold: Sequence[str | None]) -> Bool[np.ndarray, "pairs labels"]:
     """Which of a model's `labels` agree with each pair's own. None does, for a pair without one."""
-    return np.array([[bool(pair.label and agree(pair.label, own)) for own in labels] for pair in pairs])
+    return np.array([[bool(truth and agree(truth, own)) for own in labels] for truth in gold]).reshape(-1, len(labels))
 
 
-def log_loss(labels: Sequence[str], pairs: Sequence[Pair], answers: Probabilities) -> float | None:
-    """In nats, over the labelled pairs that have an answer. It shows a model that breaks fewer rules by doubting."""
-    right = right_answers(labels, pairs)
-    counted = right.any(axis=1) & answered(answers)
-    return float(-np.log((right * answers).sum(axis=1)[counted].clip(min=1e-30)).mean()) if counted.any() else None
+def _log_loss(right: Float[np.ndarray, " pairs"]) -> float | None:
+    """From the probability of each pair's own label."""
+    return float(np.log(1 / right).mean()) if len(right) and right.all() else None
 
 
 def _accuracy(labels: Sequence[str | None], said: Sequence[str | None]) -> float | None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nli_jax.auditing.sample import Sample
-from nli_jax.auditing.tally import log_loss, tally
+from nli_jax.auditing.tally import tally
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.data.sets import SentenceSet
@@ -176,15 +176,12 @@ def _measure(
         finds = [find.to_dict() for find in found.finds] if measure.examples else []
         rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
         return {"figures": rates, "finds": finds}
-    scorer = as_scorer(with_evidence(model, "auto"))
-    tallied = tally(scorer, Sample(sets), rules)
-    counted = tallied.audit
+    counted = tally(as_scorer(with_evidence(model, "auto")), Sample(sets), rules).audit
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: counted.accuracy}}
     figures: dict[str, Any] = {}
     if counted.accuracy is not None:
-        figures["accuracy"] = counted.accuracy
-        figures["log loss"] = log_loss(scorer.labels, pairs, tallied.answers[: len(pairs)])
+        figures |= {"accuracy": counted.accuracy, "log loss": counted.log_loss}
     figures |= {f"says {label[:3]}": count / counted.pairs for label, count in counted.predicted.items()}
     for name, rule in counted.rules.items():
         figures |= {name: rule.rate, f"{name} body": rule.body}

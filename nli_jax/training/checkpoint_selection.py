@@ -72,7 +72,8 @@ class CheckpointSelection:
         answers, labelled = self._original.answers[: len(dev)], np.array([bool(pair.label) for pair in dev])
         self._measure = "accuracy" if labelled.sum() >= min(len(dev) / 2, _ENOUGH_LABELS) else "agreement"
         self._measure = AUC if claims and claims.stands_for else self._measure
-        self._credit = np.where(labelled[:, None], right_answers(model.labels, dev), answers.astype(float))
+        right = right_answers(model.labels, [pair.label for pair in dev])
+        self._credit = np.where(labelled[:, None], right, answers.astype(float))
         self._counted = np.flatnonzero(answered(answers) & (labelled | (self._measure == "agreement")))
         if not len(self._counted):
             raise InputError("the model answers none of the dev pairs, so no checkpoint can be chosen on them")
@@ -186,7 +187,7 @@ def check_above_chance(original: Scorer, pairs: Sequence[Pair]) -> None:
         return
     answers = as_scorer(with_evidence(original, "auto"))([pair.texts for pair in labelled])
     known = answered(answers)
-    rights = right_answers(original.labels, labelled)[known]
+    rights = right_answers(original.labels, [pair.label for pair in labelled])[known]
     right, chance = rights[np.arange(len(rights)), answers[known].argmax(axis=1)], rights.mean(axis=1)
     if right.sum() < chance.sum() - 2.5 * math.sqrt((chance * (1 - chance)).sum()):
         raise InputError(

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 
 from nli_jax import InputError, Pair, audit, score
 from nli_jax.base.statistics import clustered_wilson
@@ -68,6 +68,21 @@ def test_balanced_accuracy_and_auc_are_scikit_learns(labels):
     assert result.balanced_accuracy == pytest.approx(balanced_accuracy_score(entailed, answers.argmax(1) == column))
 
 
+def test_log_loss_is_scikit_learns_on_the_labelled_pairs():
+    rng = np.random.default_rng(0)
+    answers, gold = rng.dirichlet([1] * 3, 50), rng.integers(4, size=50)
+    scorer = FunctionScorer(lambda premise, _: answers[int(premise)])
+    result = audit(scorer, [(str(n), "0", [*LABELS, None][index]) for n, index in enumerate(gold)], rules="R1")
+    expected = log_loss(gold[gold < 3], answers[gold < 3])
+    assert result.log_loss == pytest.approx(expected, abs=1e-6) and f"log loss   {expected:.3f}" in str(result)
+
+
+@pytest.mark.parametrize(("label", "expected"), [("not_entailment", np.log(2)), ("contradiction", None), (None, None)])
+def test_log_loss_sums_the_labels_that_agree_and_is_never_infinite(label, expected):
+    result = audit(FunctionScorer(lambda *_: np.array([0.5, 0.5, 0])), [("a", "b", label)], rules="R1")
+    assert result.log_loss == pytest.approx(expected)
+
+
 def test_one_class_has_neither_balanced_accuracy_nor_auc():
     result = audit(FunctionScorer(arbitrary), [("a", "b", "neutral"), ("a", "c", "contradiction")])
     assert (result.balanced_accuracy, result.auc) == (None, None)
@@ -80,7 +95,7 @@ def test_unanswered_pairs_are_counted_and_are_in_no_other_figure():
     expected = audit(silent, pairs, rules="R2,R3,R4")
     assert (result.unanswered, expected.unanswered) == (1, 0)
     assert "unanswered 1 " in str(result)
-    for figure in ("labelled", "accuracy", "predicted", "balanced_accuracy", "auc"):
+    for figure in ("labelled", "accuracy", "predicted", "balanced_accuracy", "auc", "log_loss"):
         assert getattr(result, figure) == getattr(expected, figure)
     assert result.rules == {name: replace(counts, groundings=9) for name, counts in expected.rules.items()}
 
