@@ -74,7 +74,8 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
     said = predicted_labels(scorer.labels, answers)
     labelled = np.array([label is not None for label in gold], bool)
     judged = labelled & answered(answers)
-    correct = [bool(truth and label and agree(truth, label)) for truth, label in zip(gold, said, strict=True)]
+    right = right_answers(scorer.labels, gold)
+    correct = right[np.arange(len(right)), answers.argmax(axis=1)] & judged
     by_pair = np.array([correct, judged, labelled & ~judged])
     accuracy = Measure(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
     entailed = np.array([label == "entailment" for label in gold], bool)[judged]
@@ -96,7 +97,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         accuracy_ci95=accuracy.ci95,
         balanced_accuracy=balanced_accuracy(entailed, answers[judged].argmax(axis=1) == entailment),
         auc=auc(entailed, answers[judged, entailment]),
-        log_loss=_log_loss((right_answers(scorer.labels, gold) * answers.astype(float)).sum(axis=1)[judged]),
+        log_loss=_log_loss((right * answers.astype(float)).sum(axis=1)[judged]),
         unanswered=int((~answered(probabilities)).sum()),
         precision=scorer.precision,
         formulas={rule.name: rule.formula for rule in rules},
@@ -120,7 +121,8 @@ def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str 
 
 def right_answers(labels: Sequence[str], gold: Sequence[str | None]) -> Bool[np.ndarray, "pairs labels"]:
     """Which of a model's `labels` agree with each pair's own. None does, for a pair without one."""
-    return np.array([[bool(truth and agree(truth, own)) for own in labels] for truth in gold]).reshape(-1, len(labels))
+    rows = [[bool(truth and agree(truth, own)) for own in labels] for truth in gold]
+    return np.array(rows, bool).reshape(-1, len(labels))
 
 
 def _log_loss(right: Float[np.ndarray, " pairs"]) -> float | None:
