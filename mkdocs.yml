@@ -26,6 +26,8 @@ nav:
   - Check answers: check.md
   - Run experiments:
       - runs.md
+      - studies.md
+      - devices.md
       - extending.md
       - results.md
       - differences.md

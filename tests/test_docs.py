@@ -93,7 +93,7 @@ def test_the_documented_ways_to_train_run(after_the_demo, cli):
     for program in blocks(ROOT / "docs" / "repair.md", "python"):
         exec(program, {"__name__": __name__})
     assert nli_jax.load("runs/mended").lm
-    (after_the_demo / "ablation.py").write_text(blocks(ROOT / "docs" / "runs.md", "python")[0])
+    (after_the_demo / "ablation.py").write_text(blocks(ROOT / "docs" / "studies.md", "python")[0])
     assert "| R3,R4 |" in cli("study", "ablation.py", "--seeds", 0).out
 
 
