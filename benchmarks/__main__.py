@@ -15,7 +15,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "search": ("beside_peers", "search"),
     "host": ("host", "host"),
     **{name: ("cross_encoders", name) for name in ("short", "long")},
-    **{name: ("alone", name) for name in ("arithmetic", "step", "audit", "grounding")},
+    **{name: ("alone", name) for name in ("arithmetic", "audit", "grounding")},
     "align": ("alone", "align", "default", 800),
     "contextual": ("alone", "align", "contextual", 400),
 }
@@ -23,7 +23,6 @@ _OF_A_STORED_MODEL = ("short", "long")
 _NEEDS = {
     **dict.fromkeys(("dam", "esim", "search"), ("torch",)),
     **dict.fromkeys(_OF_A_STORED_MODEL, ("sentence_transformers",)),
-    "step": ("ml_collections",),
     "align": ("nltk", "rapidfuzz"),
 }
 

@@ -1,18 +1,15 @@
 """Cases that need no other library."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 
 import jax
-import numpy as np
 
 import nli_jax
 from benchmarks import workload
 from benchmarks.timing import Rivals, race
 from nli_jax.data.pairs import Pair
-from nli_jax.logic.library import load_rules
-from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.text.encoding import PAD
 
@@ -40,40 +37,6 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
     rates = {name: 2 * useful[name] / timing.median / 1e9 for name, timing in race(rivals, repeats).items()}
     for name, rate in rates.items():
         print(f"  {name}: {rate:.0f} GFLOP/s, {rate / rates['matrix product']:.0%} of the matrix product's")
-
-
-def step(pairs: Sequence[Pair], repeats: int) -> None:
-    """Twenty DAM steps on 64 pairs, without and with a search over 32 seeds × 8 edits."""
-    from nli_jax.logic.losses import godel
-    from nli_jax.search.kinds import choose_kinds
-    from nli_jax.settings.run import RunSettings
-    from nli_jax.training.adversary import Adversary
-    from nli_jax.training.batches import Batches
-    from nli_jax.training.step import Step, make_optimizer
-    from nli_jax.training.tasks import ClassifierTask, Objective
-
-    model = workload.networks(pairs).model()
-
-    def steps(weight: float) -> Callable[[], None]:
-        rules, config = load_rules(), RunSettings(preset="paper").search.changed({"seeds": 32, "parser": "none"})
-        kinds, plan = choose_kinds(config.edits, (), None, None), compile_rules(rules, model.labels)
-        adversary = Adversary(model, plan, pairs, config, kinds) if weight else None
-        task = ClassifierTask("regularise", model, pairs, Objective(rules, godel), adversary=adversary)
-        batches, take = (
-            Batches(task.inputs, task.encode, 64, [0]),
-            Step(model.params, make_optimizer("adam", lambda _: 0.0, 0, 5)),
-        )
-
-        def run() -> None:
-            state = take.init()
-            for number in range(20):
-                rows = task.rows(number + 1, take.variables(state), batches[number], np.random.default_rng(number))
-                state, _ = take(state, task.term, rows)
-
-        return run
-
-    plain, searched = race({"plain": steps(0.0), "with search": steps(0.1)}, repeats).values()
-    print(f"  {searched.median / plain.median:.1f}× the time")
 
 
 def audit(pairs: Sequence[Pair], repeats: int) -> None:

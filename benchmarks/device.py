@@ -4,7 +4,6 @@ It needs no network and no data: the pairs are made up, and the weights are rand
 """
 
 import argparse
-import dataclasses
 import gc
 import importlib.util
 import os
@@ -23,17 +22,15 @@ import optax
 import nli_jax
 from benchmarks import host, random_transformer, workload
 from benchmarks.timing import race
+from nli_jax import functional as F
 from nli_jax.base.figures import table
 from nli_jax.cli.main import GC_THRESHOLD
-from nli_jax.data.pairs import Pair, sentences_of
-from nli_jax.logic.library import load_rules
+from nli_jax.data.pairs import sentences_of
 from nli_jax.models.model import Model
 from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.runtime.precision import BFLOAT16, FLOAT32, INT8
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.training.step import Step
-from nli_jax.training.tasks import ClassifierTask, Objective
 
 TOLERANCES = {FLOAT32: 1e-3, BFLOAT16: 0.1, INT8: 0.1}
 """Of an array's largest difference, as a share of its range. float32 that was rounded to fewer bits would fail."""
@@ -146,15 +143,15 @@ class Work:
 
     def _stepper(self, model: Model, optimizer: optax.GradientTransformation) -> Callable[[], Any]:
         """A step on labels and on R2, which reads each pair both ways. It gives the new weights."""
-        batch: Sequence[Pair] = self._pairs[:BATCH]
-        objective = Objective(in_batch=load_rules("R2"), in_batch_weight=1.0)
-        task = ClassifierTask("step", dataclasses.replace(model, precision=FLOAT32), batch, objective)
-        take = Step(model.params, optimizer)
-        state = take.init()
+        plan, share = F.training_plan(F.load_rules("R2"), model.labels), 1 / BATCH
+        sets = [F.WeightedSet(pair.texts, pair.label, share, share) for pair in self._pairs[:BATCH]]
+        train_step = F.make_train_step(partial(F.loss_fn, apply_fn=F.make_apply_fn(model), plan=plan), optimizer)
+        state, shapes = F.init_state(model.params, optimizer), F.ShapeCache()
 
         def step() -> Any:
-            rows = task.rows(1, take.variables(state), np.arange(BATCH), np.random.default_rng(0))
-            return jax.block_until_ready(take(state, task.term, rows)[0].params)
+            nonlocal state
+            state, _ = train_step(state, F.collate(sets, 1, model=model, plan=plan, shapes=shapes))
+            return jax.block_until_ready(state.params["params"])
 
         return step
 

@@ -13,18 +13,13 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
-from nli_jax.runtime.buckets import scaled_chunk
-from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
-from nli_jax.search.bound import Bound
-from nli_jax.search.budget import BudgetedScorer
+from nli_jax.search.bound import fluency_bound
 from nli_jax.search.candidates import Candidate, make_seed, propose
 from nli_jax.search.editor import Seed, make_editor
 from nli_jax.search.edits import Edits
-from nli_jax.search.reranking import LM_ROUND, perturb, rerank
-from nli_jax.search.state import SearchState, Target
-from nli_jax.settings.search import PAPERS_MAX_RATIO
+from nli_jax.search.reranking import perturb_seeds, rerank
 from nli_jax.text.edits import KINDS
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
@@ -73,14 +68,13 @@ def our_search(
     """
     model, (edits, seeds), plan = built.model(), editor_and_seeds(pairs, built), compile_rules(load_rules(), LABELS)
     assert model.lm
-    scorer, bound = ModelScorer(model), Bound(Fluency(model.lm, scaled_chunk(2 * LM_ROUND)), PAPERS_MAX_RATIO)
-    state, sentences = SearchState(BudgetedScorer(scorer), plan, edits, bound, 0), sentences_of(pairs)
+    scorer, bound, sentences = ModelScorer(model), fluency_bound(model.lm), sentences_of(pairs)
     shuffled = cycle(Random(0).sample(list(pairs), len(pairs)))
 
     def search() -> tuple[int, list[float]]:
-        own = [make_seed(pair.texts, sentences, 3) for pair in islice(shuffled, SEEDS)] if fresh else seeds
-        offers = perturb(state, [Target(number, seed, Random(number)) for number, seed in enumerate(own)], draws)
-        return len(offers), [loss for loss, _ in rerank(scorer, plan, bound, offers, len(own))]
+        chosen = [make_seed(pair.texts, sentences, 3) for pair in islice(shuffled, SEEDS)] if fresh else seeds
+        drawn = perturb_seeds(edits, plan, chosen, [Random(number) for number in range(len(chosen))], draws)
+        return len(drawn), [example.loss for example in rerank(scorer, plan.rules, drawn, len(chosen), bound).examples]
 
     return search
 

@@ -52,7 +52,7 @@ from .studies.spec import Figures as Figures
 from .studies.study import StudyResults as StudyResults
 from .studies.study import study as study
 from .text.alignment import Alignment as Alignment
-from .training.trainer import Metric as Metric
+from .training.phases import Metric as Metric
 
 __version__: str
 __all__: list[str]

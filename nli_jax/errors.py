@@ -32,6 +32,13 @@ class StorageError(NliJaxError, OSError):
 class DivergenceError(NliJaxError):
     """Training met a loss or gradient that is not finite."""
 
+    @classmethod
+    def at(cls, phase: str, step: int, cause: str) -> "DivergenceError":
+        return cls(
+            f"training stopped at step {step} of the {phase} phase: {cause}. "
+            "No checkpoint holds this step. Try a lower learning rate or λ, in a new folder"
+        )
+
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Of a device. XLA has no class for it."""

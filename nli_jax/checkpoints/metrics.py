@@ -3,6 +3,8 @@
 import json
 import math
 import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tensorboardX import SummaryWriter
@@ -15,12 +17,11 @@ class MetricsLog:
     """Opening it drops the rows that a killed run wrote after its last checkpoint, as those steps are taken again."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._path = folder.metrics
-        lines = self._path.read_text(encoding="utf-8").splitlines(keepends=True) if self._path.exists() else []
-        rows = [json.loads(line) for line in lines if line.endswith("\n")]
-        saved = {phase: folder.store(phase).latest_step() or 0 for phase in {row["phase"] for row in rows}}
-        rows = [_finite(row) for row in rows if row["step"] <= saved[row["phase"]]]
+        self._path, self._examples_path = folder.metrics, folder.adversarial_examples
+        rows = [_finite(row) for row in _saved_rows(self._path, folder)]
         write_json_lines(self._path, rows)
+        if self._examples_path.exists():
+            write_json_lines(self._examples_path, _saved_rows(self._examples_path, folder))
         shutil.rmtree(folder.tensorboard, ignore_errors=True)
         self._board = SummaryWriter(str(folder.tensorboard), flush_secs=10)
         for row in rows:
@@ -32,12 +33,25 @@ class MetricsLog:
             file.write(to_json({"phase": phase, "step": step, **values}) + "\n")
         self._plot(phase, step, **values)
 
+    def write_examples(self, phase: str, step: int, examples: Sequence[Mapping[str, Any]]) -> None:
+        """Keeps a sample of the adversary's sentences. They have a file of their own, as they quote the data."""
+        if examples:
+            with self._examples_path.open("a", encoding="utf-8") as file:
+                file.writelines(to_json({"phase": phase, "step": step, **example}) + "\n" for example in examples)
+
     def close(self) -> None:
         self._board.close()
 
     def _plot(self, phase: str, step: int, **values: Any) -> None:
         for name, value in values.items():
             self._board.add_scalar(f"{phase}/{name}", value, step)
+
+
+def _saved_rows(path: Path, folder: RunFolder) -> list[dict[str, Any]]:
+    """Reads the whole rows up to each phase's latest checkpoint."""
+    rows = [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    saved = {phase: folder.store(phase).latest_step() or 0 for phase in {row["phase"] for row in rows}}
+    return [row for row in rows if row["step"] <= saved[row["phase"]]]
 
 
 def _finite(row: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nli_jax.base.folders import SWAP, write_json
+from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.checkpoints.manifest import check_digest, file_digest, read_json, read_manifest, tree_digest
 from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
@@ -31,6 +32,7 @@ class RunFolder:
         self.networks = self.path / "networks.json"
         self.base = self.path / _BASE
         self.metrics = self.path / "metrics.jsonl"
+        self.adversarial_examples = self.path / "adversarial_examples.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.results = self.path / "results.json"
         self.violations = self.path / "violations.jsonl"
@@ -38,6 +40,11 @@ class RunFolder:
 
     def store(self, series: str) -> CheckpointStore:
         return CheckpointStore(self.path / "checkpoints" / series)
+
+    def training_checkpoint(self, phase: str) -> dict[str, Any] | None:
+        """The latest checkpoint of a phase, in the current format, or None if it has none."""
+        step = self.store(phase).latest_step()
+        return None if step is None else migrations.training_checkpoint(self._restore(phase), step)
 
     def write_manifest(self, data_digest: str) -> None:
         write_json(self.manifest, {"format": "nli-jax run", "version": FORMAT_VERSION, "data_sha256": data_digest})

@@ -49,8 +49,8 @@ from nli_jax.text.edits import KINDS
 from nli_jax.training.checkpoint_selection import candidate_name, check_above_chance
 from nli_jax.training.claims import Claims, read_claims
 from nli_jax.training.data import Data, apart
+from nli_jax.training.phases import Experiment, regularise
 from nli_jax.training.rare_words import without_rare_words
-from nli_jax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -253,9 +253,9 @@ def _repaired(
     lm = language_model_for(given, settings.lm) if settings.attack_seeds else None  # to fail now, if it must
     stored = without_rare_words(stored)
     model = stored.model(config.model.freeze, config.model.rank)
-    trainer = Trainer(config, data, scratch, metrics)
-    kept, selection = trainer.regularise(model, original)
-    repaired, pairs = stored.with_trained(kept.params["params"]).model(), data.test or trainer.dev
+    experiment = Experiment(config, data, scratch, metrics)
+    kept, selection = regularise(experiment, model, original)
+    repaired, pairs = stored.with_trained(kept.params["params"]).model(), data.test or experiment.dev
     after = (selection.scorer or as_scorer(repaired)).exact()
     stages = {"before": original, "after": after}
     audits = {when: audit_of(AsShown(each) if claims else each, pairs, rules) for when, each in stages.items()}

@@ -17,6 +17,7 @@ _FREE_TO_CHANGE = (
     "version",
     "log_every",
     "checkpoint_every",
+    "keep_checkpoints",
     "data.root",
     "cache",
     "concurrency",

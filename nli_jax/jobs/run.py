@@ -26,7 +26,7 @@ from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
 from nli_jax.jobs.inputs import described, rules_of
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.own_parts import named_parts
+from nli_jax.logic.own_parts import named_parts, own_part
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
 from nli_jax.models.word.classifier import architecture_of
@@ -40,11 +40,13 @@ from nli_jax.search.kinds import check_names
 from nli_jax.settings.base import job
 from nli_jax.settings.run import Launch, RunSettings
 from nli_jax.text.parser import find_parser
+from nli_jax.training import phases
 from nli_jax.training.config import Config, load_config
 from nli_jax.training.data import Data, read_data
+from nli_jax.training.optimizers import make_optimizer
 from nli_jax.training.preparation import inherited, initial_model, own_parts
 from nli_jax.training.rare_words import without_rare_words
-from nli_jax.training.trainer import Trainer, objective_of
+from nli_jax.training.recipes import in_batch_rules, tnorm_of
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +122,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
             log.info("%s: this run has already finished", folder.path)
             return _stored(folder, rules)
         metrics = stack.enter_context(closing(MetricsLog(folder))) if hosts.is_first() else None
-        models = _train(asked, _starting_model(asked, folder.load_initial()), Trainer(asked, data, folder, metrics))
+        models = _train(phases.Experiment(asked, data, folder, metrics), _starting_model(asked, folder.load_initial()))
         result = _evaluate(asked, models, data, folder)
         if hosts.is_first():
             _write(result, folder)
@@ -129,7 +131,14 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
 
 def _check(config: RunSettings) -> None:
     """Finds now the mistakes that would otherwise show only after a phase of training."""
-    objective_of(config)
+    in_batch_rules(config)
+    rules_of(config)
+    tnorm_of(config)
+    for phase in (config.lm, config.train, config.regularise):
+        make_optimizer(phase, 1, config.transforms)
+    named_parts(config.loss_terms, "loss term", config.transforms)
+    if config.search.adversary:
+        own_part(config.search.adversary, "adversary", {}, config.transforms)
     architecture_of(config.model.architecture, config.model.head, config.transforms)
     check_names(config.search.edits or (), config.transforms)
     named_parts(config.metrics, "metric", config.transforms)
@@ -175,17 +184,16 @@ def _starting_model(config: RunSettings, stored: Stored) -> Model:
     return dataclasses.replace(model, lm=language_model_for(model, config.lm_from or None))
 
 
-def _train(config: RunSettings, model: Model, trainer: Trainer) -> dict[str, Model]:
+def _train(experiment: phases.Experiment, model: Model) -> dict[str, Model]:
     """The model after the last phase; and before it, if that phase regularised a model that had been trained."""
-    before = trainer.without_rules(
-        "train", dataclasses.replace(model, lm=model.lm and trainer.language_model(model.lm))
-    )
+    config, lm = experiment.config, model.lm and phases.train_language_model(experiment, model.lm)
+    before = phases.train_on_labels(experiment, dataclasses.replace(model, lm=lm))
     if not config.regularise.is_on:
         return {"after": before}
     models = {"before": before} if config.train.is_on or config.init_from else {}
     if config.control != "none":
-        models["control"] = trainer.without_rules("control", before)
-    return models | {"after": trainer.regularise(before)[0]}
+        models["control"] = phases.train_control(experiment, before)
+    return models | {"after": phases.regularise(experiment, before)[0]}
 
 
 def _evaluate(config: RunSettings, models: dict[str, Model], data: Data, folder: RunFolder) -> Run:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -104,7 +104,7 @@ def compile_rules(rules: RuleSet, labels: tuple[str, ...]) -> Plan:
     sources: dict[Source, int] = {place: place for place in range(max(rules.arity, 2))}
     positions = tuple(_place(rule, sources) for rule in rules)
     pairs: dict[tuple[int, int], int] = {}
-    shape = len(rules), max(len(rule.atoms) for rule in rules)
+    shape = len(rules), max((len(rule.atoms) for rule in rules), default=1)
     (pair, label), (negated, body, head) = np.zeros((2, *shape), np.int32), np.zeros((3, *shape), bool)
     for row, (rule, at) in enumerate(zip(rules, positions, strict=True)):
         body[row, : len(rule.body)] = head[row, len(rule.body) : len(rule.atoms)] = True
@@ -113,9 +113,55 @@ def compile_rules(rules: RuleSet, labels: tuple[str, ...]) -> Plan:
                 raise InputError(f"rule {rule.name} needs the label {atom.label}; the model has {', '.join(labels)}")
             pair[row, column] = pairs.setdefault((at[i], at[j]), len(pairs))
             label[row, column], negated[row, column] = labels.index(atom.label), atom.negated
-    both_ways = np.array([rule.both_ways for rule in rules])
+    both_ways = np.array([rule.both_ways for rule in rules], bool)
     weights = np.array([rule.weight for rule in rules], np.float32)
     return Plan(rules, tuple(sources), positions, tuple(pairs), pair, label, negated, body, head, both_ways, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingPlan(Plan):
+    """A rule set as the index arrays that `collate`, `loss_fn` and `project` share.
+
+    `pairs` lists the ordered pairs of a substitution set's sentences that the model scores. The first is always (0, 1),
+    the pair that a label belongs to. `rules` lists each rule, and then once more each rule that also applies to the two
+    sentences in reverse order.
+    """
+
+    labels: tuple[str, ...]
+    is_reversed: Bool[np.ndarray, " rules"]
+
+
+@lru_cache(maxsize=64)
+def training_plan(rules: RuleSet, labels: tuple[str, ...]) -> TrainingPlan:
+    """Compiles rules for training.
+
+    Args:
+        rules: the result of `load_rules`. It may be empty, to train on labels alone.
+        labels: the model's `labels`.
+
+    Returns:
+        The plan. A rule of one or two variables and no transformation is in it twice, once for each order.
+
+    >>> from nli_jax.logic.library import load_rules
+    >>> plan = training_plan(load_rules("R1,R2"), ("entailment", "neutral", "contradiction"))
+    >>> plan.pairs, [rule.name for rule in plan.rules]
+    (((0, 1), (0, 0), (1, 0), (1, 1)), ['R1', 'R2', 'R1', 'R2'])
+    """
+    reversible = rules.plain.with_arity([1, 2])
+    doubled = compile_rules(RuleSet(rules.rules + reversible.rules), labels)
+    is_reversed = np.arange(len(doubled.rules)) >= len(rules)
+    pairs, pair_of_atom = {(0, 1): 0}, np.zeros_like(doubled.pair)
+    for row, column in np.argwhere(doubled.body | doubled.head).tolist():
+        first, second = doubled.pairs[doubled.pair[row, column]]
+        pair = (1 - first, 1 - second) if is_reversed[row] else (first, second)
+        pair_of_atom[row, column] = pairs.setdefault(pair, len(pairs))
+    positions = tuple(
+        tuple(1 - position for position in of_rule) if reverse else of_rule
+        for of_rule, reverse in zip(doubled.positions, is_reversed, strict=True)
+    )
+    arrays = {field.name: getattr(doubled, field.name) for field in fields(Plan)}
+    arrays |= {"positions": positions, "pairs": tuple(pairs), "pair": pair_of_atom}
+    return TrainingPlan(**arrays, labels=labels, is_reversed=is_reversed)
 
 
 def by_pairs(plan: Plan, labels: tuple[str, ...]) -> list[Plan]:

@@ -1,17 +1,21 @@
-"""The rule loss, for a training loop of the user's own."""
+"""The rule loss as a function of logits, for a training loop in which the user runs the network."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from nli_jax.errors import InputError
+from nli_jax.logic.grounding import NONE, ground_sets
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.losses import TNORMS, TNorm, rule_losses
-from nli_jax.logic.own_parts import own_part
+from nli_jax.logic.own_parts import Transforms, own_part
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
+from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS, TWO_LABELS
 
 
@@ -22,35 +26,59 @@ class RuleLoss:
 
     @property
     def pairs(self) -> tuple[tuple[int, int], ...]:
-        """The ordered pairs of a set's sentences whose logits it takes."""
+        """The ordered pairs of a set's texts whose logits it takes. Transformed texts follow the set's own."""
         return compile_rules(self.rules, LABELS).pairs
 
-    def __call__(self, logits: Float[Array, "*batch pairs labels"]) -> Float[Array, "*batch"]:
+    def ground(self, sets: Iterable[Sequence[str]]) -> tuple[list[list[TextPair]], Bool[np.ndarray, "sets rules"]]:
+        """Gives the text pairs to score for each set, and which rules apply to it.
+
+        Where a transformation has no output, the set's first sentence stands in, and the rule does not apply.
+        """
+        grounding = ground_sets(compile_rules(self.rules, LABELS), list(sets))
+        first_sentence = grounding.numbers[:, :1, None]
+        numbers = np.where(grounding.pairs == NONE, first_sentence, grounding.pairs).tolist()
+        return [[(grounding.texts[i], grounding.texts[j]) for i, j in pairs] for pairs in numbers], grounding.applies
+
+    def __call__(
+        self, logits: Float[Array, "*batch pairs labels"], applies: Bool[Array, "*batch rules"] | None = None
+    ) -> Float[Array, "*batch"]:
         if jnp.shape(logits)[-2:] not in ((len(self.pairs), 3), (len(self.pairs), 2)):
             raise InputError(
                 f"the logits must have the shape [..., {len(self.pairs)}, 3 or 2], not {jnp.shape(logits)}"
             )
+        if applies is None and (transformed := [rule.name for rule in self.rules if not rule.is_plain]):
+            raise InputError(
+                f"the rule {transformed[0]} has a transformation, which does not apply to every text. Take the pairs "
+                "from loss.ground(sets), and pass its second result to the loss beside the logits"
+            )
         plan = compile_rules(self.rules, LABELS if logits.shape[-1] == 3 else TWO_LABELS)
-        of_a_set = jnp.vectorize(lambda logs: rule_losses(plan, logs, self.tnorm), signature="(p,l)->(r)")
-        return (of_a_set(jax.nn.log_softmax(jnp.asarray(logits, jnp.float32))) * plan.weights).sum(axis=-1)
+        of_one_set = jnp.vectorize(lambda log_probs: rule_losses(plan, log_probs, self.tnorm), signature="(p,l)->(r)")
+        losses = of_one_set(jax.nn.log_softmax(jnp.asarray(logits, jnp.float32)))
+        return (losses * plan.weights).sum(axis=-1, where=applies)
 
 
-def rule_loss(rules: Rules = None, *, tnorm: TNorm | str = "godel") -> RuleLoss:
-    """The weighted sum over `rules` of max(0, T(body) − T(head)), as a pure function of logits.
+def rule_loss(rules: Rules = None, *, tnorm: TNorm | str = "godel", transforms: Transforms = None) -> RuleLoss:
+    """Makes the weighted sum over `rules` of max(0, T(body) − T(head)), as a pure function of logits.
 
-    It maps logits of the shape [..., pairs, labels] to [...]. Its `pairs` say which of a set's sentences each row
-    is of. The labels are entailment, neutral and contradiction; or entailment and not_entailment.
+    Args:
+        rules: built-in names, a rule file or the text of rules. By default R1 to R5.
+        tnorm: the t-norm T: godel, product, lukasiewicz, or a function of your own.
+        transforms: your own transformations, if the rules name any.
+
+    Returns:
+        A function from logits of the shape [..., pairs, labels] to losses of the shape [...]. The labels are
+        entailment, neutral and contradiction; or entailment and not_entailment. Its `pairs` say which of a set's
+        sentences each row is of. For rules with transformations, `ground(sets)` gives the text pairs of each set, and
+        a mask of the rules that apply, which the function then takes as its second argument.
 
     >>> loss = rule_loss("R2,R3,R4")
     >>> loss.pairs
     ((0, 1), (1, 0))
     >>> round(float(loss(jnp.log(jnp.array([[0.05, 0.05, 0.9], [0.5, 0.3, 0.2]])))), 2)
     0.7
+    >>> loss = rule_loss("claims")
+    >>> pairs, applies = loss.ground([("A dog is running.", "A pet is moving.")])
+    >>> loss(jnp.zeros((1, len(pairs[0]), 3)), applies).shape
+    (1,)
     """
-    rule_set = load_rules(rules)
-    if transformed := [rule.name for rule in rule_set if not rule.is_plain]:
-        raise InputError(
-            f"{transformed[0]} has a transformation, and a loss sees no text. Make that text yourself, and give it a "
-            "variable of its own, as in ent(P, H) -> ent(Q, H)"
-        )
-    return RuleLoss(rule_set, own_part(tnorm, "t-norm", TNORMS, None))
+    return RuleLoss(load_rules(rules, transforms), own_part(tnorm, "t-norm", TNORMS, transforms))

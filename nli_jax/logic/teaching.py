@@ -1,12 +1,7 @@
-"""The answers nearest to a model's own that obey the rules: the targets of a repair.
+"""Projecting a model's predictions onto the rules, which gives the targets that training distils from."""
 
-The first pair of a set is the user's own, and is trusted: its distribution stays. Given its label, the pairs that were
-derived from it take the model's own odds among the labellings that break no rule. Of all the distributions over such
-labellings that keep the first pair's, that is the nearest to the model's in Kullback-Leibler divergence.
-"""
-
-from collections.abc import Sequence
-from itertools import product
+import itertools
+from functools import lru_cache
 from typing import NamedTuple
 
 import jax
@@ -18,67 +13,86 @@ from nli_jax.errors import InputError
 from nli_jax.logic.plan import Plan
 
 MAX_LINKED = 7
-"""How many derived pairs rules may tie to each other. All their labellings are tried."""
-Answers = Float[Array, "pairs labels"]
+"""The most pairs, besides the first, that rules may tie to each other. Every labelling of them is enumerated."""
 
 
-class Use(NamedTuple):
-    """A plan, and where each of its pairs is among those of a set."""
+class _Component(NamedTuple):
+    """Pairs that rules tie to each other. Given the label of the set's first pair, components are independent."""
 
-    plan: Plan
-    places: Int[np.ndarray, " pairs"]
-
-
-class _Part(NamedTuple):
-    """Derived pairs that rules tie together. With the first pair's label, they are independent of the others."""
-
-    places: Int[np.ndarray, " places"]
-    labellings: Bool[np.ndarray, "labellings places labels"]
-    """The first place is the trusted pair."""
-    broken: Bool[np.ndarray, "labellings rules"]
+    pairs: Int[np.ndarray, " pairs"]
+    """Their positions in the plan. The set's first pair comes first in every component."""
+    labellings: Bool[np.ndarray, "labellings pairs labels"]
+    """Every way to label them, one-hot."""
+    violates: Bool[np.ndarray, "labellings rules"]
 
 
-class Teacher:
-    """
-    >>> from nli_jax.logic.library import load_rules
-    >>> from nli_jax.logic.plan import compile_rules
-    >>> plan = compile_rules(load_rules("R2,R3,R4"), ("entailment", "neutral", "contradiction"))
-    >>> own = np.log([[0.1, 0.1, 0.8], [0.2, 0.6, 0.2]])
-    >>> targets = Teacher([Use(plan, np.array([0, 1]))], 3)(own, np.ones(3, bool))
+def project(
+    plan: Plan, log_probs: Float[Array, "pairs labels"], active: Bool[Array, " rules"] | None = None
+) -> Float[Array, "pairs labels"]:
+    """Finds the distribution that obeys the rules and is nearest to a model's predictions on one substitution set.
+
+    The set's first pair is trusted, so its distribution stays as it is. Given its label, the other pairs take the
+    model's own odds among the labellings that violate no rule. Of all distributions over such labellings that keep the
+    first pair's, this has the least Kullback-Leibler divergence from the model's. Map it over a batch with `jax.vmap`.
+
+    Args:
+        plan: the compiled rules.
+        log_probs: the model's log-probabilities for each of `plan.pairs`.
+        active: which of `plan.rules` apply to this set. By default all do.
+
+    Returns:
+        Each pair's marginal probabilities under that distribution. If no labelling obeys the rules, they are the
+        model's own.
+
+    Here a contradiction in one order makes the reverse a contradiction too:
+
+    >>> from nli_jax import functional as F
+    >>> plan = F.training_plan(F.load_rules("R2,R3,R4"), ("entailment", "neutral", "contradiction"))
+    >>> targets = F.project(plan, jnp.log(jnp.array([[0.1, 0.1, 0.8], [0.2, 0.6, 0.2]])))
     >>> np.asarray(targets, float).round(2).tolist()
     [[0.1, 0.1, 0.8], [0.05, 0.15, 0.8]]
     """
+    active = jnp.ones(len(plan.rules), bool) if active is None else active
+    components = _components(plan, log_probs.shape[-1])
 
-    def __init__(self, uses: Sequence[Use], labels: int) -> None:
-        named = [set(use.places[row].tolist()) - {0} for use in uses for row in use.plan.uses]
-        groups: list[set[int]] = []
-        for places in named:
-            groups = [g for g in groups if not g & places] + [places.union(*(g for g in groups if g & places))]
-        if max(map(len, groups)) > MAX_LINKED:
-            raise InputError(f"these rules tie more than {MAX_LINKED} pairs to each other; use the method penalty")
-        self._parts = [_part(uses, labels, group, [places <= group for places in named]) for group in groups]
+    # For each label of the first pair: the distribution over each component's labellings that violate no rule.
+    conditionals, first_is_possible = [], jnp.ones(log_probs.shape[-1], bool)
+    for pairs, labellings, violates in components:
+        log_odds = jnp.einsum("pl,npl->n", log_probs[pairs[1:]], labellings[:, 1:].astype(float))
+        allowed = labellings[:, 0].T & ~(violates & active).any(axis=1)
+        first_is_possible &= allowed.any(axis=1)
+        conditionals.append(jax.nn.softmax(jnp.broadcast_to(log_odds, allowed.shape), where=allowed))
 
-    def __call__(self, own: Answers, applies: Bool[Array, " rules"]) -> Answers:
-        """From one set's log-probabilities to probabilities. A set that no labelling suits keeps its own.
-
-        `applies` runs over the rules of all uses in turn.
-        """
-        conditionals, possible = [], jnp.ones(own.shape[1], bool)
-        for places, labellings, broken in self._parts:
-            log_odds = jnp.einsum("pl,npl->n", own[places[1:]], labellings[:, 1:].astype(float))
-            suitable = labellings[:, 0].T & ~(broken & applies).any(axis=1)
-            possible &= suitable.any(axis=1)
-            conditionals.append(jax.nn.softmax(jnp.broadcast_to(log_odds, suitable.shape), where=suitable))
-
-        targets, first = jnp.exp(own), jax.nn.softmax(own[0], where=possible)
-        for (places, labellings, _), conditional in zip(self._parts, conditionals, strict=True):
-            targets = targets.at[places].set(jnp.einsum("n,npl->pl", first @ conditional, labellings.astype(float)))
-        return jnp.where(possible.any(), targets, jnp.exp(own))
+    targets, first = jnp.exp(log_probs), jax.nn.softmax(log_probs[0], where=first_is_possible)
+    for (pairs, labellings, _), conditional in zip(components, conditionals, strict=True):
+        targets = targets.at[pairs].set(jnp.einsum("n,npl->pl", first @ conditional, labellings.astype(float)))
+    return jnp.where(first_is_possible.any(), targets, jnp.exp(log_probs))
 
 
-def _part(uses: Sequence[Use], labels: int, group: set[int], inside: Sequence[bool]) -> _Part:
-    places = np.array([0, *sorted(group)])
-    labellings = np.zeros((labels ** len(places), 1 + max(use.places.max() for use in uses)), int)
-    labellings[:, places] = list(product(range(labels), repeat=len(places)))
-    broken = np.hstack([use.plan.verdicts(labellings[:, use.places])[1] for use in uses])
-    return _Part(places, labellings[:, places, None] == np.arange(labels), broken & np.array(inside))
+def linked_pairs(plan: Plan) -> list[set[int]]:
+    """Groups the plan's pairs, but for the first, so that no rule spans two groups. Refuses a group that is too big."""
+    groups: list[set[int]] = []
+    for pairs in _pairs_of_rules(plan):
+        overlapping = [group for group in groups if group & pairs]
+        groups = [group for group in groups if not group & pairs] + [pairs.union(*overlapping)]
+    if max(map(len, groups), default=0) > MAX_LINKED:
+        raise InputError(f"these rules tie more than {MAX_LINKED} pairs to each other; use the method penalty")
+    return groups
+
+
+def _pairs_of_rules(plan: Plan) -> list[set[int]]:
+    return [set(np.flatnonzero(uses).tolist()) - {0} for uses in plan.uses]
+
+
+@lru_cache(maxsize=64)
+def _components(plan: Plan, label_count: int) -> list[_Component]:
+    components = []
+    for group in linked_pairs(plan):
+        pairs = np.array([0, *sorted(group)])
+        labellings = np.zeros((label_count ** len(pairs), len(plan.pairs)), int)
+        labellings[:, pairs] = list(itertools.product(range(label_count), repeat=len(pairs)))
+        _, violates = plan.verdicts(labellings)
+        rule_is_inside = np.array([rule_pairs <= group for rule_pairs in _pairs_of_rules(plan)])
+        one_hot = labellings[:, pairs, None] == np.arange(label_count)
+        components.append(_Component(pairs, one_hot, violates & rule_is_inside))
+    return components

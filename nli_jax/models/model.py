@@ -54,6 +54,10 @@ class Model(Network):
     stored: "Stored | None" = None
     """What it was loaded from, through which it is trained and written."""
 
+    @property
+    def is_transformer(self) -> bool:
+        return bool(self.stored and self.stored.layers)
+
     def encode(self, pairs: Iterable[Sequence[str]]) -> Batch:
         """Arrays with one row for each (premise, hypothesis). A pair that the model cannot read whole is refused."""
         texts = [getattr(pair, "texts", pair) for pair in pairs]

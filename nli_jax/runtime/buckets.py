@@ -62,14 +62,14 @@ def by_width(row_widths: Int[np.ndarray, "rows arrays"]) -> Int[np.ndarray, " ro
     return np.lexsort(row_widths.T[::-1])
 
 
-def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None), same_width: bool = False) -> Batch:
-    """Those rows, each array padded to the bucket of its longest row, or with `same_width` all to the widest."""
+def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None)) -> Batch:
+    """Those rows, each array padded to the bucket of its longest row."""
     taken = {name: ids[rows] for name, ids in _tokens(encoded).items()}
     least = encoded.shapes.cpu_width if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
     needed = {name: max(_widths(ids, encoded).max(), least) for name, ids in taken.items()}
     padded = {name: encoded.batch[name][rows] for name in encoded.shapes.fixed}
     for name, ids in taken.items():
-        width = max(needed.values()) if same_width else needed[name]
+        width = needed[name]
         padded[name] = np.full((len(ids), width), PAD, np.int32)
         padded[name][:, : ids.shape[1]] = ids[:, :width]
     return padded

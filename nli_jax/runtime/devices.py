@@ -26,14 +26,10 @@ def split(rows: PyTree) -> PyTree:
     return jax.tree.map(lambda array: array.reshape(count, len(array) // count, *array.shape[1:]), rows)
 
 
-def shard(rows: PyTree) -> PyTree:
-    """This process's part of rows that all processes hold, `split`."""
-    return split(jax.tree.map(lambda array: np.split(array, jax.process_count())[jax.process_index()], rows))
-
-
-def round_up(rows: int) -> int:
-    """The fewest rows, from `rows` up, that divide evenly among all processes' devices."""
-    return rows + -rows % jax.device_count()
+def shard(shards: PyTree) -> PyTree:
+    """Takes this process's part of arrays that all processes hold, with the axes [devices, shards of a device, ...]."""
+    layout, process = (jax.process_count(), jax.local_device_count(), -1), jax.process_index()
+    return jax.tree.map(lambda array: array.reshape(*layout, *array.shape[1:])[process], shards)
 
 
 def in_flight() -> int:
@@ -74,9 +70,17 @@ def _first_call_alone(mapped: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def reduce_shards(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Compiles `function(shared, shard)`, which uses collectives over `AXIS` to return the same on every device."""
-    return jax.pmap(precise(function), AXIS, in_axes=(None, 0), out_axes=None)
+def map_update(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
+    """Compiles `function(state, constants, shards)`, which must return the same on every device.
+
+    The buffers of `state` are donated, so that the new state can take their place.
+    """
+    return jax.pmap(precise(function), AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+
+def sum_over_devices(tree: PyTree) -> PyTree:
+    """For a function that `map_update` compiles. The sum is over the devices of all processes."""
+    return jax.lax.psum(tree, AXIS) if jax.device_count() > 1 else tree
 
 
 def keep_compilations() -> None:

@@ -57,6 +57,9 @@ class Fluency:
             losses[[rows[text] for text in encoded.truncated]] = np.nan
         return losses[inverse]
 
+    def forget(self) -> None:
+        """Clears any cache, so that memory does not grow with a run."""
+
 
 class RememberingFluency(Fluency):
     """Puts no text to the language model twice."""
@@ -76,8 +79,12 @@ class RememberingFluency(Fluency):
 
 
 def search_fluency(lm: LanguageModel, sentences: int, precision: str) -> RememberingFluency:
+    return RememberingFluency(lm, search_chunk_size(lm, sentences), precision)
+
+
+def search_chunk_size(lm: LanguageModel, sentences: int) -> int:
     """A search asks about few `sentences` at a time, and one row of a transformer holds several."""
-    return RememberingFluency(lm, buckets.scaled_chunk(1 if lm.apply_packed else sentences), precision)
+    return buckets.scaled_chunk(1 if lm.apply_packed else sentences)
 
 
 @cache

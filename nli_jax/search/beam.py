@@ -19,7 +19,7 @@ import numpy as np
 
 from nli_jax.logic.plan import Plan, by_pairs
 from nli_jax.scoring.sets import SetScores, score_sets
-from nli_jax.search.candidates import Candidate, Texts, grounded, propose, variants
+from nli_jax.search.candidates import Candidate, Candidates, Texts, grounded, propose, variants
 from nli_jax.search.editor import Seed
 from nli_jax.search.edits import Edits
 from nli_jax.search.state import Offer, SearchState, Target
@@ -100,7 +100,7 @@ class _Line:
         return _HEED_OF_MARGIN * self.root.margin - 2 * _TIRING * self.rounds + _TRUST * record_for_cost
 
 
-def beam_search(state: SearchState, targets: Sequence[Target]) -> list[Offer]:
+def beam_search(state: SearchState, targets: Sequence[Target]) -> Candidates:
     """A `Strategy`."""
     beam = _Beam(state)
     beam.add(targets)

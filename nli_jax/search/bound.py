@@ -9,10 +9,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from nli_jax.errors import InputError
-from nli_jax.scoring.fluency import Fluency
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.scoring.fluency import Fluency, search_chunk_size
 from nli_jax.search.candidates import Candidate
+from nli_jax.settings.search import PAPERS_MAX_RATIO
 from nli_jax.text.edits import Edit
 
+LM_ROUND = 8
+"""How many candidates the language model judges in one call on a CPU."""
 _PER_ADDED_WORD = 3.0
 """In nats. Even a fitting word makes a text less likely."""
 _FOLLOWING = re.compile(r"(?:\s*(?:[\w'’]+|\S)){0,2}")
@@ -61,6 +65,20 @@ class Bound:
             found = surprises(self.fluency, [(candidates[row].seed[position], edit) for row, position, edit in placed])
             passed[np.array([row for row, _, _ in placed], int)[~(found <= self.max_surprise)]] = False
         return passed, worst
+
+
+def fluency_bound(lm: LanguageModel, max_ratio: float = PAPERS_MAX_RATIO, max_perplexity: float = math.inf) -> Bound:
+    """Makes the constraint of Eq. 5, which keeps adversarial examples fluent.
+
+    Args:
+        lm: a language model, such as `model.lm` or the result of `nli_jax.load_lm`.
+        max_ratio: the most that an edit may multiply its sentence's perplexity by.
+        max_perplexity: the highest perplexity that an edited sentence may have.
+
+    Returns:
+        A bound to pass to `rerank`, as in `rerank(model, rules, candidates, 8, fluency_bound(model.lm))`.
+    """
+    return Bound(Fluency(lm, search_chunk_size(lm, 2 * LM_ROUND)), max_ratio, max_perplexity)
 
 
 def surprises(fluency: Fluency, edits: Sequence[tuple[str, Edit]]) -> Float[np.ndarray, " edits"]:

@@ -1,8 +1,9 @@
 """Seeds, and the candidates that edits make of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from nli_jax.data.sets import MAX_VARIANT
 from nli_jax.logic.grounding import Grounding, ground_sets
@@ -98,6 +99,49 @@ class Candidate(NamedTuple):
 
 def grounded(plan: Plan, candidates: Sequence[Candidate]) -> Grounding:
     return ground_sets(plan, [each.texts for each in candidates], [each.variant for each in candidates])
+
+
+class Candidates(Protocol):
+    """The candidate substitution sets that `perturb` makes and `rerank` ranks. Iterating gives each `Candidate`."""
+
+    @property
+    def seed_numbers(self) -> Sequence[int]:
+        """For each candidate, a number that it shares with the other candidates from the same seed pair."""
+
+    @property
+    def are_fluent(self) -> bool:
+        """Whether the language model need not judge them."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Candidate: ...
+
+    def grounded(self, plan: Plan) -> Grounding:
+        """The texts that the plan's rules need for each candidate."""
+
+
+@dataclass(frozen=True)
+class CandidateList:
+    """`Candidates` that are each written out as text."""
+
+    candidates: Sequence[Candidate]
+    seed_numbers: Sequence[int]
+    are_fluent: bool = False
+
+    @classmethod
+    def by_own_seed(cls, candidates: Sequence[Candidate], are_fluent: bool = False) -> "CandidateList":
+        """Groups the candidates by the sentences that they are edits of."""
+        numbers: dict[Texts, int] = {}
+        return cls(candidates, [numbers.setdefault(one.seed, len(numbers)) for one in candidates], are_fluent)
+
+    def __len__(self) -> int:
+        return len(self.candidates)
+
+    def __getitem__(self, index: int) -> Candidate:
+        return self.candidates[index]
+
+    def grounded(self, plan: Plan) -> Grounding:
+        return grounded(plan, self.candidates)
 
 
 def variants(plan: Plan, seed: Seed) -> Iterator[Candidate]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, permutations
 from math import perm
 
-from nli_jax.search.candidates import Candidate, propose
-from nli_jax.search.state import Offer, SearchState, Target
+from nli_jax.search.candidates import Candidate, CandidateList, Candidates, propose
+from nli_jax.search.state import SearchState, Target
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.transforms.passages import join
 
@@ -28,13 +28,14 @@ class Chains:
             self._partners[premise].append(hypothesis)
             self._partners[hypothesis].append(premise)
 
-    def __call__(self, state: SearchState, targets: Sequence[Target]) -> list[Offer]:
+    def __call__(self, state: SearchState, targets: Sequence[Target]) -> Candidates:
         state.edits.complete([target.seed for target in targets])
-        return [
-            Offer(target, Candidate(order, (), order), fluent=True)
-            for target in targets
-            for order in permutations(self._kin(state, target), len(target.seed))
-        ]
+        candidates, seed_numbers = [], []
+        for number, target in enumerate(targets):
+            for order in permutations(self._kin(state, target), len(target.seed)):
+                candidates.append(Candidate(order, (), order))
+                seed_numbers.append(number)
+        return CandidateList(candidates, seed_numbers, are_fluent=True)
 
     def _kin(self, state: SearchState, target: Target) -> list[str]:
         own = list(dict.fromkeys(sentence.text for sentence in target.seed))

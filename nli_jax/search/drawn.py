@@ -1,48 +1,49 @@
 """The paper's edits of many seeds, held as arrays. A candidate gets its text only if it nears the top of a ranking."""
 
 from collections.abc import Sequence
-from typing import Any
+from random import Random
 
 import numpy as np
 
 from nli_jax.logic.grounding import Grounding
 from nli_jax.logic.plan import Plan
 from nli_jax.search.candidates import Candidate
-from nli_jax.search.editor import Editor, Site
-from nli_jax.search.state import Offer, Target
+from nli_jax.search.editor import Editor, Seed, Site
 from nli_jax.text.sentence import Sentence
 from nli_jax.text.unmade import Spliced
 
 
-class Drawn(Sequence[Offer]):
-    """The distinct ones of that many `draws` of one edit for each target."""
+class Drawn:
+    """`Candidates` as arrays: the distinct results of drawing one edit of each seed that many times."""
 
-    def __init__(self, editor: Editor, targets: Sequence[Target], draws: int) -> None:
-        self._editor, self._targets = editor, targets
-        drawn = [editor.draw(target.seed, draws, target.rng) for target in targets]
+    are_fluent = False
+
+    def __init__(self, editor: Editor, seeds: Sequence[Seed], generators: Sequence[Random], draws: int) -> None:
+        self._editor, self._seeds = editor, seeds
+        drawn = [editor.draw(seed, draws, generator) for seed, generator in zip(seeds, generators, strict=True)]
         self._edits = np.concatenate(drawn)
-        self.owners = np.repeat(np.arange(len(targets)), [len(each) for each in drawn])
-        """Each one's place among the targets."""
+        self._owners = np.repeat(np.arange(len(seeds)), [len(edits) for edits in drawn])
+        self.seed_numbers: list[int] = self._owners.tolist()
 
     def __len__(self) -> int:
         return len(self._edits)
 
-    def __getitem__(self, index: Any) -> Any:
-        target, (position, site, phrase) = self._targets[self.owners[index]], self._edits[index].tolist()
-        edit = self._editor.sites(target.seed[position])[site].edit(self._editor.phrases[phrase])
-        return Offer(target, Candidate.unedited(target.seed).then(((position, edit),)))
+    def __getitem__(self, index: int) -> Candidate:
+        seed, (position, site, phrase) = self._seeds[self.seed_numbers[index]], self._edits[index].tolist()
+        edit = self._editor.sites(seed[position])[site].edit(self._editor.phrases[phrase])
+        return Candidate.unedited(seed).then(((position, edit),))
 
     def grounded(self, plan: Plan) -> Grounding:
         """For a plan whose rules are plain. Each site makes two gaps, for "a" and "an"; so does a sentence's end."""
         places, starts = list[tuple[str, Site | None]](), dict[Sentence, int]()
-        for sentence in dict.fromkeys(sentence for target in self._targets for sentence in target.seed):
+        for sentence in dict.fromkeys(sentence for seed in self._seeds for sentence in seed):
             starts[sentence] = len(places)
             places += [(sentence.text, site) for site in (None, *self._editor.sites(sentence))]
         (position, site, phrase), size = self._edits.T, len(self._editor.phrases)
-        unedited = np.array([[2 * starts[sentence] for sentence in target.seed] for target in self._targets])
-        gap = unedited[self.owners, position] + 2 * (site + 1) + self._editor.takes_an[phrase]
+        unedited = np.array([[2 * starts[sentence] for sentence in seed] for seed in self._seeds])
+        gap = unedited[self._owners, position] + 2 * (site + 1) + self._editor.takes_an[phrase]
         keys, numbers = np.unique(np.concatenate([gap * size + phrase, unedited.ravel() * size]), return_inverse=True)
-        sets = numbers[len(self) :].reshape(unedited.shape)[self.owners]
+        sets = numbers[len(self) :].reshape(unedited.shape)[self._owners]
         sets[np.arange(len(self)), position] = numbers[: len(self)]
         (gaps, gap), (phrases, phrase) = (np.unique(each, return_inverse=True) for each in np.divmod(keys, size))
 

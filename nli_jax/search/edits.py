@@ -11,6 +11,7 @@ from nli_jax.errors import InputError
 from nli_jax.search.editor import MAX_EDITED_TOKENS, Editor, Move, Seed
 from nli_jax.text import edits
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.sentence import Sentence
 
 Proposer: TypeAlias = Callable[[Sequence[TextPair]], Iterable[Iterable[str]]]
 """Takes a batch of (sentence, the other sentence of its pair). Gives for each some rewritings of the first, best first.
@@ -47,8 +48,15 @@ class Edits:
     they propose is kept, as it does not depend on the model. The `editor` draws the paper's edits, which never run out.
     """
 
-    def __init__(self, tiers: Sequence[Mapping[str, Proposer]], editor: Editor | None = None) -> None:
+    def __init__(
+        self,
+        tiers: Sequence[Mapping[str, Proposer]],
+        editor: Editor | None = None,
+        sentences: Mapping[str, Sentence] | None = None,
+    ) -> None:
         self._tiers, self.editor = [tier for tier in tiers if tier], editor
+        self.sentences = sentences or {}
+        """The corpus's sentences by their text, with the parse trees that subtree edits need."""
         self._known: dict[Seed, _Known] = {}
         self._edits: dict[tuple[str, Proposer, TextPair], list[edits.Edit]] = {}
 

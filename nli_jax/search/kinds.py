@@ -1,12 +1,13 @@
 """The kinds of edit by name, and which an attack makes unless it is told."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from nli_jax.checkpoints.hub.pretrained import read_masked_model
 from nli_jax.checkpoints.names import Name, as_given
+from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.errors import InputError
 from nli_jax.logic.own_parts import Transforms, by_name
@@ -15,9 +16,11 @@ from nli_jax.search.editor import make_editor
 from nli_jax.search.edits import Edits, Proposer, each
 from nli_jax.search.filling import FIRST_GAPS, LATER_GAPS, TRAINED_GAPS, Filler
 from nli_jax.search.related import antonyms, hypernyms
+from nli_jax.search.trees import with_trees
 from nli_jax.settings.search import DEFAULT_MLM
 from nli_jax.text import rewrites
 from nli_jax.text.edits import ALIGNED, KINDS
+from nli_jax.text.encoding import TextPair
 from nli_jax.text.sentence import Sentence
 
 log = logging.getLogger(__name__)
@@ -47,7 +50,7 @@ class Kinds(NamedTuple):
 
     def edits(self, lm: LanguageModel | None, corpus: Mapping[str, Sentence]) -> Edits:
         """The paper's take their words and subtrees from the language model and the `corpus`."""
-        return Edits(self.tiers, make_editor(lm, corpus, self.drawn) if self.drawn else None)
+        return Edits(self.tiers, make_editor(lm, corpus, self.drawn) if self.drawn else None, corpus)
 
 
 def choose_kinds(
@@ -60,12 +63,12 @@ def choose_kinds(
 ) -> Kinds:
     """By default, a search with a pretrained language model takes a masked one too. Any other downloads none.
 
-    `to_train` takes the kinds that an attack on a model with that `lm` of its own would, in tiers of one gap each.
+    `to_train` puts each gap of the masked model in a tier of its own, as training needs only one edit of a sentence.
     """
     yours = by_name(transforms)
     named = _named(own) | {name: yours[name] for name in names or () if name in yours.keys() - {*_DRAWN, *PROPOSED}}
     if names is None:
-        names = _available() if mlm or (not lm.words if lm else to_train) else KINDS
+        names = default_kinds(bool(mlm or (lm and not lm.words)))
     check_names(names, named)
     if not (names or named):
         raise InputError("`edits` is empty, and there are no `proposers`")
@@ -85,6 +88,45 @@ def choose_kinds(
         tiers = [first, by_rule | related]
     chosen = ({kind: tier[kind] for kind in tier if kind in names or kind in named} for tier in tiers)
     return Kinds([kind for kind in names if kind in _DRAWN], [tier for tier in chosen if tier])
+
+
+def make_edits(
+    pairs: Iterable[Pair | TextPair],
+    kinds: str | Sequence[str] = KINDS,
+    *,
+    proposers: Proposers = (),
+    lm: LanguageModel | None = None,
+    mlm: Name | None = None,
+    parser: Name = "none",
+    transforms: Transforms = None,
+) -> Edits:
+    """Prepares the edits that `perturb` and `random_edits` draw from.
+
+    Args:
+        pairs: the training pairs. The paper's edits take their parse trees and inserted phrases from these.
+        kinds: the names of the kinds of edit, as in `attack`. By default they are the paper's word, remove and insert.
+        proposers: your own kinds of edit.
+        lm: a word-level language model, whose commonest words replace others. By default those of `pairs` do.
+        mlm: the masked language model for the kinds fill and phrase. By default it is FacebookAI/roberta-base.
+        parser: for pairs without parse trees: auto, stanza, none, or a folder of stanza's models.
+        transforms: your own functions, which `kinds` may name.
+
+    Returns:
+        An object to pass to `perturb` or `random_edits`.
+
+    >>> edits = make_edits([("A dog is running.", "A pet is moving.")], "negation,number")
+    """
+    names = kinds.replace(",", " ").split() if isinstance(kinds, str) else kinds
+    chosen = choose_kinds(names, proposers, lm, mlm, transforms, to_train=True)
+    if not chosen.drawn:
+        return chosen.edits(lm, {})
+    corpus = sentences_of(pair if isinstance(pair, Pair) else Pair(*pair) for pair in pairs)
+    return chosen.edits(lm, with_trees(list(corpus.values()), parser))
+
+
+def default_kinds(has_pretrained_models: bool) -> Sequence[str]:
+    """The paper's edits cost next to nothing and need no download. The others need a masked language model."""
+    return _available() if has_pretrained_models else KINDS
 
 
 def check_names(names: Sequence[str], own: Transforms | Mapping[str, Proposer]) -> None:

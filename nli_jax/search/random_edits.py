@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import compress, islice, zip_longest
 
-from nli_jax.search.candidates import Texts, propose, variants
+from nli_jax.search.candidates import Candidates, Texts, propose, variants
 from nli_jax.search.state import Offer, SearchState, Target
 
 _DRAWS_PER_SEED = 16
@@ -15,7 +15,7 @@ _PATIENCE = 256
 """A seed is given up after this many draws in a row that bring no new candidate within the bound."""
 
 
-def random_edits(state: SearchState, targets: Sequence[Target]) -> list[Offer]:
+def random_edits(state: SearchState, targets: Sequence[Target]) -> Candidates:
     """A `Strategy`. Queries are what is scarce here, so the language model filters before the model scores."""
     state.edits.complete([target.seed for target in targets])
     seen: dict[Target, set[Texts]] = {target: set() for target in targets}

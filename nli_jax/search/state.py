@@ -15,7 +15,7 @@ from nli_jax.scoring.sets import SetScores, score_sets
 from nli_jax.scoring.violation import Change, Violation
 from nli_jax.search.bound import Bound
 from nli_jax.search.budget import BudgetedScorer
-from nli_jax.search.candidates import Candidate, grounded
+from nli_jax.search.candidates import Candidate, CandidateList, Candidates, grounded
 from nli_jax.search.causes import cause_of
 from nli_jax.search.editor import Seed
 from nli_jax.search.edits import Edits
@@ -37,11 +37,9 @@ class Target:
 class Offer(NamedTuple):
     target: Target
     candidate: Candidate
-    fluent: bool = False
-    """Whether it is known to be within the bound."""
 
 
-Strategy = Callable[["SearchState", Sequence[Target]], Sequence[Offer]]
+Strategy = Callable[["SearchState", Sequence[Target]], Candidates]
 """Edits the targets, and gives the candidates that are worth ranking, each with a sentence for every variable."""
 
 
@@ -66,10 +64,12 @@ class SearchState:
         self.on_queries(self.scorer.queries)
         return scores
 
-    def violations(self, targets: Sequence[Target]) -> list[Offer]:
+    def violations(self, targets: Sequence[Target]) -> Candidates:
         """What a `Strategy` gives, of the finds so far."""
         arity = self.plan.rules.arity
-        return [Offer(target, found.resized(arity), fluent=True) for target in targets for found in target.broken_by]
+        candidates = [candidate.resized(arity) for target in targets for candidate in target.broken_by]
+        seed_numbers = [number for number, target in enumerate(targets) for _ in target.broken_by]
+        return CandidateList(candidates, seed_numbers, are_fluent=True)
 
     def _afforded(self, plan: Plan, candidates: Sequence[Candidate]) -> SetScores:
         grounding, paid = grounded(plan, candidates), 0
@@ -88,7 +88,7 @@ class SearchState:
         fluent, perplexities = self.bound.exact.check([offer.candidate for offer in suspects])
         violations = np.argwhere(self._counts(scores) & fluent[:, None]).tolist()
         for row, index in sorted(violations, key=lambda at: -scores.losses[at[0], at[1]]):
-            (target, candidate, _), rule = suspects[row], plan.rules.rules[index]
+            (target, candidate), rule = suspects[row], plan.rules.rules[index]
             if any(find.rule == rule.name for find in target.finds):
                 continue
             smallest, minimal = self._minimised(plan, index, candidate)

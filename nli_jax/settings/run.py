@@ -27,8 +27,10 @@ class Phase(Settings):
     """The peak rate."""
     batch_size: Count = 64
     """Over all devices."""
-    optimizer: Literal["adam", "adagrad", "sgd", "muon"] = "adam"
-    """From optax."""
+    microbatches: Count = 1
+    """Gradient accumulation: each device takes its part of a batch in this many pieces, which needs less memory."""
+    optimizer: Any = "adam"
+    """adam, adagrad, sgd, muon, or your own function from a learning-rate schedule to an optax optimiser."""
     schedule: Literal["cosine", "constant"] = "cosine"
     """cosine is a short warm-up, and then a cosine decay to zero."""
     weight_decay: Amount = 0.0
@@ -89,8 +91,11 @@ class Search(Settings):
     """How many edits of each seed are scored, to keep the worst. One random edit is not scored."""
     strategy: Strategy = "random"
     """Random single edits, the attack's beam, or chains of kindred sentences for rules such as R5."""
+    adversary: Any = None
+    """Your own function of the model, the batch's pairs and a random generator, which gives the adversarial sets."""
     edits: Annotated[tuple[str, ...] | None, WORDS] = None
-    """The kinds of edit, built in or functions among `transforms`. By default those of an attack on the model."""
+    """The kinds of edit, built in or functions among `transforms`. By default a transformer gets those of `attack`,
+    which need a masked language model, and any other model gets the paper's."""
     proposers: Any = ()
     """In Python, your own kinds of edit, as for an attack."""
     mlm: Name = ""
@@ -109,7 +114,7 @@ class Search(Settings):
 
     @property
     def needs_lm(self) -> bool:
-        return self.weight > 0 and (self.seeds_from == "lm" or min(self.limits) < math.inf)
+        return self.weight > 0 and not self.adversary and (self.seeds_from == "lm" or min(self.limits) < math.inf)
 
     @property
     def is_searched(self) -> bool:
@@ -225,12 +230,16 @@ class RunSettings(Selecting, Seeded, Ruled):
     """Augmentation: the share of the regularise phase's pairs that are reversed and relabelled."""
     control: Literal["none", "no_rules"] = "none"
     """no_rules also takes the regularise phase's steps without rules, as one more column of the results."""
+    loss_terms: Any = ()
+    """Your own terms for the regularise phase's loss: functions of log-probabilities and a batch, or their names."""
     metrics: Any = ()
     """Your own figures to log at each checkpoint: functions of the model and the dev pairs, or their names."""
     log_every: Count = 100
     """In steps."""
     checkpoint_every: Count = 2000
     """In steps. The dev pairs are scored at each checkpoint."""
+    keep_checkpoints: Count = 1
+    """How many of each phase's latest checkpoints stay in the run folder."""
     data: Sources = Sources()
     model: Shape = Shape()
     lm: LanguagePhase = LanguagePhase()

@@ -1,14 +1,16 @@
 """Learning the network of `contextual` from gold alignments. The encoder is left as it is, and reads each pair once."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from nli_jax.align import network
 from nli_jax.align.aligner import check_learnable
@@ -16,12 +18,13 @@ from nli_jax.align.contextual import ContextualAligner, Encoder
 from nli_jax.align.grids import Grid, batched, in_batches
 from nli_jax.base.progress import counted
 from nli_jax.models.network import Params
-from nli_jax.runtime import devices
 from nli_jax.settings.run import Phase
 from nli_jax.text.alignment import Alignment
-from nli_jax.text.encoding import Encoded
+from nli_jax.training.batch_shapes import ShapeCache
 from nli_jax.training.fitting import fit
-from nli_jax.training.step import Metrics, Rows, Term
+from nli_jax.training.recipes import Recipe
+from nli_jax.training.sampling import epoch_sampler
+from nli_jax.training.step import Metrics
 
 EPOCHS, LEAST_STEPS = 9, 200
 _RATE, _DECAY = 0.01, 0.15
@@ -92,38 +95,28 @@ def _example(grid: Grid, pair: Alignment, graded: bool) -> _Example:
 
 
 def _fitted(aligner: ContextualAligner, examples: Sequence[_BothWays], seed: int) -> ContextualAligner:
+    """A step takes as many pairs as fill one list of cells. They are packed afresh for each of the `EPOCHS`."""
+    rng, entropy, first = np.random.default_rng(seed), [seed, zlib.crc32(b"aligner")], examples[0][0].grid
+    params = {"params": network.initial(first.cells.shape[2], first.words.shape[1], rng)}
+    recipe = Recipe(epoch_sampler(_plan(examples, rng), 1, entropy), partial(_collate, seed=entropy), _loss)
     phase = Phase(epochs=1, batch_size=1, optimizer="muon", learning_rate=_RATE, weight_decay=_DECAY, clip_norm=1.0)
-    trained = fit(_AlignerTask(examples, np.random.default_rng(seed)), phase, seed)
+    trained, _ = fit("aligner", recipe, params, phase)
     return replace(aligner, arrays={**aligner.arrays, **trained["params"]})
 
 
-class _AlignerTask:
-    """An input is as many pairs as fill one list of cells. They are packed afresh for each of the `EPOCHS`."""
-
-    name = "aligner"
-
-    def __init__(self, examples: Sequence[_BothWays], rng: np.random.Generator) -> None:
-        first = examples[0][0].grid
-        self.params: Params = {"params": network.initial(first.cells.shape[2], first.words.shape[1], rng)}
-        self.inputs, self.term = _plan(examples, rng), Term(_loss)
-        self.encode = lambda packs: Encoded({"alike": np.zeros((len(packs), 1), np.int32)})
-
-    def rows(self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator) -> Rows:
-        """One row. Any further devices get a copy of it, so that their number does not change the result."""
-        pack, copies = self.inputs[examples[0]], devices.round_up(1)
-        batch, truth = batched([each.grid for each in pack]), np.concatenate([each.truth for each in pack])
-        kept = rng.random(batch.words.shape, np.float32) >= _DROPOUT
-        row: Rows = {"batch": batch._replace(words=batch.words * kept / (1 - _DROPOUT))}
-        row["truth"] = np.pad(truth, ((0, len(batch.cells) - len(truth)), (0, 0)))
-        return jax.tree.map(lambda array: np.broadcast_to(array, (copies, *array.shape)), row)
-
-    def watch(self, step: int, averages: Metrics) -> None:
-        """It has no labels to collapse to."""
+def _collate(packs: Sequence[list[_Example]], step: int, shapes: ShapeCache, seed: Sequence[int]) -> PyTree:
+    """Every device gets the same shard, so that their number does not change the result."""
+    (pack,), rng = packs, np.random.default_rng([*seed, 2, step])
+    batch, truth = batched([example.grid for example in pack]), np.concatenate([example.truth for example in pack])
+    kept = rng.random(batch.words.shape, np.float32) >= _DROPOUT
+    batch = batch._replace(words=batch.words * kept / (1 - _DROPOUT))
+    truth = np.pad(truth, ((0, len(batch.cells) - len(truth)), (0, 0)))
+    return jax.tree.map(lambda array: np.broadcast_to(array, (jax.device_count(), *array.shape)), (batch, truth))
 
 
-def _loss(variables: Params, rows: Rows) -> tuple[Float[Array, ""], Metrics]:
-    row = jax.tree.map(lambda array: array[0], rows)
-    (answers, weights), logits = jnp.split(row["truth"], 2, axis=1), network.logits(variables["params"], row["batch"])
+def _loss(variables: Params, shard: PyTree) -> tuple[Float[Array, ""], Metrics]:
+    batch, truth = shard
+    (answers, weights), logits = jnp.split(truth, 2, axis=1), network.logits(variables["params"], batch)
     rounds = (optax.sigmoid_binary_cross_entropy(logits, answers) * weights).sum(axis=(1, 2))
     return (rounds[-1] + _EARLY_ROUNDS * rounds[:-1].sum()) / jax.device_count(), {}
 

@@ -1,98 +1,133 @@
-"""The one training loop. It needs no folder: metrics, checkpoints and the choice among them are hooks."""
+"""Running one phase of training: Algorithm 1, with its progress bar, metrics, evaluation and checkpoints."""
 
+import json
+import logging
 import math
-import time
-import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+import optax
 
 from nli_jax.base.progress import progress_bar
-from nli_jax.errors import DivergenceError
+from nli_jax.errors import DivergenceError, InputError
+from nli_jax.logic.own_parts import Transforms
 from nli_jax.models.network import Params
+from nli_jax.runtime import devices, hosts
 from nli_jax.settings.run import Phase
-from nli_jax.text.encoding import Encoded
-from nli_jax.training.batches import Batches
-from nli_jax.training.step import SCHEDULES, Metrics, Rows, Step, Term, make_optimizer
+from nli_jax.training.batch_shapes import ShapeCache
+from nli_jax.training.loop import train
+from nli_jax.training.monitoring import CollapseWarning, MetricWindow, forecast
+from nli_jax.training.optimizers import make_optimizer
+from nli_jax.training.recipes import Recipe
+from nli_jax.training.step import Metrics, TrainState, init_state, make_train_step
+from nli_jax.training.weighted_sets import WeightedSet
 
+log = logging.getLogger(__name__)
 
-class Task(Protocol):
-    """A network, the data that it is to learn, and its objective."""
-
-    name: str
-    params: Params
-    inputs: list[Any]
-    encode: Callable[[Sequence[Any]], Encoded]
-
-    @property
-    def term(self) -> Term: ...
-
-    def rows(self, step: int, params: Params, examples: np.ndarray, rng: np.random.Generator) -> Rows:
-        """What `term` takes in one step, for those positions in `inputs`."""
-
-    def watch(self, step: int, averages: Metrics) -> None:
-        """Warns of anything amiss in the mean metrics of the last steps."""
-
-
-class Position(NamedTuple):
-    """All that it takes to go on after a step."""
-
-    step: int
-    trained: PyTree
-    moments: list[Any]
+_STEPS_TO_FORECAST = 8
+"""After this many steps, the time that the phase will take is estimated."""
 
 
 @dataclass(frozen=True)
-class Progress:
-    position: Position
-    total: int
-    params: Params
-    metrics: Metrics
+class Bookkeeping:
+    """What is done beside training. The default does nothing but check that the loss is finite."""
 
-    def is_due(self, every: int) -> bool:
-        return self.position.step % every == 0 or self.position.step == self.total
+    log_every: int = 100
+    checkpoint_every: int = 2000
+    resume_from: dict[str, Any] | None = None
+    """A checkpoint that `save` was given."""
+    save: Callable[[int, dict[str, Any]], None] | None = None
+    evaluate: Callable[[int, Params], Metrics] = field(default=lambda step, params: {})
+    """It is called at each checkpoint."""
+    evaluation_seconds: float = 0.0
+    """How long that takes, for the estimate of the time left."""
+    write: Callable[[int, Metrics, Sequence[WeightedSet]], None] = field(default=lambda step, metrics, sets: None)
+    """It gets the step, the mean metrics since its last call, and that step's adversarial examples."""
 
 
-Hook = Callable[[Progress], None]
-"""Called after every step."""
+def fit(
+    name: str,
+    recipe: Recipe,
+    params: Params,
+    phase: Phase,
+    bookkeeping: Bookkeeping | None = None,
+    transforms: Transforms = None,
+) -> tuple[Params, int]:
+    """Trains `params` by a recipe, and returns them with the number of the last step.
 
-
-def fit(task: Task, phase: Phase, seed: int = 0, hooks: Sequence[Hook] = (), start: Position | None = None) -> Params:
-    """The task's parameters after training.
-
-    All of a step's randomness comes from the seed, the task's name and the step. So where the arithmetic is
-    deterministic, as on a CPU, going on from `start` changes nothing.
+    A step's randomness depends only on the recipe's seed and on the step. So where the arithmetic is deterministic, as
+    on a CPU, stopping and resuming does not change the result. Only the first process evaluates and writes.
     """
-    entropy = [seed, zlib.crc32(task.name.encode())]
-    batches = Batches(task.inputs, task.encode, phase.batch_size, [*entropy, 1])
-    total = phase.steps or math.ceil(phase.epochs * batches.per_epoch)
-    rates = SCHEDULES[phase.schedule](phase.learning_rate, total)
-    take_step = Step(task.params, make_optimizer(phase.optimizer, rates, phase.weight_decay, phase.clip_norm))
-    state, taken = (take_step.resume(*start), start.step) if start else (take_step.init(), 0)
+    books = bookkeeping or Bookkeeping()
+    last_step = phase.steps or math.ceil(phase.epochs * recipe.sampler.steps_per_epoch)
+    optimizer = make_optimizer(phase, last_step, transforms)
+    state, shapes = _restore(params, optimizer, books.resume_from)
+    first_step, window = state.step + 1, MetricWindow(name, recipe)
+    collapse_warning = CollapseWarning(name, recipe.label_shares)
 
-    with progress_bar(task.name, total, " steps", taken) as bar:
-        for step in range(taken + 1, total + 1):
-            began, rng = time.perf_counter(), np.random.default_rng([*entropy, 2, step])
-            rows = task.rows(step, take_step.variables(state), batches[step - 1], rng)
-            state, metrics = take_step(state, task.term, rows)
-            _stop_if_diverged(task.name, step, metrics)
-            metrics["seconds_per_step"] = time.perf_counter() - began
-            progress = Progress(Position(step, state.params, state.moments), total, take_step.variables(state), metrics)
-            for hook in hooks:
-                hook(progress)
-            bar.set_postfix(loss=f"{metrics['loss']:.3f}", refresh=False)
-            bar.update()
-    return task.params | {"params": jax.device_get(state.params)}
+    def collate(examples: Sequence[Any], step: int) -> Any:
+        window.note_examples(examples)
+        return recipe.collate(examples, step, shapes=shapes)
+
+    train_step = make_train_step(recipe.loss, optimizer, **recipe.constants)
+    steps = train(state, recipe.sampler.batches(first_step, last_step), recipe.adversary, collate, train_step)
+    with window, progress_bar(name, last_step, " steps", state.step) as bar:
+        try:
+            for state, step_metrics in steps:
+                window.add(state.step, step_metrics)
+                bar.update()
+                if state.step == first_step + _STEPS_TO_FORECAST:
+                    evaluations = (last_step - state.step) // books.checkpoint_every + 1
+                    forecast(name, window, last_step - state.step, evaluations * books.evaluation_seconds)
+                is_checkpoint = state.step % books.checkpoint_every == 0 or state.step == last_step
+                if not is_checkpoint and state.step % books.log_every:
+                    continue
+
+                metrics = window.means()
+                bar.set_postfix(loss=f"{metrics['loss']:.3f}", refresh=False)
+                if is_checkpoint:
+                    trained = _fetch_finite(name, state)
+                    params = params | {"params": trained}
+                if hosts.is_first():
+                    collapse_warning.check(state.step, metrics)
+                    metrics |= books.evaluate(state.step, params) if is_checkpoint else {}
+                    books.write(state.step, metrics, window.adversarial_sets)
+                    if is_checkpoint and books.save:
+                        checkpoint = _checkpoint(state._replace(params=params), shapes, state.step == last_step)
+                        books.save(state.step, checkpoint)
+                window.restart()
+        except InputError:
+            window.means()  # a search refuses a model that has diverged, and the divergence is the better message
+            raise
+    return params, last_step
 
 
-def _stop_if_diverged(phase: str, step: int, metrics: Metrics) -> None:
-    for name in ("loss", "gradient_norm"):
-        if not math.isfinite(metrics[name]):
-            raise DivergenceError(
-                f"training stopped at step {step} of the {phase} phase: the {name} is {metrics[name]}. "
-                "No checkpoint holds this step. Try a lower learning rate or λ, in a new folder"
-            )
+def _fetch_finite(name: str, state: TrainState) -> Any:
+    """Copies the trainable parameters to the host, where later steps cannot overwrite them."""
+    trained = jax.tree.map(np.array, state.params["params"])
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained)):
+        raise DivergenceError.at(name, state.step, "a parameter is not finite")
+    return trained
+
+
+def _checkpoint(state: TrainState, shapes: ShapeCache, is_last: bool) -> dict[str, Any]:
+    """The last checkpoint leaves out what only further steps would need."""
+    checkpoint = {"params": state.params["params"], "finished": int(is_last)}
+    if not is_last:
+        checkpoint["opt_state"] = jax.tree.leaves(state.opt_state)
+        checkpoint["batch_shapes"] = np.frombuffer(json.dumps(shapes.shapes).encode(), np.uint8)
+    return checkpoint | {"step": state.step}
+
+
+def _restore(
+    params: Params, optimizer: optax.GradientTransformation, checkpoint: dict[str, Any] | None
+) -> tuple[TrainState, ShapeCache]:
+    if checkpoint is None:
+        return init_state(params, optimizer), ShapeCache()
+    state = init_state(params | {"params": checkpoint["params"]}, optimizer)
+    opt_state = jax.tree.unflatten(jax.tree.structure(state.opt_state), checkpoint["opt_state"])
+    shapes = ShapeCache(json.loads(checkpoint["batch_shapes"].tobytes()))
+    return TrainState(int(checkpoint["step"]), state.params, devices.replicate(opt_state)), shapes

@@ -14,7 +14,7 @@ from nli_jax.cli.main import main
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.settings.run import Selecting
-from nli_jax.training import adversary
+from nli_jax.training import recipes
 from nli_jax.training.checkpoint_selection import CheckpointSelection
 from tests.pretrained import our_probabilities, their_probabilities
 from tests.small_config import STORED
@@ -153,8 +153,8 @@ def test_a_word_level_model_is_repaired_into_an_export(tmp_path, cli):
 
 
 def test_one_beam_search_serves_four_steps(monkeypatch):
-    searches = Mock(wraps=adversary.beam_search)
-    monkeypatch.setattr(adversary, "beam_search", searches)
+    searches = Mock(wraps=recipes.beam_search)
+    monkeypatch.setattr(recipes, "beam_search", searches)
     settings = {"search": "beam", "search_weight": 1, "weight": 0, "steps": 8, "batch_size": 60, "keep": "last"}
     settings |= {"attack_seeds": 0}
     nli_jax.repair(nli_jax.load(STORED / "run-v1"), DEV, DEV[:4], rules="R2", **settings)

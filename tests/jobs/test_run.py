@@ -33,7 +33,9 @@ main(sys.argv[1:])
 
 
 def metrics(folder):
-    return [row | {"seconds_per_step": None} for row in read_json_lines(folder / "metrics.jsonl")]
+    return [
+        {name: row[name] for name in row if "second" not in name} for row in read_json_lines(folder / "metrics.jsonl")
+    ]
 
 
 def violations(audit):
@@ -156,7 +158,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(cli, short, tmp_path, m
     jax.tree.map(np.testing.assert_array_equal, *((model.params, model.lm.params) for model in models))
     assert metrics(resumed) == metrics(unbroken)
     assert metrics(resumed)[-1]["searched_inconsistency"] > 0
-    for name in ("run.json", "results.json", "violations.jsonl"):
+    for name in ("run.json", "results.json", "violations.jsonl", "adversarial_examples.jsonl"):
         assert (resumed / name).read_text() == (unbroken / name).read_text() != ""
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import numpy as np
+import optax
 import pytest
 import torch
 import transformers
@@ -12,9 +13,7 @@ import nli_jax
 from nli_jax import Pair
 from nli_jax.checkpoints.names import load_stored
 from nli_jax.models.hub.families import FAMILIES
-from nli_jax.training.objective import SetTerm
-from nli_jax.training.step import Step, make_optimizer
-from tests.one_step import lessons
+from tests.one_step import examples, take_step
 from tests.pretrained import MINILM, our_probabilities, save_classifier, their_probabilities
 
 SHORT = [
@@ -72,11 +71,11 @@ def assert_as_in_transformers(name, model, pairs):
 def train_and_save(stored, frozen_layers, pairs, folder, rate):
     """One step, on the labels. Returns the trained model."""
     model = stored.model(frozen_layers)
-    term, step = SetTerm(model), Step(model.params, make_optimizer("sgd", rate, 0.0, 1.0))
-    state, _ = step(step.init(), term, term.rows(lessons((), 0, pairs), np.random.default_rng(0)))
-    stored.with_trained(state.params).save(folder)
+    optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(rate))
+    state, _ = take_step(model, examples(0, pairs), optimizer=optimizer)
+    stored.with_trained(state.params["params"]).save(folder)
     assert sorted(file.name for file in folder.iterdir()) == sorted(stored.file_names())
-    return dataclasses.replace(model, params=step.variables(state))
+    return dataclasses.replace(model, params=state.params)
 
 
 def their_weights(folder, kind):

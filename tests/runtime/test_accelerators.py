@@ -10,14 +10,18 @@ import pytest
 
 import nli_jax
 from benchmarks import device
+from nli_jax import functional as F
 from nli_jax.logic.library import load_rules
 from nli_jax.models.layers import attend
 from nli_jax.runtime import buckets, devices, precision
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
+from nli_jax.settings.run import Phase
 from nli_jax.text.encoding import Encoded
-from nli_jax.training.step import Step, make_optimizer
-from nli_jax.training.tasks import ClassifierTask, LanguageTask, Objective
+from nli_jax.training.fitting import fit
+from nli_jax.training.recipes import Recipe, language_model_recipe
+from nli_jax.training.sampling import epoch_sampler
+from tests.one_step import examples, take_step
 from tests.pretrained import save_gpt2
 
 PAIRS = nli_jax.read_pairs("synthetic:test", limit=4)
@@ -67,22 +71,25 @@ def test_scoring_and_the_language_models_lower(asked, models, tmp_path):
         check(lowered(lambda lm=lm: Fluency(lm, precision=asked).perplexities(TEXTS[0])), asked)
 
 
-def first_step(task):
-    take = Step(task.params, make_optimizer("adam", lambda _: 0.0, 0, 1))
-    take(take.init(), task.term, task.rows(1, task.params, np.arange(len(PAIRS)), np.random.default_rng(0)))
-
-
 @pytest.mark.parametrize("asked", ["float32", "bfloat16"])
-def test_each_term_of_training_lowers(asked, models):
-    objective = Objective(in_batch=load_rules("R1,R2,R3,R4"), in_batch_weight=1.0, teach=True)
+def test_each_loss_of_training_lowers(asked, models):
+    def step(model):
+        teaching = {"teacher": F.rule_teacher, "reference": model.params["params"]}
+        take_step(model, examples(1.0, PAIRS, distilled=True), load_rules("R1,R2,R3,R4"), **teaching)
+
     for model in (dataclasses.replace(each, precision=asked) for each in models):
-        check(lowered(lambda model=model: first_step(ClassifierTask("any", model, PAIRS, objective, True))), asked)
-    check(lowered(lambda: first_step(LanguageTask(models[0].lm, PAIRS, len(PAIRS)))), "float32")
+        check(lowered(lambda model=model: step(model)), asked)
+    lm, phase = models[0].lm, Phase(steps=1)
+    check(lowered(lambda: fit("lm", language_model_recipe(lm, PAIRS, phase, [0]), lm.params, phase)), "float32")
 
 
 def test_the_optimiser_of_the_aligner_multiplies_in_full_precision():
-    take = Step({"params": {"matrix": np.ones((4, 4), np.float32)}}, make_optimizer("muon", lambda _: 0.1, 0, 1))
-    check(take._update.lower(state := take.init(), state.params).as_text(), "float32")
+    def loss(params, batch):
+        return params["params"]["matrix"].sum(), {}
+
+    recipe = Recipe(epoch_sampler([0], 1, [0]), lambda *_, shapes: np.zeros((1, 1)), loss)
+    params = {"params": {"matrix": np.ones((4, 4), np.float32)}}
+    check(lowered(lambda: fit("aligner", recipe, params, Phase(steps=1, optimizer="muon"))), "float32")
 
 
 def test_long_attention_holds_one_head_at_a_time_and_gives_the_same(monkeypatch):
@@ -118,7 +125,7 @@ def test_training_that_runs_out_of_memory_is_no_crash(cli, monkeypatch, tiny_run
     def exhausted(*_):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
-    monkeypatch.setattr(Step, "__call__", exhausted)
+    monkeypatch.setattr(devices, "map_update", lambda _: exhausted)
     flags = ("--limit", 10, "--weight", 0, "--attack-seeds", 0, "--out", tmp_path)
     assert "ran out of memory" in cli("repair", "--model", tiny_run, "--train", "synthetic:dev", *flags).error
 

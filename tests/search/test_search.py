@@ -17,15 +17,15 @@ from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.bound import Bound
-from nli_jax.search.candidates import make_seed, propose
+from nli_jax.search.candidates import CandidateList, make_seed, propose
 from nli_jax.search.chains import Chains
 from nli_jax.search.editor import make_editor
 from nli_jax.search.edits import Edits
-from nli_jax.search.kinds import choose_kinds
 from nli_jax.search.reranking import rerank
-from nli_jax.search.state import Offer, SearchState, Target
+from nli_jax.search.state import SearchState, Target
 from nli_jax.text.labels import LABELS
-from nli_jax.training.adversary import Adversary
+from nli_jax.training.adversaries import reuse
+from nli_jax.training.weighted_sets import WeightedSet
 from tests.support import (
     FunctionScorer,
     arbitrary,
@@ -36,6 +36,7 @@ from tests.support import (
     random_model,
     rule_sets,
 )
+from tests.training.test_recipes import recipe_for
 
 PAIRS = nli_jax.read_pairs("synthetic:test", limit=150)
 RULES = {rule.name: rule for rule in load_rules()}
@@ -56,8 +57,7 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
     sentences, fluency, rng = sentences_of(PAIRS), Fluency(lm), Random(0)
     editor, seen = make_editor(lm, sentences, ["word", "remove", "insert"]), set()
     seeds = [make_seed((pair.premise, pair.hypothesis), sentences, 3) for pair in PAIRS[:12]]
-    offers = [Offer(Target(0, seed, rng), new) for seed in seeds for new in propose(editor, seed, 20, rng, seen)]
-    candidates = [offer.candidate for offer in offers]
+    candidates = [new for seed in seeds for new in propose(editor, seed, 20, rng, seen)]
 
     before, after = (
         fluency.perplexities([getattr(c, side)[c.moves[0][0][0]] for c in candidates]) for side in ("seed", "sentences")
@@ -69,10 +69,13 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
     ):
         best.setdefault(candidate.seed, candidate)
 
-    plan = compile_rules(load_rules(), LABELS)
-    winners = rerank(FunctionScorer(arbitrary), plan, Bound(fluency, max_ratio=0.95), offers, keep=5)
-    assert [candidate for _, candidate in winners] == list(best.values())[:5]
-    assert winners != rerank(FunctionScorer(arbitrary), plan, Bound(None, math.inf), offers, keep=5)
+    ranked = functools.partial(
+        rerank, FunctionScorer(arbitrary), load_rules(), CandidateList.by_own_seed(candidates), 5
+    )
+    winners, judged, rejected = ranked(Bound(fluency, max_ratio=0.95))
+    assert [example.sentences for example in winners] == [candidate.sentences for candidate in best.values()][:5]
+    assert winners != ranked().examples
+    assert 0 < rejected < judged < len(candidates)
 
 
 @pytest.mark.parametrize("strategy", ["random", "beam"])
@@ -169,14 +172,17 @@ def test_the_beam_does_not_spend_its_budget_on_a_rule_that_is_always_near_but_ne
 
 
 def papers(model, rules=None, pairs=PAIRS, **keys):
-    config = nli_jax.RunSettings(preset="paper", checkpoint_every=3, search={"parser": "none", **keys}).search
-    kinds = choose_kinds(config.edits, (), None, None)
-    return Adversary(model, compile_rules(load_rules(rules), LABELS), pairs, config, kinds)
+    search = {"parser": "none", "aggregate": "sum", **keys}
+    return recipe_for(model, pairs, preset="paper", rules=rules, checkpoint_every=3, search=search).adversary
+
+
+def weighted(pairs):
+    return [WeightedSet(pair.texts, pair.label) for pair in pairs]
 
 
 def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
     model = nli_jax.load(tiny_run)
-    found = papers(model, strategy="beam", edits_per_seed=16).search(model.params, PAIRS, np.random.default_rng(0))
+    found = papers(model, strategy="beam", edits_per_seed=16)(model.params, weighted(PAIRS), 1)
     sets = [candidate.sentences for candidate in found]
     scorer = ModelScorer(model)
     answer = functools.cache(lambda *pair: scorer([pair])[0])
@@ -191,7 +197,7 @@ def test_chains_find_the_worst_order_of_a_pool(lm):
     model = dataclasses.replace(random_model(" ".join(pool).lower().split()), lm=lm)
     pairs = [Pair(pool[0], hypothesis) for hypothesis in pool[1:]]
     adversary = papers(model, "R5", [*pairs, PAIRS[90]], strategy="chains", edits_per_seed=2)
-    (found,) = adversary.search(model.params, pairs[:1], np.random.default_rng(0))
+    (found,) = adversary(model.params, weighted(pairs[:1]), 1)
     scorer = ModelScorer(model)
     answer = functools.cache(lambda *pair: scorer([pair])[0])
     losses = {order: plain_loss(rule, order, answer) for order in itertools.permutations(pool, 3)}
@@ -204,17 +210,16 @@ def test_a_pair_without_partners_is_joined_and_edited_into_chains(lm):
     editor = make_editor(lm, sentences_of(PAIRS), ["word"])
     target = Target(0, make_seed(pair.texts, {}, 3), Random(0))
     offers = Chains([pair.texts], 30)(SearchState(None, plan, Edits([], editor), None, 0), [target])
-    texts = {text for offer in offers for text in offer.candidate.sentences}
+    texts = {text for candidate in offers for text in candidate.sentences}
     assert {*pair.texts, " ".join(pair.texts)} < texts
     assert (len(texts), len(offers)) == (11, 11 * 10 * 9)  # twelve would pass the most orders that a seed offers
 
 
-def test_one_search_serves_several_steps(tiny_run, monkeypatch):
-    model = nli_jax.load(tiny_run)
-    adversary, searches = papers(model, every=3, sets=2), []
-    search = adversary.search
-    monkeypatch.setattr(adversary, "search", lambda *given: searches.append(search(*given)) or searches[-1])
-    served = [adversary.sets(step, model.params, PAIRS, np.random.default_rng(step)) for step in range(1, 7)]
+def test_one_search_serves_several_steps(tiny_run):
+    model, searches = nli_jax.load(tiny_run), []
+    search = papers(model, sets=6)
+    adversary = reuse(lambda *arguments: searches.append(search(*arguments)) or searches[-1], every=3, count=2)
+    served = [adversary(model.params, weighted(PAIRS), step) for step in range(1, 7)]
     assert [len(found) for found in searches] == [6, 6]
     for found, steps in zip(searches, (served[:3], served[3:]), strict=True):
         assert all(len(set(sets)) == 2 and set(sets) < set(found) for sets in steps)

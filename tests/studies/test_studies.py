@@ -19,7 +19,7 @@ from nli_jax.studies import runner, workspace
 from nli_jax.studies.spec import Accuracy, Row, Run, Selected, Study, Violations
 from nli_jax.text.vocabulary import Vocabulary
 from nli_jax.training.config import load_config
-from nli_jax.training.trainer import objective_of
+from nli_jax.training.recipes import in_batch_rules
 from tests.support import FunctionScorer, certain, read_json_lines
 
 NAMES = [module.name for module in pkgutil.iter_modules(studies.__path__) if module.name != "presets"]
@@ -77,8 +77,8 @@ def test_the_paper_preset_builds_models_of_the_published_sizes(model, published)
 
 def test_the_authors_preset_alone_trains_on_rules_that_no_model_can_satisfy():
     paper, authors = (configured(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
-    assert satisfying_constants(objective_of(paper).in_batch)
-    assert not satisfying_constants(objective_of(authors).in_batch)
+    assert satisfying_constants(in_batch_rules(paper))
+    assert not satisfying_constants(in_batch_rules(authors))
 
 
 def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypatch):
@@ -126,7 +126,7 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
     assert f"| dam | 1.0 | {mean(last):.2f} ± {stdev(last):.2f} |" in (tmp_path / "weights" / "results.md").read_text()
     assert (tmp_path / "weights" / "violations.png").read_bytes().startswith(b"\x89PNG")
 
-    monkeypatch.delattr("nli_jax.training.trainer.fit")
+    monkeypatch.delattr("nli_jax.training.phases.fit")
     monkeypatch.delattr(runner, "_measure")
     assert cli(*command).out == first.out
     lines = first.out.splitlines()

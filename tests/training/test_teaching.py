@@ -1,6 +1,7 @@
 """A repair's targets, the loss for users' own loops, and training a model of their own."""
 
 from collections import Counter
+from functools import partial
 
 import flax.linen as nn
 import flax.serialization
@@ -13,13 +14,13 @@ import nli_jax
 from nli_jax import InputError
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.logic.teaching import Teacher, Use
+from nli_jax.logic.teaching import project
 from nli_jax.text.labels import LABELS
 from nli_jax.training.data import Data
-from nli_jax.training.trainer import Trainer
+from nli_jax.training.phases import Experiment
 from tests.pretrained import our_probabilities
 from tests.small_config import SMALL_CONFIG, flags
-from tests.support import arbitrary, plain_loss, plainly_taught, rule_sets
+from tests.support import arbitrary, plain_loss, plain_texts, plainly_taught, rule_sets
 
 PAIRS = [pair.texts for pair in nli_jax.read_pairs("synthetic:dev", limit=48)]
 
@@ -29,7 +30,7 @@ PAIRS = [pair.texts for pair in nli_jax.read_pairs("synthetic:dev", limit=48)]
 def test_the_targets_equal_those_of_trying_every_labelling(rules):
     plan, rng = compile_rules(rules, LABELS), np.random.default_rng(0)
     own, applies = rng.dirichlet([1] * 3, (3, len(plan.pairs))), rng.random((3, len(rules))) < 0.8
-    targets = jax.jit(jax.vmap(Teacher([Use(plan, np.arange(len(plan.pairs)))], 3)))(np.log(own), applies)
+    targets = jax.jit(jax.vmap(partial(project, plan)))(np.log(own), applies)
     np.testing.assert_allclose(
         targets, [plainly_taught(plan, *row) for row in zip(own, applies, strict=True)], atol=1e-5
     )
@@ -44,18 +45,28 @@ def test_rule_loss_is_the_weighted_sum_of_the_rules_losses_under_jit(tnorm):
     np.testing.assert_allclose(jax.jit(loss)(logits), np.reshape(expected, (2, 3)), atol=1e-5)
     with pytest.raises(InputError, match="must have the shape"):
         loss(logits[..., 1:, :])
+
+
+def test_rule_loss_takes_rules_with_transformations_where_they_apply():
+    loss, sets = nli_jax.rule_loss("claims"), [*PAIRS[:6], ("Hello", "Why?")]
+    pairs, applies = loss.ground(sets)
+    logits = np.log([[arbitrary(*pair) for pair in of_set] for of_set in pairs])
+    applying = [[rule for rule in loss.rules if plain_texts(rule, texts)] for texts in sets]
+    expected = [sum(plain_loss(rule, sets[row], arbitrary) for rule in rules) for row, rules in enumerate(applying)]
+    assert not applies.all()
+    np.testing.assert_allclose(jax.jit(loss)(logits, applies), expected, atol=1e-5)
     with pytest.raises(InputError, match="padding has a transformation"):
-        nli_jax.rule_loss("claims")
+        loss(logits)
 
 
 def test_a_sample_of_dev_pairs_keeps_the_triples_that_transitivity_is_counted_on():
     dev = [nli_jax.Pair(f"Premise {number % 500}.", f"Hypothesis {number}.") for number in range(1500)]
     config = nli_jax.RunSettings(rules="R2,R5", dev_pairs=30)
-    sample = Trainer(config, Data([], dev, [])).dev
+    sample = Experiment(config, Data([], dev, [])).dev
     assert sorted(Counter(pair.premise for pair in sample).values()) == [3] * 10
 
     steps = [nli_jax.Pair(f"{a} {chain}", f"{b} {chain}") for a, b in ("AB", "BC") for chain in range(500)]
-    sample = Trainer(config, Data([], steps, [])).dev
+    sample = Experiment(config, Data([], steps, [])).dev
     assert sorted(Counter(pair.premise.split()[1] for pair in sample).values()) == [2] * 15
 
 

@@ -1,0 +1,213 @@
+"""Turning weighted substitution sets into the arrays of one training step."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt32
+
+from nli_jax.errors import InputError
+from nli_jax.logic.grounding import NONE, Texts, ground
+from nli_jax.logic.plan import TrainingPlan
+from nli_jax.logic.rules import RuleSet
+from nli_jax.models.model import Model
+from nli_jax.text.encoding import TextPair, numbered
+from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree
+from nli_jax.text.unmade import Among
+from nli_jax.training.batch_shapes import SETS, ShapeCache, largest, shapes_of, stack_padded
+from nli_jax.training.model_inputs import Inputs, RequiredPairs, layout_of
+from nli_jax.training.weighted_sets import WeightedSet
+
+_PLACEHOLDER = WeightedSet((".", "."))
+"""It has no weight, and fills a shard that would otherwise be empty."""
+_LABEL_NUMBERS = {label: number for number, label in enumerate((None, *LABELS, NOT_ENTAILMENT))}
+_DROPOUT_STREAM = 4
+"""Sets the random numbers of dropout apart from the others that come from the same seed and step."""
+
+
+class Batch(NamedTuple):
+    """The arrays of one training step.
+
+    From `collate`, every array has one more leading axis, of shards. The training step gives one shard at a time to the
+    loss. Here `pairs` runs over `plan.pairs`, and `rules` over `plan.rules`. Sets that are padding have no weight.
+
+    Attributes:
+        inputs: the model's input arrays, for the function from `make_apply_fn`.
+        index: [sets, pairs]. The row of the model's output that holds each pair's logits.
+        is_scored: [sets, pairs]. Whether the set needs the pair. If not, `index` points to an arbitrary row.
+        labels: [sets, labels]. Which labels are right for the set's first pair. Without a gold label, all are.
+        soft_labels: [sets, labels]. The probabilities of a soft label, or zeros.
+        label_weight: [sets]. The weight of the cross-entropy.
+        inconsistency_weight: [sets]. The weight of the inconsistency loss.
+        distillation_weight: [sets]. The weight of the divergence from the teacher.
+        rule_weight: [sets, rules]. Each rule's weight within the set's inconsistency loss. It is zero where the rule
+            does not apply, and halved where it applies in both orders.
+        is_adversarial: [sets]. Whether an adversary made the set.
+    """
+
+    inputs: Inputs
+    index: Int[np.ndarray, "sets pairs"]  # type: ignore[assignment]  # it hides the method of tuples
+    is_scored: Bool[np.ndarray, "sets pairs"]
+    labels: Bool[np.ndarray, "sets labels"]
+    soft_labels: Float[np.ndarray, "sets labels"]
+    label_weight: Float[np.ndarray, " sets"]
+    inconsistency_weight: Float[np.ndarray, " sets"]
+    distillation_weight: Float[np.ndarray, " sets"]
+    rule_weight: Float[np.ndarray, "sets rules"]
+    is_adversarial: Bool[np.ndarray, " sets"]
+
+
+def collate(
+    sets: Sequence[WeightedSet],
+    step: int,
+    *,
+    model: Model,
+    plan: TrainingPlan,
+    shapes: ShapeCache,
+    microbatches: int = 1,
+    seed: int | Sequence[int] = 0,
+    rewrite: Callable[[TextPair], TextPair] | None = None,
+) -> Batch:
+    """Grounds the rules in each set, tokenises the pairs that are needed, and pads the arrays to a fixed shape.
+
+    Args:
+        sets: the step's training examples and adversarial examples.
+        step: the number of the step. With `seed`, it fixes the dropout masks.
+        model: the model to tokenise for.
+        plan: the rules, from `training_plan`.
+        shapes: the run's `ShapeCache`.
+        microbatches: how many parts each device takes in turn, adding up their gradients. More parts need less memory,
+            and do not change the result.
+        seed: the random seed of the run.
+        rewrite: a function that gives the pair for the model to read in place of each pair.
+
+    Returns:
+        A `Batch` whose arrays have a leading axis of `jax.device_count() * microbatches` shards.
+
+    >>> import nli_jax
+    >>> from nli_jax import functional as F
+    >>> model = nli_jax.load("cross-encoder/nli-MiniLM2-L6-H768")
+    >>> plan = F.training_plan(F.load_rules("R2"), model.labels)
+    >>> sets = [F.WeightedSet(("It rains.", "It is dry."), inconsistency_weight=1.0)]
+    >>> F.collate(sets, 1, model=model, plan=plan, shapes=F.ShapeCache()).rule_weight.tolist()
+    [[[0.5, 0.5]]]
+    """
+    count = jax.device_count() * microbatches
+    sets = [*sets, *[_PLACEHOLDER] * (count - len(sets))]
+    # The keys are drawn before the sets are split, so that the number of shards does not change them.
+    entropy = [*np.atleast_1d(seed).tolist(), _DROPOUT_STREAM, step]
+    keys = np.random.default_rng(entropy).integers(2**32, size=(len(sets), 2), dtype=np.uint32)
+    shards = [_shard(sets[at::count], keys[at::count], model, plan, rewrite) for at in range(count)]
+
+    chosen = shapes.choose(largest([shapes_of(shard.inputs, len(shard.index)) for shard in shards]))
+    all_inputs, *by_field = zip(*shards, strict=True)
+    inputs = {name: stack_padded([one[name] for one in all_inputs], chosen[name], True) for name in all_inputs[0]}
+    batch = Batch(inputs, *(stack_padded(arrays, chosen[SETS] + arrays[0].shape[1:], False) for arrays in by_field))
+    batch.labels[~batch.labels.any(axis=-1)] = True  # the padding has no gold label
+    return batch
+
+
+def _shard(
+    sets: Sequence[WeightedSet],
+    keys: UInt32[np.ndarray, "sets 2"],
+    model: Model,
+    plan: TrainingPlan,
+    rewrite: Callable[[TextPair], TextPair] | None,
+) -> Batch:
+    """Makes one shard's arrays, without padding."""
+    column = dict(zip(WeightedSet._fields, zip(*sets, strict=True), strict=True))
+    weights = np.array([column[f"{term}_weight"] for term in ("label", "inconsistency", "distillation")], np.float32)
+    label_weight, inconsistency_weight, distillation_weight = weights
+    texts, pairs = _ground(sets, column["sentences"], column["variant"], plan)
+    has_texts = (pairs != NONE).all(axis=-1)
+
+    applies = _held_rules(column["rules"], plan) & ~(~has_texts @ plan.uses.T)
+    applies &= ((inconsistency_weight != 0) | (distillation_weight != 0))[:, None]
+    applies &= np.array(column["both_orders"])[:, None] | ~plan.is_reversed
+    orders = applies @ _same_rule(plan)
+    is_scored = applies @ plan.uses
+    is_scored[:, 0] |= has_texts[:, 0] & ((label_weight != 0) | (distillation_weight != 0))
+
+    if is_scored.any():
+        required = RequiredPairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], keys)
+    else:
+        required = RequiredPairs(["."], np.zeros((1, 2), int), np.zeros(1, int), keys)
+    if rewrite:
+        new_texts, new_pairs = numbered([*map(rewrite, Among(required.texts, required.pairs))])
+        required = required._replace(texts=new_texts, pairs=new_pairs)
+    inputs, outputs = layout_of(model).encode(model, required)
+    index = np.zeros(is_scored.shape, np.int32)
+    index[is_scored] = outputs[: is_scored.sum()]
+
+    return Batch(
+        inputs=inputs,
+        index=index,
+        is_scored=is_scored,
+        labels=_right_labels(column["label"], plan.labels),
+        soft_labels=_soft_labels(column["probabilities"], plan.labels),
+        label_weight=label_weight * is_scored[:, 0],
+        inconsistency_weight=inconsistency_weight,
+        distillation_weight=distillation_weight,
+        rule_weight=(applies * plan.weights / np.maximum(orders, 1)).astype(np.float32),
+        is_adversarial=np.array(column["is_adversarial"]),
+    )
+
+
+def _ground(
+    sets: Sequence[WeightedSet], sentences: Sequence[Sequence[str]], variants: Sequence[int], plan: TrainingPlan
+) -> tuple[Sequence[str], Int[np.ndarray, "sets pairs 2"]]:
+    """Gives the distinct texts, and the positions among them of each set's pairs. A missing text is `NONE`."""
+    texts = Texts()
+    numbers = ground(plan, texts, texts.table(sentences), np.array(variants)).numbers
+    for row in [row for row, weighted in enumerate(sets) if weighted.transformed]:
+        transformed = sets[row].transformed or {}
+        for rule, positions in zip(plan.rules, plan.positions, strict=True):
+            for term, position in zip(rule.terms, positions, strict=True):
+                if str(term) in transformed and rule in (sets[row].rules or plan.rules):
+                    (numbers[row, position],) = texts.numbers([transformed[str(term)]])
+    return texts.texts, numbers[:, np.array(plan.pairs)]
+
+
+def _held_rules(rule_sets: Sequence[RuleSet | None], plan: TrainingPlan) -> Bool[np.ndarray, "sets rules"]:
+    """A batch has few distinct rule sets, and comparing rules is slow, so each is looked up once by its identity."""
+    distinct = dict(zip(map(id, rule_sets), rule_sets, strict=True))
+    row_of = {identity: row for row, identity in enumerate(distinct)}
+    masks = np.array([_rule_mask(rules, plan) for rules in distinct.values()])
+    return masks[[*map(row_of.__getitem__, map(id, rule_sets))]]
+
+
+@lru_cache(maxsize=256)
+def _rule_mask(rules: RuleSet | None, plan: TrainingPlan) -> Bool[np.ndarray, " rules"]:
+    if unknown := [rule.name for rule in rules or () if rule not in plan.rules]:
+        raise InputError(f"a set is held to the rule {unknown[0]}, which the plan does not have")
+    return np.array([rules is None or rule in rules for rule in plan.rules], bool)
+
+
+@lru_cache(maxsize=64)
+def _same_rule(plan: TrainingPlan) -> Float[np.ndarray, "rules rules"]:
+    """One where two rows of the plan are the same rule, in either order."""
+    count = len(plan.rules)
+    return np.array([[first == second for first in plan.rules] for second in plan.rules], float).reshape(count, count)
+
+
+def _right_labels(gold: Sequence[str | None], labels: tuple[str, ...]) -> Bool[np.ndarray, "sets labels"]:
+    try:
+        return _agreement(labels)[[*map(_LABEL_NUMBERS.__getitem__, gold)]]
+    except KeyError as error:
+        raise InputError(f"unknown label {error}; use one of {', '.join(LABELS)}, {NOT_ENTAILMENT}, or None") from None
+
+
+@lru_cache(maxsize=8)
+def _agreement(labels: tuple[str, ...]) -> Bool[np.ndarray, "gold labels"]:
+    """A gold label stands for all of the model's labels that agree with it, as not_entailment does for two."""
+    return np.array([[gold is None or agree(gold, label) for label in labels] for gold in _LABEL_NUMBERS])
+
+
+def _soft_labels(soft: Sequence[dict[str, float] | None], labels: tuple[str, ...]) -> Float[np.ndarray, "sets labels"]:
+    array = np.zeros((len(soft), len(labels)), np.float32)
+    for row, probabilities in enumerate(soft if any(soft) else ()):
+        for gold, probability in (probabilities or {}).items():
+            array[row] += probability * _agreement(labels)[_LABEL_NUMBERS[gold]]
+    return array

@@ -1,0 +1,131 @@
+"""The sampler of a classifier's run: which of the user's data each step takes, and with which weights."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain
+
+import numpy as np
+
+from nli_jax.data.sets import SentenceSet
+from nli_jax.logic.rules import RuleSet
+from nli_jax.models.model import Model
+from nli_jax.text.encoding import TextPair
+from nli_jax.text.labels import REVERSED
+from nli_jax.training.model_inputs import layout_of
+from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
+from nli_jax.training.weighted_sets import WeightedSet
+
+_STEPS_FOR_ALL = 8
+"""A small amount of unlabelled data is spread over at least this many steps."""
+_SAMPLING_STREAM = 2
+"""Sets the sampler's random numbers apart from the others that come from the same seed and step."""
+NO_RULES = RuleSet(())
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """Which loss terms the user's own data gets. The default is the cross-entropy alone."""
+
+    pair_rules: RuleSet = NO_RULES
+    """The rules that a pair is held to."""
+    set_rules: RuleSet = NO_RULES
+    """The rules for tuples, groups and an attack's adversarial examples."""
+    rule_weight: float = 0.0
+    """The λ of both."""
+    has_rule_teacher: bool = False
+    """Whether every set is distilled from `rule_teacher`, whose targets include the gold label."""
+    has_reference: bool = False
+    """Whether a frozen copy of the starting model gives targets, so that a pair needs no label."""
+    swap: float = 0.0
+    """The share of pairs that are reversed and given a guessed label, as data augmentation."""
+
+
+def split_data(sets: Sequence[SentenceSet], weighting: Weighting) -> tuple[list[SentenceSet], list[list[SentenceSet]]]:
+    """Gives the examples that an epoch passes over, and the kinds of further example that only the rules learn from.
+
+    The first are those with a target: a label, or for a pair the reference model's prediction.
+    """
+    main, tuples, pairs = list[SentenceSet](), list[SentenceSet](), list[SentenceSet]()
+    for example in sets:
+        if example.label or (weighting.has_reference and example.is_pair):
+            main.append(example)
+        else:
+            (pairs if example.is_pair else tuples).append(example)
+    further = [kind for kind in (tuples, pairs) if kind]
+    if not main:
+        return [*chain(*further)], []
+    return main, further if weighting.rule_weight else []
+
+
+def example_sampler(
+    model: Model,
+    main: Sequence[SentenceSet],
+    further: Sequence[Sequence[SentenceSet]],
+    weighting: Weighting,
+    batch_size: int,
+    seed: Sequence[int],
+    rewrite: Callable[[TextPair], TextPair] | None = None,
+) -> Sampler:
+    """Each step takes a batch of `main`, and as many examples again from the `further` kinds in equal shares.
+
+    So a few labels, triples or adversarial examples are not lost in a long file. The weights make each loss term a mean
+    over the batch of `main`.
+    """
+    pairs = [(example.sentences[0], example.sentences[:2][-1]) for example in main]
+    widths = row_widths([*map(rewrite, pairs)] if rewrite else pairs, partial(layout_of(model).tokenise, model))
+    epochs, rules_for = epoch_sampler(main, batch_size, seed, widths), cache(partial(_rules_for, weighting))
+
+    def examples_of(step: int) -> list[WeightedSet]:
+        batch, rng = list(epochs.examples(step)), np.random.default_rng([*seed, _SAMPLING_STREAM, step])
+        size = len(batch)
+        if weighting.swap:
+            batch = [_swapped(example) if rng.random() < weighting.swap else example for example in batch]
+        for kind in further:
+            count = math.ceil(min(size / len(further), len(kind) / _STEPS_FOR_ALL))
+            batch += [kind[number] for number in rng.choice(len(kind), count, replace=False)]
+        batch = [_random_tuple(one, weighting.set_rules.arity, rng) if one.is_group else one for one in batch]
+        sets = [_weighted(one, rules_for(len(one.sentences), one.rule), weighting, 1 / size) for one in batch]
+        return sets[::-1] if further else sets  # an adversary that edits only the first few then takes unlabelled text
+
+    return Sampler(examples_of, epochs.steps_per_epoch)
+
+
+def _weighted(example: SentenceSet, rules: RuleSet, weighting: Weighting, share: float) -> WeightedSet:
+    is_distilled = weighting.has_rule_teacher or (weighting.has_reference and not example.label)
+    return WeightedSet(
+        example.sentences,
+        example.label,
+        share if example.label and not is_distilled else 0.0,
+        share * weighting.rule_weight,
+        share if is_distilled else 0.0,
+        rules,
+        True,
+        False,
+        example.variant,
+        example.probabilities,
+        example.transformed,
+    )
+
+
+def _rules_for(weighting: Weighting, sentences: int, broken_rule: str | None) -> RuleSet:
+    """An attack's adversarial example is held to the rule that it breaks, and to those that need no other pairs."""
+    for broken in (rule for rule in weighting.set_rules if rule.name == broken_rule):
+        return weighting.set_rules.plain.with_arity([broken.arity]) if broken.is_plain else RuleSet((broken,))
+    if sentences == 2:
+        return weighting.pair_rules
+    of_this_size = (rule for rule in weighting.set_rules if rule.arity >= min(sentences, 3))
+    return RuleSet(tuple(dict.fromkeys([*weighting.pair_rules, *of_this_size])))
+
+
+def _random_tuple(group: SentenceSet, arity: int, rng: np.random.Generator) -> SentenceSet:
+    order = rng.permutation(len(group.sentences))[: max(arity, 2)]
+    return SentenceSet(tuple(group.sentences[position] for position in order))
+
+
+def _swapped(example: SentenceSet) -> SentenceSet:
+    if len(example.sentences) != 2:
+        return example
+    label = REVERSED.get(example.label or "", "neutral")
+    return replace(example, sentences=example.sentences[::-1], label=label, probabilities=None)

@@ -1,0 +1,116 @@
+"""How the text pairs of a training step become a model's input arrays, and how the model is applied to those."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from nli_jax.models.model import Model
+from nli_jax.models.network import Params
+from nli_jax.runtime import buckets, packing
+from nli_jax.runtime.precision import FLOAT32, computing_in
+from nli_jax.text.encoding import Encoded, TextPair
+from nli_jax.text.unmade import Among
+
+Inputs = dict[str, Any]
+_KEYS = "dropout keys"
+
+
+class RequiredPairs(NamedTuple):
+    """The text pairs that some substitution sets need scored. A pair may occur several times."""
+
+    texts: Sequence[str]
+    pairs: Int[np.ndarray, "pairs 2"]
+    """The positions in `texts` of each premise and hypothesis."""
+    sets: Int[np.ndarray, " pairs"]
+    """The set that needs each pair."""
+    set_keys: UInt32[np.ndarray, "sets 2"]
+    """Each set's dropout key. Its pairs share their dropout masks, so that a rule compares outputs of one network."""
+
+
+class ApplyFn(Protocol):
+    def __call__(self, params: Params, inputs: Inputs, dropout: bool = True) -> Float[Array, "outputs labels"]: ...
+
+
+class Layout(NamedTuple):
+    """One way to arrange pairs in arrays."""
+
+    encode: Callable[[Model, RequiredPairs], tuple[Inputs, Int[np.ndarray, " pairs"]]]
+    """Gives the inputs, and for each pair the row of the model's output that holds its logits."""
+    apply: Callable[[Model, Params, Inputs, bool], Float[Array, "*outputs labels"]]
+    tokenise: Callable[[Model, Sequence[TextPair]], Encoded]
+    """Gives the pairs with the row widths of this layout. Pairs of one width are batched together."""
+
+
+def layout_of(model: Model) -> Layout:
+    """Packing leaves next to no padding. A transformer with dropout is not packed, as its masks belong to a row."""
+    return _PACKED if model.apply_packed and not model.drops_out else _ONE_PAIR_PER_ROW
+
+
+def make_apply_fn(model: Model) -> ApplyFn:
+    """Makes the function that runs a model on the `inputs` of a `Batch`.
+
+    Args:
+        model: the model that `collate` was given.
+
+    Returns:
+        A pure function `apply_fn(params, inputs, dropout=True)`, which gives logits of the shape [outputs, labels].
+        Index them with `batch.index` to get each set's. The dropout keys are among the inputs.
+    """
+    apply = computing_in(layout_of(model).apply, model.precision or FLOAT32)
+
+    def apply_fn(params: Params, inputs: Inputs, dropout: bool = True) -> Float[Array, "outputs labels"]:
+        return apply(model, params, inputs, dropout).reshape(-1, len(model.labels))
+
+    return apply_fn
+
+
+def _distinct(*columns: Int[np.ndarray, " rows"]) -> tuple[Int[np.ndarray, " distinct"], Int[np.ndarray, " rows"]]:
+    """Gives the first occurrence of each distinct row, and for each row its position among those."""
+    keys = columns[0].astype(np.int64)
+    for column in columns[1:]:
+        keys = keys * (column.max() + 1) + column
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first, inverse
+
+
+def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> tuple[Inputs, Int[np.ndarray, " pairs"]]:
+    """A model with `apply_both` gives a pair and its reverse from one row."""
+    texts, pairs, sets, set_keys = required
+    if model.apply_both:
+        first, row = _distinct(sets, pairs.min(axis=1), pairs.max(axis=1))
+        is_reversed = pairs[:, 0] != pairs[first[row], 0]
+        output = 2 * row + is_reversed
+    else:
+        first, output = _distinct(sets, *pairs.T)
+    encoded = model.tokenise(Among(texts, pairs[first]))
+    return buckets.take(encoded) | {_KEYS: set_keys[sets[first]]}, output
+
+
+def _apply_one_pair_per_row(model: Model, params: Params, inputs: Inputs, dropout: bool) -> Array:
+    examples = {name: array for name, array in inputs.items() if name != _KEYS}
+    keys = jax.random.wrap_key_data(inputs[_KEYS]) if dropout else None
+    return jax.vmap(model.apply_both or model.apply_one, (None, 0, 0))(params, examples, keys)
+
+
+def _encode_packed(model: Model, required: RequiredPairs) -> tuple[Inputs, Int[np.ndarray, " pairs"]]:
+    """There is no dropout, so sets that need the same pair share it."""
+    first, distinct = _distinct(*required.pairs.T)
+    encoded = model.tokenise(list(Among(required.texts, required.pairs[first])))
+    rows, row, slot = packing.pack(encoded, same_width=True)
+    return buckets.take(rows), (row * packing.SLOTS + slot)[distinct]
+
+
+def _apply_packed(model: Model, params: Params, inputs: Inputs, dropout: bool) -> Array:
+    assert model.apply_packed
+    return jax.vmap(model.apply_packed, (None, 0, None))(params, inputs, None)
+
+
+_ONE_PAIR_PER_ROW = Layout(
+    _encode_one_pair_per_row, _apply_one_pair_per_row, lambda model, pairs: model.tokenise(pairs)
+)
+_PACKED = Layout(
+    _encode_packed, _apply_packed, lambda model, pairs: model.tokenise(pairs)._replace(shapes=packing.SHAPES)
+)

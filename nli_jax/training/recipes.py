@@ -1,0 +1,233 @@
+"""Recipes: the parts of Algorithm 1 that a run's config chooses.
+
+The paper's method, the default method, the control and training on claims differ only in the values made here.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from nli_jax.data.pairs import Pair, sentences_of
+from nli_jax.data.sets import SentenceSet
+from nli_jax.errors import InputError
+from nli_jax.logic.library import load_rules
+from nli_jax.logic.losses import TNORMS, TNorm
+from nli_jax.logic.own_parts import named_parts, own_part
+from nli_jax.logic.plan import training_plan
+from nli_jax.logic.rules import RuleSet
+from nli_jax.logic.teaching import linked_pairs
+from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.models.model import Model
+from nli_jax.models.network import Params
+from nli_jax.runtime import buckets
+from nli_jax.runtime.precision import FLOAT32
+from nli_jax.scoring.fluency import search_fluency
+from nli_jax.search.beam import LM_ROWS, beam_search
+from nli_jax.search.bound import LM_ROUND, Bound
+from nli_jax.search.candidates import Candidates
+from nli_jax.search.chains import Chains
+from nli_jax.search.edits import Edits
+from nli_jax.search.kinds import default_kinds, make_edits
+from nli_jax.search.reranking import perturb_seeds
+from nli_jax.search.state import SearchState, Strategy, Target
+from nli_jax.settings.run import Phase, RunSettings, Search
+from nli_jax.text.encoding import TextPair
+from nli_jax.text.parser import find_parser
+from nli_jax.training import adversaries
+from nli_jax.training.batch import collate
+from nli_jax.training.batch_shapes import ShapeCache
+from nli_jax.training.examples import NO_RULES, Weighting, example_sampler, split_data
+from nli_jax.training.loop import Adversary
+from nli_jax.training.losses import loss_fn, reference_teacher, rule_teacher
+from nli_jax.training.model_inputs import make_apply_fn
+from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
+from nli_jax.training.step import Loss, Metrics
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What one phase trains on, and what it minimises."""
+
+    sampler: Sampler
+    collate: Callable[..., PyTree]
+    """A function `collate(examples, step, shapes=ShapeCache)`."""
+    loss: Loss
+    constants: Mapping[str, PyTree] = field(default_factory=dict)
+    """Arrays that the loss takes as keywords."""
+    adversary: Adversary | None = None
+    fluency_counts: Counter[str] = field(default_factory=Counter)
+    """Where the adversary counts the candidates that the language model judged and rejected."""
+    label_shares: Mapping[str, float] = field(default_factory=dict)
+    """How often the data has each label, to tell when the model has all but stopped predicting one."""
+    unit: str = "pairs"
+    """What the examples are, for the name of the metric of speed."""
+
+
+def language_model_recipe(lm: LanguageModel, pairs: Sequence[Pair], phase: Phase, seed: Sequence[int]) -> Recipe:
+    """Minimises the mean negative log-likelihood of the distinct sentences of `pairs`."""
+    sentences, shards = list(sentences_of(pairs)), jax.device_count() * phase.microbatches
+    size = phase.batch_size + -phase.batch_size % shards
+
+    def collate_sentences(texts: Sequence[str], step: int, shapes: ShapeCache) -> PyTree:
+        weights = np.zeros(size, np.float32)
+        weights[: len(texts)] = 1 / len(texts)
+        ids = buckets.take(lm.tokenise([*texts, *[texts[0]] * (size - len(texts))]))
+        return jax.tree.map(lambda array: array.reshape(shards, -1, *array.shape[1:]), (ids, weights))
+
+    def loss(params: Params, shard: PyTree) -> tuple[Float[Array, ""], Metrics]:
+        ids, weights = shard
+        losses, tokens = jax.vmap(lm.apply_one, (None, 0, None))(params, ids, None)
+        return weights @ losses, {"tokens": weights @ tokens}
+
+    sampler = epoch_sampler(sentences, phase.batch_size, seed, row_widths(sentences, lm.tokenise))
+    return Recipe(sampler, collate_sentences, loss, unit="sentences")
+
+
+def classifier_recipe(
+    model: Model,
+    sets: Sequence[SentenceSet],
+    weighting: Weighting,
+    config: RunSettings,
+    phase: Phase,
+    seed: Sequence[int],
+    rewrite: Callable[[TextPair], TextPair] | None = None,
+    adversary_rules: RuleSet = NO_RULES,
+    terms: Mapping[str, Any] | None = None,
+) -> Recipe:
+    """Trains a classifier on `sets` with that `weighting`. The plan has room for an adversary's rules too."""
+    main, further = split_data(sets, weighting)
+    has_tuples = any(not example.is_pair for example in sets)
+    rules = [*weighting.pair_rules, *(weighting.set_rules if has_tuples else ()), *adversary_rules]
+    plan = training_plan(RuleSet(tuple(dict.fromkeys(rules))), model.labels)
+    label_counts = Counter(example.label for example in main)
+
+    lacks_labels = None in label_counts or bool(further)
+    teacher = None
+    if weighting.has_rule_teacher:
+        teacher = rule_teacher
+        linked_pairs(plan)  # refuses now the rules that the teacher cannot take
+    elif weighting.has_reference and lacks_labels:
+        teacher = reference_teacher
+    return Recipe(
+        example_sampler(model, main, further, weighting, phase.batch_size, seed, rewrite),
+        partial(collate, model=model, plan=plan, microbatches=phase.microbatches, seed=seed, rewrite=rewrite),
+        partial(
+            loss_fn, apply_fn=make_apply_fn(model), plan=plan, tnorm=tnorm_of(config), teacher=teacher, terms=terms
+        ),
+        constants={"reference": model.params["params"]} if teacher and weighting.has_reference else {},
+        label_shares={label: label_counts[label] / len(main) for label in model.labels},
+    )
+
+
+def regularising_recipe(
+    model: Model,
+    sets: Sequence[SentenceSet],
+    config: RunSettings,
+    edits: Edits | None,
+    seed: Sequence[int],
+    rewrite: Callable[[TextPair], TextPair] | None = None,
+) -> Recipe:
+    """The recipe of the phase `regularise`: the rules on the user's data, on an adversary's sets, and any teacher."""
+    rules, in_batch = load_rules(config.rules, config.transforms).within(model.labels), config.in_batch
+    weight = in_batch.weight * (2 * config.regularise.batch_size if in_batch.aggregate == "sum" else 1)
+    weighting = Weighting(
+        pair_rules=in_batch_rules(config).within(model.labels) if weight else NO_RULES,
+        set_rules=rules if weight else NO_RULES,
+        rule_weight=weight,
+        has_rule_teacher=in_batch.method == "teach",
+        has_reference=config.anchor,
+        swap=config.swap,
+    )
+    terms = named_parts(config.loss_terms, "loss term", config.transforms)
+    adversary_rules = rules if config.search.weight else NO_RULES
+    recipe = classifier_recipe(model, sets, weighting, config, config.regularise, seed, rewrite, adversary_rules, terms)
+    if not config.search.weight:
+        return recipe
+    if edits:
+        pairs = [example.first_pair() for example in sets]
+        adversary = _editing_adversary(model, rules, edits, pairs, config, seed, recipe.fluency_counts)
+    else:
+        plugin = own_part(config.search.adversary, "adversary", {}, config.transforms)
+        adversary = adversaries.from_plugin(plugin, model, rules, seed)
+    search = config.search
+    if search.every > 1:
+        adversary = adversaries.reuse(adversary, search.every, search.sets or config.regularise.batch_size, seed)
+    distillation_weight = min(search.weight, 1) if weighting.has_rule_teacher else 0.0
+    both_orders = search.per_set == "one_rule"
+    adversary = adversaries.weighted(adversary, search.weight, search.aggregate, distillation_weight, both_orders)
+    return replace(recipe, adversary=adversary)
+
+
+def training_edits(model: Model, pairs: Sequence[Pair], config: RunSettings) -> Edits | None:
+    """The edits of the built-in adversaries, if one is used.
+
+    By default a transformer gets those of a masked language model. A step of a smaller model costs far less than one
+    such edit, so it gets the paper's.
+    """
+    search = config.search
+    if not search.weight or search.adversary:
+        return None
+    kinds = default_kinds(bool(search.mlm) or model.is_transformer) if search.edits is None else search.edits
+    options = {"proposers": search.proposers, "mlm": search.mlm or None, "parser": search.parser}
+    return make_edits(pairs, kinds, lm=model.lm, transforms=config.transforms, **options)
+
+
+def tnorm_of(config: RunSettings) -> TNorm:
+    return own_part(config.tnorm, "t-norm", TNORMS, config.transforms)
+
+
+def in_batch_rules(config: RunSettings) -> RuleSet:
+    """The rules that the batch's own pairs are held to. Those of one variable are left to the adversary, if any."""
+    if not config.in_batch.rules:
+        return load_rules(config.rules, config.transforms).with_arity([2] if config.search.weight else [1, 2])
+    rules = load_rules(config.in_batch.rules, config.transforms)
+    if rules.arity > 2:
+        raise InputError("`in_batch.rules` are for pairs, so they may have two variables at most")
+    return rules
+
+
+def _editing_adversary(
+    model: Model,
+    rules: RuleSet,
+    edits: Edits,
+    pairs: Sequence[Pair],
+    config: RunSettings,
+    seed: Sequence[int],
+    fluency_counts: Counter[str],
+) -> Adversary:
+    search = config.search
+    groups = adversaries.rule_groups(rules, model.labels, search.per_set == "one_rule")
+    count = (search.sets or config.regularise.batch_size) * search.every
+    seed_count = (search.seeds or count) if search.is_searched else min(search.seeds or count, count)
+    fluency = None
+    if model.lm and search.needs_lm:
+        rows = LM_ROWS if search.strategy == "beam" else 2 * LM_ROUND
+        fluency = search_fluency(model.lm, rows, model.precision or FLOAT32)
+
+    if fluency and search.seeds_from == "lm":
+        source = adversaries.seeds_from_language_model(fluency, find_parser(search.parser), seed_count)
+    elif edits.are_ranked and not search.is_searched:
+        return adversaries.prefetched_edits(edits, groups, pairs, count, config.seed)
+    else:
+        source = adversaries.seeds_from_batch(edits.sentences, seed_count)
+    if not search.is_searched:
+        return adversaries.random_edits(edits, groups, source, seed)
+    bound = Bound(fluency, *search.limits)
+    space = adversaries.SearchSpace(edits, groups, _strategy(search, pairs), search.edits_per_seed, bound)
+    return adversaries.search(model, space, source, count, tnorm_of(config), seed, fluency_counts)
+
+
+def _strategy(search: Search, pairs: Sequence[Pair]) -> Strategy:
+    def random_draws(state: SearchState, targets: Sequence[Target]) -> Candidates:
+        seeds, generators = [target.seed for target in targets], [target.rng for target in targets]
+        return perturb_seeds(state.edits, state.plan, seeds, generators, search.edits_per_seed)
+
+    if search.strategy == "chains":
+        return Chains((pair.texts for pair in pairs), search.edits_per_seed)
+    return beam_search if search.strategy == "beam" else random_draws

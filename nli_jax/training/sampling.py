@@ -1,0 +1,89 @@
+"""Which examples each step trains on. A step's examples depend only on the seed and the step, so a run can resume."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Int
+
+from nli_jax.errors import InputError
+from nli_jax.runtime import buckets
+from nli_jax.text.encoding import Encoded
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_SHUFFLING_STREAM = 1
+"""Sets the random numbers of shuffling apart from the others that come from the same seed."""
+
+
+class Sampler(NamedTuple):
+    examples: Callable[[int], Sequence[Any]]
+    """Gives the examples of a step. Steps count from 1."""
+    steps_per_epoch: int
+
+    def batches(self, first_step: int, last_step: int) -> Iterator[tuple[int, Sequence[Any]]]:
+        return ((step, self.examples(step)) for step in range(first_step, last_step + 1))
+
+
+def shuffled_batches(
+    examples: Sequence[T], batch_size: int, steps: int, seed: int = 0, first_step: int = 1
+) -> Iterator[tuple[int, Sequence[T]]]:
+    """Shuffles the examples anew for each epoch, and cuts them into batches.
+
+    Args:
+        examples: the training data, such as a list of `WeightedSet`.
+        batch_size: how many examples a step takes. The last batch of an epoch may be smaller.
+        steps: the number of the last step.
+        seed: fixes the order.
+        first_step: the step to start from, to resume a run.
+
+    Returns:
+        An iterator of each step's number and its examples, for `train`.
+
+    >>> [(step, len(batch)) for step, batch in shuffled_batches("abcdef", batch_size=3, steps=3)]
+    [(1, 3), (2, 3), (3, 3)]
+    """
+    return epoch_sampler(examples, batch_size, [seed]).batches(first_step, steps)
+
+
+def epoch_sampler(
+    examples: Sequence[T],
+    batch_size: int,
+    seed: Sequence[int],
+    widths: Int[np.ndarray, "examples arrays"] | None = None,
+) -> Sampler:
+    """Takes each example once an epoch. Examples of equal `widths` are batched together, which saves padding."""
+    if not examples:
+        raise InputError("there are no examples to train on")
+    steps_per_epoch = math.ceil(len(examples) / batch_size)
+
+    @lru_cache(maxsize=1)
+    def batches_of(epoch: int) -> list[Int[np.ndarray, " batch"]]:
+        rng = np.random.default_rng([*seed, _SHUFFLING_STREAM, epoch])
+        order = rng.permutation(len(examples))
+        if widths is not None:
+            order = order[buckets.by_width(widths[order])]
+        batches = np.split(order, range(batch_size, len(order), batch_size))
+        return [batches[number] for number in rng.permutation(len(batches))]
+
+    def examples_of(step: int) -> list[T]:
+        epoch, number = divmod(step - 1, steps_per_epoch)
+        return [*map(examples.__getitem__, batches_of(epoch)[number].tolist())]
+
+    return Sampler(examples_of, steps_per_epoch)
+
+
+def row_widths(inputs: Sequence[Any], tokenise: Callable[[Sequence[Any]], Encoded]) -> Int[np.ndarray, "inputs arrays"]:
+    """Gives the padded width of each input, and warns of those that the model cannot read whole."""
+    widths, truncated = [], set[Any]()
+    for start in range(0, len(inputs), buckets.BLOCK_ROWS):
+        encoded = tokenise(inputs[start : start + buckets.BLOCK_ROWS])
+        widths.append(buckets.row_widths(encoded))
+        truncated |= encoded.truncated
+    if truncated:
+        log.warning("%d training examples are longer than the model reads, and are cut at the end", len(truncated))
+    return np.concatenate(widths)
