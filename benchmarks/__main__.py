@@ -4,7 +4,6 @@ import argparse
 import gc
 import importlib
 import importlib.util
-import os
 import resource
 import subprocess
 import sys
@@ -14,15 +13,19 @@ CASES: dict[str, tuple[Any, ...]] = {
     **{name: ("beside_peers", "word_model", name) for name in ("dam", "esim")},
     "search": ("beside_peers", "search"),
     "host": ("host", "host"),
+    **{f"train-{name}": ("training", "classifier", name) for name in ("dam", "esim", "cbilstm")},
+    "train-lm": ("training", "language_model"),
+    "train-transformer": ("training", "transformer"),
+    "feed": ("training", "feed"),
     **{name: ("cross_encoders", name) for name in ("short", "long")},
     **{name: ("alone", name) for name in ("arithmetic", "audit", "grounding")},
     "align": ("alone", "align", "default", 800),
     "contextual": ("alone", "align", "contextual", 400),
 }
-_OF_A_STORED_MODEL = ("short", "long")
+_OF_A_STORED_MODEL = ("short", "long", "train-transformer")
 _NEEDS = {
-    **dict.fromkeys(("dam", "esim", "search"), ("torch",)),
-    **dict.fromkeys(_OF_A_STORED_MODEL, ("sentence_transformers",)),
+    **dict.fromkeys(("dam", "esim", "search", *(case for case in CASES if "train" in case)), ("torch",)),
+    **dict.fromkeys(("short", "long"), ("sentence_transformers",)),
     "align": ("nltk", "rapidfuzz"),
 }
 
@@ -31,8 +34,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--data", default="synthetic:train", help="pairs with trees, such as SNLI's dev set")
-    parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768", help="for short and long")
-    parser.add_argument("--pairs", type=int, default=0, help="how many, for short and long")
+    parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768", help="for the transformer's cases")
+    parser.add_argument("--pairs", type=int, default=0, help="how many, for the transformer's cases")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
@@ -52,9 +55,12 @@ def _run(case: str, data: str, model: str, count: int, repeats: int) -> None:
 
     from nli_jax import read_pairs
     from nli_jax.cli.main import GC_THRESHOLD
+    from nli_jax.runtime import devices
 
     gc.set_threshold(GC_THRESHOLD)
-    print(f"{case}, on {data}, {jax.local_device_count()} × {jax.devices()[0].device_kind}, {os.cpu_count()} cores:")
+    print(
+        f"{case}, on {data}, {jax.local_device_count()} × {jax.devices()[0].device_kind}, {devices.usable_cores()} cores:"
+    )
     module, function, *given = CASES[case]
     given += [model, count] if case in _OF_A_STORED_MODEL else []
     getattr(importlib.import_module(f"benchmarks.{module}"), function)(*given, read_pairs(data), repeats)

@@ -22,8 +22,8 @@ def arithmetic(pairs: Sequence[Pair], repeats: int) -> None:
     rivals: Rivals = {"matrix product": lambda: [multiply(square, square).block_until_ready() for _ in range(4)]}
     useful = {"matrix product": 4.0 * side**3}
     texts = list(dict.fromkeys(pair.texts for pair in pairs[:10_000]))
-    for name, size in workload.SIZES.items():
-        model = workload.networks(pairs, name).model()
+    for name in ("dam", "esim"):
+        model, size = workload.networks(pairs, name).model(), workload.SIZES[name]
         batch = model.tokenise(texts).batch
         m, n = ((ids != PAD).sum(axis=1) for ids in batch.values())
         words = len(set(chain.from_iterable(ids[ids != PAD].tolist() for ids in batch.values())))

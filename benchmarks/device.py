@@ -138,7 +138,9 @@ class Work:
             "DAM's pairs": partial(peers.classifier(self._networks), texts),
             "DAM's sets in a search": beside_peers.torch_search(self._pairs, self._networks, draws),
             **{f"MiniLM's pairs, {p}": partial(peers.transformer(self._transformer, p), few) for p in kinds},
-            f"MiniLM's steps of {BATCH} pairs": peers.stepper(self._transformer, self._pairs[:BATCH]),
+            f"MiniLM's steps of {BATCH} pairs": peers.transformer_steps(
+                self._transformer, [self._pairs[:BATCH]], FLOAT32
+            ),
         }
 
     def _stepper(self, model: Model, optimizer: optax.GradientTransformation) -> Callable[[], Any]:

@@ -1,7 +1,8 @@
 """Our networks in PyTorch, with the same weights, written as a careful user of that library would."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from functools import partial
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +29,6 @@ def _tensor(array: Any) -> Tensor:
     return torch.tensor(np.asarray(array), device=DEVICE)
 
 
-def _dense(params: dict[str, Any]) -> Callable[[Tensor], Tensor]:
-    weight, bias = _tensor(params["kernel"]).T.contiguous(), _tensor(params["bias"]) if "bias" in params else None
-    return lambda x: linear(x, weight, bias)
-
-
-def _two_layers(params: dict[str, Any]) -> Callable[[Tensor], Tensor]:
-    first, second = _dense(params["Dense_0"]), _dense(params["Dense_1"])
-    return lambda x: relu(second(relu(first(x), inplace=True)), inplace=True)
-
-
 def lstm_weights(gates: dict[str, Any], recurrent: Any) -> dict[str, Tensor]:
     """PyTorch puts the candidate before the output gate, and has no built-in bias on the forget gate."""
     size = len(recurrent)
@@ -47,17 +38,43 @@ def lstm_weights(gates: dict[str, Any], recurrent: Any) -> dict[str, Tensor]:
     return weights | {"bias_hh_l0": torch.tensor([0.0, 1, 0, 0]).repeat_interleave(size)}
 
 
-def _bilstm(params: dict[str, Any]) -> Callable[[Tensor, Tensor], Tensor]:
-    forward, backward = (lstm_weights(params[way], params[f"{way}_recurrent"]) for way in ("forward", "backward"))
-    lstm = torch.nn.LSTM(*forward["weight_ih_l0"].shape[1:], len(params["forward_recurrent"]), bidirectional=True)
-    lstm.load_state_dict(forward | {f"{name}_reverse": weight for name, weight in backward.items()})
-    lstm.to(DEVICE)
+class Layers:
+    """Makes PyTorch layers from our parameters, and lists their tensors for an optimiser."""
 
-    def read(x: Tensor, real: Tensor) -> Tensor:
-        packed = pack_padded_sequence(x, real.sum(1).cpu(), batch_first=True, enforce_sorted=False)
-        return pad_packed_sequence(lstm(packed)[0], batch_first=True)[0]
+    def __init__(self, dropout: float = 0.0) -> None:
+        self.parameters: list[Tensor] = []
+        self.drop = partial(torch.nn.functional.dropout, p=dropout, training=bool(dropout))
 
-    return read
+    def parameter(self, array: Any) -> Tensor:
+        self.parameters.append(_tensor(array).contiguous().requires_grad_())
+        return self.parameters[-1]
+
+    def dense(self, params: dict[str, Any]) -> Callable[[Tensor], Tensor]:
+        weight, bias = self.parameter(params["kernel"].T), self.parameter(params["bias"]) if "bias" in params else None
+        return lambda x: linear(x, weight, bias)
+
+    def feed_forward(self, params: dict[str, Any]) -> Callable[[Tensor], Tensor]:
+        first, second = self.dense(params["Dense_0"]), self.dense(params["Dense_1"])
+        return lambda x: relu(second(self.drop(relu(first(self.drop(x)), inplace=True))), inplace=True)
+
+    def lstm(self, weights: dict[str, Tensor]) -> torch.nn.LSTM:
+        sizes = (weights[f"weight_{kind}_l0"].shape[1] for kind in ("ih", "hh"))
+        lstm = torch.nn.LSTM(*sizes, batch_first=True, bidirectional="bias_hh_l0_reverse" in weights)
+        lstm.load_state_dict(weights)
+        self.parameters += lstm.to(DEVICE).parameters()
+        return lstm
+
+    def bilstm(self, params: dict[str, Any]) -> Callable[..., tuple[Tensor, Any]]:
+        """The function gives every token's output, and the last states."""
+        forward, backward = (lstm_weights(params[way], params[f"{way}_recurrent"]) for way in ("forward", "backward"))
+        lstm = self.lstm(forward | {f"{name}_reverse": weight for name, weight in backward.items()})
+
+        def read(x: Tensor, real: Tensor, start: Any = None) -> tuple[Tensor, Any]:
+            packed = pack_padded_sequence(self.drop(x), real.sum(1).cpu(), batch_first=True, enforce_sorted=False)
+            outputs, states = lstm(packed, start)
+            return pad_packed_sequence(outputs, batch_first=True)[0], states
+
+        return read
 
 
 def _attend(scores: Tensor, p: Tensor, h: Tensor, p_real: Tensor, h_real: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,9 +82,9 @@ def _attend(scores: Tensor, p: Tensor, h: Tensor, p_real: Tensor, h_real: Tensor
     return for_premise, scores.mT.masked_fill(~p_real[:, None], -torch.inf).softmax(-1) @ p
 
 
-def _dam(params: dict[str, Any]) -> Callable[..., Tensor]:
-    project, classify = _dense(params["project"]), _dense(params["classify"])
-    attend, compare, aggregate = (_two_layers(params[name]) for name in ("attend", "compare", "aggregate"))
+def _dam(params: dict[str, Any], layers: Layers) -> Callable[..., Tensor]:
+    project, classify = layers.dense(params["project"]), layers.dense(params["classify"])
+    attend, compare, aggregate = (layers.feed_forward(params[name]) for name in ("attend", "compare", "aggregate"))
 
     def forward(p: Tensor, h: Tensor, *real: Tensor) -> Tensor:
         p, h = project(p), project(h)
@@ -78,16 +95,27 @@ def _dam(params: dict[str, Any]) -> Callable[..., Tensor]:
     return forward
 
 
-def _esim(params: dict[str, Any]) -> Callable[..., Tensor]:
-    encode, compose = _bilstm(params["encode"]), _bilstm(params["compose"])
-    project, aggregate, classify = (_dense(params[name]) for name in ("project", "aggregate", "classify"))
+def _esim(params: dict[str, Any], layers: Layers) -> Callable[..., Tensor]:
+    encode, compose = layers.bilstm(params["encode"]), layers.bilstm(params["compose"])
+    project, aggregate, classify = (layers.dense(params[name]) for name in ("project", "aggregate", "classify"))
 
     def forward(p: Tensor, h: Tensor, *real: Tensor) -> Tensor:
-        p, h, pooled = encode(p, real[0]), encode(h, real[1]), []
+        p, h, pooled = encode(p, real[0])[0], encode(h, real[1])[0], []
         for own, other, mask in zip((p, h), _attend(p @ h.mT, p, h, *real), real, strict=True):
-            x = compose(relu(project(torch.cat([own, other, own - other, own * other], -1))), mask)
+            x, _ = compose(relu(project(torch.cat([own, other, own - other, own * other], -1))), mask)
             pooled += [x.sum(1) / mask.sum(1, keepdim=True), x.masked_fill(~mask[..., None], -1).amax(1)]
-        return classify(torch.tanh(aggregate(torch.cat(pooled, -1))))
+        return classify(layers.drop(torch.tanh(aggregate(layers.drop(torch.cat(pooled, -1))))))
+
+    return forward
+
+
+def _cbilstm(params: dict[str, Any], layers: Layers) -> Callable[..., Tensor]:
+    premise, hypothesis = layers.bilstm(params["premise"]), layers.bilstm(params["hypothesis"])
+    aggregate, classify = layers.dense(params["aggregate"]), layers.dense(params["classify"])
+
+    def forward(p: Tensor, h: Tensor, *real: Tensor) -> Tensor:
+        _, (outputs, _) = hypothesis(h, real[1], premise(p, real[0])[1])
+        return classify(relu(aggregate(layers.drop(torch.cat([*outputs], -1)))))
 
     return forward
 
@@ -102,35 +130,84 @@ def _in_sorted_batches(run: Callable[..., Tensor], *columns: Sequence[list[int]]
     return torch.cat(results).cpu().numpy()[np.argsort(order)]
 
 
+def _logits_function(networks: Networks, layers: Layers) -> Callable[[Tensor, Tensor], Tensor]:
+    architecture = {"dam": _dam, "esim": _esim, "cbilstm": _cbilstm}[networks.classifier.architecture]
+    forward, table = architecture(networks.params["params"], layers), _tensor(networks.params["frozen"]["embeddings"])
+    return lambda p, h: forward(table[p], table[h], p != PAD, h != PAD)
+
+
 def classifier(networks: Networks) -> Callable[[Sequence[TextPair]], np.ndarray]:
-    forward = {"dam": _dam, "esim": _esim}[networks.classifier.architecture](networks.params["params"])
-    table = _tensor(networks.params["frozen"]["embeddings"])
+    logits = _logits_function(networks, Layers())
 
     def score(pairs: Sequence[TextPair]) -> np.ndarray:
         ids = {text: networks.classifier.vocabulary.ids(text) for text in set(chain.from_iterable(pairs))}
         columns = ([ids[pair[side]] for pair in pairs] for side in (0, 1))
-        return _in_sorted_batches(lambda p, h: forward(table[p], table[h], p != PAD, h != PAD).softmax(-1), *columns)
+        return _in_sorted_batches(lambda p, h: logits(p, h).softmax(-1), *columns)
 
     return score
 
 
-def language_model(networks: Networks) -> Callable[[Sequence[str]], np.ndarray]:
+def _token_losses_function(networks: Networks, layers: Layers) -> Callable[[Tensor], Tensor]:
     assert networks.lm and networks.lm_params
     lm, params = networks.lm, networks.lm_params["params"]
-    table, bias, project = _tensor(params["embed"]["embedding"]), _tensor(params["bias"]), _dense(params["project"])
-    lstm = torch.nn.LSTM(lm.embedding_size, lm.size, batch_first=True)
-    lstm.load_state_dict(lstm_weights(params["gates"], params["recurrent"]))
-    lstm.to(DEVICE)
+    table, bias = layers.parameter(params["embed"]["embedding"]), layers.parameter(params["bias"])
+    project, lstm = layers.dense(params["project"]), layers.lstm(lstm_weights(params["gates"], params["recurrent"]))
 
-    def perplexity(ids: Tensor) -> Tensor:
+    def token_losses(ids: Tensor) -> Tensor:
         targets = torch.nn.functional.pad(ids[:, 1:], (0, 1), value=PAD)
         targets = targets.masked_fill(targets == PAD, BOUNDARY)
-        logits = linear(project(lstm(table[ids] * lm.embedding_size**0.5)[0]), table, bias)
+        vectors = torch.nn.functional.embedding(ids.clip(min=0), table) * lm.embedding_size**0.5
+        logits = linear(project(lstm(vectors)[0]), table, bias)
         losses = cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(ids)
-        losses += (targets == UNKNOWN) * np.log(lm.unknown_words)
-        return ((losses * (ids != PAD)).sum(1) / (ids != PAD).sum(1)).exp()
+        return (losses + (targets == UNKNOWN) * np.log(lm.unknown_words)) * (ids != PAD)
 
-    return lambda texts: _in_sorted_batches(perplexity, [lm.vocabulary.ids(text) for text in texts])
+    return token_losses
+
+
+def language_model(networks: Networks) -> Callable[[Sequence[str]], np.ndarray]:
+    assert networks.lm
+    vocabulary, token_losses = networks.lm.vocabulary, _token_losses_function(networks, Layers())
+
+    def perplexity(ids: Tensor) -> Tensor:
+        return (token_losses(ids).sum(1) / (ids != PAD).sum(1)).exp()
+
+    return lambda texts: _in_sorted_batches(perplexity, [vocabulary.ids(text) for text in texts])
+
+
+def classifier_steps(networks: Networks, batches: Sequence[Sequence[Pair]]) -> Callable[[], float]:
+    """Makes a function that takes one step on the cross-entropy of the next batch. The batches are tokenised now."""
+    layers, ids = Layers(networks.classifier.dropout), networks.classifier.vocabulary.ids
+    logits = _logits_function(networks, layers)
+    inputs = [
+        (*(_tensor(pad([ids(pair.texts[side]) for pair in batch])).long() for side in (0, 1)), _labels(batch))
+        for batch in batches
+    ]
+    return _steps(lambda p, h, labels: cross_entropy(logits(p, h), labels), layers.parameters, inputs)
+
+
+def language_model_steps(networks: Networks, batches: Sequence[Sequence[str]]) -> Callable[[], float]:
+    assert networks.lm
+    token_losses = _token_losses_function(networks, layers := Layers())
+    inputs = [(_tensor(pad([*map(networks.lm.vocabulary.ids, batch)])).long(),) for batch in batches]
+    return _steps(lambda ids: token_losses(ids).sum(1).mean(), layers.parameters, inputs)
+
+
+def _steps(loss: Callable[..., Tensor], parameters: list[Tensor], batches: Sequence[Any]) -> Callable[[], float]:
+    """Fused AdamW with gradient clipping, as a run has. The rate is tiny, so that the weights stay as they began."""
+    optimizer, inputs = torch.optim.AdamW(parameters, 1e-6, fused=True), cycle(batches)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        (value := loss(*next(inputs))).backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 5.0, foreach=True)
+        optimizer.step()
+        return value.item()
+
+    return step
+
+
+def _labels(pairs: Sequence[Pair]) -> Tensor:
+    return _tensor([LABELS.index(pair.label or "neutral") for pair in pairs])
 
 
 def has_bfloat16() -> bool:
@@ -147,22 +224,19 @@ def transformer(folder: Path, precision: str) -> Callable[[Sequence[TextPair]], 
     return lambda pairs: _in_sorted_batches(run, [each.ids for each in tokenizer.encode_batch(list(pairs))])
 
 
-def stepper(folder: Path, pairs: Sequence[Pair]) -> Callable[[], float]:
-    """Adam on labels and on R2 under the product t-norm, without dropout."""
-    (network, tokenizer), texts = _loaded(folder, "float32"), [pair.texts for pair in pairs]
-    optimizer = torch.optim.Adam(network.parameters(), 0.0, fused=True)
-    labels = _tensor([LABELS.index(pair.label or "neutral") for pair in pairs])
+def transformer_steps(folder: Path, batches: Sequence[Sequence[Pair]], precision: str) -> Callable[[], float]:
+    """Trains every layer on labels and on R2 under the product t-norm, without dropout."""
+    network, tokenizer = _loaded(folder, "float32")
+    both_ways = ([pair.texts[::order] for order in (1, -1) for pair in batch] for batch in batches)
+    all_ids = (_tensor(pad([encoding.ids for encoding in tokenizer.encode_batch(texts)])) for texts in both_ways)
 
-    def step() -> float:
-        ids = _tensor(pad([each.ids for each in tokenizer.encode_batch([*texts, *(each[::-1] for each in texts)])]))
-        forward, backward = network(ids.clip(min=0), ids != PAD).logits.log_softmax(-1).chunk(2)
-        loss = cross_entropy(forward, labels) + (forward - backward)[:, LABELS.index("contradiction")].abs().mean() / 2
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        return loss.item()
+    def loss(ids: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16"):
+            logits = network(ids.clip(min=0), ids != PAD).logits
+        forward, backward = logits.float().log_softmax(-1).chunk(2)
+        return cross_entropy(forward, labels) + (forward - backward)[:, LABELS.index("contradiction")].abs().mean() / 2
 
-    return step
+    return _steps(loss, [*network.parameters()], [*zip(all_ids, map(_labels, batches), strict=True)])
 
 
 def _loaded(folder: Path, precision: str) -> tuple[Any, Tokenizer]:

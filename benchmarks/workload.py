@@ -25,7 +25,7 @@ from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary, count_tokens
 
-SIZES = {"dam": 200, "esim": 300}
+SIZES = {"dam": 200, "esim": 300, "cbilstm": 300}
 SEEDS, DRAWS = 32, 512
 
 

@@ -18,13 +18,30 @@ Tables = tuple[Float[Array, "words _features"], ...]
 
 
 class Shortcut(NamedTuple):
-    """`Model.apply_both` without dropout, in two stages."""
+    """A word-level model in stages, so that the work on a word is done once for each distinct word of a batch.
+
+    A row holds each word's position in the tables of `per_word`. Every sentence starts with position 0, and each
+    premise is followed by its hypothesis. One such array needs less padding than two, and fewer compilations.
+    """
 
     per_word: Callable[[Params, Int[Array, ""]], tuple[Float[Array, " _features"], ...]]
+    """For scoring: one word's row of each table."""
     apply_both: Callable[[tuple[Params, Tables], Example, None], Float[Array, "2 labels"]]
-    """Takes a table of each of the first stage's results, and under "words" their rows for the premise and then the
-    hypothesis. Row 0 starts each sentence. One array needs less padding than two, and fewer compilations.
-    """
+    """For scoring: from the tables, and under "words" a row of one pair, to the logits of the pair and its reverse."""
+    apply_rows: Callable[[Params, "PackedWords", PRNGKeyArray | None], Float[Array, "outputs labels"]]
+    """For training: all stages, on rows of several pairs, with dropout if there is a key."""
+
+
+class PackedWords(NamedTuple):
+    """A training batch of a word-level model. The rows are as `Shortcut` describes them."""
+
+    word_ids: Int[Array, " distinct"]
+    """The vocabulary id of each distinct word."""
+    rows: Int[Array, "rows tokens"]
+    row_masks: Int[Array, "rows slots"]
+    """A number for each pair of a row. Pairs with the same number share their dropout masks."""
+    outputs: Int[Array, "outputs 2"]
+    """The premise and the hypothesis of each output. Sentences are counted along the rows, two for each slot."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,12 @@
 """The layers that word-level classifiers and their language model share."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float
 
 from nli_jax.runtime.precision import dot_general
@@ -15,31 +17,54 @@ State = tuple[Float[Array, " size"], Float[Array, " size"]]
 """The cell and the output."""
 
 
-def advance(cell: Float[Array, " size"], gates: Float[Array, " gates"]) -> State:
-    write, forget, read, candidate = jnp.split(gates, 4)
-    cell = jax.nn.sigmoid(forget + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
-    return cell, jax.nn.sigmoid(read) * jnp.tanh(cell)
-
-
 def lstm(
     inputs: Float[Array, "tokens gates"],
     recurrent: Float[Array, "size gates"],
     state: State | None = None,
     mask: Bool[Array, " tokens"] | None = None,
     reverse: bool = False,
+    continues: Bool[Array, " tokens"] | None = None,
 ) -> tuple[State, Float[Array, "tokens size"]]:
-    """The last state and every output. Where `mask` is false the state passes through, so padding changes nothing.
+    """Runs an LSTM over one sequence, and returns its last state and every output.
 
-    `inputs` is each token's part of the four gates: one large product before the loop is faster than many inside it.
+    Args:
+        inputs: each token's part of the four gates. One large product before the loop is faster than many inside it.
+        recurrent: the weights from the previous output to the gates.
+        state: the state to start from. By default it is zero.
+        mask: where it is false the state passes through, so that padding changes nothing.
+        reverse: whether to read from the last token to the first.
+        continues: where it is false the state is reset to zero first, so that a sequence can hold several sentences.
     """
-
-    def step(old: State, token: tuple[Array, Array | None]) -> tuple[State, Float[Array, " size"]]:
-        (cell, output), (gates, real) = old, token
-        cell, output = advance(cell, gates + dot_general(output, recurrent))
-        return (cell, output) if real is None else (
-            jnp.where(real, cell, old[0]),
-            jnp.where(real, output, old[1]),
-        ), output
-
     zeros = jnp.zeros(len(recurrent))
-    return jax.lax.scan(step, state or (zeros, zeros), (inputs, mask), reverse=reverse)
+    last, outputs, _ = _scan(reverse, inputs, recurrent, state or (zeros, zeros), (mask, continues))
+    return last, outputs
+
+
+def _plain_scan(reverse: bool, inputs: Array, recurrent: Array, start: State, flags: Any) -> tuple[State, Array, Array]:
+    """Also returns the previous output that each step read."""
+
+    def step(old: State, token: tuple[Array, Any]) -> tuple[State, tuple[Array, Array]]:
+        gates, (is_real, continues) = token
+        cell, previous = old if continues is None else (jnp.where(continues, part, 0) for part in old)
+        write, forget, read, candidate = jnp.split(gates + dot_general(previous, recurrent), 4)
+        cell = jax.nn.sigmoid(forget + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+        output = jax.nn.sigmoid(read) * jnp.tanh(cell)
+        new = (cell, output) if is_real is None else optax.tree.where(is_real, (cell, output), old)
+        return new, (output, previous)
+
+    last, (outputs, previous) = jax.lax.scan(step, start, (inputs, flags), reverse=reverse)
+    return last, outputs, previous
+
+
+_scan = jax.custom_jvp(_plain_scan, nondiff_argnums=(0,))
+
+
+@_scan.defjvp
+def _scan_derivative(reverse: bool, primals: Any, tangents: Any) -> Any:
+    """Treats a change of the recurrent weights as the change of the inputs that has the same effect.
+
+    Their gradient is then one large product after the loop. Otherwise each step would add a whole matrix to it.
+    """
+    (inputs, recurrent, start, flags), (d_inputs, d_recurrent, d_start, _) = primals, tangents
+    results, linear = jax.linearize(lambda x, state: _plain_scan(reverse, x, recurrent, state, flags), inputs, start)
+    return results, linear(d_inputs + dot_general(results[2], d_recurrent), d_start)

@@ -32,9 +32,14 @@ def shard(shards: PyTree) -> PyTree:
     return jax.tree.map(lambda array: array.reshape(*layout, *array.shape[1:])[process], shards)
 
 
+def usable_cores() -> int:
+    """How many cores this process may run on, which `taskset` or a cluster's scheduler can limit."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def in_flight() -> int:
     """Calls at once. The host cuts one chunk while another runs, and on a CPU they fill each other's idle cores."""
-    return min(max(os.cpu_count() or 1, 4), 8) if jax.default_backend() == "cpu" else 3
+    return min(max(usable_cores(), 4), 8) if jax.default_backend() == "cpu" else 3
 
 
 def precise(function: Callable[..., Any]) -> Callable[..., Any]:

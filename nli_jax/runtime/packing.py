@@ -35,7 +35,7 @@ def map_packed(
 
 
 def pack(
-    encoded: Encoded, same_width: bool = False
+    encoded: Encoded, same_width: bool = False, shapes: Shapes = SHAPES, slots: int = SLOTS
 ) -> tuple[Encoded, Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
     """The rows, and each text's row and slot. With `same_width`, all are filled to one that holds the longest.
 
@@ -43,31 +43,33 @@ def pack(
     """
     lengths = (encoded.batch["ids"] != PAD).sum(axis=1)
     longest = int(lengths.max())
-    least = longest if longest <= SHAPES.widths[0] else 1 << (longest - 1).bit_length()
-    row, slot, start = _place(lengths.tolist(), least * same_width)
+    least = longest if longest <= shapes.widths[0] else 1 << (longest - 1).bit_length()
+    row, slot, start = _place(lengths.tolist(), least * same_width, shapes.widths, slots)
     text, token = np.nonzero(encoded.batch["ids"] != PAD)
     packed = {name: np.full((row.max() + 1, (start + lengths).max()), PAD, np.int32) for name in encoded.batch}
     for name, ids in encoded.batch.items():
         packed[name][row[text], start[text] + token] = ids[text, token]
-    packed[STARTS] = np.full((row.max() + 1, SLOTS), PAD, np.int32)
+    packed[STARTS] = np.full((row.max() + 1, slots), PAD, np.int32)
     packed[STARTS][row, slot] = start
-    return Encoded(packed, shapes=SHAPES), row, slot
+    return Encoded(packed, shapes=shapes), row, slot
 
 
-def _place(lengths: Sequence[int], least: int = 0) -> Int[np.ndarray, "3 texts"]:
+def _place(
+    lengths: Sequence[int], least: int = 0, widths: Sequence[int] = SHAPES.widths, slots: int = SLOTS
+) -> Int[np.ndarray, "3 texts"]:
     """Each text's row, slot and first token. Longest first, each goes to the fullest row that has room for it.
 
     >>> _place([50, 40, 60, 30]).T.tolist()
     [[1, 0, 0], [1, 1, 50], [0, 0, 0], [0, 1, 60]]
     """
-    places = np.zeros((len(lengths), 3), np.int64)
+    places = [(0, 0, 0)] * len(lengths)
     waiting: defaultdict[int, list[int]] = defaultdict(list)
     for text, length in enumerate(lengths):
         waiting[length].append(text)
     left, row = sorted(waiting), 0
     while left:
-        width, used = SHAPES.widths[bisect_left(SHAPES.widths, max(left[-1], least))], 0
-        for slot in range(SLOTS):
+        width, used = widths[bisect_left(widths, max(left[-1], least))], 0
+        for slot in range(slots):
             if not (fitting := bisect_left(left, width - used + 1)):
                 break
             length = left.pop(fitting - 1)
@@ -76,4 +78,4 @@ def _place(lengths: Sequence[int], least: int = 0) -> Int[np.ndarray, "3 texts"]
             if waiting[length]:
                 insort(left, length)
         row += 1
-    return places.T
+    return np.array(places).T

@@ -21,19 +21,26 @@ SHAPES = Shapes(widths=(16, 20, 24, 28, 32, 40, 48, 64, 128, 256, 512))
 _CHUNK = 256
 
 
-def tabulate(shortcut: Shortcut, params: Any, encoded: Encoded) -> tuple[Any, Encoded] | None:
-    """The parameters and ids that `shortcut.apply_both` takes, or None where it would not pay."""
+def join_sides(encoded: Encoded) -> tuple[Int[np.ndarray, " distinct"], Int[np.ndarray, "pairs tokens"]]:
+    """Gives the ids of the distinct words, and for each pair a row of its words' positions among those."""
     padded = np.hstack(list(encoded.batch.values()))
-    if len(padded) < MIN_PAIRS:
-        return None
     real = padded != PAD
     ids, lengths = padded[real], real.sum(axis=1)
-    used = np.bincount(ids) > 0
-    words = np.flatnonzero(used).astype(np.int32)
+    words = np.flatnonzero(np.bincount(ids)).astype(np.int32)
+    positions = np.empty(words[-1] + 1, np.int32)
+    positions[words] = np.arange(len(words))
+    joined = np.full((len(padded), lengths.max()), PAD, np.int32)
+    joined[np.arange(lengths.max()) < lengths[:, None]] = positions[ids]
+    return words, joined
+
+
+def tabulate(shortcut: Shortcut, params: Any, encoded: Encoded) -> tuple[Any, Encoded] | None:
+    """The parameters and ids that `shortcut.apply_both` takes, or None where it would not pay."""
+    if len(encoded.batch["premise"]) < MIN_PAIRS:
+        return None
+    words, joined = join_sides(encoded)
     if len(words) > ROWS:
         return None
-    joined = np.full((len(padded), lengths.max()), PAD, np.int32)
-    joined[np.arange(lengths.max()) < lengths[:, None]] = (used.cumsum() - 1)[ids]
     tables = _tables(shortcut.per_word, params, np.pad(words, (0, ROWS - len(words))), -(-len(words) // _CHUNK))
     return (params, tables), Encoded(
         {"words": joined}, encoded.truncated, SHAPES._replace(cpu_width=2 * encoded.shapes.cpu_width)

@@ -98,8 +98,8 @@ def collate(
     sets = [*sets, *[_PLACEHOLDER] * (count - len(sets))]
     # The keys are drawn before the sets are split, so that the number of shards does not change them.
     entropy = [*np.atleast_1d(seed).tolist(), _DROPOUT_STREAM, step]
-    keys = np.random.default_rng(entropy).integers(2**32, size=(len(sets), 2), dtype=np.uint32)
-    shards = [_shard(sets[at::count], keys[at::count], model, plan, rewrite) for at in range(count)]
+    keys = np.random.default_rng(entropy).integers(2**32, size=(len(sets) + 1, 2), dtype=np.uint32)
+    shards = [_shard(sets[at::count], (keys[at:-1:count], keys[-1]), model, plan, rewrite) for at in range(count)]
 
     chosen = shapes.choose(largest([shapes_of(shard.inputs, len(shard.index)) for shard in shards]))
     all_inputs, *by_field = zip(*shards, strict=True)
@@ -111,7 +111,7 @@ def collate(
 
 def _shard(
     sets: Sequence[WeightedSet],
-    keys: UInt32[np.ndarray, "sets 2"],
+    keys: tuple[UInt32[np.ndarray, "sets 2"], UInt32[np.ndarray, " 2"]],
     model: Model,
     plan: TrainingPlan,
     rewrite: Callable[[TextPair], TextPair] | None,
@@ -131,9 +131,9 @@ def _shard(
     is_scored[:, 0] |= has_texts[:, 0] & ((label_weight != 0) | (distillation_weight != 0))
 
     if is_scored.any():
-        required = RequiredPairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], keys)
+        required = RequiredPairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], *keys)
     else:
-        required = RequiredPairs(["."], np.zeros((1, 2), int), np.zeros(1, int), keys)
+        required = RequiredPairs(["."], np.zeros((1, 2), int), np.zeros(1, int), *keys)
     if rewrite:
         new_texts, new_pairs = numbered([*map(rewrite, Among(required.texts, required.pairs))])
         required = required._replace(texts=new_texts, pairs=new_pairs)

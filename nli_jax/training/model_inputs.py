@@ -7,15 +7,19 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
-from nli_jax.models.model import Model
+from nli_jax.models.model import Model, PackedWords
 from nli_jax.models.network import Params
 from nli_jax.runtime import buckets, packing
 from nli_jax.runtime.precision import FLOAT32, computing_in
-from nli_jax.text.encoding import Encoded, TextPair
+from nli_jax.scoring.word_table import join_sides
+from nli_jax.text.encoding import Encoded, Shapes, TextPair
 from nli_jax.text.unmade import Among
 
 Inputs = dict[str, Any]
 _KEYS = "dropout keys"
+_WORD_ROWS = Shapes((64, 128, 256, 512), accelerator_width=0, fixed=(packing.STARTS,))
+_WORD_SLOTS = 4
+"""The most pairs in a row of a word-level model."""
 
 
 class RequiredPairs(NamedTuple):
@@ -28,6 +32,8 @@ class RequiredPairs(NamedTuple):
     """The set that needs each pair."""
     set_keys: UInt32[np.ndarray, "sets 2"]
     """Each set's dropout key. Its pairs share their dropout masks, so that a rule compares outputs of one network."""
+    step_key: UInt32[np.ndarray, " 2"]
+    """The key of the masks that do not belong to a set. It is the same for every shard."""
 
 
 class ApplyFn(Protocol):
@@ -46,6 +52,8 @@ class Layout(NamedTuple):
 
 def layout_of(model: Model) -> Layout:
     """Packing leaves next to no padding. A transformer with dropout is not packed, as its masks belong to a row."""
+    if model.shortcut:
+        return _PACKED_WORDS
     return _PACKED if model.apply_packed and not model.drops_out else _ONE_PAIR_PER_ROW
 
 
@@ -77,16 +85,21 @@ def _distinct(*columns: Int[np.ndarray, " rows"]) -> tuple[Int[np.ndarray, " dis
 
 
 def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> tuple[Inputs, Int[np.ndarray, " pairs"]]:
-    """A model with `apply_both` gives a pair and its reverse from one row."""
-    texts, pairs, sets, set_keys = required
+    texts, pairs, sets, set_keys, _ = required
     if model.apply_both:
-        first, row = _distinct(sets, pairs.min(axis=1), pairs.max(axis=1))
-        is_reversed = pairs[:, 0] != pairs[first[row], 0]
+        first, row, is_reversed = _without_reverses(required)
         output = 2 * row + is_reversed
     else:
         first, output = _distinct(sets, *pairs.T)
     encoded = model.tokenise(Among(texts, pairs[first]))
     return buckets.take(encoded) | {_KEYS: set_keys[sets[first]]}, output
+
+
+def _without_reverses(required: RequiredPairs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Like `_distinct` within each set, but a pair stands for its reverse too. It also marks those reverses."""
+    pairs = required.pairs
+    first, position = _distinct(required.sets, np.minimum(*pairs.T), np.maximum(*pairs.T))
+    return first, position, pairs[:, 0] != pairs[first[position], 0]
 
 
 def _apply_one_pair_per_row(model: Model, params: Params, inputs: Inputs, dropout: bool) -> Array:
@@ -108,6 +121,30 @@ def _apply_packed(model: Model, params: Params, inputs: Inputs, dropout: bool) -
     return jax.vmap(model.apply_packed, (None, 0, None))(params, inputs, None)
 
 
+def _encode_packed_words(model: Model, required: RequiredPairs) -> tuple[Inputs, Int[np.ndarray, " pairs"]]:
+    first, position, is_reversed = _without_reverses(required)
+    word_ids, joined = join_sides(model.tokenise(Among(required.texts, required.pairs[first])))
+    rows, row, slot = packing.pack(Encoded({"ids": joined}), True, _WORD_ROWS, _WORD_SLOTS)
+    row_masks = np.zeros((row.max() + 1, _WORD_SLOTS), np.int32)
+    row_masks[row, slot] = required.set_keys[required.sets[first], 0] >> 1
+    premises, output = np.unique(2 * (row * _WORD_SLOTS + slot)[position] + is_reversed, return_inverse=True)
+    outputs = np.stack([premises, premises ^ 1], axis=1).astype(np.int32)
+    packed = PackedWords(word_ids, buckets.take(rows)["ids"], row_masks, outputs)  # type: ignore[arg-type]
+    return packed._asdict() | {_KEYS: required.step_key[None]}, output
+
+
+def _apply_packed_words(model: Model, params: Params, inputs: Inputs, dropout: bool) -> Array:
+    assert model.shortcut
+    key = jax.random.wrap_key_data(inputs[_KEYS][0]) if dropout else None
+    return model.shortcut.apply_rows(params, PackedWords(*map(inputs.__getitem__, PackedWords._fields)), key)
+
+
+def _tokenise_joined(model: Model, pairs: Sequence[TextPair]) -> Encoded:
+    encoded = model.tokenise(pairs)
+    return Encoded({"ids": join_sides(encoded)[1]}, encoded.truncated, _WORD_ROWS)
+
+
+_PACKED_WORDS = Layout(_encode_packed_words, _apply_packed_words, _tokenise_joined)
 _ONE_PAIR_PER_ROW = Layout(
     _encode_one_pair_per_row, _apply_one_pair_per_row, lambda model, pairs: model.tokenise(pairs)
 )

@@ -10,14 +10,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from nli_jax.errors import InputError
 from nli_jax.logic.own_parts import Transforms, own_part
-from nli_jax.models.model import Model, Shortcut, Tables
+from nli_jax.models.model import Model, PackedWords, Shortcut, Tables
 from nli_jax.models.network import Example, Params
 from nli_jax.models.word.architectures import ARCHITECTURES, Architecture
-from nli_jax.models.word.layers import symmetric
+from nli_jax.models.word.layers import Drop, WordRow, both_orders, symmetric
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered, word_shapes
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary
@@ -25,6 +25,9 @@ from nli_jax.text.vocabulary import Vocabulary
 UNKNOWN_IDS = 100
 """Unknown words hash to this many random vectors, so that one still matches itself (Parikh et al. 2016)."""
 HEADS = ("plain", "symmetric")
+DROPOUT_MASKS = 16
+"""How many masks a layer draws in a step. One for each word would take a quarter of the time of DAM's step."""
+_MOST_LAYERS = 16
 _SIDES = ("premise", "hypothesis")
 
 
@@ -74,16 +77,48 @@ class WordClassifier:
 
     def with_params(self, params: Params) -> Model:
         both = self._logits if self._both_ways else None
-        shortcut = Shortcut(self._per_word, self._from_table) if hasattr(self.network, "per_word") else None
+        has_stages = "per_row" in vars(type(self.network))  # a subclass may compute something else
+        shortcut = Shortcut(self._per_word, self._from_table, self._apply_rows) if has_stages else None
         return Model(params, LABELS, self.encode, self.apply, both, shortcut=shortcut)
 
-    def _per_word(self, params: Params, word: Int[Array, ""]) -> tuple[Float[Array, " _features"], ...]:
-        return self.network.per_word(params["params"], params["frozen"]["embeddings"][word])
+    def _per_word(
+        self, params: Params, word: Int[Array, ""], key: PRNGKeyArray | None = None
+    ) -> tuple[Float[Array, " _features"], ...]:
+        vector = jnp.asarray(params["frozen"]["embeddings"])[word]
+        return self.network.per_word(params["params"], vector, self._dropout(key, 0, word))
 
     def _from_table(self, shared: tuple[Params, Tables], example: Example, key: None) -> Float[Array, "2 labels"]:
-        (params, tables), words = shared, example["words"]
-        sides = (jnp.cumsum(words == 0) == jnp.array([[1], [2]])) & (words != PAD)
-        return self._headed(self.network.from_words(params["params"], tables, words, sides))
+        (params, tables), no_dropout = shared, self._dropout(None, 0, 0)
+        sentences = self.network.per_row(params["params"], tables, WordRow.of(example["words"], 1), no_dropout)
+        return self._headed(self.network.per_pair(params["params"], both_orders(*sentences), no_dropout))
+
+    def _apply_rows(
+        self, params: Params, packed: PackedWords, key: PRNGKeyArray | None
+    ) -> Float[Array, "outputs labels"]:
+        tables = jax.vmap(self._per_word, (None, 0, None))(params, packed.word_ids, key)
+
+        def per_row(words: Int[Array, " tokens"], masks: Int[Array, " slots"]) -> Float[Array, "sentences features"]:
+            row = WordRow.of(words, len(masks))
+            return self.network.per_row(params["params"], tables, row, self._dropout(key, 1, masks[row.sentence // 2]))
+
+        def per_pair(pair: Float[Array, "2 features"], mask: Int[Array, ""]) -> Float[Array, " labels"]:
+            orders = both_orders(*pair) if self.head == "symmetric" else pair.reshape(1, -1)
+            return self._headed(self.network.per_pair(params["params"], orders, self._dropout(key, 2, mask)))[0]
+
+        sentences = jnp.concatenate(jax.vmap(per_row)(packed.rows, packed.row_masks))
+        return jax.vmap(per_pair)(sentences[packed.outputs], packed.row_masks.ravel()[packed.outputs[:, 0] // 2])
+
+    def _dropout(self, key: PRNGKeyArray | None, stage: int, numbers: Int[ArrayLike, "*rows"]) -> Drop:
+        """A layer draws a few masks, and `numbers` choose among them, so that no mask depends on a row's position."""
+
+        def dropout(layer: int, x: Float[Array, "*rows features"]) -> Float[Array, "*rows features"]:
+            if key is None or not self.dropout:
+                return x
+            layer_key = jax.random.fold_in(key, stage * _MOST_LAYERS + layer)
+            kept = jax.random.bernoulli(layer_key, 1 - self.dropout, (DROPOUT_MASKS, x.shape[-1]))
+            return x * (kept / (1 - self.dropout))[jnp.asarray(numbers) % DROPOUT_MASKS]
+
+        return dropout
 
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
         texts, numbers = numbered(pairs)

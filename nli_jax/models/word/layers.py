@@ -1,12 +1,33 @@
 """Layers that several architectures share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from nli_jax.models.recurrence import Dense, State, lstm
+from nli_jax.runtime.precision import dot_general
+from nli_jax.text.encoding import PAD
+
+Drop = Callable[[int, Any], Any]
+"""Dropout in the stages of a `Shortcut`. It takes a number that tells apart a stage's layers, and their input."""
+
+
+class WordRow(NamedTuple):
+    """One row of a `Shortcut`."""
+
+    words: Int[Array, " tokens"]
+    """Positions in the tables of `per_word`."""
+    sentence: Int[Array, " tokens"]
+    """The number of each token's sentence, or -1 for padding."""
+    members: Bool[Array, "sentences tokens"]
+
+    @classmethod
+    def of(cls, words: Int[Array, " tokens"], pairs: int) -> "WordRow":
+        sentence = jnp.where(words == PAD, -1, jnp.cumsum(words == 0) - 1)
+        return cls(words.clip(min=0), sentence, jnp.arange(2 * pairs)[:, None] == sentence)
 
 
 def drop(x: Float[Array, "rows size"], rate: float, train: bool) -> Float[Array, "rows size"]:
@@ -26,13 +47,16 @@ def soft_align(
     return jnp.concatenate([for_premise, nn.softmax(scores.T, where=premise_mask) @ premise])
 
 
-def across(keys: Float[Array, "tokens size"], sides: Bool[Array, "2 tokens"]) -> Float[Array, "tokens tokens"]:
-    """Each token's attention to the other sentence of its row. `sides` marks the premise and the hypothesis."""
-    return nn.softmax(keys @ keys.T, where=jnp.where(sides[0][:, None], sides[1], sides[0]))
+def across(keys: Float[Array, "tokens size"], sentence: Int[Array, " tokens"]) -> Float[Array, "tokens tokens"]:
+    """Each token's attention to the other sentence of its pair. Sentences 0 and 1 are a pair, then 2 and 3, and so on.
+
+    Padding has the sentence number -1.
+    """
+    return nn.softmax(jnp.where(sentence[:, None] ^ 1 == sentence, keys @ keys.T, -1e30))
 
 
 def dense(params: dict[str, Array], x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows size"]:
-    return x @ params["kernel"] + params["bias"]
+    return dot_general(x, params["kernel"]) + params["bias"]
 
 
 def both_orders(first: Float[Array, " size"], second: Float[Array, " size"]) -> Float[Array, "2 2*size"]:

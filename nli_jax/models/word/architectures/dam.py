@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from nli_jax.models.model import Tables
 from nli_jax.models.recurrence import Dense
-from nli_jax.models.word.layers import across, both_orders, dense, drop, soft_align
+from nli_jax.models.word.layers import Drop, WordRow, across, both_orders, dense, drop, soft_align
+from nli_jax.runtime.precision import dot_general
 
 
 class FeedForward(nn.Module):
@@ -55,26 +56,36 @@ class Network(nn.Module):
         return Dense(self.labels, name="classify")(aggregated)
 
     @staticmethod
-    def per_word(params: dict[str, Any], vector: Float[Array, " dimensions"]) -> tuple[Float[Array, " size"], ...]:
+    def per_word(
+        params: dict[str, Any], vector: Float[Array, " dimensions"], dropout: Drop
+    ) -> tuple[Float[Array, " size"], ...]:
         """Five sixths of a token's arithmetic: its key, and what it adds to comparisons as itself and as a partner.
 
         Attention is a weighted mean, so the first layer of `compare` can be applied before it.
         """
-        word = vector @ params["project"]["kernel"]
-        own, partner = jnp.split(params["compare"]["Dense_0"]["kernel"], 2)
-        key = _layer(params["attend"]["Dense_1"], _layer(params["attend"]["Dense_0"], word))
-        return key, word @ own + params["compare"]["Dense_0"]["bias"], word @ partner
+        word, compare = dot_general(vector, params["project"]["kernel"]), params["compare"]["Dense_0"]
+        as_itself, as_partner = jnp.split(compare["kernel"], 2)
+        return (
+            _feed_forward(params["attend"], word, dropout),
+            dot_general(dropout(2, word), as_itself) + compare["bias"],
+            dot_general(dropout(3, word), as_partner),
+        )
 
     @staticmethod
-    def from_words(
-        params: dict[str, Any], tables: Tables, words: Int[Array, " tokens"], sides: Bool[Array, "2 tokens"]
-    ) -> Float[Array, "2 labels"]:
-        """The rest of the network, from the `tables` of `per_word`, on both sentences in one row."""
-        keys, own, partner = (table[words] for table in tables)
-        compared = _layer(params["compare"]["Dense_1"], nn.relu(own + across(keys, sides) @ partner))
-        x = both_orders(*(sides.astype(compared.dtype) @ compared))
-        x = _layer(params["aggregate"]["Dense_1"], _layer(params["aggregate"]["Dense_0"], x))
-        return dense(params["classify"], x)
+    def per_row(params: dict[str, Any], tables: Tables, row: WordRow, dropout: Drop) -> Float[Array, "sentences size"]:
+        """Attends and compares, and sums over each sentence."""
+        keys, as_itself, as_partner = (table[row.words] for table in tables)
+        compared = nn.relu(as_itself + across(keys, row.sentence) @ as_partner)
+        return row.members.astype(compared.dtype) @ _layer(params["compare"]["Dense_1"], dropout(0, compared))
+
+    @staticmethod
+    def per_pair(params: dict[str, Any], x: Float[Array, "*pairs 2*size"], dropout: Drop) -> Float[Array, "*pairs 3"]:
+        """Aggregates the sums of a premise and a hypothesis, which lie side by side."""
+        return dense(params["classify"], _feed_forward(params["aggregate"], x, dropout))
+
+
+def _feed_forward(params: dict[str, Any], x: Float[Array, "*rows inputs"], dropout: Drop) -> Float[Array, "*rows size"]:
+    return _layer(params["Dense_1"], dropout(1, _layer(params["Dense_0"], dropout(0, x))))
 
 
 def _layer(params: dict[str, Array], x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows size"]:

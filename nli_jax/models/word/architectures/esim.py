@@ -1,16 +1,17 @@
 """The Enhanced Sequential Inference Model (Chen et al. 2017)."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from nli_jax.models.model import Tables
-from nli_jax.models.recurrence import Dense, State, advance
-from nli_jax.models.word.layers import BiLSTM, across, both_orders, dense, drop, soft_align
+from nli_jax.models.recurrence import Dense, lstm
+from nli_jax.models.word.layers import BiLSTM, Drop, WordRow, across, both_orders, dense, drop, soft_align
+from nli_jax.runtime.precision import dot_general
 
 _WAYS = ("forward", "backward")
 
@@ -47,48 +48,45 @@ class Network(nn.Module):
         return Dense(self.labels, name="classify")(drop(hidden, self.dropout, train))
 
     @staticmethod
-    def per_word(params: dict[str, Any], vector: Float[Array, " dimensions"]) -> tuple[Float[Array, " gates"], ...]:
+    def per_word(
+        params: dict[str, Any], vector: Float[Array, " dimensions"], dropout: Drop
+    ) -> tuple[Float[Array, " gates"], ...]:
         """A word's part of the encoder's gates, in each direction."""
-        return tuple(dense(params["encode"][way], vector) for way in _WAYS)
+        return tuple(dense(params["encode"][way], dropout(0, vector)) for way in _WAYS)
 
     @staticmethod
-    def from_words(
-        params: dict[str, Any], tables: Tables, words: Int[Array, " tokens"], sides: Bool[Array, "2 tokens"]
-    ) -> Float[Array, "2 labels"]:
-        """The rest of the network, from the `tables` of `per_word`, on both sentences in one row."""
-        encode, compose, size = params["encode"], params["compose"], len(params["project"]["bias"])
-        looked_up = dict(zip(_WAYS, tables, strict=True))
-        own = _read(
-            lambda way, word, last: looked_up[way][word] + last @ encode[f"{way}_recurrent"], words, sides, size
-        )
-        aligned = across(own, sides) @ own
+    def per_row(
+        params: dict[str, Any], tables: Tables, row: WordRow, dropout: Drop
+    ) -> Float[Array, "sentences 4*size"]:
+        """Encodes, aligns and composes, and pools over each sentence."""
+        encoded = _read(params["encode"], [table[row.words] for table in tables], row)
+        aligned = across(encoded, row.sentence) @ encoded
 
-        of_own, of_aligned, of_difference, of_product = jnp.split(params["project"]["kernel"], 4)
-        x = own @ (of_own + of_difference) + aligned @ (of_aligned - of_difference) + (own * aligned) @ of_product
-        x = nn.relu(x + params["project"]["bias"])
+        # The difference is linear in the other two inputs, so its weights can be added to theirs.
+        of_encoded, of_aligned, of_difference, of_product = jnp.split(params["project"]["kernel"], 4)
+        x = dot_general(encoded, of_encoded + of_difference) + dot_general(aligned, of_aligned - of_difference)
+        x = dropout(0, nn.relu(x + dot_general(encoded * aligned, of_product) + params["project"]["bias"]))
 
-        kernels = {way: jnp.vstack([compose[way]["kernel"], compose[f"{way}_recurrent"]]) for way in _WAYS}
-        x = _read(lambda way, *inputs: jnp.hstack(inputs) @ kernels[way] + compose[way]["bias"], x, sides, size)
-        x = both_orders(*(_pool(x, side) for side in sides))
-        return dense(params["classify"], jnp.tanh(dense(params["aggregate"], x)))
+        x = _read(params["compose"], [dense(params["compose"][way], x) for way in _WAYS], row)
+        return jax.vmap(_pool, (None, 0))(x, row.members)
+
+    @staticmethod
+    def per_pair(params: dict[str, Any], x: Float[Array, "*pairs 8*size"], dropout: Drop) -> Float[Array, "*pairs 3"]:
+        """Classifies the pooled vectors of a premise and a hypothesis, which lie side by side."""
+        return dense(params["classify"], dropout(1, jnp.tanh(dense(params["aggregate"], dropout(0, x)))))
 
 
 def _pool(x: Float[Array, "tokens size"], mask: Bool[Array, " tokens"]) -> Float[Array, " 2*size"]:
-    return jnp.hstack([x.mean(axis=0, where=mask[:, None]), x.max(axis=0, where=mask[:, None], initial=-1.0)])
+    mean = mask.astype(x.dtype) @ x / mask.sum().clip(min=1)
+    return jnp.hstack([mean, x.max(axis=0, where=mask[:, None], initial=-1.0)])
 
 
 def _read(
-    gates: Callable[[str, Array, Array], Array], tokens: Array, sides: Bool[Array, "2 tokens"], size: int
+    params: dict[str, Any], gates: Sequence[Float[Array, "tokens gates"]], row: WordRow
 ) -> Float[Array, "tokens 2*size"]:
-    """A BiLSTM that starts afresh at each sentence. `gates` takes the direction, a token and the last output."""
-
-    def one_way(way: str) -> Float[Array, "tokens size"]:
-        def step(state: State, token: tuple[Array, Array]) -> tuple[State, Float[Array, " size"]]:
-            cell, output = (jnp.where(token[1], part, 0) for part in state)
-            state = advance(cell, gates(way, token[0], output))
-            return state, state[1]
-
-        goes_on = (sides & jnp.roll(sides, 1 if way == "forward" else -1, axis=1)).any(axis=0)
-        return jax.lax.scan(step, (jnp.zeros(size), jnp.zeros(size)), (tokens, goes_on), reverse=way == "backward")[1]
-
-    return jnp.hstack([one_way(way) for way in _WAYS])
+    """A BiLSTM that starts afresh at each sentence of the row. `gates` has the inputs' part for each direction."""
+    outputs = []
+    for way, inputs, previous in zip(_WAYS, gates, (1, -1), strict=True):
+        continues = row.sentence == jnp.roll(row.sentence, previous)
+        outputs.append(lstm(inputs, params[f"{way}_recurrent"], continues=continues, reverse=way == "backward")[1])
+    return jnp.hstack(outputs)
