@@ -58,9 +58,8 @@ def _run(case: str, data: str, model: str, count: int, repeats: int) -> None:
     from nli_jax.runtime import devices
 
     gc.set_threshold(GC_THRESHOLD)
-    print(
-        f"{case}, on {data}, {jax.local_device_count()} × {jax.devices()[0].device_kind}, {devices.usable_cores()} cores:"
-    )
+    hardware = f"{jax.local_device_count()} × {jax.devices()[0].device_kind}, {devices.usable_cores()} cores"
+    print(f"{case}, on {data}, {hardware}:")
     module, function, *given = CASES[case]
     given += [model, count] if case in _OF_A_STORED_MODEL else []
     getattr(importlib.import_module(f"benchmarks.{module}"), function)(*given, read_pairs(data), repeats)

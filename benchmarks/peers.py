@@ -224,7 +224,9 @@ def transformer(folder: Path, precision: str) -> Callable[[Sequence[TextPair]], 
     return lambda pairs: _in_sorted_batches(run, [each.ids for each in tokenizer.encode_batch(list(pairs))])
 
 
-def transformer_steps(folder: Path, batches: Sequence[Sequence[Pair]], precision: str) -> Callable[[], float]:
+def transformer_steps(
+    folder: Path, batches: Sequence[Sequence[Pair]], precision: str = "float32"
+) -> Callable[[], float]:
     """Trains every layer on labels and on R2 under the product t-norm, without dropout."""
     network, tokenizer = _loaded(folder, "float32")
     both_ways = ([pair.texts[::order] for order in (1, -1) for pair in batch] for batch in batches)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -81,11 +82,28 @@ def _python() -> Iterator[str]:
             yield f"## {name}\n\nThe type of a function of your own: `{str(each).replace('collections.abc.', '')}`."
 
 
+def shown_signature(function: Any) -> str:
+    """Writes a function's parameters as they must be passed, with their defaults and without their types.
+
+    Args:
+        function: A public function. A job's settings are shown as `**settings`, since each is a keyword.
+
+    Returns:
+        The parameters in parentheses, such as `(model, pairs=None, **settings)`.
+    """
+    parameters = [
+        inspect.Parameter("settings", parameter.VAR_KEYWORD)
+        if parameter.name == "settings"
+        else parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(inspect.unwrap(function)).parameters.values()
+    ]
+    return str(inspect.Signature(parameters))
+
+
 def _function(name: str, function: Any) -> Iterator[str]:
     signature = inspect.signature(inspect.unwrap(function))
     kind = signature.parameters["settings"].annotation if "settings" in signature.parameters else None
-    arguments = ["**settings" if each == "settings" else each for each in signature.parameters]
-    yield f"## {name}\n\n`{name}({', '.join(arguments)})`\n\n{_prose(function.__doc__, name)}"
+    yield f"## {name}\n\n`{name}{shown_signature(function)}`\n\n{_prose(function.__doc__, name)}"
     if kind:
         rows = [
             _row(
@@ -104,6 +122,8 @@ def _members(kind: Any) -> str:
 def _prose(docstring: str, name: str) -> str:
     text, prompt, example = inspect.cleandoc(docstring).partition(">>> ")
     text = "" if text.startswith(f"{name}(") else text.strip().replace("Args:\n", "").replace("\n        ", " ")
+    text = re.sub(r"^(Returns|Yields|Raises):\n +", r"**\1:** ", text, flags=re.M)
+    text = re.sub(r"^\*\*\w+:\*\* .*(\n    .*)+", lambda section: " ".join(section[0].split()), text, flags=re.M)
     text = text.replace("\n    ", "\n- ")
     return f"{text}\n\n```pycon\n{prompt}{example}\n```" if prompt else text
 

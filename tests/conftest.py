@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 from nli_jax.cli.main import main
-from nli_jax.runtime.devices import keep_compilations
+from nli_jax.runtime.compilation_cache import keep_compilations
 from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

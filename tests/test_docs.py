@@ -1,5 +1,6 @@
 """The manual's `sh` commands and the README's program run as written. Long jobs, in `text` blocks, are parsed."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -82,6 +83,14 @@ def test_the_reference_is_current():
     assert {name: (FOLDER / name).read_text(encoding="utf-8") for name in pages()} == pages(), "run `make docs`"
 
 
+def test_a_call_written_as_the_reference_shows_it_binds_to_the_function():
+    shown = dict(re.findall(r"^## (\w+)\n\n`\1(\(.*\))`$", pages()["python.md"], re.M))
+    assert shown["rule_loss"].startswith("(rules=None, *, tnorm=")
+    for name, parameters in shown.items():
+        positional = re.findall(r"(?:^\(|, )(\w+)", parameters.partition("*")[0])
+        inspect.signature(getattr(nli_jax, name)).bind_partial(*positional)
+
+
 def test_the_site_builds_without_a_warning_and_holds_no_code(tmp_path):
     subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path], cwd=ROOT, check=True)
     assert not [*tmp_path.rglob("*.py"), *tmp_path.rglob("*.pyc")]
@@ -94,7 +103,8 @@ def test_the_documented_ways_to_train_run(after_the_demo, cli):
         exec(program, {"__name__": __name__})
     assert nli_jax.load("runs/mended").lm
     (after_the_demo / "ablation.py").write_text(blocks(ROOT / "docs" / "studies.md", "python")[0])
-    assert "| R3,R4 |" in cli("study", "ablation.py", "--seeds", 0).out
+    table = cli("study", "ablation.py", "--seeds", 0).out
+    assert "| R3,R4 |" in table and "| λ = 0 |" in table
 
 
 def test_the_documented_rules_are_the_built_in_ones():

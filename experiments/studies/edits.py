@@ -3,9 +3,9 @@
 nli-jax study edits --preset cpu --config.data.root=$DATA
 """
 
-from nli_jax.experiments.studies.presets import NO_RULES, Preset
+from nli_jax.experiments.studies.presets import Preset
 
-from nli_jax.studies.spec import Row, Study, Violations
+from nli_jax.studies.spec import NO_RULES, Row, Study, Violations
 from nli_jax.text.edits import KINDS
 
 

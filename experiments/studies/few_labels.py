@@ -34,5 +34,6 @@ def get_study() -> Study:
         first = {"init_from": "sentence-transformers/all-MiniLM-L6-v2", "train.epochs": EPOCHS[labels]}
         start = Run(str(labels), common | first | {"regularise.epochs": 0})
         second = {"init_from": start} | TAUGHT | WAYS[point["rules"]]
-        rows.append(Row(point, Run("{labels}-{rules}".format(**point), common | second), MEASURES))
+        run = Run("{labels}-{rules}".format(**point), common | second, is_control=point["rules"] == "none")
+        rows.append(Row(point, run, MEASURES))
     return Study("Few labels, with rules on the labelled pairs or on all", rows, seeds=(0, 1, 2))

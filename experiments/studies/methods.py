@@ -3,9 +3,9 @@
 nli-jax study methods --preset cpu --config.data.root=$DATA
 """
 
-from nli_jax.experiments.studies.presets import NO_RULES, Preset
+from nli_jax.experiments.studies.presets import Preset
 
-from nli_jax.studies.spec import Row, Study, Violations
+from nli_jax.studies.spec import NO_RULES, Row, Study, Violations
 
 REPLAY = {"search.strategy": "beam", "search.every": 10, "search.seeds": 64, "search.edits_per_seed": 16}
 

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nli_jax.studies.spec import FreshAttack, Run, TrainedParser
+from nli_jax.studies.spec import NO_RULES, FreshAttack, Run, TrainedParser
 from nli_jax.training.config import settings_of
 
 Settings = Mapping[str, Any]
-
-NO_RULES = {"search.weight": 0.0, "in_batch.weight": 0.0}
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,8 @@ class Preset:
         usual |= {"init_from": start, "lm_from": "", "lm.epochs": 0, "train.epochs": 0}
         changed = {key: value for key, value in sorted((changes or {}).items()) if usual.get(key) != value}
         name = "+".join([f"{start.name}-tuned", *(f"{key}={value}" for key, value in changed.items())])
-        return Run(name, usual | changed)
+        settings = usual | changed
+        return Run(name, settings, is_control=NO_RULES.items() <= settings.items())
 
     def stages(self, model: str, corpus: str | None = None) -> dict[str, Run]:
         """Before, the control at equal steps, and after."""

@@ -3,9 +3,9 @@
 nli-jax study rule_sets --preset cpu --config.data.root=$DATA
 """
 
-from nli_jax.experiments.studies.presets import NO_RULES, Preset
+from nli_jax.experiments.studies.presets import Preset
 
-from nli_jax.studies.spec import Row, Study, Violations
+from nli_jax.studies.spec import NO_RULES, Row, Study, Violations
 
 CHAINS = {"rules": "R5", "search.strategy": "chains", "search.edits_per_seed": 3, "search.weight": 1.0}
 

@@ -21,5 +21,8 @@ def get_study() -> Study:
     start = Run("dam", settings_of("snli_dam") | {"train.epochs": 6, "lm.epochs": 1, "dev_pairs": 1000})
     common = settings_of("snli_dam_regularised") | {"init_from": start, "data.dev": "", "data.dev_from_train": 200}
     measures = [Violations(TEST), FreshAttack(TEST, 50, 10_000)]
-    rows = [Row({"edits": way}, Run(way.replace(" ", "-"), common | own), measures) for way, own in WAYS.items()]
+    rows = [
+        Row({"edits": way}, Run(way.replace(" ", "-"), common | changes, is_control=way == "λ = 0"), measures)
+        for way, changes in WAYS.items()
+    ]
     return Study(f"Does search pay? On {TEST}", rows, seeds=(0, 1, 2))

@@ -21,8 +21,9 @@ def get_study(preset: Preset) -> Study:
     variants = {"none": {"rules": "R2", "in_batch.weight": 0.0}} | {
         rule: {"rules": rule, "in_batch.weight": 2.0} for rule in ("R2", "R3", "R4")
     }
+    measures = [Violations(preset.test, "R2,R3,R4")]
     rows = [
-        Row({"rules": name}, Run(f"transformer-{name}", common | own), [Violations(preset.test, "R2,R3,R4")])
-        for name, own in variants.items()
+        Row({"rules": name}, Run(f"transformer-{name}", common | changes, is_control=name == "none"), measures)
+        for name, changes in variants.items()
     ]
     return Study(f"A transformer taught one rule, on {preset.test}", rows)

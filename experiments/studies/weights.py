@@ -3,9 +3,9 @@
 nli-jax study weights --preset cpu --config.data.root=$DATA
 """
 
-from nli_jax.experiments.studies.presets import NO_RULES, Preset
+from nli_jax.experiments.studies.presets import Preset
 
-from nli_jax.studies.spec import Plot, Row, Study, Violations, sweep
+from nli_jax.studies.spec import NO_RULES, Plot, Row, Study, Violations, sweep
 
 
 def get_study(preset: Preset) -> Study:

@@ -5,6 +5,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nli_jax.base.folders import locked, staged, undo_swap
+from nli_jax.base.paths import local_path
+from nli_jax.checkpoints.hub.custom_code import custom_code_files
+from nli_jax.checkpoints.hub.source import Source
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.errors import InputError
 
@@ -13,7 +16,7 @@ CALIBRATION = "calibration.json"
 """How `check` weighs the answers of the model beside it."""
 RUN_FILES = (
     *(RUN_MANIFEST, "config.json", "versions.json", "networks.json", "metrics.jsonl"),
-    *("results.json", "violations.jsonl", "worst.jsonl", "report.html"),
+    *("results.json", "violations.jsonl", "worst.jsonl", "adversarial_examples.jsonl", "report.html"),
 )
 _CONFIG = "config.json"
 _MODEL_FILES = {
@@ -36,6 +39,7 @@ def replacing_model(
     folder: Path, names: Sequence[str], overwrite: bool, inputs: Sequence[Path] = (), scratch: Sequence[str] = ()
 ) -> Iterator[Path]:
     """Gives a folder to write a model's `names` in. No file stays of the one that it replaces, nor does `scratch`."""
+    folder = local_path(folder)
     check_place(folder, names, inputs)
     with locked(folder):
         undo_swap(folder)
@@ -59,6 +63,9 @@ def displaced(folder: Path, arriving: Sequence[str]) -> list[str]:
     if (folder / _CONFIG).exists() and _CONFIG not in (*marks, *arriving):
         raise InputError(f"{folder / _CONFIG} would make the folder load as a transformer; choose another `out`")
     patterns = [*marks, *(pattern for mark in marks for pattern in _MODEL_FILES[mark])]
+    if _CONFIG in marks:
+        with suppress(InputError):  # a damaged model can still be replaced
+            patterns += custom_code_files(Source(folder))
     return [file.relative_to(folder).as_posix() for pattern in patterns for file in sorted(folder.glob(pattern))]
 
 

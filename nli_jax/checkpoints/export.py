@@ -1,6 +1,7 @@
 """Exports: a folder that holds a model. docs/exports.md describes the files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -77,5 +78,17 @@ def _stablehlo(model: Model) -> bytes:
 
     batch, *widths = jax.export.symbolic_shape("batch, m, n")
     inputs = [jax.ShapeDtypeStruct((batch, width), np.int32) for width in widths]
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), _without_source_locations():
         return bytes(jax.export.export(jax.jit(probabilities), platforms=("cpu", "cuda", "tpu"))(*inputs).serialize())
+
+
+@contextmanager
+def _without_source_locations() -> Iterator[None]:
+    """By default JAX records each operation's traceback, whose absolute paths often include the user's name."""
+    option = "jax_traceback_in_locations_limit"
+    previous_limit = jax.config.values[option]
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, previous_limit)

@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +74,36 @@ class CheckpointStore:
                     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                         raise
 
-    def _manager(self, **options: Any) -> ocp.CheckpointManager:
+    @contextmanager
+    def _manager(self, **options: Any) -> Iterator[ocp.CheckpointManager]:
         """One that waits for no other process: every process holds the whole tree, and only the first saves it."""
         process = jax.process_index()
         alone = ocp.options.MultiprocessingOptions(process, {process}, f"process-{process}")
         options |= {"create": False, "enable_async_checkpointing": False, "multiprocessing_options": alone}
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-        return ocp.CheckpointManager(self.path, options=ocp.CheckpointManagerOptions(**options), item_handlers=handler)
+        with (
+            _without_wildcards(self.path) as path,
+            ocp.CheckpointManager(
+                path, options=ocp.CheckpointManagerOptions(**options), item_handlers=handler
+            ) as manager,
+        ):
+            yield manager
+
+
+@contextmanager
+def _without_wildcards(folder: Path) -> Iterator[Path]:
+    """Gives a path to `folder` that has no `[`, `*` or `?`: the folder's own, or else a temporary symbolic link.
+
+    orbax finds the parts of a checkpoint with `glob`, and does not escape the folder's path. Under `runs/sizes=[8,8]`
+    it would find no parts, and would save a checkpoint that cannot be read.
+    """
+    if not re.search(r"[\[*?]", str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch, "checkpoints")
+        link.symlink_to(folder, target_is_directory=True)
+        yield link
 
 
 def _read_in_turn(folder: Path) -> None:

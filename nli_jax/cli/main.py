@@ -126,7 +126,7 @@ def _run(command: partial[int | None]) -> int:
         raise StorageError("stdout is closed, so the result has nowhere to go")
     if command.func not in (app.help_print, app.version_print):
         gc.set_threshold(GC_THRESHOLD)
-        importlib.import_module("nli_jax.runtime.devices").keep_compilations()
+        importlib.import_module("nli_jax.runtime.compilation_cache").keep_compilations()
     status = command()
     sys.stdout.flush()
     return status or 0

@@ -5,12 +5,16 @@ import shlex
 from collections.abc import Sequence
 
 from nli_jax.cli.commands import app
-from nli_jax.settings.base import dotted
+from nli_jax.settings.base import Settings, dotted
 from nli_jax.settings.run import RunSettings
+from nli_jax.settings.search import AttackSettings
+from nli_jax.settings.shared import Opening, ReadingLabels
 
 OVERRIDE = "--config."
 TAKE_OVERRIDES = "run", "study"
 _SETTING = re.compile(r'`([a-z_.]+)(?:=(?:"([^"`]*)"|([^`\s]+)))?`')
+_SECTIONS: dict[str, type[Settings]] = {"data": ReadingLabels, "model": Opening, "search": AttackSettings}
+"""A run shares code with other commands. These sections of its config hold the settings that those messages name."""
 
 
 def as_flags(message: str, argv: Sequence[str]) -> str:
@@ -32,7 +36,8 @@ def as_flags(message: str, argv: Sequence[str]) -> str:
         name, value = match[1], match[2] or match[3]
         if name in flags:
             return flags[name] if value in (None, "True") else f"{flags[name]} {shlex.quote(value)}"
-        key = next((key for key in (name, f"data.{name}") if key in keys), None)
+        in_sections = (f"{section}.{name}" for section, kind in _SECTIONS.items() if name in kind.model_fields)
+        key = next((key for key in (name, *in_sections) if key in keys), None)
         return match[0] if key is None else OVERRIDE + key + (f"={shlex.quote(value)}" if value else "")
 
     return _SETTING.sub(flag, message)

@@ -7,6 +7,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
+from nli_jax.base.paths import local_path
 from nli_jax.errors import InputError
 
 FileName = str | PathLike[str]
@@ -23,7 +24,7 @@ def read_lines(path: FileName) -> Iterator[str]:
     opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
     number, line, ends = 1, "", ("\n", "\r")
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        with opener(local_path(path), "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
             for piece in iter(partial(file.readline, MAX_LINE), ""):
                 line += piece
                 if len(line) >= MAX_LINE:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from nli_jax.base.paths import local_path
 from nli_jax.data.downloads import fetch_zip
 
 URL = "https://nlp.stanford.edu/data"
@@ -19,7 +20,7 @@ NAMES = {
 def vector_file(name: str, root: str) -> Path:
     """The file of the named GloVe vectors, fetched if need be; any other name is a file under `root`."""
     if name not in NAMES:
-        return Path(root, name).expanduser()
+        return local_path(root) / local_path(name)
     archive, member = NAMES[name], f"{name}.txt"
     advice = "without a network, give a file in GloVe's text format: `data.vectors=FILE`"
     return fetch_zip(f"{URL}/{archive}", ARCHIVES[archive], advice, [member]) / member

@@ -107,7 +107,9 @@ class Layout:
 
     def is_log(self, names: Collection[str]) -> bool:
         """Whether a row has contexts and an answer, and is no pair or member of a group."""
-        if self.columns.keys() - {"label"} or any(name in names for name in (*self.names["hypothesis"], "group")):
+        if "hypothesis" in self.columns or any(name in names for name in (*self.names["hypothesis"], "group")):
+            return False
+        if "premise" in self.columns and self.names["premise"][0] not in _CONTEXTS:
             return False
         return "groupid" not in names and all(any(name in names for name in own) for own in (_CONTEXTS, _ANSWERS))
 
@@ -119,12 +121,16 @@ class Layout:
         return str(row.cells[column])
 
     def contexts(self, row: Row) -> list[str]:
-        """From the first column that is filled."""
+        """From the column that is filled. Two columns of retrieved texts that differ are refused."""
         if not (columns := [name for name in self.context_names if name in row.cells]):
             raise row.lacks(self.columns.get("premise", "contexts"), "; name them with `premise_column`")
-        chunks = next((own for name in columns if any(map(str.strip, own := row.chunks(name)))), None)
-        if chunks is None:
+        filled = (name for name in columns if _nonempty(row.chunks(name)))
+        if (column := next(filled, None)) is None:
             raise row.error("the contexts are empty")
+        chunks = row.chunks(column)
+        for other in (name for name in columns if name != column and name in _CONTEXTS):
+            if _nonempty(row.chunks(other)) not in ([], _nonempty(chunks)):
+                raise row.torn(column, other, "premise")
         if (size := sum(map(len, chunks))) > MOST_CONTEXT_CHARACTERS:
             raise row.error(f"the contexts have {size:,} characters; the limit is {MOST_CONTEXT_CHARACTERS:,}")
         return chunks
@@ -142,3 +148,7 @@ class Layout:
             advice = f"; name it with `{role}_column`, and a field inside another as in example.{role}"
             raise row.lacks(self.columns.get(role, role), advice)
         return column
+
+
+def _nonempty(chunks: Sequence[str]) -> list[str]:
+    return [chunk.strip() for chunk in chunks if chunk.strip()]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from nli_jax.base.paths import local_path
 from nli_jax.data.files import FileName
 from nli_jax.data.layout import Layout
 from nli_jax.data.pair_files import read_pair_file
@@ -20,7 +21,7 @@ def is_named(source: FileName) -> bool:
 
 def locate(name: str, root: str) -> FileName:
     """A data set's name as it is, or the file under `root`."""
-    return name if is_named(name) else Path(root, name).expanduser()
+    return name if is_named(name) else local_path(root) / local_path(name)
 
 
 @job

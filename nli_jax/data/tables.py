@@ -8,6 +8,7 @@ from statistics import mode, multimode
 from typing import Any
 
 from nli_jax.base.figures import printable
+from nli_jax.base.paths import local_path
 from nli_jax.data import records, spreadsheets
 from nli_jax.data.delimited import SEPARATORS, read_cells, split_line
 from nli_jax.data.files import FileName, read_lines
@@ -23,9 +24,10 @@ IsHeader = Callable[[Collection[str]], bool]
 
 def read_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout = _USUAL) -> Iterator[Row]:
     """The rows that are not empty. In a table, `is_header` finds the header, and `expected` describes it."""
-    suffixes = Path(str(path).lower().removesuffix(".gz")).suffix, Path(path).suffix.lower()
-    if (is_folder := Path(path).is_dir()) or suffixes[1] in (".parquet", ".pq"):
-        return _parquet_rows(records.parquet_parts(Path(path)) if is_folder else [(path, {})], layout)
+    path = local_path(path)
+    suffixes = Path(str(path).lower().removesuffix(".gz")).suffix, path.suffix.lower()
+    if (is_folder := path.is_dir()) or suffixes[1] in (".parquet", ".pq"):
+        return _parquet_rows(records.parquet_parts(path) if is_folder else [(path, {})], layout)
     if suffixes[1] in spreadsheets.SUFFIXES:
         return _sheet_rows(path, is_header, expected, layout)
     lines = read_lines(path)

@@ -104,7 +104,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     then, asked = resuming.begun_with(read_json(folder.config), asked, _FORMER) if folder.has_begun() else ({}, asked)
     if asked.init_from:
         asked = inherited(asked, folder if folder.store("initial").latest_step() == 0 else RunFolder(asked.init_from))
-    _check(asked)
+    check_config(asked)
     data = read_data(asked.data, asked.seed)
     if asked.train.is_on and not any(pair.label for pair in data.train):
         raise InputError(f"{asked.data.train}: no pair has a label, so the phase train has nothing to learn from")
@@ -129,7 +129,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
         return result
 
 
-def _check(config: RunSettings) -> None:
+def check_config(config: RunSettings) -> None:
     """Finds now the mistakes that would otherwise show only after a phase of training."""
     in_batch_rules(config)
     rules_of(config)

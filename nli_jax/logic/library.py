@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 
+from nli_jax.base.paths import expand_home
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
 from nli_jax.logic.own_parts import Transforms
@@ -62,7 +63,7 @@ Rules = RuleSet | str | PathLike[str] | Iterable[RuleSet | str | PathLike[str]] 
 
 
 def load_rules(rules: Rules = None, transforms: Transforms = None, bound: Iterable[str] = ()) -> RuleSet:
-    """The rules that `rules` stands for: built-in names between commas, a rule file, rules' text, or a list of those.
+    """The rules that `rules` stands for: built-in names and rule files between commas, rules' text, or a list.
 
     None stands for R1 to R5. `transforms` are the user's own, and the variables in `bound` take the text of a column.
 
@@ -103,9 +104,13 @@ def _named_by(item: object, lines_before: int, resolve: Resolver) -> Iterable[Ru
     names = item.lower().replace(",", " ").split() if isinstance(item, str) else []
     if names and all(name in _BUILT_IN for name in names):
         return [rule for name in names for rule in parse_rules(_BUILT_IN[name], name, resolve)]
-    if os.path.isfile(item):  # noqa: PTH113 (pathlib raises on a text too long to be a name)
+    if os.path.isfile(expand_home(item)):  # noqa: PTH113 (pathlib raises on a text too long to be a name)
         return parse_rules("".join(read_lines(item)), str(item), resolve)
     if isinstance(item, str) and any(arrow in item for arrow in ARROWS):
         return parse_rules("\n" * lines_before + item, resolve=resolve)
+    if isinstance(item, str) and "," in item:
+        parts = [part.strip() for part in item.split(",") if part.strip()]
+        if parts:
+            return [rule for part in parts for rule in _named_by(part, lines_before, resolve)]
     known = "default, extended, claims, answers, or a rule of those such as R2 or padding"
     raise InputError(f"{str(item)!r} is neither a rule file nor built-in names ({known})")

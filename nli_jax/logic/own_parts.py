@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
+from nli_jax.base.paths import local_path
 from nli_jax.data.files import FileName, read_lines
 from nli_jax.errors import InputError
 from nli_jax.settings.base import plain
@@ -50,7 +50,7 @@ def digest_of(transforms: Transforms) -> str | None:
 
 def by_name(transforms: Transforms) -> dict[str, Function]:
     if isinstance(transforms, str | PathLike):
-        transforms = _defined_in(str(Path(transforms)), digest_of(transforms)) if transforms else None
+        transforms = _defined_in(str(local_path(transforms)), digest_of(transforms)) if transforms else None
     if not isinstance(transforms, Mapping | None):
         raise InputError(f"transforms is a dict of functions by name, or a file, not a {type(transforms).__name__}")
     own: dict[str, Function] = {}

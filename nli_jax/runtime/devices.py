@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import platformdirs
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
@@ -86,25 +85,3 @@ def map_update(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, 
 def sum_over_devices(tree: PyTree) -> PyTree:
     """For a function that `map_update` compiles. The sum is over the devices of all processes."""
     return jax.lax.psum(tree, AXIS) if jax.device_count() > 1 else tree
-
-
-def keep_compilations() -> None:
-    """Turns on JAX's persistent compilation cache, and leaves those of its settings that the user has chosen."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", _own_cache())
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-def drop_compilations() -> None:
-    """Turns off the cache of `keep_compilations`, but not one that the user has chosen, for work on several hosts.
-
-    Only the first writes to it. On a later run that one would skip compiling, while GPU hosts with other disks waited
-    for its share of the tuning.
-    """
-    if jax.config.values["jax_compilation_cache_dir"] == _own_cache():
-        jax.config.update("jax_compilation_cache_dir", None)
-
-
-def _own_cache() -> str:
-    return str(platformdirs.user_cache_path("nli-jax") / "compiled")

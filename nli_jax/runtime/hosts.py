@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import logging
+import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,8 +14,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from nli_jax.errors import NliJaxError
-from nli_jax.runtime import devices
+from nli_jax.errors import InputError, NliJaxError
+from nli_jax.runtime.compilation_cache import drop_compilations
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +24,47 @@ _is_leading = ContextVar("is_leading", default=False)
 
 
 def connect(coordinator: str, processes: int | None, process_id: int | None) -> None:
-    """`coordinator` is process 0's HOST:PORT, or "auto" where JAX can read the cluster's layout (TPU, Slurm, MPI)."""
-    if jax.distributed.is_initialized():  # by the user, or by an earlier job
-        return
-    devices.drop_compilations()
-    if coordinator == "auto":
-        jax.distributed.initialize()
-    else:
-        listening = bind_address(coordinator) if process_id == 0 else None
-        jax.distributed.initialize(
-            coordinator,
-            processes,
-            process_id,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=listening,
-        )
+    """Joins this process to the others, and returns when all of them can communicate.
+
+    Args:
+        coordinator: Process 0's HOST:PORT, or "auto" where JAX can read the cluster's layout (TPU, Slurm, Open MPI).
+        processes: How many processes there are. None with "auto".
+        process_id: This process's number, from 0. None with "auto".
+    """
+    if not jax.distributed.is_initialized():  # by the user, or by an earlier job
+        drop_compilations()
+        if coordinator == "auto":
+            _initialize_from_environment()
+        else:
+            jax.distributed.initialize(
+                coordinator,
+                processes,
+                process_id,
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=bind_address(coordinator) if process_id == 0 else None,
+            )
+    # The first collective operation opens the connections, and on CPUs it gives up after 30 seconds. It must therefore
+    # happen now, before any process spends time on loading a model or data.
+    wait_for_all("connected")
+
+
+def _initialize_from_environment() -> None:
+    """Under Slurm and Open MPI, JAX gives each process one GPU. A process that has its host to itself takes all."""
+    takes_all_devices = _is_alone_on_host() and not os.environ.get("JAX_LOCAL_DEVICE_IDS")
+    try:
+        jax.distributed.initialize(local_device_ids=[] if takes_all_devices else None)  # [] sets no restriction
+    except ValueError as error:
+        raise InputError(
+            f'`coordinator="auto"` found no TPU pod, Slurm step or Open MPI job ({error}); '
+            'pass `coordinator="HOST:PORT"` with `processes` and `process_id`'
+        ) from error
+
+
+def _is_alone_on_host() -> bool:
+    """Open MPI is asked first, as in JAX, because `mpirun` may be started inside a Slurm job."""
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in os.environ:
+        return os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"] == "1"
+    return "SLURM_NTASKS" in os.environ and os.environ["SLURM_NTASKS"] == os.environ.get("SLURM_STEP_NUM_NODES")
 
 
 def bind_address(coordinator: str) -> str | None:

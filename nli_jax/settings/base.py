@@ -10,11 +10,23 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import wraps
 from os import PathLike, fspath
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 from cyclopts import Parameter
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
+from nli_jax.base.paths import expand_home, local_path
 from nli_jax.errors import InputError
 
 R = TypeVar("R")
@@ -98,6 +110,20 @@ class Settings(BaseModel):
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         for name in cls.model_fields.keys() & inspect.get_annotations(cls).keys() if "HEADING" in vars(cls) else ():
             cls.model_fields[name].metadata.append(Parameter(group=cls.HEADING))
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _resolve_paths(cls, value: Any, info: ValidationInfo) -> Any:
+        """Expands `~` in every setting that may hold a path, and refuses a URL in those that hold nothing else."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if Path in (annotation, *get_args(annotation)) and isinstance(value, str | PathLike):
+            try:
+                return local_path(value)
+            except InputError as error:
+                raise InputError(f"`{info.field_name}`: {error}") from None
+        is_plain_text = annotation == str | None  # such as the name of a column
+        is_under_root = "root" in cls.model_fields  # `data.sources.locate` resolves these when they are read
+        return value if is_plain_text or is_under_root else expand_home(value)
 
     def given(self) -> dict[str, Any]:
         """The values that were set, by dotted key."""
@@ -188,14 +214,18 @@ def plain(value: Any) -> Any:
 
 
 def job(function: Callable[..., R]) -> Callable[..., R]:
-    """Lets a function that takes `settings` take their fields as keywords too, which win over it."""
+    """Lets a function that takes `settings` take their fields as keywords too, which win over it.
+
+    The function's other arguments are models and data, which may be paths, so `~` is expanded in them.
+    """
     signature = inspect.signature(function)
     kind = signature.parameters["settings"].annotation
 
     @wraps(function)
     def called(*arguments: Any, settings: Settings | None = None, **keywords: Any) -> R:
-        own = {name: keywords.pop(name) for name in signature.parameters if name in keywords}
-        return function(*arguments, **own, settings=kind(**(settings.given() if settings else {}) | keywords))
+        named_arguments = {name: expand_home(keywords.pop(name)) for name in signature.parameters if name in keywords}
+        settings = kind(**(settings.given() if settings else {}) | keywords)
+        return function(*map(expand_home, arguments), **named_arguments, settings=settings)
 
     fields = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None if field.is_required() else field.default)

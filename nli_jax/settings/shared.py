@@ -66,7 +66,7 @@ class Transforming(Settings):
 
 class Ruled(Transforming):
     rules: Any = None
-    """Built-in names such as R2,R5, extended, claims or answers; a rule file; or a rule's text. By default R1 to R5."""
+    """Built-in names and rule files, as in R2,claims,mine.rules; or a rule's text. By default R1 to R5."""
 
 
 class Seeded(Settings):
@@ -155,7 +155,7 @@ class Hosts(Settings):
     HEADING = "Several hosts, which each run the same command"
 
     coordinator: Annotated[str | None, Field(exclude=True)] = None
-    """Process 0's HOST:PORT, or auto on TPUs and Slurm."""
+    """Process 0's HOST:PORT, or auto on a TPU pod and under Slurm or Open MPI."""
     processes: Annotated[Count | None, Field(exclude=True)] = None
     """How many processes there are."""
     process_id: Annotated[Whole | None, Field(exclude=True)] = None

@@ -20,7 +20,7 @@ class StudySettings(Settings):
     seeds: Annotated[tuple[Whole, ...], WORDS, Parameter(show_default=False)] = ()
     """The random seeds, as in 0,1,2. By default the study's, or else 0."""
     devices: Annotated[tuple[Annotated[str, Field(pattern=r"^(cpu|[0-9]+)$")], ...], WORDS, Field(exclude=True)] = ()
-    """Run a process on each of these GPUs, as in 0,1; or several on the CPU, as in cpu,cpu."""
+    """Run a process on each of these GPUs, as in 0,1, counted within CUDA_VISIBLE_DEVICES; or on the CPU: cpu,cpu."""
     slurm: Annotated[Texts, Field(exclude=True)] = {}
     """Submit each run to Slurm with these options of submitit, as in partition=gpu,gpus_per_node=1."""
     rows: tuple[str, ...] = ()

@@ -1,6 +1,9 @@
 """A study's runs as jobs of their own, through submitit: on a Slurm cluster, or here with a device each."""
 
 import logging
+import os
+import shlex
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from graphlib import TopologicalSorter
@@ -8,16 +11,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import submitit
-from submitit.core.utils import UncompletedJobError
+from submitit.core.utils import FailedSubmissionError, UncompletedJobError
 
 from nli_jax.errors import InputError, NliJaxError
+from nli_jax.studies.slurm import slurm_executor
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
 _NO_TIMEOUT = 10**7
-_SLURM = {"time": 24 * 60, "job_name": "nli-jax"}
-_MOST_TIMEOUTS = 20
 
 
 class Task(NamedTuple):
@@ -43,7 +45,11 @@ class Cluster:
     """`slurm` has options of submitit's SlurmExecutor. Without it, each of the `devices` takes one job at a time."""
 
     def __init__(self, folder: Path, slurm: Mapping[str, str] | None, devices: Sequence[str]) -> None:
-        self._folder, self._slurm, self._free = folder.absolute(), slurm, list(devices)
+        if slurm and devices:
+            raise InputError("`devices` is for runs on this machine; with `slurm`, ask for GPUs with gpus_per_node")
+        self._folder = folder.absolute()
+        self._slurm = slurm_executor(self._folder, slurm) if slurm else None
+        self._free = [cuda_device(device, os.environ.get("CUDA_VISIBLE_DEVICES")) for device in devices]
 
     def finish(self, tasks: Mapping[str, Task]) -> None:
         """Each is submitted when those that it needs are done. At a fault or an interrupt, the others are cancelled."""
@@ -55,7 +61,7 @@ class Cluster:
                 waiting += order.get_ready()
                 while waiting and (self._slurm or self._free):
                     name, device = waiting.pop(0), "" if self._slurm else self._free.pop(0)
-                    running[name] = (job := self._executor(device).submit(_Resumed(), tasks[name].work)), device
+                    running[name] = (job := self._submit(tasks[name], device)), device
                     log.info("%s: job %s, which logs to %s", name, job.job_id, job.paths.stderr)
                 time.sleep(_POLL_SECONDS)
                 for name in [name for name, (job, _) in running.items() if job.done()]:
@@ -67,18 +73,43 @@ class Cluster:
             for job, _ in running.values():
                 job.cancel(check=False)
 
-    def _executor(self, device: str) -> submitit.Executor:
-        if not self._slurm:
-            local, gpus = submitit.LocalExecutor(self._folder), [] if device == "cpu" else [int(device)]
-            local.update_parameters(timeout_min=_NO_TIMEOUT, gpus_per_node=len(gpus), visible_gpus=gpus)
-            return local
-        options = {name: int(value) if value.isdecimal() else value for name, value in self._slurm.items()}
-        try:
-            executor = submitit.SlurmExecutor(self._folder, max_num_timeout=_MOST_TIMEOUTS)
-            executor.update_parameters(**_SLURM | options)
-        except (RuntimeError, ValueError) as error:
-            raise InputError(f"`slurm`: {' '.join(str(error).split())[:600]}") from None
-        return executor
+    def _submit(self, task: Task, device: str) -> submitit.Job[Any]:
+        if self._slurm:
+            try:
+                return self._slurm.submit(_Resumed(), task.work)
+            except (FailedSubmissionError, UncompletedJobError) as error:
+                raise InputError(f"`slurm`: sbatch refused the job: {' '.join(str(error).split())[:600]}") from None
+        # submitit's own `visible_gpus` takes only numbers, and a GPU may be named by its UUID.
+        python = shlex.join(["env", f"CUDA_VISIBLE_DEVICES={device}", sys.executable])
+        executor = submitit.LocalExecutor(self._folder, python=python)
+        executor.update_parameters(timeout_min=_NO_TIMEOUT)
+        return executor.submit(_Resumed(), task.work)
+
+
+def cuda_device(device: str, visible_devices: str | None) -> str:
+    """Finds the GPU that a device number stands for. As in CUDA, numbers count the GPUs that are visible.
+
+    Args:
+        device: A number from 0, or "cpu".
+        visible_devices: This process's CUDA_VISIBLE_DEVICES, or None if it is not set.
+
+    Returns:
+        The CUDA_VISIBLE_DEVICES of a job on that device, which is empty for the CPU.
+
+    >>> cuda_device("1", "4,5"), cuda_device("1", None), cuda_device("cpu", "4,5")
+    ('5', '1', '')
+    """
+    if device == "cpu":
+        return ""
+    if visible_devices is None:
+        return device
+    gpus = visible_devices.replace(",", " ").split()
+    if int(device) >= len(gpus):
+        raise InputError(
+            f"there is no GPU {device}: `devices` counts from 0 among the {len(gpus)} "
+            f"of CUDA_VISIBLE_DEVICES={visible_devices}"
+        )
+    return gpus[int(device)]
 
 
 def _check(name: str, job: submitit.Job[Any]) -> None:

@@ -25,7 +25,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.own_parts import Transforms, digest_of, own_part
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
-from nli_jax.runtime.devices import keep_compilations
+from nli_jax.runtime.compilation_cache import keep_compilations
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Scorer
@@ -82,12 +82,9 @@ def run_study(
     study: Study, workspace: Workspace, seeds: Sequence[int], cluster: Cluster | None = None
 ) -> list[list[Result]]:
     """For each row, a result for each seed."""
-    readings = {(type(m), m.data): m for row in study.rows for m in row.measures if isinstance(m.data, str)}
-    for measure in readings.values():
-        workspace.sets(measure, 0)  # a missing file should not wait for hours of training to be noticed
     if cluster:
         cluster.finish(_tasks(study, workspace, seeds))
-    return [[_result(row, workspace, seed) for seed in seeds] for row in study.rows]
+    return [[_result(row, workspace, seed, workspace.data_root(study, row)) for seed in seeds] for row in study.rows]
 
 
 def _tasks(study: Study, workspace: Workspace, seeds: Sequence[int]) -> dict[str, Task]:
@@ -95,20 +92,13 @@ def _tasks(study: Study, workspace: Workspace, seeds: Sequence[int]) -> dict[str
     tasks: dict[str, Task] = {}
 
     def added(run: Run, seed: int) -> str:
-        needs = [
-            added(value, seed)
-            for key, value in run.settings.items()
-            if isinstance(value, Run) and key not in workspace.overrides
-        ]
+        needs = [added(parent, seed) for parent in workspace.parents(run)]
         tasks[name := f"{run.name}, seed {seed}"] = Task(partial(_in_job, workspace.finished, run, seed), needs)
         return name
 
     for (number, row), seed in product(enumerate(study.rows, 1), seeds):
-        runs = [row.run, *(measure.data.run for measure in row.measures if isinstance(measure.data, Selected))]
-        needs = [added(run, seed) for run in runs if run]
-        tasks[f"the measures of row {number}, seed {seed}"] = Task(
-            partial(_in_job, _result, row, workspace, seed), needs
-        )
+        measure = partial(_in_job, _result, row, workspace, seed, workspace.data_root(study, row))
+        tasks[f"the measures of row {number}, seed {seed}"] = Task(measure, [added(run, seed) for run in row.runs])
     return tasks
 
 
@@ -117,8 +107,8 @@ def _in_job(work: Callable[..., object], *arguments: Any) -> None:
     work(*arguments)
 
 
-def _result(row: Row, workspace: Workspace, seed: int) -> Result:
-    parts = [(measure, _part(measure, row, workspace, seed)) for measure in row.measures]
+def _result(row: Row, workspace: Workspace, seed: int, root: str) -> Result:
+    parts = [(measure, _part(measure, row, workspace, seed, root)) for measure in row.measures]
     figures = {}
     for measure, part in parts:
         for column, figure in part["figures"].items():
@@ -131,17 +121,20 @@ def _telling_apart(measure: Measure, rivals: Sequence[Measure]) -> str:
     """Where several measures have one column, what is particular to this one."""
     own = [v for name, v in vars(measure).items() if any(getattr(other, name, v) != v for other in rivals)]
     own = own[:1] if sum(other.data == measure.data for other in rivals) == 1 and own[:1] == [measure.data] else own
-    names = [
-        f"{each.run.name}'s {each.k} of {each.data}"
-        if isinstance(each, Selected)
-        else getattr(each, "__name__", str(each))
-        for each in own
-    ]
-    return f" ({', '.join(names) or type(measure).__name__})" if len(rivals) > 1 else ""
+    return f" ({', '.join(map(_describe_field, own)) or type(measure).__name__})" if len(rivals) > 1 else ""
 
 
-def _part(measure: Measure, row: Row, workspace: Workspace, seed: int) -> Result:
-    sets = workspace.sets(measure, seed)
+def _describe_field(value: object) -> str:
+    """The value of a measure's field, for the heading of a column."""
+    if isinstance(value, Selected):
+        return f"{value.run.name}'s {value.k} of {value.data}"
+    if isinstance(value, RuleSet):
+        return ",".join(rule.name for rule in value)
+    return getattr(value, "__name__", str(value))
+
+
+def _part(measure: Measure, row: Row, workspace: Workspace, seed: int, root: str) -> Result:
+    sets = workspace.sets(measure, seed, root)
     if row.run is None:
         return _majority(measure, sets)
     folder = workspace.finished(row.run, seed)
@@ -162,17 +155,7 @@ def _measure(
         own = own_part(measure.function, "measure", {}, transforms)(model, pairs)
         return {"figures": {str(name): np.asarray(value).item() for name, value in own.items()}}
     if isinstance(measure, FreshAttack):
-        options = {"max_seeds": measure.seeds, "budget": measure.budget, "strategy": measure.strategy}
-        found = attack(
-            model,
-            pairs,
-            **options,
-            preset=measure.preset,
-            edits=measure.edits,
-            transforms=transforms,
-            minimise=False,
-            seed=seed,
-        )
+        found = attack(model, pairs, settings=measure.settings(), transforms=transforms, seed=seed)
         finds = [find.to_dict() for find in found.finds] if measure.examples else []
         rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
         return {"figures": rates, "finds": finds}

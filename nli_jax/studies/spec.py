@@ -1,12 +1,20 @@
 """What a study in experiments/studies is made of."""
 
 import itertools
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
+from nli_jax.logic.library import Rules
+from nli_jax.settings.base import plain
+from nli_jax.settings.search import AttackSettings
 from nli_jax.training.config import settings_of
+
+NO_RULES = {"search.weight": 0.0, "in_batch.weight": 0.0}
+"""λ = 0: both of the rule losses have no weight."""
+CONTROL_LABEL = "λ = 0"
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class Run:
 
     name: str
     settings: Mapping[str, Any]
+    is_control: bool = False
+    """Whether it trains with λ = 0. Both rule weights are then 0, whatever its settings and the overrides say."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +61,11 @@ class Violations:
     """An audit's columns: accuracy, log loss, predicted labels, and each rule's rate and body count.
 
     The file may hold tuples and groups too. With a `limit`, only its first rows are taken.
+    By default the `rules` are R1 to R5, and every other rule that a row of the study trains on.
     """
 
     data: str
-    rules: str = "default"
+    rules: Rules = None
     limit: int | None = None
 
 
@@ -69,6 +80,11 @@ class FreshAttack:
     strategy: str = "beam"
     preset: str | None = None
     edits: str | None = None
+
+    def settings(self) -> AttackSettings:
+        """The settings that `attack` is called with."""
+        options = {"budget": self.budget, "strategy": self.strategy, "preset": self.preset, "edits": self.edits}
+        return AttackSettings(max_seeds=self.seeds, minimise=False).changed(options)
 
 
 Figures: TypeAlias = Callable[[Any, Sequence[Any]], Mapping[str, float]]
@@ -94,6 +110,16 @@ class Row:
     run: Run | None
     measures: Sequence[Measure]
 
+    @property
+    def title(self) -> str:
+        return ", ".join(map(str, self.labels.values()))
+
+    @property
+    def runs(self) -> list[Run]:
+        """Its own run, and the runs that select the data of its measures."""
+        selecting = [measure.data.run for measure in self.measures if isinstance(measure.data, Selected)]
+        return [self.run, *selecting] if self.run else selecting
+
 
 @dataclass(frozen=True)
 class Plot:
@@ -110,31 +136,91 @@ class Study:
     rows: Sequence[Row]
     plots: Mapping[str, Plot] = field(default_factory=dict)
     control: Mapping[str, Any] = field(default_factory=dict)
-    """The labels in which a row's control differs from it. By default the first row's last label."""
+    """The labels in which a row's baseline differs from it. By default the first row's last label."""
     seeds: Sequence[int] = (0,)
 
+    @property
+    def baseline_labels(self) -> Mapping[str, Any]:
+        return self.control or dict([*self.rows[0].labels.items()][-1:])
+
     def control_of(self, row: Row) -> int | None:
-        """Its place among the rows, if there is one and it is another."""
-        wanted = {**row.labels, **(self.control or dict([*self.rows[0].labels.items()][-1:]))}
+        """The index of the row that `row` is compared with, if there is one and it is another."""
+        wanted = {**row.labels, **self.baseline_labels}
         return next((n for n, other in enumerate(self.rows) if other.labels == wanted != row.labels), None)
 
 
-def grid(
-    config: Any, axes: Mapping[str, Sequence[Any]], measures: Sequence[Measure], seeds: Sequence[int] = (0,)
-) -> Study:
-    """A study of `config`, as `run` takes it, with every combination of the values of the keys in `axes`.
+def describe_labels(labels: Mapping[str, Any]) -> str:
+    """A row's labels as text, for headings and messages.
 
-    The control has the first value of each.
-
-    >>> [row.run.name for row in grid("quickstart", {"tnorm": ["godel", "product"]}, []).rows]
-    ['tnorm=godel', 'tnorm=product']
+    >>> describe_labels({"rules": "R2", "tnorm": "godel"})
+    'rules=R2, tnorm=godel'
     """
-    rows, common = [], settings_of(config)
-    for point in sweep(**axes):
-        labels = {key: getattr(value, "__name__", value) for key, value in point.items()}
-        name = quote("+".join(f"{key}={label}" for key, label in labels.items()), safe="+=,")
-        rows.append(Row(labels, Run(name, common | point), measures))
-    return Study(f"A sweep over {', '.join(axes)}", rows, control=rows[0].labels, seeds=seeds)
+    return ", ".join(f"{key}={label}" for key, label in labels.items())
+
+
+def grid(
+    config: Any,
+    axes: Mapping[str, Sequence[Any]],
+    measures: Sequence[Measure],
+    seeds: Sequence[int] = (0,),
+    *,
+    control: bool | None = None,
+) -> Study:
+    """Makes a study with a row for every combination of the values in `axes`.
+
+    Args:
+        config: The settings that all rows share, as `run` takes them.
+        axes: The values to try, by config key.
+        measures: What to measure on each row's model.
+        seeds: The random seeds. Each row is trained once with each.
+        control: Whether to add controls, which take the same training steps with λ = 0. There is one for each
+            combination of the axes that matter without rules, such as `model.size`. By default they are added if an
+            axis is a setting of the rule losses, or if the config has `control="no_rules"`.
+
+    Returns:
+        The study. Each row is compared with its control, or with the first row if there are no controls.
+
+    >>> [row.labels for row in grid("quickstart", {"tnorm": ["godel", "product"]}, []).rows]
+    [{'tnorm': 'godel'}, {'tnorm': 'product'}, {'tnorm': 'λ = 0'}]
+    """
+    common, title = settings_of(config), f"A sweep over {', '.join(axes)}"
+    rows = [Row(_labels(point), Run(_run_name(point), common | point), measures) for point in sweep(**axes)]
+    if control is None:
+        control = any(map(_is_rule_setting, axes)) or common.get("control") == "no_rules"
+    if not control:
+        return Study(title, rows, control=rows[0].labels, seeds=seeds)
+
+    # One control serves all values of these axes. The method decides the labelled pairs' targets even at λ = 0.
+    rule_axes = [key for key in axes if _is_rule_setting(key) and key != "in_batch.method"]
+    if not rule_axes:  # a further column then tells each row from its control
+        rows = [replace(row, labels={**row.labels, "rule losses": "on"}) for row in rows]
+    control_labels = dict.fromkeys(rule_axes or ["rule losses"], CONTROL_LABEL)
+    for point in sweep(**{key: values for key, values in axes.items() if key not in rule_axes}):
+        labels = {**rows[0].labels, **_labels(point), **control_labels}
+        rows.append(Row(labels, _control_run(common, point), measures))
+    return Study(title, rows, control=control_labels, seeds=seeds)
+
+
+def _is_rule_setting(key: str) -> bool:
+    return key in ("rules", "tnorm") or key.startswith(("search.", "in_batch."))
+
+
+def _control_run(common: Mapping[str, Any], point: Mapping[str, Any]) -> Run:
+    """Its name has a checksum of the config, so that grids over different configs can share a working folder.
+
+    It keeps its last checkpoint: choosing the one with the fewest violations would be a use of the rules.
+    """
+    checksum = zlib.crc32(ascii(sorted(plain({**common, "data.root": ""}).items())).encode())
+    settings = {**common, **point, **NO_RULES, "control": "none", "keep": "last"}
+    return Run(_run_name({"control": f"{checksum:08x}", **point}), settings, is_control=True)
+
+
+def _labels(point: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: getattr(value, "__name__", value) for key, value in point.items()}
+
+
+def _run_name(point: Mapping[str, Any]) -> str:
+    return quote("+".join(f"{key}={label}" for key, label in _labels(point).items()), safe="+=,")
 
 
 def sweep(**axes: Sequence[Any]) -> Iterator[dict[str, Any]]:

@@ -14,8 +14,10 @@ from nli_jax.jobs.inputs import described
 from nli_jax.settings.base import job, plain
 from nli_jax.settings.studies import StudySettings
 from nli_jax.studies.cluster import Cluster
+from nli_jax.studies.rule_columns import with_rule_columns
 from nli_jax.studies.runner import load_study, run_study, with_rows
 from nli_jax.studies.table import draw, markdown, table_csv
+from nli_jax.studies.validation import check_study
 from nli_jax.studies.workspace import Workspace
 
 FORMAT_VERSION = 1
@@ -46,11 +48,13 @@ def study(
 
     The `overrides` go to every run, as in `study("weights", {"data.limit": 200}, preset="synthetic", seeds=[0, 1])`.
     """
-    wanted, overrides = with_rows(load_study(str(name), settings.preset), settings.rows), overrides or {}
+    whole_study, overrides = load_study(str(name), settings.preset), overrides or {}
+    workspace = Workspace(settings.workdir or Path("runs", settings.preset or Path(name).stem), overrides)
+    wanted = with_rows(with_rule_columns(whole_study, workspace), settings.rows)
     seeds = list(dict.fromkeys(settings.seeds or wanted.seeds))
     if wanted.plots and importlib.util.find_spec("matplotlib") is None:
         raise InputError("this study draws a plot: run `pip install '.[plots]'` in the nli-jax folder")
-    workspace = Workspace(settings.workdir or Path("runs", settings.preset or Path(name).stem), overrides)
+    check_study(wanted, workspace, seeds)
     changes = "".join(f", {key}={value}" for key, value in overrides.items() if key != "data.root")
     spread = ": mean ± standard deviation" if len(seeds) > 1 else ""
     preset = f"Preset `{settings.preset}`" if settings.preset else "No preset"

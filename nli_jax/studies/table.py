@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from nli_jax.report.finds import describe, examples
 from nli_jax.scoring.violation import violation_from
-from nli_jax.studies.spec import FreshAttack, Plot, Row, Study
+from nli_jax.studies.spec import FreshAttack, Plot, Row, Study, describe_labels
 
 Results = Sequence[Sequence[Mapping[str, Any]]]
 """For each row, a result for each seed."""
@@ -32,14 +32,22 @@ def markdown(study: Study, results: Results, note: str) -> str:
         interval = (
             ", paired by seed, with its 95% interval" if len(results[0]) > 1 else "; an interval needs more seeds"
         )
-        parts += [f"Each row less its control{interval}:", _table(labels, columns, differences)]
+        parts += [f"Each row minus {_describe_baseline(study)}{interval}:", _table(labels, columns, differences)]
     parts += [f"![{name}]({name}.png)" for name in study.plots]
     for row, seeds in zip(study.rows, results, strict=True):
         count = sum(measure.examples for measure in row.measures if isinstance(measure, FreshAttack))
         if shown := "\n\n".join(map(describe, examples(map(violation_from, seeds[0]["finds"]), count))):
             indented = "\n".join(f"    {line}".rstrip() for line in shown.split("\n"))  # as code, markup stays text
-            parts += [f"## {', '.join(map(str, row.labels.values()))}", indented]
+            parts += [f"## {row.title}", indented]
     return "\n\n".join(parts) + "\n"
+
+
+def _describe_baseline(study: Study) -> str:
+    """Only a run with λ = 0 is called a control."""
+    baselines = [study.rows[index] for row in study.rows if (index := study.control_of(row)) is not None]
+    if all(row.run and row.run.is_control for row in baselines):
+        return "its control (λ = 0)"
+    return f"the row with {describe_labels(study.baseline_labels)}"
 
 
 def table_csv(study: Study, results: Results, seeds: Sequence[int]) -> str:

@@ -18,8 +18,9 @@ from nli_jax.data.sources import locate, read_pairs
 from nli_jax.jobs.run import run
 from nli_jax.jobs.select import select
 from nli_jax.jobs.train_parser import train_parser
+from nli_jax.settings.base import dotted
 from nli_jax.settings.run import RunSettings
-from nli_jax.studies.spec import Measure, Run, Selected, TrainedParser, Violations
+from nli_jax.studies.spec import NO_RULES, Measure, Row, Run, Selected, Study, TrainedParser, Violations
 from nli_jax.training.config import load_config
 from nli_jax.training.data import read_configured
 from nli_jax.training.parser_run import PARSER_RESULTS
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Workspace:
-    """`overrides` go to every run, after its own settings."""
+    """`overrides` go to every run, after its own settings. Only the rule weights of a control stay at 0."""
 
     path: Path
     overrides: Mapping[str, Any]
@@ -39,40 +40,54 @@ class Workspace:
         self._checked: set[Path] = set()
         self._data = RunSettings(**self.overrides).data
 
-    def sets(self, measure: Measure, seed: int) -> list[SentenceSet]:
-        if isinstance(measure, Violations) and isinstance(measure.data, str):
-            return as_sets(locate(measure.data, self._data.root), self._data)[: measure.limit]
-        return [*map(SentenceSet.of, self.pairs(measure.data, seed))]
+    def data_root(self, study: Study, row: Row) -> str:
+        """The folder that the files of a row's measures are in: its run's `data.root`, or else the first run's."""
+        runs = [candidate.run for candidate in (row, *study.rows) if candidate.run]
+        return self.config(runs[0]).data.root if runs else self._data.root
 
-    def pairs(self, data: str | Selected, seed: int) -> list[Pair]:
+    def sets(self, measure: Measure, seed: int, root: str) -> list[SentenceSet]:
+        if isinstance(measure, Violations) and isinstance(measure.data, str):
+            return as_sets(locate(measure.data, root), self._data)[: measure.limit]
+        return [*map(SentenceSet.of, self.pairs(measure.data, seed, root))]
+
+    def pairs(self, data: str | Selected, seed: int, root: str) -> list[Pair]:
         if isinstance(data, str):
-            return read_configured(self._data, data)
-        folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed)
+            return read_configured(self._data.changed({"root": root}), data)
+        folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed, root)
         file = folder / f"selected-{data.k}-{digest(folder, pairs)}.jsonl"
         if not file.exists():
             select(folder, pairs, k=data.k, out=file, transforms=own_parts(self.config(data.run)))
         return read_pairs(file)
 
+    def settings(self, run: Run) -> dict[str, Any]:
+        """The run's settings with the overrides applied, by dotted key."""
+        return dotted(run.settings) | dotted(self.overrides) | (NO_RULES if run.is_control else {})
+
     def config(self, run: Run) -> RunSettings:
-        """But for the keys that stand for folders."""
-        own = {key: value for key, value in run.settings.items() if not isinstance(value, Run | TrainedParser)}
-        return load_config(own, self.overrides)
+        """The run's config, without the keys that stand for the folder of another run or of a parser."""
+        return load_config({k: v for k, v in self.settings(run).items() if not isinstance(v, Run | TrainedParser)})
+
+    def parents(self, run: Run) -> list[Run]:
+        """The runs that must finish before this one starts."""
+        return [value for value in self.settings(run).values() if isinstance(value, Run)]
+
+    def folder(self, run: Run, seed: int) -> Path:
+        return self.path / "runs" / run.name / f"seed-{seed}"
 
     def finished(self, wanted: Run, seed: int) -> Path:
         """The run's folder. `run` skips one that has finished, resumes one that has not, and refuses a changed one."""
-        folder = self.path / "runs" / wanted.name / f"seed-{seed}"
+        folder = self.folder(wanted, seed)
         if folder not in self._checked:
-            settings = {
-                key: self._resolve(value, seed) for key, value in wanted.settings.items() if key not in self.overrides
-            }
+            root = self.config(wanted).data.root
+            settings = {key: self._resolve(value, seed, root) for key, value in self.settings(wanted).items()}
             log.info("%s, seed %d", wanted.name, seed)
             with _turn_at(folder):
-                run(settings, {**self.overrides, "seed": seed}, workdir=folder)
+                run(settings, {"seed": seed}, workdir=folder)
             jax.clear_caches()
             self._checked.add(folder)
         return folder
 
-    def _resolve(self, value: Any, seed: int) -> Any:
+    def _resolve(self, value: Any, seed: int, root: str) -> Any:
         if isinstance(value, Run):
             return self.finished(value, seed)
         if not isinstance(value, TrainedParser):
@@ -80,8 +95,8 @@ class Workspace:
         folder = self.path / "parser"
         with _turn_at(folder):
             if not (folder / PARSER_RESULTS).exists():
-                vectors = value.vectors and str(locate(value.vectors, self._data.root))
-                train, test = (self.pairs(data, seed) for data in (value.train, value.test))
+                vectors = value.vectors and str(locate(value.vectors, root))
+                train, test = (self.pairs(data, seed, root) for data in (value.train, value.test))
                 train_parser(
                     train, test, out=folder, overwrite=True, vectors=vectors, size=value.size, epochs=value.epochs
                 )

@@ -131,6 +131,57 @@ def test_hhem_runs_without_its_code(published):
         load_stored(folder).file_names(["onnx"])
 
 
+HHEM_CODE = {
+    "configuration_hhem.py": """
+from transformers import PretrainedConfig
+class HhemConfig(PretrainedConfig):
+    model_type = "HHEMv2Config"
+""",
+    "modeling_hhem.py": """
+from transformers import PreTrainedModel
+from .configuration_hhem import HhemConfig
+from .layers import classifier
+class Hhem(PreTrainedModel):
+    config_class = HhemConfig
+    def __init__(self, config):
+        super().__init__(config)
+        self.t5 = classifier(config.foundation)
+        self.post_init()
+""",
+    "layers.py": """
+from transformers import AutoConfig, T5ForTokenClassification
+def classifier(foundation):
+    return T5ForTokenClassification(AutoConfig.from_pretrained(foundation))
+""",
+}
+
+
+def test_an_exported_hhem_keeps_the_code_that_transformers_needs(published, tmp_path, tiny_bert, monkeypatch):
+    foundation, folder, out = published("google/flan-t5-base"), published("vectara/hhem"), tmp_path / "out"
+    network, _ = tiny("t5", transformers.AutoModelForTokenClassification, foundation)
+    weights = {f"t5.{name}": array for name, array in network.state_dict().items() if "embed_tokens" not in name}
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    auto_map = {"AutoConfig": "configuration_hhem.HhemConfig", "AutoModel": "modeling_hhem.Hhem"}
+    elsewhere = {"AutoModelForCausalLM": "owner/other--modeling.Model", "AutoModelForMaskedLM": "../outside.Model"}
+    edit_json(folder / "config.json", model_type="HHEMv2Config", auto_map=auto_map | elsewhere)
+    with pytest.raises(InputError, match=r"_hhem\.py is needed"):
+        nli_jax.export("vectara/hhem", out=out)
+
+    for name, code in (HHEM_CODE | {"unrelated.py": ""}).items():
+        (folder / name).write_text(code)
+    nli_jax.export("vectara/hhem", out=out)
+    assert {file.name for file in out.glob("*.py")} == set(HHEM_CODE)
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    edit_json(out / "config.json", foundation=str(foundation))
+    reloaded = transformers.AutoModel.from_pretrained(out, trust_remote_code=True)
+    assert torch.equal(reloaded.t5.classifier.weight, network.classifier.weight)
+
+    (out / "notes.py").touch()
+    nli_jax.export(tiny_bert, out=out, overwrite=True)
+    assert [file.name for file in out.glob("*.py")] == ["notes.py"]
+
+
 def test_a_checker_that_needs_code_and_a_pickle_that_holds_any_are_refused(published):
     with pytest.raises(InputError, match="Bespoke-MiniCheck-7B needs code from its repository"):
         nli_jax.load("bespokelabs/Bespoke-MiniCheck-7B")

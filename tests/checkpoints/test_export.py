@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 
 import numpy as np
@@ -54,3 +55,8 @@ def test_the_manifest_names_the_step_and_the_digests(exported):
     assert manifest["reached"] == {"phase": "train", "step": 3, "finished": True}
     files = ("networks.json", "model.safetensors", "model.jaxexport")
     assert manifest["sha256"] == {name: hashlib.sha256((exported / name).read_bytes()).hexdigest() for name in files}
+
+
+def test_an_export_names_no_source_file_of_this_machine(exported):
+    for file in exported.iterdir():
+        assert not re.search(rb"/[\w./-]{8,}\.py", file.read_bytes()), file.name

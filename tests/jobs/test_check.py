@@ -69,6 +69,18 @@ def test_logs_are_read_under_each_tools_names(tmp_path):
     assert nli_jax.check(Model(), given) == nli_jax.check(Model(), tmp_path / "log.csv") == expected
 
 
+def test_two_columns_of_contexts_that_differ_are_refused_and_the_suggested_setting_chooses_one():
+    same = {"contexts": CONTEXTS, "retrieved_contexts": CONTEXTS, "text": "A note.", "answer": TRUE}
+    differing = same | {"contexts": ["Something else."]}
+    agreeing, refused = as_logs([same, differing])
+    assert agreeing.contexts == CONTEXTS and 'premise_column="retrieved_contexts"' in refused.error
+    with pytest.raises(nli_jax.InputError, match="both contexts and retrieved_contexts could be the premise"):
+        nli_jax.needed_pairs([differing])
+    chosen = {"premise_column": "retrieved_contexts"}
+    assert nli_jax.check(Model(), [differing], **chosen) == nli_jax.check(Model(), [same])
+    assert nli_jax.needed_pairs([differing], **chosen) == nli_jax.needed_pairs([same])
+
+
 def test_a_row_that_cannot_be_checked_has_its_own_error(tmp_path):
     many = " ".join(f"Toll {n} ended." for n in range(1000))
     bad = [*rows(" ", "Yes.", many), {"contexts": [], "answer": TRUE}, {"contexts": [3], "answer": TRUE}, {}]

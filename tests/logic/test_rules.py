@@ -87,3 +87,10 @@ def test_built_in_rules_by_name():
 
 def test_the_five_rules_need_five_pairs():
     assert compile_rules(load_rules(), LABELS).pairs == ((0, 0), (0, 1), (1, 0), (1, 2), (0, 2))
+
+
+def test_built_in_names_and_rule_files_mix_between_commas(tmp_path):
+    (file := tmp_path / "Mine.rules").write_text("mine: ent(X, Y) -> not neu(Y, X)")
+    assert [rule.name for rule in load_rules(f"R2, {file},r3")] == ["R2", "mine", "R3"]
+    with pytest.raises(InputError, match=r"^'typo\.rules' is neither"):
+        load_rules("R2,typo.rules")

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -67,6 +68,8 @@ def test_onnx_runtime_runs_an_export_as_transformers_runs_the_model(kind, tmp_pa
     folder, out = save_classifier(tmp_path / "model", kind, **USUAL[kind]), tmp_path / "onnx"
     result = cli("export", "--model", folder, "--out", out, "--format", "onnx")
     assert result.status == 0 and "within" in result.err, result.err
+    for folder_here in (Path(torch.__file__).parent, Path(nli_jax.__file__).parent, tmp_path):
+        assert str(folder_here).encode() not in (out / "model.onnx").read_bytes()
     config, tokenizer = json.loads((out / "config.json").read_text()), transformers.AutoTokenizer.from_pretrained(out)
     if judge := config.get("nli_jax_judge"):
         texts, labels = (

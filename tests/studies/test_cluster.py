@@ -6,7 +6,9 @@ from nli_jax.studies.cluster import Cluster, Task
 from nli_jax.studies.workspace import Workspace
 
 
-def test_jobs_wait_for_what_they_need_get_a_device_each_and_go_on_after_preemption(tmp_path):
+def test_jobs_wait_for_what_they_need_get_a_device_each_and_go_on_after_preemption(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-8f6b,7")
+
     def note(name):
         def work():
             import os
@@ -21,9 +23,9 @@ def test_jobs_wait_for_what_they_need_get_a_device_each_and_go_on_after_preempti
         return work
 
     tasks = {name: Task(note(name), ["start"]) for name in "ab"} | {"start": Task(note("start"), [])}
-    Cluster(tmp_path / "jobs", None, ["3", "5"]).finish(tasks)
+    Cluster(tmp_path / "jobs", None, ["0", "1"]).finish(tasks)
     lines = (tmp_path / "order").read_text().splitlines()
-    assert (lines[:2], sorted(lines[2:])) == (["start 3"] * 2, ["a 5", "b 3"])
+    assert (lines[:2], sorted(lines[2:])) == (["start 4"] * 2, ["a GPU-8f6b", "b 4"])
 
 
 def test_a_jobs_fault_is_reported_and_what_needs_it_is_not_started(tmp_path):
@@ -42,3 +44,10 @@ def test_a_studys_tasks_need_the_runs_that_they_start_from_or_measure_on(tmp_pat
     assert tasks["synthetic-esim-tuned, seed 7"].needs == ["synthetic-esim, seed 7"]
     assert tasks["synthetic-esim, seed 7"].needs == ["synthetic-dam, seed 7"]
     assert "synthetic-cbilstm, seed 7" in tasks["the measures of row 1, seed 7"].needs
+
+
+@pytest.mark.parametrize("visible", ["4,5", ""])
+def test_a_gpu_that_is_not_visible_is_refused(visible, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(InputError, match="there is no GPU 4"):
+        Cluster(tmp_path, None, ["4"])

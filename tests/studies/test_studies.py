@@ -167,3 +167,13 @@ def test_a_missing_file_is_noticed_before_any_training(cli, tmp_path):
     )
     assert not list(tmp_path.iterdir())
     assert "choose one of accuracy" in cli("study", "table3", "--preset", "cpu").error
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_shipped_study_calls_a_run_a_control_only_if_both_of_its_rule_weights_are_zero(name):
+    study = runner.load_study(name, "synthetic")
+    baselines = [study.rows[index].run for row in study.rows if (index := study.control_of(row)) is not None]
+    for run in baselines:
+        config = configured(run.settings)
+        assert run.is_control == (config.search.weight == config.in_batch.weight == 0 and config.regularise.is_on)
+    assert baselines

@@ -81,15 +81,16 @@ def _export(folder: Path, encoder: CrossEncoder, example: dict[str, np.ndarray])
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         try:
-            torch.onnx.export(
+            program = torch.onnx.export(
                 Logits().eval(),
                 ({name: torch.from_numpy(array) for name, array in example.items()}, {}),
-                folder / GRAPH,
                 input_names=list(example),
                 output_names=["logits"],
                 dynamic_shapes=({name: {0: "rows", 1: "tokens"} for name in example},),
-                external_data=True,
             )
         except torch.onnx.OnnxExporterError as error:
             reason = " ".join(str(error.__cause__ or error).split())[:200]
             raise NliJaxError(f"PyTorch could not export this model ({reason})") from error
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # it has a traceback, whose absolute paths often include the user's name
+    program.save(folder / GRAPH, external_data=True)

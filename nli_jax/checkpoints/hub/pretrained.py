@@ -11,6 +11,7 @@ import jax
 
 from nli_jax.base.folders import write_bytes, write_json
 from nli_jax.checkpoints.hub import checkers, fresh_head, onnx_file, tokenizer_files, wrapping
+from nli_jax.checkpoints.hub.custom_code import custom_code_files
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among, write_weights
@@ -70,11 +71,11 @@ class Pretrained:
             )
         if "onnx" in formats:
             onnx_file.check_possible(self.encoder)
-        return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self.source.present(*self.copied)
+        return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self._files_to_copy()
 
     def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
         arrays = {**self.weights, **{name: self.weights[self.encoder.ties[name]] for name in self.copies}}
-        for name in self.source.present(*self.copied):
+        for name in self._files_to_copy():
             write_bytes(folder / name, (self.source.folder / name).read_bytes())
         write_json(
             folder / CONFIG,
@@ -85,6 +86,9 @@ class Pretrained:
             onnx_file.write_onnx(folder, self.encoder, self.model())
         if "safetensors" not in formats:
             (folder / WEIGHTS).unlink()
+
+    def _files_to_copy(self) -> list[str]:
+        return [*self.source.present(*self.copied), *custom_code_files(self.source)]
 
 
 def read_classifier(
