@@ -68,7 +68,7 @@ def transformer(name: str, batch_size: int, pairs: Sequence[Pair], repeats: int)
     loaded, count, size = nli_jax.load(name), _STEPS["transformer"], batch_size or 16
     assert isinstance(loaded, Model)
     folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=["*.json"]))
-    sets, weighting = [*map(SentenceSet.of, pairs)], Weighting(F.load_rules("R2"), rule_weight=1.0)
+    sets, weighting = [SentenceSet.of(p) for p in pairs if p.label], Weighting(F.load_rules("R2"), rule_weight=1.0)
     phase = CONFIG.train.changed({"batch_size": size})
     for precision in [FLOAT32, BFLOAT16] if peers.has_bfloat16() else [FLOAT32]:
         print(f"  In {precision}:")

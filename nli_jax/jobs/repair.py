@@ -36,6 +36,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
 from nli_jax.report import page
 from nli_jax.report.stages import describe_choice, describe_stages
+from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.runtime.precision import for_training
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.decoding import consistent, decodable
@@ -152,6 +153,7 @@ def repair(
     settings = settings.changed({"precision": given.precision})
     names = _files(stored, isinstance(data, Claims) and bool(data.stands_for))
     with out_model(settings, names, [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
+        stack.enter_context(chunk_tokens(settings.chunk_tokens))
         scratch = RunFolder(settings.out / SCRATCH) if settings.out else None
         then = read_json(scratch.config) if scratch and scratch.has_begun() else None
         if then and (then.get("version") or not settings.overwrite):

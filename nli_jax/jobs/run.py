@@ -34,6 +34,7 @@ from nli_jax.report import page
 from nli_jax.report.finds import describe, examples
 from nli_jax.report.stages import describe_stages
 from nli_jax.runtime import hosts
+from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.violation import Violation, violation_from
 from nli_jax.search.kinds import check_names
@@ -114,6 +115,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     if (rules := data.with_rules_of_finds(rules_of(asked), asked.transforms)) != rules_of(asked):
         asked = asked.changed({"rules": str(rules)})
     with ExitStack() as stack:
+        stack.enter_context(chunk_tokens(settings.chunk_tokens))
         if hosts.is_first():
             _claim(folder, asked, then, data, stack)
         hosts.wait_for_all("the run folder is ready")

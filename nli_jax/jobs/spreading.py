@@ -8,6 +8,7 @@ from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import GivenModel, opened
 from nli_jax.models.model import Model
 from nli_jax.runtime import hosts
+from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.settings.shared import Hosts
 
@@ -19,6 +20,10 @@ def over_hosts(function: Callable[..., R]) -> Callable[..., R]:
 
     @wraps(function)
     def run(model: GivenModel, *arguments: Any, settings: Hosts, **keywords: Any) -> R:
+        with chunk_tokens(settings.chunk_tokens):
+            return on_this_host(model, *arguments, settings=settings, **keywords)
+
+    def on_this_host(model: GivenModel, *arguments: Any, settings: Hosts, **keywords: Any) -> R:
         if not settings.coordinator:
             return function(model, *arguments, settings=settings, **keywords)
         hosts.connect(settings.coordinator, settings.processes, settings.process_id)

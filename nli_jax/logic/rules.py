@@ -138,12 +138,12 @@ class RuleSet:
     def __len__(self) -> int:
         return len(self.rules)
 
-    @property
+    @cached_property
     def arity(self) -> int:
         """How many sentences a substitution set needs to ground every rule."""
         return max((rule.arity for rule in self), default=0)
 
-    @property
+    @cached_property
     def plain(self) -> "RuleSet":
         return RuleSet(tuple(rule for rule in self if rule.is_plain))
 

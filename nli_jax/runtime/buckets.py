@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
@@ -11,25 +13,57 @@ from jaxtyping import Int
 
 from nli_jax.errors import InputError, NliJaxError, is_out_of_memory
 from nli_jax.runtime import devices
-from nli_jax.text.encoding import PAD, Batch, Encoded
+from nli_jax.text.encoding import PAD, Batch, Encoded, Shapes
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 BLOCK_ROWS = 8192
 """How many texts or pairs are encoded at once. It bounds the host's memory, as the chunk size bounds the devices'."""
-_CPU_CHUNK = 64
+_CPU_ROWS, _ACCELERATOR_ROWS = 64, 4096
+ACCELERATOR_TOKENS = 32_768
+"""The most tokens that a GPU or TPU takes in one call. Its matrix units need thousands of rows to be kept busy."""
+_SHRINKING = 4
+"""An accelerator's last chunk is divided by this for as long as the rows fit, so a few rows cost few operations."""
+_token_limit = ContextVar[int | None]("token_limit", default=None)
 _too_many: dict[tuple[Any, int], int] = {}
 """For a function and a width, how many rows a device had no memory for."""
 
 
 def default_chunk_size() -> int:
-    """Rows a device takes in one call."""
-    return scaled_chunk(_CPU_CHUNK)
+    """The most rows that a device takes in one call."""
+    return scaled_chunk(_CPU_ROWS)
 
 
 def scaled_chunk(on_cpu: int) -> int:
-    return on_cpu if jax.default_backend() == "cpu" else 8 * on_cpu
+    """Scales a number of rows that suits a CPU to this device."""
+    return on_cpu if jax.default_backend() == "cpu" else on_cpu * _ACCELERATOR_ROWS // _CPU_ROWS
+
+
+@contextmanager
+def chunk_tokens(tokens: int | None) -> Iterator[None]:
+    """Within this block, every network that scores takes that many tokens in each call to a device.
+
+    Args:
+        tokens: the number for one device, padding included. None leaves it as it is, which by default suits the device.
+
+    For example, `with chunk_tokens(8192): rerank(...)`.
+    """
+    previous = _token_limit.set(tokens or _token_limit.get())
+    try:
+        yield
+    finally:
+        _token_limit.reset(previous)
+
+
+def _rows_per_call(shapes: Shapes, most_rows: int, width: int, rows_left: int) -> int:
+    """How many rows each device takes in the next call."""
+    is_cpu, limit = jax.default_backend() == "cpu", _token_limit.get()
+    usual = min(most_rows, (shapes.chunk_tokens if is_cpu else ACCELERATOR_TOKENS) // width)
+    size = max(limit // width if limit else usual, 1)
+    while (limit or not is_cpu) and size // _SHRINKING * jax.local_device_count() >= rows_left:
+        size //= _SHRINKING
+    return int(size)
 
 
 def ahead(items: Iterable[T]) -> Iterator[T]:
@@ -90,11 +124,10 @@ def map_chunks(
     """
     widths = row_widths(encoded)
     order = by_width(widths)[::-1]
-    tokens = encoded.shapes.chunk_tokens * max(chunk_size // _CPU_CHUNK, 1)
     mapped, precision = devices.map_rows(function), jax.default_matmul_precision.value
     chunks, start = [], 0
     while start < len(order):
-        size = min(chunk_size, max(tokens // widths[order[start], 0], 1))
+        size = _rows_per_call(encoded.shapes, chunk_size, widths[order[start], 0], len(order) - start)
         chunks.append((order[start : start + size * jax.local_device_count()], size))
         start += len(chunks[-1][0])
 

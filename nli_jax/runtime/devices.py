@@ -27,7 +27,8 @@ def split(rows: PyTree) -> PyTree:
 
 def shard(shards: PyTree) -> PyTree:
     """Takes this process's part of arrays that all processes hold, with the axes [devices, shards of a device, ...]."""
-    layout, process = (jax.process_count(), jax.local_device_count(), -1), jax.process_index()
+    per_device = len(jax.tree.leaves(shards)[0]) // jax.device_count()
+    layout, process = (jax.process_count(), jax.local_device_count(), per_device), jax.process_index()
     return jax.tree.map(lambda array: array.reshape(*layout, *array.shape[1:])[process], shards)
 
 

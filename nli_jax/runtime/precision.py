@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int8, Int32
@@ -85,10 +86,22 @@ def product(subscripts: str, first: Array, second: Array) -> Array:
 
 @cache
 def faster_here() -> tuple[str, ...]:
-    """The reduced precisions that this device multiplies clearly faster than float32, fastest first, by a trial."""
+    """The reduced precisions that this device multiplies clearly faster than float32, fastest first.
+
+    A CPU is timed. An accelerator goes by its kind, since its products are too quick to time reliably from Python.
+    """
+    if jax.default_backend() != "cpu":
+        return (BFLOAT16,) if has_fast_bfloat16(jax.local_devices()[0]) else ()
     seconds = _trial()
     worthwhile = (name for name in (BFLOAT16, INT8) if seconds[name] * _WORTHWHILE < seconds[FLOAT32])
     return tuple(sorted(worthwhile, key=seconds.__getitem__))
+
+
+def has_fast_bfloat16(accelerator: Any) -> bool:
+    """TPUs have it, as do NVIDIA's GPUs from Ampere (compute capability 8.0) on, and AMD's Instinct GPUs (gfx9)."""
+    capability = str(getattr(accelerator, "compute_capability", ""))
+    major = capability.partition(".")[0]
+    return accelerator.platform == "tpu" or capability.startswith("gfx9") or (major.isdigit() and int(major) >= 8)
 
 
 def uses_engine() -> bool:
@@ -114,8 +127,8 @@ def _has_engine() -> bool:
 
 @cache
 def _trial() -> dict[str, float]:
-    """The seconds that a product takes in each precision. Those of int8 are the engine's, if it is clearly faster."""
-    rows, size = 256 if jax.default_backend() == "cpu" else 16384, 768
+    """The seconds that a product takes on a CPU. Those of int8 are the engine's, if it is clearly faster."""
+    rows, size = 256, 768
     with jax.core.eval_context():  # it may be asked while a network is traced
         ways = {
             name: partial(
@@ -175,9 +188,9 @@ def _weight_gradient(slope: Float[Array, "*batch outputs"], x: Float[Array, "*ba
 
 
 def _turned(x: Float[Array, "*batch features"]) -> Float[Array, "features rows"]:
-    """Laid out afresh, behind a barrier: on a CPU, XLA takes a product in float32 if it sees a transposed operand."""
-    flat = x.reshape(-1, x.shape[-1]).astype(jnp.bfloat16).T.ravel()
-    return jax.lax.optimization_barrier(flat).reshape(x.shape[-1], -1)
+    """Really moves the values on a CPU, where XLA takes a product in float32 if an operand is only seen transposed."""
+    turned = x.reshape(-1, x.shape[-1]).astype(jnp.bfloat16).T
+    return with_layout_constraint(turned, Layout((0, 1))) if jax.default_backend() == "cpu" else turned
 
 
 def _over_rows(operands: tuple[Array, Array], axes: tuple[int | None, int | None]) -> tuple[Array, int]:

@@ -24,12 +24,21 @@ _choices = WeakKeyDictionary[Model, tuple[str, float]]()
 def local_scorer(model: Model) -> Scorer:
     """At the precision that was asked for. If none was, in float32, but `quick` for a search."""
     if model.precision == AUTO:
-        if model not in _choices:
-            _choices[model] = _fastest(model)
-        precision, margin = _choices[model]
+        precision, margin = _choice(model)
         scorer = ModelScorer(model, precision=precision)
         return scorer if precision == FLOAT32 else CloseCalls(scorer, margin)
     return ModelScorer(model) if model.precision else _UnlessSearching(model)
+
+
+def scoring_precision(model: Model) -> str:
+    """The precision of the model's products where no gradient is needed."""
+    return _choice(model)[0] if model.precision == AUTO else model.precision or FLOAT32
+
+
+def _choice(model: Model) -> tuple[str, float]:
+    if model not in _choices:
+        _choices[model] = _fastest(model)
+    return _choices[model]
 
 
 class _UnlessSearching(ModelScorer):

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, permutations
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -29,6 +29,9 @@ MAX_EDITED_TOKENS = 200
 _PLAIN_PHRASE = re.compile(r"[a-z]+(?:[ -][a-z]+)*")
 _ENCLOSING = re.compile(r'["“”()\[\]]')
 _NOTHING = (("",),)
+_TRIES = 4
+"""How many times `draw_one` tries each word, on average, before it gives up."""
+T = TypeVar("T")
 
 Seed = tuple[Sentence, ...]
 Move = tuple[tuple[int, Edit], ...]
@@ -61,6 +64,7 @@ class Editor:
 
     def __init__(self, words: Sequence[str], corpus: Iterable[Sentence], kinds: Sequence[str] = KINDS) -> None:
         self._kinds = [kind for kind in KINDS if kind in kinds]
+        self._kind_orders = list(permutations(self._kinds))
         self.aligned_share = (ALIGNED in kinds) / len(set(kinds))
         sample = sorted(corpus, key=lambda sentence: not sentence.brackets)[:CORPUS_SENTENCES]
         self._lexicon = Lexicon(words[:REPLACEMENT_WORDS], sample)
@@ -112,6 +116,32 @@ class Editor:
             present[position, each.present] = True
         return drawn[~present[drawn[:, :1], self._ends[drawn[:, 2]]].any(axis=1)]
 
+    def draw_one(self, seed: Seed, position: int, rng: Random) -> Move:
+        """One random edit of the sentence at `position`, or () if none was found.
+
+        It is as likely as under `draw`. This is far faster for a sentence that is edited once, as in training, because
+        it does not list all the sentence's sites.
+        """
+        if self.aligned_share and rng.random() < self.aligned_share and (move := self._draw_aligned(seed, rng)):
+            return move
+        sentence = seed[position]
+        if not 0 < len(sentence.spans) <= MAX_EDITED_TOKENS:
+            return ()
+        words = _words(sentence)
+        for kind in _pick(self._kind_orders, rng):
+            for site in self._random_sites(kind, sentence, rng):
+                phrase = _pick(_pick(site.pools or _NOTHING, rng), rng)
+                if not (phrase.partition(" ")[0] in words or phrase.rpartition(" ")[2] in words):
+                    return ((position, site.edit(phrase)),)
+        return ()
+
+    def _random_sites(self, kind: str, sentence: Sentence, rng: Random) -> Iterator[Site]:
+        if kind == "word":
+            count = len(sentence.spans)
+            return self._word_sites(sentence, (int(rng.random() * count) for _ in range(_TRIES * count)))
+        sites = list(self._finders[kind](sentence)) if sentence.tree else []
+        return (_pick(sites, rng) for _ in range(_TRIES if sites else 0))
+
     def _find_choices(self, sentence: Sentence) -> _Choices:
         kinds = self._find_sites(sentence)
         sites = [(site, 1 / len(kinds) / len(kind)) for kind in kinds for site in kind]
@@ -161,22 +191,29 @@ class Editor:
     def _find_sites(self, sentence: Sentence) -> list[list[Site]]:
         if len(sentence.spans) > MAX_EDITED_TOKENS:
             return []
-        finders = {"word": self._word_sites, "remove": self._removal_sites, "insert": self._insertion_sites}
-        return [sites for kind in self._kinds if (sites := list(finders[kind](sentence)))]
+        return [sites for kind in self._kinds if (sites := list(self._finders[kind](sentence)))]
 
-    def _word_sites(self, sentence: Sentence) -> Iterable[Site]:
-        for position, choices in self._alternatives(sentence):
+    @property
+    def _finders(self) -> dict[str, Callable[[Sentence], Iterable[Site]]]:
+        return {"word": self._word_sites, "remove": self._removal_sites, "insert": self._insertion_sites}
+
+    def _word_sites(self, sentence: Sentence, positions: Iterable[int] | None = None) -> Iterator[Site]:
+        for position, choices in self._alternatives(sentence, positions):
             yield Site(partial(edits.replace, sentence.text, *sentence.spans[position]), [choices])
 
-    def _alternatives(self, sentence: Sentence) -> Iterator[tuple[int, Sequence[str]]]:
-        text = sentence.text
-        tags = sentence.tree.tags if sentence.tree else [None] * len(sentence.spans)
-        tokens = ["", *(token.lower() for token in sentence.tokens), ""]
-        for position, ((start, end), tag) in enumerate(zip(sentence.spans, tags, strict=True)):
-            previous, word, following = tokens[position : position + 3]
-            alone = _is_boundary(text, start - 1) and _is_boundary(text, end)
-            if alone and word.isalpha() and (choices := self._lexicon.alternatives(previous, word, following, tag)):
-                yield position, choices
+    def _alternatives(
+        self, sentence: Sentence, positions: Iterable[int] | None = None
+    ) -> Iterator[tuple[int, Sequence[str]]]:
+        """The words that could replace the token at each of `positions`, or at all. Tokens with none are left out."""
+        text, spans, tree = sentence.text, sentence.spans, sentence.tree
+        padded = ((0, 0), *spans, (0, 0))
+        for position in range(len(spans)) if positions is None else positions:
+            (a, b), (start, end), (c, d) = padded[position : position + 3]
+            if (word := text[start:end].lower()).isalpha():
+                tag = tree.tags[position] if tree else None
+                choices = self._lexicon.alternatives(text[a:b].lower(), word, text[c:d].lower(), tag)
+                if choices and _is_boundary(text, start - 1) and _is_boundary(text, end):
+                    yield position, choices
 
     def _removal_sites(self, sentence: Sentence) -> Iterable[Site]:
         text, tokens = sentence.text, [*(token.lower() for token in sentence.tokens), ""]
@@ -220,7 +257,12 @@ def make_editor(lm: LanguageModel | None, corpus: Mapping[str, Sentence], kinds:
 
 
 def _words(sentence: Sentence) -> frozenset[str]:
-    return frozenset(token.lower() for token in sentence.tokens)
+    return frozenset(map(str.lower, sentence.tokens))
+
+
+def _pick(options: Sequence[T], rng: Random) -> T:
+    """`rng.choice`, at a third of its cost."""
+    return options[int(rng.random() * len(options))]
 
 
 def _is_boundary(text: str, index: int) -> bool:

@@ -90,24 +90,18 @@ class Edits:
 
         This is for training, which uses a seed once. So only one tier is asked, unless it proposes nothing.
         """
-        tiers = [*self._tiers, *[None] * bool(self.editor)]
-        waiting = {
-            number: rng.sample(stages := list(product(tiers, positions)), len(stages))
-            for number, (_, positions, rng) in enumerate(seeds)
-        }
-        moves: list[Move] = [()] * len(seeds)
-        while due := {number: stages.pop() for number, stages in waiting.items() if stages and not moves[number]}:
-            self._propose(
-                (seeds[number][0], tier, seeds[number][0][at].text) for number, (tier, at) in due.items() if tier
-            )
+        tiers, moves = [*self._tiers, *[None] * bool(self.editor)], list[Move]([()] * len(seeds))
+        untried = {number: list(product(tiers, positions)) for number, (_, positions, _) in enumerate(seeds)}
+        while untried:
+            due = {n: stages.pop(int(seeds[n][2].random() * len(stages))) for n, stages in untried.items()}
+            self._propose((seeds[n][0], tier, seeds[n][0][at].text) for n, (tier, at) in due.items() if tier)
             for number, (tier, at) in due.items():
                 seed, _, rng = seeds[number]
-                if tier:
-                    offered = [((at, edit),) for edit in self._proposed(seed, tier, seed[at].text)[:_FIRST]]
-                else:
-                    drawn = self.editor.moves(seed, _FIRST * len(seed), rng) if self.editor else ()
-                    offered = [*islice((move for move in drawn if at in dict(move)), 1)]  # type: ignore[list-item]
-                moves[number] = rng.choice(offered) if offered else ()
+                if not tier:
+                    moves[number] = self.editor.draw_one(seed, at, rng) if self.editor else ()
+                elif proposed := self._proposed(seed, tier, seed[at].text)[:_FIRST]:
+                    moves[number] = ((at, rng.choice(proposed)),)
+            untried = {number: stages for number, stages in untried.items() if stages and not moves[number]}
         return moves
 
     def forget(self) -> None:

@@ -6,8 +6,10 @@ from itertools import compress, zip_longest
 from typing import NamedTuple
 
 from nli_jax.models.lm.masked import Gapped, MaskedModel
+from nli_jax.models.weights import is_large
 from nli_jax.runtime import buckets, devices
 from nli_jax.runtime.packing import map_packed
+from nli_jax.runtime.precision import AUTO, FLOAT32, computing_in, faster_here
 from nli_jax.search.edits import Proposer
 from nli_jax.text import edits
 from nli_jax.text.encoding import TextPair
@@ -45,15 +47,19 @@ class Guess(NamedTuple):
 class Filler:
     """`words` and `phrases` are `Proposer`s. No gap is put to the model twice."""
 
-    def __init__(self, model: MaskedModel) -> None:
-        self._model, self._params = model, devices.replicate(model.params)
+    def __init__(self, model: MaskedModel, precision: str = FLOAT32) -> None:
+        if precision == AUTO:  # rounding can change which words are proposed, but never makes a result wrong
+            precision = (*faster_here(), FLOAT32)[0] if is_large(model.needs) else FLOAT32
+        self._model, self._apply = model, computing_in(model.apply_packed, precision)
+        self._converted = model.params_in(precision)  # copies of int8 matrices work only while this is kept
+        self._params = devices.replicate(self._converted)
         self._known: dict[Gapped, list[Guess]] = {}
 
     def guesses(self, texts: Sequence[Gapped]) -> list[list[Guess]]:
         """For each text's first gap: whole words, the likeliest first."""
         if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
             model, rows = self._model, buckets.scaled_chunk(2)
-            results = map_packed(model.apply_packed, self._params, model.encode(new), rows)
+            results = map_packed(self._apply, self._params, model.encode(new), rows)
             for text, (ids, logs) in zip(new, results.tolist(), strict=True):
                 words = [model.word(int(token), text[0].endswith(" ")) for token in ids]
                 self._known[text] = list(compress(map(Guess, words, map(math.exp, logs)), words))

@@ -12,6 +12,7 @@ from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.errors import InputError
 from nli_jax.logic.own_parts import Transforms, by_name
 from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.runtime.precision import FLOAT32
 from nli_jax.search.editor import make_editor
 from nli_jax.search.edits import Edits, Proposer, each
 from nli_jax.search.filling import FIRST_GAPS, LATER_GAPS, TRAINED_GAPS, Filler
@@ -60,6 +61,7 @@ def choose_kinds(
     mlm: Name | None,
     transforms: Transforms = None,
     to_train: bool = False,
+    precision: str = FLOAT32,
 ) -> Kinds:
     """By default, a search with a pretrained language model takes a masked one too. Any other downloads none.
 
@@ -74,7 +76,7 @@ def choose_kinds(
         raise InputError("`edits` is empty, and there are no `proposers`")
     if taken := named.keys() & {*_DRAWN, *PROPOSED}:
         raise InputError(f"{min(taken)} is a built-in kind of edit; give your proposer another name")
-    filler = _filler(mlm) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
+    filler = _filler(mlm, precision) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
     by_rule = {kind: each(rewrite) for kind, rewrite in _BY_RULE.items()}
     first = {**named, "negation": by_rule.pop("negation")}
     related = {kind: _from_wordnet(kind) for kind in _FROM_WORDNET if kind in names}
@@ -99,8 +101,9 @@ def make_edits(
     mlm: Name | None = None,
     parser: Name = "none",
     transforms: Transforms = None,
+    precision: str = FLOAT32,
 ) -> Edits:
-    """Prepares the edits that `perturb` and `random_edits` draw from.
+    """Prepares the edits that `perturb` draws from.
 
     Args:
         pairs: the training pairs. The paper's edits take their parse trees and inserted phrases from these.
@@ -110,14 +113,15 @@ def make_edits(
         mlm: the masked language model for the kinds fill and phrase. By default it is FacebookAI/roberta-base.
         parser: for pairs without parse trees: auto, stanza, none, or a folder of stanza's models.
         transforms: your own functions, which `kinds` may name.
+        precision: of the masked language model: float32, bfloat16, int8, or auto for the fastest here.
 
     Returns:
-        An object to pass to `perturb` or `random_edits`.
+        An object to pass to `perturb`.
 
     >>> edits = make_edits([("A dog is running.", "A pet is moving.")], "negation,number")
     """
     names = kinds.replace(",", " ").split() if isinstance(kinds, str) else kinds
-    chosen = choose_kinds(names, proposers, lm, mlm, transforms, to_train=True)
+    chosen = choose_kinds(names, proposers, lm, mlm, transforms, to_train=True, precision=precision)
     if not chosen.drawn:
         return chosen.edits(lm, {})
     corpus = sentences_of(pair if isinstance(pair, Pair) else Pair(*pair) for pair in pairs)
@@ -161,11 +165,11 @@ def _available() -> Sequence[str]:
     return [kind for kind in PROPOSED if kind not in _FROM_WORDNET]
 
 
-def _filler(name: Name | None) -> Filler:
+def _filler(name: Name | None, precision: str) -> Filler:
     if name is None:
         log.info("proposing words with %s; `mlm` names another", DEFAULT_MLM)
     try:
-        return Filler(read_masked_model(as_given(name or DEFAULT_MLM)))
+        return Filler(read_masked_model(as_given(name or DEFAULT_MLM)), precision)
     except InputError as error:
         raise InputError(
             f'{error}. The edits fill and phrase need that masked model. `edits="{",".join(_BY_RULE)}"` need none, '

@@ -7,7 +7,7 @@ from pydantic import model_validator
 from nli_jax.errors import InputError
 from nli_jax.settings.base import PYTHON_ONLY, WORDS, Amount, Count, Rate, Whole
 from nli_jax.settings.run import FASTER_FOR_ADAPTERS, Method, RunSettings, Selecting, Strategy
-from nli_jax.settings.shared import Output, Precise, ReadingLabels, Required, Ruled, Seeded, TNorm
+from nli_jax.settings.shared import Chunking, Output, Precise, ReadingLabels, Required, Ruled, Seeded, TNorm
 
 DEV_CLAIMS = 400
 _CANDIDATES = 3
@@ -22,7 +22,7 @@ _SEARCHES: dict[str, dict[str, int]] = {
 }
 
 
-class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
+class RepairSettings(Chunking, Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
     """How `repair` trains, and which checkpoint it keeps."""
 
     out: Required = None
@@ -60,6 +60,10 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
     """By default from 120 for a small file to 510; for a model that is no transformer, from 1,000 to 8,000."""
     batch_size: Count = 16
     """Pairs in a step. Each comes with an edited one."""
+    microbatches: Count = 1
+    """Gradient accumulation: each device takes its part of a batch in this many pieces, which needs less memory."""
+    rematerialise: bool | None = None
+    """Compute each layer again for its gradient, which needs far less memory. By default from 1,024 tokens on."""
     learning_rate: Rate | None = None
     """The peak rate. By default 1e-4, for adapters 3e-4, and for a model that is no transformer 3e-4."""
     keep: Literal["best", "last"] = "best"
@@ -102,10 +106,11 @@ class RepairSettings(Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
             "anchor": (self.evidence, self.method) != ("check", "penalty"),
             "log_every": 50,
             "checkpoint_every": search["every"] * -(-steps // (_CANDIDATES * search["every"])),
-            "model": {"freeze": self.frozen_of(layers), "rank": rank},
+            "model": {"freeze": self.frozen_of(layers), "rank": rank, "rematerialise": self.rematerialise},
             "lm.epochs": 0,
             "train.epochs": 0,
             "regularise": {"steps": steps, "batch_size": self.batch_size, "clip_norm": 1.0},
+            "regularise.microbatches": self.microbatches,
             "regularise.learning_rate": self.learning_rate or usual_rate * (FASTER_FOR_ADAPTERS if rank else 1),
             "in_batch": {"weight": self.weight, "method": self.method},
             "search": {**search, "weight": self._search_weight, "strategy": self.search},

@@ -1,10 +1,11 @@
 """The settings of a run, which are the keys of its config."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from nli_jax.errors import InputError
 from nli_jax.settings.base import WORDS, Amount, Count, Fraction, Limit, Name, Rate, Settings, Share, Whole
@@ -76,7 +77,7 @@ class Search(Settings):
     weight: Amount = 1.0
     """λ of the rules' loss on edited pairs (Eq. 6), against the mean cross-entropy. 0 makes no edits."""
     aggregate: Literal["max", "sum", "mean"] = "mean"
-    """Of the losses of a step's sets."""
+    """How the losses of a step's sets combine. sum is line 8 of the paper's Algorithm 1, and max is its Eq. 6."""
     per_set: Literal["one_rule", "all_rules"] = "one_rule"
     """one_rule holds a set to one rule, and to those that need no other pairs, which costs far less."""
     sets: Count | None = None
@@ -182,6 +183,10 @@ class Shape(Settings):
     """A transformer's. By default 0.1, or none if the run only regularises a model that it is anchored to."""
     rank: Whole = 0
     """Train low-rank adapters of this rank in place of a transformer's matrices. They are merged on saving."""
+    rematerialise: bool | None = None
+    """Compute each layer of a transformer again for its gradient, to save memory. By default from 1,024 tokens on."""
+    labels: Annotated[tuple[str, ...] | None, WORDS] = None
+    """What the outputs of the transformer `init_from` mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
 
 
 class FinalAttack(Settings):
@@ -208,22 +213,23 @@ class RunSettings(Selecting, Seeded, Ruled):
     PRESETS: ClassVar = {
         "paper": {
             **{"tnorm": "godel", "anchor": False, "in_batch.weight": 0.0, "in_batch.method": "penalty"},
-            **{"search.weight": 0.1, "search.aggregate": "max", "search.per_set": "all_rules", "search.sets": 8},
+            **{"search.weight": 0.1, "search.aggregate": "sum", "search.per_set": "all_rules", "search.sets": 8},
             **{"search.seeds": 16, "search.edits_per_seed": 8, "search.edits": KINDS, "search.parser": "auto"},
             **{"search.max_ratio": PAPERS_MAX_RATIO, "attack.preset": "paper"},
         }
     }
 
     preset: Literal["paper"] | None = None
-    """paper has the defaults of Algorithm 1 in Minervini & Riedel 2018: Gödel's t-norm, and the worst searched set."""
-    init_from: Name = ""
-    """The model that the run starts from: a run folder, an export, or a transformer, even one with no head."""
+    """paper is Algorithm 1 of Minervini & Riedel 2018: Gödel's t-norm, summed over the eight worst searched sets."""
+    init_from: Any = ""
+    """The model to start from: a run folder, one of its checkpoints, an export, or a transformer, even with no head.
+    It may also be a model from `load` or `wrap`, a function that returns one, or that function's name."""
     lm_from: Name = ""
     """A run folder whose language model alone it starts from. For a transformer, also a GPT-2."""
     tnorm: TNorm = "product"
     """Of the rules' losses: godel, product, lukasiewicz, or your own."""
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
-    """Of the matrix products in the classifier's training."""
+    """Of the matrix products in the classifier's training. With auto, those that need no gradient may be in int8."""
     anchor: bool = True
     """Whether targets come from the starting model's answers. If not, a teacher takes the current model's."""
     swap: Share = 0.0
@@ -255,6 +261,11 @@ class RunSettings(Selecting, Seeded, Ruled):
         usual = {"lm.epochs": 0, "train.epochs": 3, "train.batch_size": 32, "regularise.batch_size": 16}
         usual_rates = {"train.learning_rate": 5e-5 * faster, "regularise.learning_rate": 1e-4 * faster}
         return self.changed(usual | usual_rates | self.given())
+
+    @field_validator("init_from")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @property
     def anchors_to_start(self) -> bool:

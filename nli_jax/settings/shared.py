@@ -151,7 +151,12 @@ class Decoding(Asking):
         return self
 
 
-class Hosts(Settings):
+class Chunking(Settings):
+    chunk_tokens: Annotated[Count | None, Field(exclude=True)] = None
+    """How many tokens a device scores in one call. By default 32,768 on a GPU or TPU, and far fewer on a CPU."""
+
+
+class Hosts(Chunking):
     HEADING = "Several hosts, which each run the same command"
 
     coordinator: Annotated[str | None, Field(exclude=True)] = None

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from nli_jax.text.grammar import AUXILIARIES, NOUNS
 from nli_jax.text.sentence import Sentence
@@ -90,5 +91,6 @@ def _is_plausible(word: str, tag: str) -> bool:
     return tag in {"-ing": ("VBG",), "-s": ("NNS", "VBZ")}.get(_ending(word), _OPEN_TAGS)
 
 
+@lru_cache(maxsize=1 << 16)
 def _ending(word: str) -> str:
     return "-" + next(suffix for suffix in _SUFFIXES if word.endswith(suffix)).replace("ss", "")

@@ -41,6 +41,8 @@ _VARIANTS = 4
 """A randomly edited set takes one of the first this many outputs of the rules' transformations."""
 _SEARCH_STREAM, _REUSE_STREAM = 2, 5
 """These set an adversary's random numbers apart from the others that come from the same seed and step."""
+_Edited = tuple[list[str], int, int]
+"""The sentences of an edited set, its variant, and the number of its group of rules."""
 
 AdversaryPlugin: TypeAlias = Callable[[Model, Sequence[Pair], np.random.Generator], Iterable[Sequence[str]]]
 """From the model as it is now, a step's pairs and a random generator to tuples of sentences to hold to the rules."""
@@ -86,7 +88,8 @@ def random_edits(edits: Edits, groups: Sequence[Plan], source: SeedSource, seed:
 
     def adversary(params: Params, examples: Sequence[WeightedSet], step: int) -> list[WeightedSet]:
         random_seed = _random_seed(seed, step)
-        return _edit_once(edits, groups, [(source(examples, random_seed), random_seed)])[0]
+        (made,) = _edit_once(edits, groups, [(source(examples, random_seed), random_seed)])
+        return [_adversarial(groups, *edited) for edited in made]
 
     return adversary
 
@@ -98,16 +101,20 @@ def prefetched_edits(edits: Edits, groups: Sequence[Plan], pairs: Sequence[Pair]
     """
 
     @lru_cache(maxsize=1)
-    def block(first_step: int) -> list[list[WeightedSet]]:
+    def block(first_step: int) -> list[list[_Edited]]:
         rng, steps = Random(f"{seed} {first_step}"), []
         for _ in range(_STEPS_AHEAD):
             labels = {pair.texts: pair.label for pair in rng.sample(pairs, min(count, len(pairs)))}
             steps.append((SeedPairs(labels, edits.sentences), rng.getrandbits(31)))
-        return _edit_once(edits, groups, steps)
+        # Several processes share out the steps. Each step has its own random generator, so its edits do not change.
+        numbers = hosts.share_of(range(_STEPS_AHEAD))
+        made = _edit_once(edits, groups, [steps[number] for number in numbers])
+        by_step = dict(hosts.gather([*zip(numbers, made, strict=True)]))
+        return [by_step[number] for number in range(_STEPS_AHEAD)]
 
     def adversary(params: Params, examples: Sequence[WeightedSet], step: int) -> list[WeightedSet]:
         offset = (step - 1) % _STEPS_AHEAD
-        return block(step - 1 - offset)[offset]
+        return [_adversarial(groups, *edited) for edited in block(step - 1 - offset)[offset]]
 
     return adversary
 
@@ -156,7 +163,7 @@ def search(
         if space.bound.fluency:
             space.bound.fluency.forget()
         worst = sorted(hosts.gather(winners))[:keep]
-        return [_adversarial(sentences, space.groups[group], variant) for _, sentences, variant, group in worst]
+        return [_adversarial(space.groups, *edited) for _, *edited in worst]
 
     return adversary
 
@@ -234,22 +241,26 @@ def _random_seed(seed: Sequence[int], step: int) -> int:
     return int(np.random.default_rng([*seed, _SEARCH_STREAM, step]).integers(2**31))
 
 
-def _adversarial(sentences: Sequence[str], group: Plan, variant: int) -> WeightedSet:
-    return WeightedSet(tuple(sentences), rules=group.rules, is_adversarial=True, variant=variant)
+def _adversarial(groups: Sequence[Plan], sentences: Sequence[str], variant: int, group: int) -> WeightedSet:
+    return WeightedSet(tuple(sentences), rules=groups[group].rules, is_adversarial=True, variant=variant)
 
 
-def _edit_once(edits: Edits, groups: Sequence[Plan], steps: Sequence[tuple[SeedPairs, int]]) -> list[list[WeightedSet]]:
-    targets = [
-        (number, *target)
-        for number, (seeds, random_seed) in enumerate(steps)
-        for target in _targets(seeds, groups, random_seed)
-    ]
+def _edit_once(edits: Edits, groups: Sequence[Plan], steps: Sequence[tuple[SeedPairs, int]]) -> list[list[_Edited]]:
+    """Makes one random edit of each seed pair of several steps. A third sentence is edited if there is one."""
+    requests, owners = [], []
+    for number, (seeds, random_seed) in enumerate(steps):
+        rng = Random(random_seed)
+        for pair, group in _assign_groups(seeds.labels, groups, rng):
+            seed = _seed_for(pair, groups[group].rules, seeds.sentences, rng)
+            requests.append((seed, range(len(seed))[2:] or range(len(seed)), rng))
+            owners.append((number, group))
     edits.forget()
-    moves = edits.draw([(t.seed, range(len(t.seed))[2:] or range(len(t.seed)), t.rng) for *_, t in targets])
-    sets: list[list[WeightedSet]] = [[] for _ in steps]
-    for (number, group, target), move in zip(targets, moves, strict=True):
-        texts = Candidate.unedited(target.seed).then(move).texts
-        sets[number].append(_adversarial(texts, groups[group], target.rng.randrange(_VARIANTS)))
+    sets: list[list[_Edited]] = [[] for _ in steps]
+    for (number, group), (seed, _, rng), move in zip(owners, requests, edits.draw(requests), strict=True):
+        texts = [sentence.text for sentence in seed]
+        for position, edit in move:
+            texts[position] = edit.apply(texts[position])
+        sets[number].append((texts, int(rng.random() * _VARIANTS), group))
     return sets
 
 

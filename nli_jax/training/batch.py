@@ -16,7 +16,7 @@ from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair, numbered
 from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree
 from nli_jax.text.unmade import Among
-from nli_jax.training.batch_shapes import SETS, ShapeCache, largest, shapes_of, stack_padded
+from nli_jax.training.batch_shapes import ROOMY, SETS, TIGHT, ShapeCache, largest, shapes_of, stack_padded
 from nli_jax.training.model_inputs import Inputs, RequiredPairs, layout_of
 from nli_jax.training.weighted_sets import WeightedSet
 
@@ -101,7 +101,8 @@ def collate(
     keys = np.random.default_rng(entropy).integers(2**32, size=(len(sets) + 1, 2), dtype=np.uint32)
     shards = [_shard(sets[at::count], (keys[at:-1:count], keys[-1]), model, plan, rewrite) for at in range(count)]
 
-    chosen = shapes.choose(largest([shapes_of(shard.inputs, len(shard.index)) for shard in shards]))
+    needed = largest([shapes_of(shard.inputs, len(shard.index)) for shard in shards])
+    chosen = shapes.choose(needed, TIGHT if model.gains and jax.default_backend() == "cpu" else ROOMY)
     all_inputs, *by_field = zip(*shards, strict=True)
     inputs = {name: stack_padded([one[name] for one in all_inputs], chosen[name], True) for name in all_inputs[0]}
     batch = Batch(inputs, *(stack_padded(arrays, chosen[SETS] + arrays[0].shape[1:], False) for arrays in by_field))

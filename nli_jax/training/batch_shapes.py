@@ -12,10 +12,11 @@ Shapes = dict[str, tuple[int, ...]]
 """The shape of each of a batch's inputs by name, and under `SETS` the number of its substitution sets."""
 SETS = "sets"
 
-_HEADROOM = 1.05
-"""A new shape has this many times the rows that are needed, so that the next batches fit too."""
-_MOST_PADDING = 1.4
-"""A known shape is reused if it is at most this many times as large, for each set, as a batch needs."""
+TIGHT, ROOMY = 1.05, 1.15
+"""How many times the needed rows a new shape has, so that the next batches fit too.
+
+The first shape is tight. Later ones are roomy wherever a compilation takes as long as hundreds of steps.
+"""
 
 
 class ShapeCache:
@@ -28,22 +29,22 @@ class ShapeCache:
 
     >>> cache = ShapeCache()
     >>> [cache.choose({"sets": (64,), "ids": (rows, 96)})["ids"] for rows in (21, 19, 22, 40)]
-    [(23, 96), (23, 96), (23, 96), (42, 96)]
+    [(23, 96), (23, 96), (23, 96), (46, 96)]
     """
 
     def __init__(self, shapes: Sequence[Mapping[str, Sequence[int]]] = ()) -> None:
         self.shapes: list[Shapes] = [{name: tuple(shape) for name, shape in known.items()} for known in shapes]
 
-    def choose(self, needed: Shapes) -> Shapes:
+    def choose(self, needed: Shapes, headroom: float = ROOMY) -> Shapes:
         """Gives the smallest known shapes that hold `needed` without much padding, or else new ones."""
-        limit = _MOST_PADDING * _size_per_set(needed)
+        new = _with_headroom(needed, headroom if self.shapes else TIGHT)
+        limit = headroom**2 * _size_per_set(new)
         alike = [known for known in self.shapes if known.keys() == needed.keys() and _size_per_set(known) <= limit]
         if fitting := [known for known in alike if largest([known, needed]) == known]:
             return min(fitting, key=_size)
-        grown = (_grown(known, needed) for known in reversed(alike))
-        chosen = next((shapes for shapes in grown if _size_per_set(shapes) <= limit), None) or _first(needed)
-        self.shapes.append(chosen)
-        return chosen
+        grown = (largest([known, new]) for known in reversed(alike) if _widths(known) == _widths(new))
+        self.shapes.append(next((shapes for shapes in grown if _size_per_set(shapes) <= limit), new))
+        return self.shapes[-1]
 
 
 def largest(several: Sequence[Shapes]) -> Shapes:
@@ -71,20 +72,17 @@ def shapes_of(inputs: Mapping[str, Any], sets: int) -> Shapes:
     return {SETS: (sets,)} | {name: array.shape for name, array in inputs.items()}
 
 
-def _first(needed: Shapes) -> Shapes:
-    """An array with one row for each set is as regular as the batch size, so it needs no headroom."""
-    (sets,) = needed[SETS]
-    return {name: shape if shape[0] == sets else _with_headroom(shape) for name, shape in needed.items()}
+def _with_headroom(needed: Shapes, headroom: float) -> Shapes:
+    """An array with one row for each set is as regular as the batch size, so it needs none."""
+    regular = (1, *needed[SETS])
+    return {
+        name: (rows if rows in regular else math.ceil(rows * headroom), *widths)
+        for name, (rows, *widths) in needed.items()
+    }
 
 
-def _grown(known: Shapes, needed: Shapes) -> Shapes:
-    roomy = {name: _with_headroom(shape) if shape[0] > known[name][0] else shape for name, shape in needed.items()}
-    return largest([known, roomy])
-
-
-def _with_headroom(shape: tuple[int, ...]) -> tuple[int, ...]:
-    rows = shape[0] if shape[0] == 1 else math.ceil(shape[0] * _HEADROOM)
-    return rows, *shape[1:]
+def _widths(shapes: Shapes) -> list[tuple[int, ...]]:
+    return [shapes[name][1:] for name in sorted(shapes)]
 
 
 def _size(shapes: Shapes) -> int:

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int, UInt32
 from nli_jax.models.model import Model, PackedWords
 from nli_jax.models.network import Params
 from nli_jax.runtime import buckets, packing
-from nli_jax.runtime.precision import FLOAT32, computing_in
+from nli_jax.runtime.memory import rematerialising
+from nli_jax.runtime.precision import FLOAT32, computing_in, for_training
 from nli_jax.scoring.word_table import join_sides
 from nli_jax.text.encoding import Encoded, Shapes, TextPair
 from nli_jax.text.unmade import Among
@@ -57,20 +58,23 @@ def layout_of(model: Model) -> Layout:
     return _PACKED if model.apply_packed and not model.drops_out else _ONE_PAIR_PER_ROW
 
 
-def make_apply_fn(model: Model) -> ApplyFn:
+def make_apply_fn(model: Model, rematerialise: bool | None = None) -> ApplyFn:
     """Makes the function that runs a model on the `inputs` of a `Batch`.
 
     Args:
         model: the model that `collate` was given.
+        rematerialise: whether a transformer computes each layer again in the backward pass, which needs far less
+            memory. By default it does for rows of 1,024 tokens or more.
 
     Returns:
         A pure function `apply_fn(params, inputs, dropout=True)`, which gives logits of the shape [outputs, labels].
         Index them with `batch.index` to get each set's. The dropout keys are among the inputs.
     """
-    apply = computing_in(layout_of(model).apply, model.precision or FLOAT32)
+    apply = computing_in(layout_of(model).apply, for_training(model.precision or FLOAT32, model.gains))
 
     def apply_fn(params: Params, inputs: Inputs, dropout: bool = True) -> Float[Array, "outputs labels"]:
-        return apply(model, params, inputs, dropout).reshape(-1, len(model.labels))
+        with rematerialising(rematerialise):
+            return apply(model, params, inputs, dropout).reshape(-1, len(model.labels))
 
     return apply_fn
 

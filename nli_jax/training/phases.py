@@ -23,7 +23,6 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Network, Params
 from nli_jax.runtime import hosts
-from nli_jax.runtime.precision import for_training
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Scorer
@@ -194,7 +193,7 @@ def _with_own_metrics(experiment: Experiment, model: Model, evaluate: Evaluate) 
 
 
 def _in_training_precision(model: Model, config: RunSettings) -> Model:
-    return dataclasses.replace(model, precision=for_training(config.precision, model.gains))
+    return dataclasses.replace(model, precision=config.precision)
 
 
 def _warn_of_untrained_rules(rules: RuleSet, experiment: Experiment) -> None:

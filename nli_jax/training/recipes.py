@@ -26,7 +26,8 @@ from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.runtime import buckets
-from nli_jax.runtime.precision import FLOAT32
+from nli_jax.runtime.precision import FLOAT32, for_training
+from nli_jax.scoring.automatic import scoring_precision
 from nli_jax.scoring.fluency import search_fluency
 from nli_jax.search.beam import LM_ROWS, beam_search
 from nli_jax.search.bound import LM_ROUND, Bound
@@ -40,7 +41,7 @@ from nli_jax.settings.run import Phase, RunSettings, Search
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.parser import find_parser
 from nli_jax.training import adversaries
-from nli_jax.training.batch import collate
+from nli_jax.training.batch import Batch, collate
 from nli_jax.training.batch_shapes import ShapeCache
 from nli_jax.training.examples import NO_RULES, Weighting, example_sampler, split_data
 from nli_jax.training.loop import Adversary
@@ -114,15 +115,35 @@ def classifier_recipe(
         linked_pairs(plan)  # refuses now the rules that the teacher cannot take
     elif weighting.has_reference and lacks_labels:
         teacher = reference_teacher
+    apply_fn = make_apply_fn(model, config.model.rematerialise)
+    loss = partial(loss_fn, apply_fn=apply_fn, plan=plan, tnorm=tnorm_of(config), teacher=teacher, terms=terms)
+
+    def with_converted_weights(params: Params, batch: Batch, converted: Params, **constants: PyTree) -> Any:
+        return loss(params | converted, batch, **constants)
+
     return Recipe(
         example_sampler(model, main, further, weighting, phase.batch_size, seed, rewrite),
         partial(collate, model=model, plan=plan, microbatches=phase.microbatches, seed=seed, rewrite=rewrite),
-        partial(
-            loss_fn, apply_fn=make_apply_fn(model), plan=plan, tnorm=tnorm_of(config), teacher=teacher, terms=terms
-        ),
-        constants={"reference": model.params["params"]} if teacher and weighting.has_reference else {},
+        with_converted_weights,
+        constants=_fixed_weights(model, has_reference=bool(teacher and weighting.has_reference)),
         label_shares={label: label_counts[label] / len(main) for label in model.labels},
     )
+
+
+def _fixed_weights(model: Model, has_reference: bool) -> dict[str, Params]:
+    """Converts the weights that do not change to their precision, once.
+
+    The frozen layers and the reference model need no gradient, so they take the precision of scoring, such as int8.
+    """
+    for_scoring, converted = model.params_in(scoring_precision(model)), {}
+    if model.convert and for_scoring is not model.params:
+        adapted = {name: model.params[name] for name in model.params.keys() & {"adapted"}}
+        converted = {"frozen": for_scoring["frozen"]} | model.convert(adapted, _training_precision(model))
+    return {"converted": converted} | ({"reference": for_scoring["params"]} if has_reference else {})
+
+
+def _training_precision(model: Model) -> str:
+    return for_training(model.precision or FLOAT32, model.gains)
 
 
 def regularising_recipe(
@@ -175,7 +196,7 @@ def training_edits(model: Model, pairs: Sequence[Pair], config: RunSettings) -> 
         return None
     kinds = default_kinds(bool(search.mlm) or model.is_transformer) if search.edits is None else search.edits
     options = {"proposers": search.proposers, "mlm": search.mlm or None, "parser": search.parser}
-    return make_edits(pairs, kinds, lm=model.lm, transforms=config.transforms, **options)
+    return make_edits(pairs, kinds, lm=model.lm, transforms=config.transforms, precision=config.precision, **options)
 
 
 def tnorm_of(config: RunSettings) -> TNorm:
@@ -208,7 +229,7 @@ def _editing_adversary(
     fluency = None
     if model.lm and search.needs_lm:
         rows = LM_ROWS if search.strategy == "beam" else 2 * LM_ROUND
-        fluency = search_fluency(model.lm, rows, model.precision or FLOAT32)
+        fluency = search_fluency(model.lm, rows, _training_precision(model))
 
     if fluency and search.seeds_from == "lm":
         source = adversaries.seeds_from_language_model(fluency, find_parser(search.parser), seed_count)
@@ -220,7 +241,9 @@ def _editing_adversary(
         return adversaries.random_edits(edits, groups, source, seed)
     bound = Bound(fluency, *search.limits)
     space = adversaries.SearchSpace(edits, groups, _strategy(search, pairs), search.edits_per_seed, bound)
-    return adversaries.search(model, space, source, count, tnorm_of(config), seed, fluency_counts)
+    return adversaries.search(
+        replace(model, precision=scoring_precision(model)), space, source, count, tnorm_of(config), seed, fluency_counts
+    )
 
 
 def _strategy(search: Search, pairs: Sequence[Pair]) -> Strategy:

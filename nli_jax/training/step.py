@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from nli_jax.models.network import Params
-from nli_jax.runtime import devices
+from nli_jax.runtime import devices, memory
 
 Metrics = dict[str, Any]
 Loss: TypeAlias = Callable[..., tuple[Float[Array, ""], Metrics]]
@@ -105,6 +105,7 @@ def make_train_step(loss: Loss, optimizer: optax.GradientTransformation, **const
         metrics = {name: m.total / m.weight if isinstance(m, Mean) else m for name, m in metrics.items()}
         return (optax.apply_updates(trainable, updates), opt_state), metrics | {"gradient_norm": optax.tree.norm(grads)}
 
+    memory.keep_freed_memory()
     # The host's copy stays too, because ONNX Runtime keeps an int8 matrix only while its original handle is alive.
     compiled, kept = devices.map_update(on_device), (constants, devices.replicate(constants))
 

@@ -27,7 +27,6 @@ COMMON = {
 }
 RECIPES = {
     "paper": {"preset": "paper", "search.aggregate": "max"},
-    "default": {},
     "default without edits": {"search.weight": 0.0},
     "chains": {"rules": "R5", "search.strategy": "chains", "search.edits_per_seed": 2, "search.sets": 4},
     "claims": {"rules": "claims", "search.weight": 0.0, "regularise.batch_size": 4},

@@ -174,7 +174,7 @@ def read_masked_model(name: str | Path) -> MaskedModel:
     if (mask := added.get("<mask>", added.get("[mask]"))) is None:
         raise InputError(f"{name} has no mask token, so it cannot propose words")
     model = MaskedModel(family, subwords, mask, weights)
-    needed(weights, model.needs, source)
+    needed(model.params["params"], model.needs, source)
     return model
 
 

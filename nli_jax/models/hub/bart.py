@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from nli_jax.models.hub.blocks import AttentionNames, Block, FeedForwardNames
 from nli_jax.models.hub.family import Family
 from nli_jax.models.layers import ACTIVATIONS, Row
 from nli_jax.models.weights import Weights
+from nli_jax.runtime.memory import as_layer
 
 _EPSILON = 1e-5
 _FEED_FORWARD = FeedForwardNames("fc1", "fc2", "final_layer_norm")
@@ -55,11 +57,16 @@ class Bart(Family):
         sizes = self.decoder_attention_heads, self.decoder_ffn_dim
         own, across = self._block("self_attn", *sizes), self._block("encoder_attn", *sizes)
         ends = jnp.where(row.members & (row.ids == self.eos_token_id), jnp.arange(len(x)), 0).max(axis=1)
+        earlier, visible = row.earlier, row.visible
+
+        def layer(w: Weights, is_last: bool, x: Float[Array, "tokens hidden"]) -> Float[Array, "_kept hidden"]:
+            kept = ends if is_last else slice(None)
+            x = own.attention(w, x[kept], x, earlier[kept])
+            return own.feed_forward(w, across.attention(w, x, memory, visible[kept]))
+
         for number in range(self.decoder_layers):
             w = decoder.under(f"layers.{number}", self.encoder_layers + number)
-            kept = ends if number == self.decoder_layers - 1 else slice(None)
-            x = own.attention(w, x[kept], x, row.earlier[kept])
-            x = own.feed_forward(w, across.attention(w, x, memory, row.visible[kept]))
+            x = as_layer(partial(layer, w, number == self.decoder_layers - 1), x)
         return x
 
     def head(

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
 from nli_jax.models.weights import Weights
+from nli_jax.runtime.memory import as_layer
 
 
 class AttentionNames(NamedTuple):
@@ -38,8 +39,8 @@ class Block:
         self, w: Weights, x: Float[Array, "tokens hidden"], row: Row, last: bool
     ) -> Float[Array, "_kept hidden"]:
         """The `last` layer computes each text's first token alone, which is all that a classifier reads."""
-        kept, visible = (x[row.starts], row.members) if last else (x, row.visible)
-        return self.feed_forward(w, self.attention(w, kept, x, visible))
+        kept, visible = (row.starts, row.members) if last else (slice(None), row.visible)
+        return as_layer(lambda x: self.feed_forward(w, self.attention(w, x[kept], x, visible)), x)
 
     def attention(
         self, w: Weights, x: Float[Array, "m hidden"], source: Float[Array, "n hidden"], visible: Bool[Array, "m n"]

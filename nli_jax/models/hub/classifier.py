@@ -38,13 +38,15 @@ class CrossEncoder:
         """Training leaves alone that many of the lowest layers, and with any of them the embeddings.
 
         With a `rank`, it leaves alone all tables and large matrices, and trains an adapter beside each of those.
+        They go in the collection "adapted", as gradients pass through them. None passes through "frozen".
         """
         if not 0 <= frozen_layers <= self.family.layers:
             raise InputError(f"cannot freeze {frozen_layers} layers: the model has {self.family.layers}")
         params: Params = {"params": {}, "frozen": {}}
         for name, need in self.needs.items():
             adapted = rank and len(need.shape) == 2 and (not need.matrix or min(need.shape) > rank)
-            params["frozen" if need.depth < frozen_layers or adapted else "params"][name] = weights[name]
+            collection = "frozen" if need.depth < frozen_layers else "adapted" if adapted else "params"
+            params.setdefault(collection, {})[name] = weights[name]
             if adapted and need.matrix and need.depth >= frozen_layers and name not in self.ties.values():
                 params["params"] |= adapters(name, need, rank)
         return Model(
@@ -67,10 +69,10 @@ class CrossEncoder:
         self, params: Params, example: Example, key: PRNGKeyArray | None = None, dropout: float = 0.0
     ) -> Float[Array, " labels"]:
         dropping = (dropout, key) if dropout and key is not None else None
-        return self._logits(Weights(params["frozen"] | params["params"], self.ties, dropout=dropping), example)[0]
+        return self._logits(Weights(_all_arrays(params), self.ties, dropout=dropping), example)[0]
 
     def apply_packed(self, params: Params, example: Example, key: None = None) -> Float[Array, "slots labels"]:
-        return self._logits(Weights(params["frozen"] | params["params"], self.ties), example)
+        return self._logits(Weights(_all_arrays(params), self.ties), example)
 
     def _logits(self, weights: Weights, example: Mapping[str, Any]) -> Float[Array, "slots labels"]:
         pooled = weights.dropped("pooled", self.family.body(weights, Row.of(example)))
@@ -79,3 +81,7 @@ class CrossEncoder:
 
     def _convert(self, params: Params, precision: str) -> Params:
         return {collection: convert(arrays, self.needs, precision) for collection, arrays in params.items()}
+
+
+def _all_arrays(params: Params) -> dict[str, Any]:
+    return {name: array for collection in params.values() for name, array in collection.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from nli_jax.models.hub.bert import Bert
 from nli_jax.models.hub.family import ENCODER
 from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
 from nli_jax.models.weights import Weights
+from nli_jax.runtime.memory import as_layer
 from nli_jax.runtime.precision import product
 from nli_jax.text.encoding import PAD
 
@@ -88,21 +90,24 @@ class Deberta(Bert):
         terms = [term for term in ("c2p", "p2c") if term in self.terms and self.relative_attention]
         vectors = self.distance_vectors(encoder, np.arange(tokens, -tokens - 1, -1)) if terms else x
         scale = (self.hidden_size // self.num_attention_heads * (1 + len(self.terms))) ** -0.5
-        for depth in range(self.layers):
-            w = encoder.under(f"layer.{depth}", depth)
-            own = w.under("attention.self")
-            queries, keys, values = self.content_heads(own, x)
+        visible = row.visible
+
+        def layer(w: Weights, is_last: bool, x: Float[Array, "tokens hidden"]) -> Float[Array, "_kept hidden"]:
+            attention = w.under("attention.self")
+            queries, keys, values = self.content_heads(attention, x)
             bias = jnp.zeros((len(queries), tokens, tokens))
             if "c2p" in terms:
-                bias += self.by_distance(queries, self.project(own, "c2p", vectors))
+                bias += self.by_distance(queries, self.project(attention, "c2p", vectors))
             if "p2c" in terms:
-                bias += self.by_distance(keys, self.project(own, "p2c", vectors[::-1])).swapaxes(1, 2)
-            attended = attend(queries, keys, values, row.visible, scale, bias * scale)
-            if 0 < depth == self.layers - 1:
-                return self.block.feed_forward(w, self.block.add_attended(w, x[row.starts], attended[row.starts]))
-            x = self.block.feed_forward(w, self.block.add_attended(w, x, attended))
+                bias += self.by_distance(keys, self.project(attention, "p2c", vectors[::-1])).swapaxes(1, 2)
+            attended = attend(queries, keys, values, visible, scale, bias * scale)
+            kept = row.starts if is_last else slice(None)
+            return self.block.feed_forward(w, self.block.add_attended(w, x[kept], attended[kept]))
+
+        for depth in range(self.layers):
+            x = as_layer(partial(layer, encoder.under(f"layer.{depth}", depth), 0 < depth == self.layers - 1), x)
             x = self.after_first_layer(encoder, x, embedded) if depth == 0 else x
-        return x[row.starts]
+        return x if self.layers > 1 else x[row.starts]
 
     def head(
         self, weights: Weights, x: Float[Array, "slots hidden"], outputs: Sequence[int]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from nli_jax.models.configs import Supported
 from nli_jax.models.hub.family import ENCODER, Family
 from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
 from nli_jax.models.weights import Weights
+from nli_jax.runtime.memory import as_layer
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
 
@@ -63,17 +65,20 @@ class ModernBert(Family):
         visible = {_FULL: row.visible, _SLIDING: row.visible & near}
         angles = {kind: row.positions[:, None] * self._frequencies(kind) for kind in visible}
         usual = [_SLIDING if depth % self.global_attn_every_n_layers else _FULL for depth in range(self.layers)]
-        for depth, kind in enumerate(self.layer_types or usual):
+
+        def layer(depth: int, kind: str, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
             w = weights.under(f"model.layers.{depth}", depth)
-            projected = w.linear(
-                "attn.Wqkv", self._norm(w, "attn_norm", x) if depth else x, 3 * size, self.attention_bias
-            )
+            normalised = self._norm(w, "attn_norm", x) if depth else x
+            projected = w.linear("attn.Wqkv", normalised, 3 * size, self.attention_bias)
             queries, keys, values = (in_heads(part, self.num_attention_heads) for part in jnp.split(projected, 3, -1))
             attended = attend(_rotate(queries, angles[kind]), _rotate(keys, angles[kind]), values, visible[kind])
             x += w.linear("attn.Wo", attended, size, self.attention_bias)
             inner = w.linear("mlp.Wi", self._norm(w, "mlp_norm", x), 2 * self.intermediate_size, self.mlp_bias)
             inputs, gates = jnp.split(inner, 2, axis=-1)
-            x += w.linear("mlp.Wo", ACTIVATIONS[self.hidden_activation](inputs) * gates, size, self.mlp_bias)
+            return x + w.linear("mlp.Wo", ACTIVATIONS[self.hidden_activation](inputs) * gates, size, self.mlp_bias)
+
+        for depth, kind in enumerate(self.layer_types or usual):
+            x = as_layer(partial(layer, depth, kind), x)
         x = self._norm(weights.under(depth=self.layers), "model.final_norm", x)
         if self.classifier_pooling == "cls":
             return x[row.starts]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from nli_jax.models.configs import Supported
 from nli_jax.models.hub.family import Family
 from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
 from nli_jax.models.weights import Weights
+from nli_jax.runtime.memory import as_layer
 from nli_jax.text.prompts import Judge
 
 _FEED_FORWARD = [*ACTIVATIONS, *(f"gated-{name}" for name in ACTIVATIONS)]
@@ -62,11 +64,15 @@ class T5(Family):
     def encode(self, weights: Weights, row: Row) -> Float[Array, "tokens hidden"]:
         memory = weights.table("encoder.embed_tokens", self.vocab_size, self.d_model)[row.ids]
         bias = self._position_bias(weights.under("encoder.block.0.layer.0.SelfAttention"), len(memory))
+        visible = row.visible
+
+        def layer(w: Weights, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
+            normalised = self._norm(w, "0.layer_norm", x)
+            x += self._attention(w.under("0.SelfAttention"), normalised, normalised, visible, bias)
+            return x + self._feed_forward(w.under("1"), x)
+
         for depth in range(self.num_layers):
-            w = weights.under(f"encoder.block.{depth}.layer", depth)
-            normalised = self._norm(w, "0.layer_norm", memory)
-            memory += self._attention(w.under("0.SelfAttention"), normalised, normalised, row.visible, bias)
-            memory += self._feed_forward(w.under("1"), memory)
+            memory = as_layer(partial(layer, weights.under(f"encoder.block.{depth}.layer", depth)), memory)
         return self._norm(weights.under(depth=self.num_layers - 1), "encoder.final_layer_norm", memory)
 
     def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from nli_jax.models.hub.bert import Bert, Roberta
 from nli_jax.models.layers import ACTIVATIONS, SHAPES, Row
 from nli_jax.models.network import Example, Params
-from nli_jax.models.weights import Weights, needs_of
+from nli_jax.models.weights import Weights, convert, needs_of
 from nli_jax.text.encoding import Encoded, pad
 from nli_jax.text.subwords import Subwords
 
@@ -46,13 +46,16 @@ class MaskedModel:
         self._head = _ROBERTA if isinstance(family, Roberta) else _BERT
         usual = {"weight": f"{family.BASE}.embeddings.word_embeddings.weight", "bias": self._head.bias}
         tied = {f"{self._head.decoder}.{part}": original for part, original in usual.items()}
-        self._ties = {name: original for name, original in tied.items() if name not in stored}
-        self.needs = needs_of(lambda weights: self._logs(weights, Row.of({"ids": np.zeros(2, np.int32)})), self._ties)
-        self.params: Params = {"params": {name: stored[name] for name in self.needs if name in stored}}
+        self.needs = needs_of(lambda weights: self._logs(weights, Row.of({"ids": np.zeros(2, np.int32)})))
+        sources = {name: name if name in stored else tied.get(name, name) for name in self.needs}
+        self.params: Params = {"params": {name: stored[source] for name, source in sources.items() if source in stored}}
         sample = subwords.tokenizer.encode("a")
         words = [index for index, special in enumerate(sample.special_tokens_mask) if not special]
         self._before, self._after = sample.ids[: words[0]], sample.ids[words[-1] + 1 :]
         self.word = lru_cache(maxsize=None)(self._word)
+
+    def params_in(self, precision: str) -> Params:
+        return {"params": convert(self.params["params"], self.needs, precision)}
 
     def encode(self, texts: Sequence[Gapped]) -> Encoded:
         """A gap takes in the space before it, as a word's token does. A long text is cut around its first gap."""
@@ -67,7 +70,7 @@ class MaskedModel:
 
     def apply_packed(self, params: Params, example: Example) -> Float[Array, "slots 2 guesses"]:
         """For each text's first gap: the ids of the likeliest tokens, and their log probabilities."""
-        logs, ids = jax.lax.top_k(self._logs(Weights(params["params"], self._ties), Row.of(example)), GUESSES)
+        logs, ids = jax.lax.top_k(self._logs(Weights(params["params"]), Row.of(example)), GUESSES)
         return jnp.stack([ids.astype(logs.dtype), logs], axis=1)
 
     def _logs(self, weights: Weights, row: Row) -> Float[Array, "slots vocabulary"]:

@@ -10,14 +10,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.errors import InputError
 from nli_jax.logic.own_parts import Transforms, own_part
 from nli_jax.models.model import Model, PackedWords, Shortcut, Tables
 from nli_jax.models.network import Example, Params
 from nli_jax.models.word.architectures import ARCHITECTURES, Architecture
-from nli_jax.models.word.layers import Drop, WordRow, both_orders, symmetric
+from nli_jax.models.word.dropout import Noise, draw_noise, dropout_from
+from nli_jax.models.word.layers import WordRow, both_orders, symmetric
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered, word_shapes
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary
@@ -25,9 +26,6 @@ from nli_jax.text.vocabulary import Vocabulary
 UNKNOWN_IDS = 100
 """Unknown words hash to this many random vectors, so that one still matches itself (Parikh et al. 2016)."""
 HEADS = ("plain", "symmetric")
-DROPOUT_MASKS = 16
-"""How many masks a layer draws in a step. One for each word would take a quarter of the time of DAM's step."""
-_MOST_LAYERS = 16
 _SIDES = ("premise", "hypothesis")
 
 
@@ -82,43 +80,32 @@ class WordClassifier:
         return Model(params, LABELS, self.encode, self.apply, both, shortcut=shortcut)
 
     def _per_word(
-        self, params: Params, word: Int[Array, ""], key: PRNGKeyArray | None = None
+        self, params: Params, word: Int[Array, ""], noise: Noise | None = None
     ) -> tuple[Float[Array, " _features"], ...]:
         vector = jnp.asarray(params["frozen"]["embeddings"])[word]
-        return self.network.per_word(params["params"], vector, self._dropout(key, 0, word))
+        return self.network.per_word(params["params"], vector, dropout_from(noise, 0, word))
 
     def _from_table(self, shared: tuple[Params, Tables], example: Example, key: None) -> Float[Array, "2 labels"]:
-        (params, tables), no_dropout = shared, self._dropout(None, 0, 0)
+        (params, tables), no_dropout = shared, dropout_from(None, 0, 0)
         sentences = self.network.per_row(params["params"], tables, WordRow.of(example["words"], 1), no_dropout)
         return self._headed(self.network.per_pair(params["params"], both_orders(*sentences), no_dropout))
 
     def _apply_rows(
         self, params: Params, packed: PackedWords, key: PRNGKeyArray | None
     ) -> Float[Array, "outputs labels"]:
-        tables = jax.vmap(self._per_word, (None, 0, None))(params, packed.word_ids, key)
+        noise = draw_noise(key, self.dropout) if key is not None and self.dropout else None
+        tables = jax.vmap(self._per_word, (None, 0, None))(params, packed.word_ids, noise)
 
         def per_row(words: Int[Array, " tokens"], masks: Int[Array, " slots"]) -> Float[Array, "sentences features"]:
             row = WordRow.of(words, len(masks))
-            return self.network.per_row(params["params"], tables, row, self._dropout(key, 1, masks[row.sentence // 2]))
+            return self.network.per_row(params["params"], tables, row, dropout_from(noise, 1, masks[row.sentence // 2]))
 
         def per_pair(pair: Float[Array, "2 features"], mask: Int[Array, ""]) -> Float[Array, " labels"]:
             orders = both_orders(*pair) if self.head == "symmetric" else pair.reshape(1, -1)
-            return self._headed(self.network.per_pair(params["params"], orders, self._dropout(key, 2, mask)))[0]
+            return self._headed(self.network.per_pair(params["params"], orders, dropout_from(noise, 2, mask)))[0]
 
         sentences = jnp.concatenate(jax.vmap(per_row)(packed.rows, packed.row_masks))
         return jax.vmap(per_pair)(sentences[packed.outputs], packed.row_masks.ravel()[packed.outputs[:, 0] // 2])
-
-    def _dropout(self, key: PRNGKeyArray | None, stage: int, numbers: Int[ArrayLike, "*rows"]) -> Drop:
-        """A layer draws a few masks, and `numbers` choose among them, so that no mask depends on a row's position."""
-
-        def dropout(layer: int, x: Float[Array, "*rows features"]) -> Float[Array, "*rows features"]:
-            if key is None or not self.dropout:
-                return x
-            layer_key = jax.random.fold_in(key, stage * _MOST_LAYERS + layer)
-            kept = jax.random.bernoulli(layer_key, 1 - self.dropout, (DROPOUT_MASKS, x.shape[-1]))
-            return x * (kept / (1 - self.dropout))[jnp.asarray(numbers) % DROPOUT_MASKS]
-
-        return dropout
 
     def encode(self, pairs: Sequence[TextPair]) -> Encoded:
         texts, numbers = numbered(pairs)

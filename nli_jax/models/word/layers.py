@@ -1,7 +1,7 @@
 """Layers that several architectures share."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,9 +10,6 @@ from jaxtyping import Array, Bool, Float, Int
 from nli_jax.models.recurrence import Dense, State, lstm
 from nli_jax.runtime.precision import dot_general
 from nli_jax.text.encoding import PAD
-
-Drop = Callable[[int, Any], Any]
-"""Dropout in the stages of a `Shortcut`. It takes a number that tells apart a stage's layers, and their input."""
 
 
 class WordRow(NamedTuple):

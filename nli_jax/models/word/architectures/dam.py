@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from nli_jax.models.model import Tables
 from nli_jax.models.recurrence import Dense
-from nli_jax.models.word.layers import Drop, WordRow, across, both_orders, dense, drop, soft_align
+from nli_jax.models.word.dropout import Drop
+from nli_jax.models.word.layers import WordRow, across, both_orders, dense, drop, soft_align
 from nli_jax.runtime.precision import dot_general
 
 
