@@ -55,9 +55,11 @@ def _run(case: str, data: str, model: str, count: int, repeats: int) -> None:
 
     from nli_jax import read_pairs
     from nli_jax.cli.main import GC_THRESHOLD
-    from nli_jax.runtime import devices
+    from nli_jax.runtime import devices, memory
 
     gc.set_threshold(GC_THRESHOLD)
+    if CASES[case][0] == "training":
+        memory.keep_freed_memory()  # as `run` does before JAX starts its threads
     hardware = f"{jax.local_device_count()} × {jax.devices()[0].device_kind}, {devices.usable_cores()} cores"
     print(f"{case}, on {data}, {hardware}:")
     module, function, *given = CASES[case]

@@ -37,6 +37,7 @@ from nli_jax.models.model import Model, Stored
 from nli_jax.report import page
 from nli_jax.report.stages import describe_choice, describe_stages
 from nli_jax.runtime.buckets import chunk_tokens
+from nli_jax.runtime.memory import keep_freed_memory
 from nli_jax.runtime.precision import for_training
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.decoding import consistent, decodable
@@ -148,6 +149,7 @@ def repair(
     >>> repaired.before.rules["R2"].violations, repaired.after.rules["R2"].violations
     (1, 0)
     """
+    keep_freed_memory()
     data, settings = _read(train, dev, settings)
     given, stored = trainable(model, settings)
     settings = settings.changed({"precision": given.precision})

@@ -35,6 +35,7 @@ from nli_jax.report.finds import describe, examples
 from nli_jax.report.stages import describe_stages
 from nli_jax.runtime import hosts
 from nli_jax.runtime.buckets import chunk_tokens
+from nli_jax.runtime.memory import keep_freed_memory
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.violation import Violation, violation_from
 from nli_jax.search.kinds import check_names
@@ -93,6 +94,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
         config: a shipped config's name, a Python file that defines `get_config()`, a dict of keys, or `RunSettings`.
         overrides: values by dotted key, which win over the config's.
     """
+    keep_freed_memory()
     shortcuts = {
         key: value for key, value in (("seed", settings.seed), ("data.limit", settings.limit)) if value is not None
     }

@@ -241,9 +241,8 @@ def _editing_adversary(
         return adversaries.random_edits(edits, groups, source, seed)
     bound = Bound(fluency, *search.limits)
     space = adversaries.SearchSpace(edits, groups, _strategy(search, pairs), search.edits_per_seed, bound)
-    return adversaries.search(
-        replace(model, precision=scoring_precision(model)), space, source, count, tnorm_of(config), seed, fluency_counts
-    )
+    scored = replace(model, precision=scoring_precision(model))
+    return adversaries.search(scored, space, source, count, tnorm_of(config), seed, fluency_counts)
 
 
 def _strategy(search: Search, pairs: Sequence[Pair]) -> Strategy:
