@@ -85,22 +85,23 @@ class Edits:
         ranked = self.ranked(seed, rng)
         return iter(rng.sample(ranked, min(draws, len(ranked))))
 
-    def draw(self, seeds: Sequence[tuple[Seed, Sequence[int], Random]]) -> list[Move]:
-        """One random move of each seed, in a sentence at one of those positions, or () if it has none.
+    def draw(self, seeds: Sequence[tuple[Seed, Sequence[int], Random]]) -> list[list[Move]]:
+        """For each seed, a few random moves of one kind, in one sentence at those positions. There may be none.
 
-        This is for training, which uses a seed once. So only one tier is asked, unless it proposes nothing.
+        This is for training, which uses a seed once or twice. So only one tier is asked, unless it proposes nothing.
         """
-        tiers, moves = [*self._tiers, *[None] * bool(self.editor)], list[Move]([()] * len(seeds))
+        tiers, moves = [*self._tiers, *[None] * bool(self.editor)], [list[Move]() for _ in seeds]
         untried = {number: list(product(tiers, positions)) for number, (_, positions, _) in enumerate(seeds)}
         while untried:
             due = {n: stages.pop(int(seeds[n][2].random() * len(stages))) for n, stages in untried.items()}
             self._propose((seeds[n][0], tier, seeds[n][0][at].text) for n, (tier, at) in due.items() if tier)
             for number, (tier, at) in due.items():
                 seed, _, rng = seeds[number]
-                if not tier:
-                    moves[number] = self.editor.draw_one(seed, at, rng) if self.editor else ()
-                elif proposed := self._proposed(seed, tier, seed[at].text)[:_FIRST]:
-                    moves[number] = ((at, rng.choice(proposed)),)
+                if tier:
+                    moves[number] = [((at, edit),) for edit in self._proposed(seed, tier, seed[at].text)[:_FIRST]]
+                    rng.shuffle(moves[number])
+                elif self.editor and (move := self.editor.draw_one(seed, at, rng)):
+                    moves[number] = [move]
             untried = {number: stages for number, stages in untried.items() if stages and not moves[number]}
         return moves
 

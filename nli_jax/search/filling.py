@@ -45,9 +45,10 @@ class Guess(NamedTuple):
 
 
 class Filler:
-    """`words` and `phrases` are `Proposer`s. No gap is put to the model twice."""
+    """`words` and `phrases` are `Proposer`s. No gap is put to the model twice. A CPU takes that many `rows` at once."""
 
-    def __init__(self, model: MaskedModel, precision: str = FLOAT32) -> None:
+    def __init__(self, model: MaskedModel, precision: str = FLOAT32, rows: int = 2) -> None:
+        self._rows = buckets.scaled_chunk(rows)
         if precision == AUTO:  # rounding can change which words are proposed, but never makes a result wrong
             precision = (*faster_here(), FLOAT32)[0] if is_large(model.needs) else FLOAT32
         self._model, self._apply = model, computing_in(model.apply_packed, precision)
@@ -58,8 +59,8 @@ class Filler:
     def guesses(self, texts: Sequence[Gapped]) -> list[list[Guess]]:
         """For each text's first gap: whole words, the likeliest first."""
         if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
-            model, rows = self._model, buckets.scaled_chunk(2)
-            results = map_packed(self._apply, self._params, model.encode(new), rows)
+            model = self._model
+            results = map_packed(self._apply, self._params, model.encode(new), self._rows)
             for text, (ids, logs) in zip(new, results.tolist(), strict=True):
                 words = [model.word(int(token), text[0].endswith(" ")) for token in ids]
                 self._known[text] = list(compress(map(Guess, words, map(math.exp, logs)), words))

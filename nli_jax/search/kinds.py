@@ -76,7 +76,7 @@ def choose_kinds(
         raise InputError("`edits` is empty, and there are no `proposers`")
     if taken := named.keys() & {*_DRAWN, *PROPOSED}:
         raise InputError(f"{min(taken)} is a built-in kind of edit; give your proposer another name")
-    filler = _filler(mlm, precision) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
+    filler = _filler(mlm, precision, 4 if to_train else 2) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
     by_rule = {kind: each(rewrite) for kind, rewrite in _BY_RULE.items()}
     first = {**named, "negation": by_rule.pop("negation")}
     related = {kind: _from_wordnet(kind) for kind in _FROM_WORDNET if kind in names}
@@ -165,11 +165,11 @@ def _available() -> Sequence[str]:
     return [kind for kind in PROPOSED if kind not in _FROM_WORDNET]
 
 
-def _filler(name: Name | None, precision: str) -> Filler:
+def _filler(name: Name | None, precision: str, rows: int) -> Filler:
     if name is None:
         log.info("proposing words with %s; `mlm` names another", DEFAULT_MLM)
     try:
-        return Filler(read_masked_model(as_given(name or DEFAULT_MLM)), precision)
+        return Filler(read_masked_model(as_given(name or DEFAULT_MLM)), precision, rows)
     except InputError as error:
         raise InputError(
             f'{error}. The edits fill and phrase need that masked model. `edits="{",".join(_BY_RULE)}"` need none, '

@@ -24,7 +24,7 @@ from nli_jax.scoring.local import ModelScorer
 from nli_jax.search.bound import Bound
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, make_seed, sample_pairs
-from nli_jax.search.editor import Seed
+from nli_jax.search.editor import Move, Seed
 from nli_jax.search.edits import Edits
 from nli_jax.search.reranking import rerank
 from nli_jax.search.state import SearchState, Strategy, Target
@@ -37,6 +37,8 @@ from nli_jax.training.weighted_sets import WeightedSet
 
 _STEPS_AHEAD = 25
 """A masked language model is slow on small batches, so it proposes the edits of this many steps at once."""
+_USES = 2
+"""One pass of that model proposes several edits of a seed pair. This many are trained on, in different steps."""
 _VARIANTS = 4
 """A randomly edited set takes one of the first this many outputs of the rules' transformations."""
 _SEARCH_STREAM, _REUSE_STREAM = 2, 5
@@ -88,7 +90,7 @@ def random_edits(edits: Edits, groups: Sequence[Plan], source: SeedSource, seed:
 
     def adversary(params: Params, examples: Sequence[WeightedSet], step: int) -> list[WeightedSet]:
         random_seed = _random_seed(seed, step)
-        (made,) = _edit_once(edits, groups, [(source(examples, random_seed), random_seed)])
+        ((made,),) = _edit_steps(edits, groups, [(source(examples, random_seed), random_seed)])
         return [_adversarial(groups, *edited) for edited in made]
 
     return adversary
@@ -108,12 +110,12 @@ def prefetched_edits(edits: Edits, groups: Sequence[Plan], pairs: Sequence[Pair]
             steps.append((SeedPairs(labels, edits.sentences), rng.getrandbits(31)))
         # Several processes share out the steps. Each step has its own random generator, so its edits do not change.
         numbers = hosts.share_of(range(_STEPS_AHEAD))
-        made = _edit_once(edits, groups, [steps[number] for number in numbers])
+        made = _edit_steps(edits, groups, [steps[number] for number in numbers], _USES)
         by_step = dict(hosts.gather([*zip(numbers, made, strict=True)]))
-        return [by_step[number] for number in range(_STEPS_AHEAD)]
+        return [by_step[number][use] for use in range(_USES) for number in range(_STEPS_AHEAD)]
 
     def adversary(params: Params, examples: Sequence[WeightedSet], step: int) -> list[WeightedSet]:
-        offset = (step - 1) % _STEPS_AHEAD
+        offset = (step - 1) % (_USES * _STEPS_AHEAD)
         return [_adversarial(groups, *edited) for edited in block(step - 1 - offset)[offset]]
 
     return adversary
@@ -232,8 +234,8 @@ def weighted(
 def edited_copies(edits: Edits, pairs: Sequence[Pair]) -> list[Pair]:
     """Makes one random edit of each pair, which depends only on its position and its texts."""
     seeds = [make_seed(pair.texts, edits.sentences, 2) for pair in pairs]
-    moves = edits.draw([(seed, (0, 1), Random(f"{n} {pairs[n].texts}")) for n, seed in enumerate(seeds)])
-    edited = (Candidate.unedited(seed).then(move) for seed, move in zip(seeds, moves, strict=True) if move)
+    drawn = edits.draw([(seed, (0, 1), Random(f"{n} {pairs[n].texts}")) for n, seed in enumerate(seeds)])
+    edited = (Candidate.unedited(seed).then(moves[0]) for seed, moves in zip(seeds, drawn, strict=True) if moves)
     return [Pair(candidate.sentences[0], candidate.sentences[1]) for candidate in edited]
 
 
@@ -245,8 +247,13 @@ def _adversarial(groups: Sequence[Plan], sentences: Sequence[str], variant: int,
     return WeightedSet(tuple(sentences), rules=groups[group].rules, is_adversarial=True, variant=variant)
 
 
-def _edit_once(edits: Edits, groups: Sequence[Plan], steps: Sequence[tuple[SeedPairs, int]]) -> list[list[_Edited]]:
-    """Makes one random edit of each seed pair of several steps. A third sentence is edited if there is one."""
+def _edit_steps(
+    edits: Edits, groups: Sequence[Plan], steps: Sequence[tuple[SeedPairs, int]], uses: int = 1
+) -> list[list[list[_Edited]]]:
+    """Makes a random edit of each seed pair, for each step and each use of its seeds. Any third sentence is edited.
+
+    A later use takes another of the edits that were proposed for the first, for as long as those last.
+    """
     requests, owners = [], []
     for number, (seeds, random_seed) in enumerate(steps):
         rng = Random(random_seed)
@@ -255,13 +262,17 @@ def _edit_once(edits: Edits, groups: Sequence[Plan], steps: Sequence[tuple[SeedP
             requests.append((seed, range(len(seed))[2:] or range(len(seed)), rng))
             owners.append((number, group))
     edits.forget()
-    sets: list[list[_Edited]] = [[] for _ in steps]
-    for (number, group), (seed, _, rng), move in zip(owners, requests, edits.draw(requests), strict=True):
-        texts = [sentence.text for sentence in seed]
-        for position, edit in move:
-            texts[position] = edit.apply(texts[position])
-        sets[number].append((texts, int(rng.random() * _VARIANTS), group))
-    return sets
+    made: list[list[list[_Edited]]] = [[[] for _ in range(uses)] for _ in steps]
+    unused: list[list[Move]] = [[] for _ in requests]
+    for use in range(uses):
+        drawn = iter(edits.draw([request for request, moves in zip(requests, unused, strict=True) if not moves]))
+        unused = [moves or next(drawn) for moves in unused]
+        for (number, group), (seed, _, rng), moves in zip(owners, requests, unused, strict=True):
+            texts = [sentence.text for sentence in seed]
+            for position, edit in moves.pop() if moves else ():
+                texts[position] = edit.apply(texts[position])
+            made[number][use].append((texts, int(rng.random() * _VARIANTS), group))
+    return made
 
 
 def _targets(seeds: SeedPairs, groups: Sequence[Plan], random_seed: int) -> list[tuple[int, Target]]:
