@@ -16,6 +16,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.losses import godel, lukasiewicz, product, rule_losses
 from nli_jax.logic.plan import TrainingPlan, training_plan
 from nli_jax.logic.teaching import project
+from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.search.bound import fluency_bound
 from nli_jax.search.candidates import Candidates
 from nli_jax.search.kinds import make_edits
@@ -23,6 +24,7 @@ from nli_jax.search.reranking import AdversarialExample, Ranking, perturb, reran
 from nli_jax.training.adversaries import reuse
 from nli_jax.training.batch import Batch, collate
 from nli_jax.training.batch_shapes import ShapeCache
+from nli_jax.training.fine_tuning import for_fine_tuning
 from nli_jax.training.loop import Adversary, train
 from nli_jax.training.losses import LossTerm, Teacher, loss_fn, rule_teacher
 from nli_jax.training.model_inputs import make_apply_fn
@@ -43,8 +45,10 @@ __all__ = [
     "TrainState",
     "TrainingPlan",
     "WeightedSet",
+    "chunk_tokens",
     "collate",
     "fluency_bound",
+    "for_fine_tuning",
     "godel",
     "init_state",
     "load_rules",

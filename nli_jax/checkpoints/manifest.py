@@ -51,3 +51,8 @@ def tree_digest(tree: dict[str, Any]) -> str:
         digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
         digest.update(array.view(np.uint8).data)
     return digest.hexdigest()
+
+
+def model_digest(description: Any, arrays: dict[str, Any]) -> str:
+    """The SHA-256 of what `Stored.describe` gave, and of a model's arrays."""
+    return hashlib.sha256(f"{json.dumps(description, default=str)} {tree_digest(arrays)}".encode()).hexdigest()

@@ -41,7 +41,18 @@ def load_stored(
         )
     if (path / export.MANIFEST).is_file():
         return Networks.from_export(path, transforms)
+    if run := run_of_checkpoint(path):
+        series, *step = path.resolve().relative_to(run / "checkpoints").parts
+        return RunFolder(run, transforms).load_checkpoint(series, int(step[0]) if step else None)
     return RunFolder(path, transforms).load_latest()
+
+
+def run_of_checkpoint(path: Name) -> Path | None:
+    """The run folder, if `path` is RUN/checkpoints/PHASE or RUN/checkpoints/PHASE/STEP."""
+    whole = Path(path).resolve()
+    checkpoints = (whole.parent if whole.name.isdecimal() else whole).parent
+    is_checkpoint = checkpoints.name == "checkpoints" and (checkpoints.parent / RUN_MANIFEST).is_file()
+    return checkpoints.parent if is_checkpoint else None
 
 
 def is_transformer(name: Name) -> bool:

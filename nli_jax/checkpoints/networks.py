@@ -55,8 +55,8 @@ class Networks:
     def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
         return export.file_names(formats)
 
-    def with_trained(self, trained: Any) -> "Networks":
-        return dataclasses.replace(self, params=self.params | {"params": trained}, reached=None)
+    def with_params(self, params: Params) -> "Networks":
+        return self if params is self.params else dataclasses.replace(self, params=self.params | params, reached=None)
 
     def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
         export.write_export(self.model(), self.arrays(), self.describe(), self.reached, folder, formats)

@@ -11,16 +11,20 @@ from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.checkpoints.manifest import check_digest, file_digest, read_json, read_manifest, tree_digest
 from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
 from nli_jax.checkpoints.store import CheckpointStore
+from nli_jax.checkpoints.wrapped import Wrapped
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms
+from nli_jax.logic.own_parts import Transforms, own_part
 from nli_jax.models.model import Stored
+from nli_jax.models.trees import as_dicts, shaped_like, with_checkpoint
 from nli_jax.text.prompts import Judge
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 KEPT = "kept"
 """The checkpoint that was chosen on dev pairs, if it need not be the last. Version 2 has none."""
 MODEL_PHASES = ("train", "regularise", KEPT)
-_INITIAL, _BASE = "initial", "base"
+_INITIAL, _BASE, _WRAPPED = "initial", "base", "wrapped"
+_LOADABLE = (_INITIAL, "control", *MODEL_PHASES)
+"""The series of checkpoints that hold a classifier."""
 
 
 class RunFolder:
@@ -57,11 +61,17 @@ class RunFolder:
             raise InputError(f"{self.path} {problem}; `nli-jax run` makes one")
         return read_manifest(self.manifest, FORMAT_VERSION)
 
-    def save_initial(self, stored: Stored) -> None:
-        """Stores all that training starts from, frozen weights included, so that the folder needs no other file."""
+    def save_initial(self, stored: Stored, name: str = "") -> None:
+        """Stores all that training starts from, frozen weights included, so that the folder needs no other file.
+
+        The code of a wrapped model is not stored. It is found again under its `name` among the user's functions.
+        """
         if isinstance(stored, Networks):
             write_json(self.networks, stored.describe())
             self.store(_INITIAL).save(0, stored.arrays())
+        elif isinstance(stored, Wrapped):
+            write_json(self.networks, {_WRAPPED: name})
+            self.store(_INITIAL).save(0, {_WRAPPED: as_dicts(stored.variables)})
         else:
             self.base.mkdir(exist_ok=True)
             stored.save(self.base)
@@ -74,11 +84,16 @@ class RunFolder:
     def _rebuild(self, arrays: dict[str, Any] | None) -> Stored:
         if arrays is None:
             raise InputError(f"{self.path}: the run has no checkpoint yet")
-        return (
-            read_classifier(self.base, None, Judge())
-            if _BASE in arrays
-            else Networks.rebuild(self.networks, arrays, self._transforms)
-        )
+        if _WRAPPED in arrays:
+            model = own_part(self.wrapped_name(), "model", {}, self._transforms)()
+            return model.with_params(shaped_like(model.params, arrays[_WRAPPED])).as_stored()
+        if _BASE in arrays:
+            return read_classifier(self.base, None, Judge())
+        return Networks.rebuild(self.networks, arrays, self._transforms)
+
+    def wrapped_name(self) -> str | None:
+        """If the run trains a wrapped model, the name of the user's function that makes it."""
+        return read_json(self.networks).get(_WRAPPED) if self.networks.exists() else None
 
     def has_begun(self) -> bool:
         return self.results.exists() or bool(self._latest_steps())
@@ -105,11 +120,18 @@ class RunFolder:
         phase = next((phase for phase in MODEL_PHASES if phase in steps), _INITIAL)
         reached = {"phase": phase, "step": steps[phase], "finished": finished}
         warn_if_unfinished(self.path, reached)
-        stored = stored if phase == _INITIAL else stored.with_trained(states[phase]["params"])
-        if not isinstance(stored, Networks):
-            return stored
-        lm_params = stored.lm_params | ({"params": states["lm"]["params"]} if "lm" in states else {})
-        return dataclasses.replace(stored, lm_params=lm_params, reached=reached)
+        return _trained(stored, None if phase == _INITIAL else states[phase], states.get("lm"), reached)
+
+    def load_checkpoint(self, series: str, step: int | None = None) -> Stored:
+        """The classifier at that step of a phase, or at its latest, with the run's latest language model."""
+        self.read_manifest()
+        store = self.store(series)
+        if series not in _LOADABLE or not store.steps() or step not in (None, *store.steps()):
+            saved = ", ".join(f"{name}/{number}" for name in _LOADABLE for number in self.store(name).steps())
+            raise InputError(f"{self.path} has no such checkpoint of a classifier; it has {saved or 'none'}")
+        reached = {"phase": series, "step": step or store.latest_step(), "finished": True}
+        checkpoint = None if series == _INITIAL else store.restore(step)
+        return _trained(self.load_initial(), checkpoint, self.store("lm").restore(), reached)
 
     def _restore(self, series: str) -> dict[str, Any]:
         return self.store(series).restore() or {}
@@ -144,6 +166,20 @@ class RunFolder:
                     f"{self.store(series).path} {problem}, so this finished run is damaged. Restore it from a copy; "
                     f"or remove it and {self.results.name}, and the run's command will train it again"
                 )
+
+
+def _trained(
+    initial: Stored, checkpoint: dict[str, Any] | None, lm: dict[str, Any] | None, reached: dict[str, Any]
+) -> Stored:
+    stored = initial
+    if checkpoint and isinstance(initial, Wrapped):
+        stored = initial.with_params(with_checkpoint(initial.variables, checkpoint["params"]))
+    elif checkpoint:
+        stored = initial.with_params({"params": checkpoint["params"]})
+    if not isinstance(stored, Networks):
+        return stored
+    lm_params = stored.lm_params | ({"params": lm["params"]} if lm else {})
+    return dataclasses.replace(stored, lm_params=lm_params, reached=reached)
 
 
 def _without_superseded(by_series: dict[str, Any]) -> dict[str, Any]:

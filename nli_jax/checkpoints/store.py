@@ -27,8 +27,11 @@ class CheckpointStore:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
 
+    def steps(self) -> list[int]:
+        return sorted(ocp.utils.checkpoint_steps(self.path)) if self.path.is_dir() else []
+
     def latest_step(self) -> int | None:
-        return max(ocp.utils.checkpoint_steps(self.path), default=None) if self.path.is_dir() else None
+        return max(self.steps(), default=None)
 
     def save(self, step: int, tree: dict[str, Any], keep: int = 1) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

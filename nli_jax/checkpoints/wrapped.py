@@ -9,15 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import flax.serialization
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.base.folders import write_bytes
+from nli_jax.base.paths import local_path
 from nli_jax.data.files import FileName
 from nli_jax.errors import InputError
 from nli_jax.models.layers import SHAPES
 from nli_jax.models.model import Model
 from nli_jax.models.network import Example, Params
+from nli_jax.models.nnx_modules import is_nnx, split_module
+from nli_jax.models.trees import as_dicts, shaped_like, with_numbers_as_keys
+from nli_jax.settings.base import plain
 from nli_jax.text.encoding import Encoded, TextPair, pad
 from nli_jax.text.labels import LABELS, in_usual_order, model_labels
 
@@ -28,16 +33,21 @@ Tokenise = Callable[[str, str], Mapping[str, Sequence[int]]]
 
 
 def wrap(
-    apply: Apply, variables: Mapping[str, Any] | FileName, tokenise: Tokenise, *, labels: Sequence[str] = LABELS
+    apply: Apply | Any,
+    variables: Mapping[str, Any] | FileName | None,
+    tokenise: Tokenise,
+    *,
+    labels: Sequence[str] = LABELS,
 ) -> Model:
     """Makes a Flax network a model that can be scored, attacked and repaired.
 
     Args:
         apply: From `variables` and a batch to logits. The batch has an array for each name that `tokenise` gives,
             padded on the right with -1. The logits must not depend on how much padding there is. If it has a
-            parameter `key`, that is a random key for dropout in training, and otherwise None.
+            parameter `key`, that is a random key for dropout in training, and otherwise None. It may also be
+            a Flax NNX module that takes such a batch, whose dropout layers are then on in training alone.
         variables: A repair trains their collection "params", and leaves the others alone. Or the folder that a
-            repair saved them in.
+            repair saved them in. For an NNX module, None takes its own, of which the `nnx.Param`s are trained.
         tokenise: From a premise and a hypothesis to lists of ids, by name.
         labels: What the logits mean, in order.
 
@@ -49,14 +59,21 @@ def wrap(
     >>> round(nli_jax.score(model, [("It rains.", "Wet.")])[0]["neutral"], 2)
     0.96
     """
+    apply, template = split_module(apply) if is_nnx(apply) else (apply, None)
     if isinstance(variables, str | PathLike):
-        try:
-            variables = flax.serialization.msgpack_restore(Path(variables, FILE).read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"{Path(str(variables), FILE)}: the file is missing or damaged ({error})") from error
+        stored = _read_variables(local_path(variables) / FILE)
+        variables = with_numbers_as_keys(stored) if template is None else shaped_like(template, stored)
+    variables = template if variables is None else variables
     if not isinstance(variables, Mapping) or "params" not in variables:
         raise InputError('the variables must be a dict with the collection "params", as a Flax module\'s init gives')
     return Wrapped(_Functions(apply, tokenise, model_labels(labels, "labels")), dict(variables)).model()
+
+
+def _read_variables(file: Path) -> dict[str, Any]:
+    try:
+        return flax.serialization.msgpack_restore(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file}: the file is missing or damaged ({error})") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +122,14 @@ class Wrapped:
         own = self.functions
         return Model(self.variables, in_usual_order(own.outputs), own.encode, own.apply, stored=self)
 
-    def with_trained(self, trained: Any) -> "Wrapped":
-        return dataclasses.replace(self, variables=self.variables | {"params": trained})
+    def with_params(self, params: Params) -> "Wrapped":
+        return dataclasses.replace(self, variables=self.variables | params)
+
+    def describe(self) -> dict[str, Any]:
+        return plain(vars(self.functions))
 
     def file_names(self, formats: Sequence[str] = ()) -> tuple[str, ...]:
         return (FILE,)
 
     def save(self, folder: Path, formats: Sequence[str] = ()) -> None:
-        write_bytes(folder / FILE, flax.serialization.to_bytes(self.variables))
+        write_bytes(folder / FILE, flax.serialization.msgpack_serialize(jax.device_get(as_dicts(self.variables))))

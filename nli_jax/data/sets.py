@@ -44,6 +44,8 @@ class SentenceSet:
     """The one that a find breaks."""
     transformed: Mapping[str, str] | None = None
     """The texts of that rule's transformed terms."""
+    has_rules: bool = True
+    """False for a pair that is trained on its label alone."""
 
     @classmethod
     def of(cls, pair: Pair) -> "SentenceSet":

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nli_jax.checkpoints.manifest import model_digest
 from nli_jax.data.logs import Log
 from nli_jax.data.pairs import Pair
 from nli_jax.evidence.calibration import Calibration, calibration_of
@@ -60,6 +60,9 @@ class Checker(Wrapper):
 
     def around(self, inner: Scorer) -> Scorer:
         return Checker(inner, self.calibration)
+
+    def digest(self) -> str | None:
+        return (digest := self.inner.digest()) and model_digest([digest, self.calibration.model_dump()], {})
 
     def read(self, pairs: Sequence[TextPair]) -> Iterator[Readings | str]:
         """For each (contexts, answer); or else why it cannot be checked."""
@@ -134,7 +137,6 @@ def claims_of(logs: Iterable[Log]) -> Iterator[Pair]:
             yield Pair(premise, claim, None if supported is None else "entailment" if supported else NOT_ENTAILMENT)
 
 
-@lru_cache(maxsize=256)
 def shown(pair: TextPair) -> TextPair:
     """The evidence and the claim that a checker first puts to its model about (contexts, sentence).
 
@@ -144,15 +146,27 @@ def shown(pair: TextPair) -> TextPair:
     return first_query(pair, "check", "select")
 
 
+def shown_questions(pair: TextPair) -> list[Question]:
+    """A question for each claim of (contexts, answer). An answer that claims nothing is taken whole."""
+    return questions_about(pair, "check") or questions_about(pair, "select")
+
+
 class AsShown(Wrapper):
-    """The model's own answer to what it is `shown`, which is the part of a checker that training changes."""
+    """The model's own prediction for an answer's least supported claim. Training changes this part of a checker."""
 
     def __init__(self, inner: Scorer) -> None:
         super().__init__(inner)
-        self.evidence = "check"
+        self.evidence, self._asker = "check", RememberingScorer(inner)
 
     def around(self, inner: Scorer) -> Scorer:
         return AsShown(inner)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        return self.inner([*map(shown, pairs)])
+        predictions, entailment = np.zeros((len(pairs), len(self.labels))), self.labels.index("entailment")
+        for start in range(0, len(pairs), BLOCK):
+            questions = [*map(shown_questions, pairs[start : start + BLOCK])]
+            by_question = iter(put(list(chain(*questions)), self._asker))
+            for row, of_pair in enumerate(questions, start):
+                best = [parts[parts[:, entailment].argmax()] for parts in islice(by_question, len(of_pair))]
+                predictions[row] = min(best, key=lambda probabilities: probabilities[entailment], default=0)
+        return predictions

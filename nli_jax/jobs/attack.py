@@ -1,6 +1,5 @@
 """Searching for fluent edits on which a model breaks a rule."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -15,6 +14,7 @@ from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import GivenModel, asked, described, opened, resumable, rules_of
 from nli_jax.jobs.output import out_folder
+from nli_jax.jobs.resuming import digest_of_values, fingerprint
 from nli_jax.jobs.spreading import over_hosts
 from nli_jax.jobs.unfinished_attack import ANSWERS, SO_FAR, Unfinished
 from nli_jax.logic.rules import RuleSet
@@ -111,8 +111,8 @@ def _search(model: GivenModel, source: Pairs | None, rules: RuleSet, settings: A
     with ExitStack() as stack:
         saved: Sequence[Violation] = ()
         if settings.out:
-            digest = hashlib.sha256(ascii([pair.texts for pair in seeds]).encode()).hexdigest()
-            kept = Unfinished(settings.out, {**made, "data": digest}, scorer, seeds[0].texts, settings.overwrite, stack)
+            digests = {"seed pairs": digest_of_values([pair.texts for pair in seeds]), "model": scorer.digest()}
+            kept = Unfinished(settings.out, fingerprint(made, digests), scorer, settings.overwrite, stack)
             scorer, saved, listeners = kept.scorer, kept.finds, [kept.add, *listeners]
         searching = settings.changed({"corpus": corpus or given, "on_find": on_find})
         return search(scorer, seeds, rules, searching, made, saved)

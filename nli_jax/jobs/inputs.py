@@ -64,9 +64,9 @@ def opened(model: GivenModel, settings: Settings) -> AnyModel:
 
 def trainable(model: GivenModel, settings: Settings) -> tuple[Model, Stored]:
     found = opened(model, settings)
-    if not isinstance(found, Model) or found.stored is None:
+    if not isinstance(found, Model):
         raise InputError("only a model from nli_jax.load, with the backend jax, or from nli_jax.wrap can be trained")
-    return found, found.stored
+    return found, found.as_stored()
 
 
 def asked(model: GivenModel, settings: Asking, rules: RuleSet, first: TextPair) -> Scorer:

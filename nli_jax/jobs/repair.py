@@ -17,6 +17,7 @@ from nli_jax.auditing.result import Audit
 from nli_jax.auditing.tally import audit_of
 from nli_jax.base.folders import write_json
 from nli_jax.base.record import Recorded
+from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.contents import CALIBRATION, replacing_model
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.metrics import MetricsLog
@@ -25,7 +26,7 @@ from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.logs import as_logs, holds_logs
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
-from nli_jax.evidence.calibration import OWN, calibration_of
+from nli_jax.evidence.calibration import OWN, calibration_of, own_calibration
 from nli_jax.evidence.checker import AsShown
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
@@ -41,13 +42,13 @@ from nli_jax.runtime.memory import keep_freed_memory
 from nli_jax.runtime.precision import for_training
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.decoding import consistent, decodable
+from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import RememberingScorer
 from nli_jax.search.finds import Attack
 from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
-from nli_jax.text.edits import KINDS
 from nli_jax.training.checkpoint_selection import candidate_name, check_above_chance
 from nli_jax.training.claims import Claims, read_claims
 from nli_jax.training.data import Data, apart
@@ -59,8 +60,6 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 """Of repair.json. Version 1 has no attacks and no versions of libraries, and its candidates have only counts."""
 SUMMARY, SCRATCH = "repair.json", ".training"
-_RENAMED = {"model_labels": "labels", "prompt_text": "prompt", "transforms_file": "transforms_sha256"}
-"""Among the settings of an unfinished repair of an earlier release."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +111,7 @@ class Repaired(Recorded):
         return self.settings["test"] or chosen_on
 
     def _write(self, folder: Path) -> None:
-        assert self.model.stored
-        self.model.stored.save(folder)
+        self.model.as_stored().save(folder)
         write_json(folder / SUMMARY, self.to_dict())
         if OWN in self.model.origin:
             write_json(folder / CALIBRATION, self.model.origin[OWN])
@@ -153,17 +151,18 @@ def repair(
     data, settings = _read(train, dev, settings)
     given, stored = trainable(model, settings)
     settings = settings.changed({"precision": given.precision})
-    names = _files(stored, isinstance(data, Claims) and bool(data.stands_for))
+    names = _files(stored, bool(own_calibration(given.origin) or (isinstance(data, Claims) and data.stands_for)))
     with out_model(settings, names, [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
         stack.enter_context(chunk_tokens(settings.chunk_tokens))
         scratch = RunFolder(settings.out / SCRATCH) if settings.out else None
         then = read_json(scratch.config) if scratch and scratch.has_begun() else None
         if then and (then.get("version") or not settings.overwrite):
-            then, settings = resuming.begun_with(_spelt_out(then, len(data.train), stored.layers), settings, {})
+            migrated = migrations.repair_settings(then, len(data.train) + len(data.sets), stored.layers)
+            then, settings = resuming.begun_with(*migrated, settings, settings.given())
         rules = applicable(data.with_rules_of_finds(rules_of(settings), settings.transforms), given.labels)
         made = described(settings, rules, given, train=train, dev=dev)
         if scratch:
-            _claim(scratch, then, made, data, settings)
+            _claim(scratch, then, _fingerprint(made, given, data, settings), data, settings)
         metrics = stack.enter_context(closing(MetricsLog(scratch))) if scratch else None
         result = _repaired(given, stored, data, rules, settings, scratch, metrics)
         result = dataclasses.replace(result, settings=made)
@@ -178,7 +177,7 @@ def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[Data
     if settings.evidence == "check" or (_may_choose(settings) and any(holds_logs(file, settings) for file in files)):
         logs = [each for file in files for each in as_logs(file, settings)]
         dev_logs, test = (None if given is None else as_logs(given, settings) for given in (dev, settings.test))
-        claims = read_claims(logs, dev_logs, test or (), settings.for_claims(False).dev_pairs)
+        claims = read_claims(logs, dev_logs, test or (), settings.given().get("dev_pairs"))
         return claims, settings.for_claims(bool(claims.stands_for))
     others = ([] if given is None else as_pairs(given, settings) for given in (dev, settings.test))
     data = Data.of([each for file in files for each in as_sets(file, settings, trees=True)], *others)
@@ -199,17 +198,6 @@ def _may_choose(settings: RepairSettings) -> bool:
     return settings.evidence == "auto" and not is_on_pairs
 
 
-def _spelt_out(then: dict[str, Any], pairs: int, layers: int) -> dict[str, Any]:
-    """The settings of an unfinished repair, with what version 0.1 left to its defaults."""
-    if "version" in then:
-        return then
-    then = {"method": "penalty", "attack_seeds": 0, "rank": 0, "edits": KINDS, **then}
-    steps = min(3 * -(-pairs // then["batch_size"]), 2000 if then["method"] == "teach" else 800)
-    usual = {"rules": then["rule_text"], "steps": steps, "learning_rate": 5e-5 if layers else None}
-    renamed = {new: then[old] for old, new in _RENAMED.items() if old in then}
-    return then | renamed | {name: then[name] or value for name, value in usual.items()}
-
-
 def _summaries(stages: Mapping[str, Audit | Attack]) -> dict[str, Any]:
     return {when: result.to_dict() for when, result in stages.items()}
 
@@ -219,13 +207,12 @@ def _files(stored: Stored, is_calibrated: bool) -> list[str]:
 
 
 def _claim(
-    scratch: RunFolder, then: dict[str, Any] | None, made: dict[str, Any], data: Data, settings: RepairSettings
+    scratch: RunFolder, then: dict[str, Any] | None, now: dict[str, Any], data: Data, settings: RepairSettings
 ) -> None:
     """Makes sure that any unfinished work there is this same repair's."""
-    now = {key: value for key, value in made.items() if key not in ("train", "dev", "test")}
-    now |= {"data": data.digest(with_dev=True), "version": resuming.FORMAT_VERSION}
-    is_other_sample = data.sets or len(data.dev) > settings.dev_pairs  # than version 0.1 took its digest of
+    is_other_sample = data.sets or len(data.dev) > settings.dev_pairs  # than release 0.1 took its digest of
     if then and not then.get("version") and is_other_sample and then.pop("data", None):
+        then[resuming.INPUTS] = {}
         (scratch.path / "candidates.json").unlink(missing_ok=True)
     if (changed := resuming.differences(then or {}, now)) and not settings.overwrite:
         raise InputError(
@@ -234,8 +221,20 @@ def _claim(
         )
     if changed or not then:
         shutil.rmtree(scratch.path, ignore_errors=True)
+    elif then.get("version") != resuming.FORMAT_VERSION:  # it goes on under the defaults of its own release
+        now = now | {"version": None}
     scratch.path.mkdir(exist_ok=True)
-    write_json(scratch.config, now | ({"version": None} if then and not changed and not then.get("version") else {}))
+    write_json(scratch.config, now)
+
+
+def _fingerprint(made: dict[str, Any], model: Model, data: Data, settings: RepairSettings) -> dict[str, Any]:
+    digests = {
+        "training and dev pairs": data.digest(with_dev=True),
+        "parse trees": data.digest_of_trees(),
+        "model": digest_of_model(model),
+        "masked language model": resuming.digest_of_files(settings.mlm),
+    }
+    return resuming.fingerprint({key: made[key] for key in made if key not in ("train", "dev", "test")}, digests)
 
 
 def _repaired(
@@ -259,7 +258,7 @@ def _repaired(
     model = stored.model(config.model.freeze, config.model.rank)
     experiment = Experiment(config, data, scratch, metrics)
     kept, selection = regularise(experiment, model, original)
-    repaired, pairs = stored.with_trained(kept.params["params"]).model(), data.test or experiment.dev
+    repaired, pairs = stored.with_params(kept.params).model(), data.test or experiment.dev
     after = (selection.scorer or as_scorer(repaired)).exact()
     stages = {"before": original, "after": after}
     audits = {when: audit_of(AsShown(each) if claims else each, pairs, rules) for when, each in stages.items()}
@@ -272,6 +271,8 @@ def _repaired(
     origin: dict[str, Any] = {"model": f"a repair of {given.origin.get('model', 'a wrapped model')}"}
     if claims and claims.stands_for:
         origin[OWN] = claims.calibrated(after, calibration_of(given.origin)).model_dump()
+    elif calibration := own_calibration(given.origin):
+        origin[OWN] = calibration.model_dump()
     return Repaired(
         dataclasses.replace(repaired, precision=given.precision, origin=origin), audits, training, rules, attacks
     )

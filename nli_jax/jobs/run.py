@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -17,10 +17,14 @@ from nli_jax.auditing.result import Audit, audit_from
 from nli_jax.auditing.tally import audit_of
 from nli_jax.base.folders import locked, write_json, write_json_lines
 from nli_jax.base.record import Recorded, versions_here
-from nli_jax.checkpoints.manifest import read_json
+from nli_jax.checkpoints import migrations
+from nli_jax.checkpoints.manifest import read_json, tree_digest
 from nli_jax.checkpoints.metrics import MetricsLog
+from nli_jax.checkpoints.names import is_transformer, load_stored
+from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.files import read_lines
+from nli_jax.data.sources import locate
 from nli_jax.errors import InputError
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
@@ -36,25 +40,24 @@ from nli_jax.report.stages import describe_stages
 from nli_jax.runtime import hosts
 from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.runtime.memory import keep_freed_memory
+from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.violation import Violation, violation_from
 from nli_jax.search.kinds import check_names
-from nli_jax.settings.base import job
+from nli_jax.settings.base import dotted, job
 from nli_jax.settings.run import Launch, RunSettings
 from nli_jax.text.parser import find_parser
 from nli_jax.training import phases
-from nli_jax.training.config import Config, load_config
+from nli_jax.training.config import Config, load_config, settings_of
 from nli_jax.training.data import Data, read_data
 from nli_jax.training.optimizers import make_optimizer
-from nli_jax.training.preparation import inherited, initial_model, own_parts
+from nli_jax.training.preparation import given_start, inherited, initial_model, own_parts, wrapped_name
 from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.recipes import in_batch_rules, tnorm_of
 
 log = logging.getLogger(__name__)
 
 _EXAMPLES = 4
-_FORMER = {"search.per_set": "all_rules", "attack.preset": "paper", "model.hidden_dropout": 0.0}
-"""What version 0.1 did, and had no keys for."""
 
 
 @dataclass(frozen=True)
@@ -98,15 +101,18 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     shortcuts = {
         key: value for key, value in (("seed", settings.seed), ("data.limit", settings.limit)) if value is not None
     }
-    asked = load_config(config, {**(overrides or {}), **shortcuts})
+    given = settings_of(config) | dotted({**(overrides or {}), **shortcuts})
+    asked = load_config(given)
     if not (settings.workdir or isinstance(config, str | PathLike)):
         raise InputError("`workdir` is required for a config that has no name")
     folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem), own_parts(asked))
     if settings.coordinator:
         hosts.connect(settings.coordinator, settings.processes, settings.process_id)
-    then, asked = resuming.begun_with(read_json(folder.config), asked, _FORMER) if folder.has_begun() else ({}, asked)
-    if asked.init_from:
-        asked = inherited(asked, folder if folder.store("initial").latest_step() == 0 else RunFolder(asked.init_from))
+    then: dict[str, Any] = {}
+    if folder.has_begun():
+        migrated = migrations.run_settings(read_json(folder.config), folder.read_manifest())
+        then, asked = resuming.begun_with(*migrated, asked, given)
+    asked = inherited(asked, folder)
     check_config(asked)
     data = read_data(asked.data, asked.seed)
     if asked.train.is_on and not any(pair.label for pair in data.train):
@@ -157,24 +163,48 @@ def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data
     if not folder.manifest.exists() and any(not file.name.startswith(".") for file in folder.path.glob("*")):
         raise InputError(f"{folder.path} is not empty and is not a run folder; choose another `workdir`")
     stack.enter_context(locked(folder.path))
-    now = described(config, rules_of(config)) | {"version": resuming.FORMAT_VERSION}
-    in_batch = config.in_batch.rules and str(load_rules(config.in_batch.rules, config.transforms))
-    now["rule_text"] = {"rules": now["rule_text"]} | ({"in_batch": in_batch} if in_batch else {})
-    if then and (
-        (changed := resuming.differences(then, now)) or folder.read_manifest()["data_sha256"] != data.digest()
-    ):
-        changed = changed or "the training pairs have changed"
+    now = _fingerprint(config, data, has_begun=bool(then))
+    if changed := resuming.differences(then, now):
         raise InputError(f"{folder.path} holds a different run ({changed}); choose another `workdir`")
     if folder.results.exists():
         return
     folder.write_manifest(data.digest())
-    if not then:
+    if then:  # an earlier release recorded fewer digests
+        digests = now[resuming.INPUTS] | then[resuming.INPUTS]
+        write_json(folder.config, read_json(folder.config) | {resuming.INPUTS: digests})
+    else:
         write_json(folder.config, now)
         write_json(folder.versions, versions_here() | {"devices": [device.device_kind for device in jax.devices()]})
     if folder.store("initial").latest_step() is None:
         initial = without_rare_words(initial_model(config, data))
         _starting_model(config, initial)
-        folder.save_initial(initial)
+        folder.save_initial(initial, wrapped_name(config))
+
+
+def _fingerprint(config: RunSettings, data: Data, has_begun: bool) -> dict[str, Any]:
+    settings, in_batch = described(config, rules_of(config)), config.in_batch.rules
+    settings["rule_text"] = {"rules": settings["rule_text"]}
+    if in_batch:
+        settings["rule_text"]["in_batch"] = str(load_rules(in_batch, config.transforms))
+    vectors = config.data.vectors and not config.init_from and locate(config.data.vectors, config.data.root)
+    digests = {
+        "training pairs": data.digest(),
+        "parse trees": data.digest_of_trees(),
+        "dev pairs": Data(data.dev, [], []).digest(),
+        "test pairs": Data(data.test, [], []).digest(),
+        "word vectors": resuming.digest_of_files(vectors),
+        "masked language model": resuming.digest_of_files(config.search.mlm),
+    }
+    # A run holds a copy of what it started from, so once it has begun it does not need the originals.
+    with suppress(*[InputError] * has_begun):
+        digests["starting model"] = digest_of_model(given_start(config).model()) if config.init_from else None
+    if config.lm_from and is_transformer(config.lm_from):
+        digests["language model"] = resuming.digest_of_files(config.lm_from)
+    elif config.lm_from:
+        with suppress(*[InputError] * has_begun):
+            lm = load_stored(config.lm_from, transforms=own_parts(config)).model().lm
+            digests["language model"] = tree_digest(lm.params) if lm else None
+    return resuming.fingerprint(settings, digests)
 
 
 def _starting_model(config: RunSettings, stored: Stored) -> Model:
@@ -183,7 +213,7 @@ def _starting_model(config: RunSettings, stored: Stored) -> Model:
     for_attack = config.attack.seeds and min(search.given().get("max_ratio", 1), search.max_perplexity) < math.inf
     if model.lm or not (for_attack or (config.regularise.is_on and search.needs_lm)):
         return model
-    if not stored.layers:
+    if isinstance(stored, Networks):
         raise InputError("the search needs a language model: set `lm.epochs` above zero, or `init_from` a run with one")
     return dataclasses.replace(model, lm=language_model_for(model, config.lm_from or None))
 

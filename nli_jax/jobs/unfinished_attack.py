@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from nli_jax.base.folders import appending
+from nli_jax.checkpoints.migrations import attack_settings
 from nli_jax.errors import InputError
 from nli_jax.jobs.resuming import differences
 from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
@@ -20,21 +21,16 @@ from nli_jax.text.encoding import TextPair
 log = logging.getLogger(__name__)
 
 SO_FAR, ANSWERS = "violations.partial.jsonl", ".answers.jsonl"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of the answers: a line that says whose they are, and then one for each batch, by the digests of its pairs."""
 
 
 class Unfinished:
     """Other work in the folder is refused, or with `restart` dropped. The files stay open as long as `stack`."""
 
-    def __init__(
-        self, folder: Path, made: Mapping[str, Any], scorer: Scorer, probe: TextPair, restart: bool, stack: ExitStack
-    ) -> None:
+    def __init__(self, folder: Path, made: Mapping[str, Any], scorer: Scorer, restart: bool, stack: ExitStack) -> None:
         finds, lines = (_rows(folder / name) for name in (SO_FAR, ANSWERS))
-        answer = scorer.exact()([probe])[0].tolist() if scorer.precision else None  # a folder may hold a new model
-        changed = differences(lines[0]["settings"], made) if lines else "its settings were not kept" * bool(finds)
-        if lines and not changed and answer and not np.allclose(answer, lines[0]["probe"], atol=1e-4):
-            changed = "the model has changed"
+        changed = differences(attack_settings(lines[0]), made) if lines else "its settings were not kept" * bool(finds)
         if changed and finds and not restart:
             raise InputError(
                 f"{folder} holds an unfinished attack with {len(finds):,} finds, and not this one ({changed}); "
@@ -44,7 +40,7 @@ class Unfinished:
             finds, lines = [], []
         elif lines:
             log.info("resuming the attack in %s, which has %d finds", folder, len(finds))
-        header = lines[:1] or [{"version": FORMAT_VERSION, "settings": made, "probe": answer}]
+        header = lines[:1] or [{"version": FORMAT_VERSION, "settings": made}]
         known = {key: row for batch in lines[1:] for key, row in batch.items()}
         self.finds = list(map(violation_from, finds))
         self._known = {(find.seed, find.rule) for find in self.finds}

@@ -69,7 +69,13 @@ class Model(Network):
     origin: Mapping[str, Any] = field(default_factory=dict)
     """Its name, and the settings that it was loaded with."""
     stored: "Stored | None" = None
-    """What it was loaded from, through which it is trained and written."""
+    """What it was loaded from, with the parameters that it had then. Jobs use `as_stored`."""
+
+    def as_stored(self) -> "Stored":
+        """The model with its present parameters, in the form through which it is trained and written."""
+        if self.stored is None:
+            raise InputError("only a model from nli_jax.load or nli_jax.wrap can be trained or exported")
+        return self.stored.with_params(self.params)
 
     @property
     def is_transformer(self) -> bool:
@@ -82,12 +88,14 @@ class Model(Network):
             raise InputError("encode takes a list of (premise, hypothesis)")
         return whole_batch(self.tokenise, [(premise, hypothesis) for premise, hypothesis in texts])
 
-    def apply(self, params: Params, batch: Batch) -> Float[Array, "rows labels"]:
-        """The logits in float32, without dropout, in the order of `labels`. It is pure, for `jit`, `vmap` and `grad`.
+    def apply(self, params: Params, batch: Batch, key: PRNGKeyArray | None = None) -> Float[Array, "rows labels"]:
+        """The logits in float32, in the order of `labels`. It is pure, for `jit`, `vmap` and `grad`.
 
-        For example `jax.jit(model.apply)(model.params, model.encode([("It rains.", "It is wet.")]))`.
+        With a `key`, dropout is on, and each row has its own masks. For example,
+        `jax.jit(model.apply)(model.params, model.encode([("It rains.", "It is wet.")]))`.
         """
-        return precise(jax.vmap(self.apply_one, (None, 0, None)))(params, batch, None)
+        keys = None if key is None else jax.random.split(key, len(jax.tree.leaves(batch)[0]))
+        return precise(jax.vmap(self.apply_one, (None, 0, 0)))(params, batch, keys)
 
 
 class Stored(Protocol):
@@ -112,8 +120,11 @@ class Stored(Protocol):
         transformer's too: other models have their own.
         """
 
-    def with_trained(self, trained: Any) -> "Stored":
-        """With those trainable parameters in place of its own."""
+    def with_params(self, params: Params) -> "Stored":
+        """With those collections of a model's variables in place of its own. Any adapters are merged."""
+
+    def describe(self) -> dict[str, Any]:
+        """Everything but its arrays that its predictions depend on, as JSON."""
 
     def file_names(self, formats: Sequence[str] = ...) -> tuple[str, ...]:
         """What `save` would write. Refuses a format that this kind of model does not have."""

@@ -1,6 +1,6 @@
 """What an NLI model and a language model have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -32,6 +32,9 @@ class Network:
     """Whether its matrices are large enough for reduced precision to pay."""
 
     def with_params(self, params: Params) -> Self:
+        """The same network with other variables. Scoring, training and `export` all use those that it holds."""
+        if not isinstance(params, Mapping) or "params" not in params:
+            raise InputError('with_params takes all collections, as in model.params | {"params": trained}')
         return replace(self, params=params)
 
     def params_in(self, precision: str) -> Params:

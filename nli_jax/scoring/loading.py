@@ -26,6 +26,8 @@ DEFAULT_LM = "distilbert/distilgpt2"
 def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
     """Loads a model by its name on the Hugging Face hub, its URL, or its folder: a run, an export or a transformer.
 
+    A run's checkpoint loads by its own folder, such as `runs/mine/checkpoints/control` or `.../regularise/2000`.
+
     >>> import nli_jax
     >>> model = nli_jax.load("cross-encoder/nli-MiniLM2-L6-H768", precision="auto")
     >>> model.labels

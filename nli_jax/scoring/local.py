@@ -14,6 +14,7 @@ from nli_jax.models.model import Model
 from nli_jax.runtime import buckets, devices, hosts
 from nli_jax.runtime.packing import SHAPES, map_packed
 from nli_jax.runtime.precision import FLOAT32, computing_in
+from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, without_reverses
 from nli_jax.scoring.word_table import tabulate
 from nli_jax.text.encoding import PAD, TextPair, numbered
@@ -33,6 +34,9 @@ class ModelScorer(Scorer):
         self._params = devices.replicate(model.params_in(self.precision))
         self._chunk_size = chunk_size or buckets.default_chunk_size()
         self.too_long: set[TextPair] = set()
+
+    def digest(self) -> str:
+        return digest_of_model(self.model)
 
     def exact(self) -> Scorer:
         return self if self.precision == FLOAT32 else self._in_float32

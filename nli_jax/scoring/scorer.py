@@ -85,6 +85,10 @@ class Scorer(ABC):
         """A job runs within this. If it stops early, what it has paid for is kept for the next with the same JSON."""
         return nullcontext()
 
+    def digest(self) -> str | None:
+        """It changes whenever the model does. A model that runs elsewhere has none."""
+        return None
+
     def warm_up(self) -> None:
         """Compiles now what it would otherwise compile as pairs of new lengths come."""
         return
@@ -122,6 +126,9 @@ class Wrapper(Scorer):
 
     def resumable(self, job: object) -> AbstractContextManager[None]:
         return self.inner.resumable(job)
+
+    def digest(self) -> str | None:
+        return self.inner.digest()
 
     def warm_up(self) -> None:
         self.inner.warm_up()

@@ -15,6 +15,7 @@ from nli_jax.checkpoints.hub.labels import read_outputs
 from nli_jax.checkpoints.hub.source import Source
 from nli_jax.checkpoints.hub.tokenizer_files import hide_special_tokens, mend_separators
 from nli_jax.checkpoints.hub.wrapping import read_wrapping
+from nli_jax.checkpoints.manifest import model_digest
 from nli_jax.errors import InputError
 from nli_jax.runtime.buckets import BLOCK_ROWS, check_finite
 from nli_jax.runtime.precision import BFLOAT16, FLOAT32, INT8
@@ -47,6 +48,10 @@ class TorchScorer(Scorer):
         asked = self._wrapping.max_tokens or self._tokenizer.model_max_length
         self._max_tokens = min(asked, positions if positions > 0 else _NO_LIMIT)
         self.too_long: set[TextPair] = set()
+
+    def digest(self) -> str:
+        weights = {name: tensor.float().cpu().numpy() for name, tensor in self._network.state_dict().items()}
+        return model_digest([self.labels, sorted(self._tokenizer.get_vocab().items())], weights)
 
     def exact(self) -> Scorer:
         if self.precision == FLOAT32:

@@ -9,7 +9,7 @@ from nli_jax.settings.base import PYTHON_ONLY, WORDS, Amount, Count, Rate, Whole
 from nli_jax.settings.run import FASTER_FOR_ADAPTERS, Method, RunSettings, Selecting, Strategy
 from nli_jax.settings.shared import Chunking, Output, Precise, ReadingLabels, Required, Ruled, Seeded, TNorm
 
-DEV_CLAIMS = 400
+DEV_CLAIMS, DEV_ANSWERS = 400, 100
 _CANDIDATES = 3
 _STEPS = {"transformer": (120, 450), "small": (1000, 8000)}
 """The fewest and the most. In between, a pair is edited eight times, and a claim is read once."""
@@ -69,7 +69,7 @@ class RepairSettings(Chunking, Precise, ReadingLabels, Selecting, Seeded, Output
     keep: Literal["best", "last"] = "best"
     """Which checkpoint is kept: the one with the lowest rates on dev, or the last, as a control needs."""
     dev_pairs: Count = 1000
-    """The most dev pairs to use. For check, by default 400 claims."""
+    """The most dev pairs to use. For check, by default 400 claims, or 100 answers if only those have labels."""
 
     @model_validator(mode="after")
     def _check_search(self) -> Self:

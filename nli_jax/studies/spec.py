@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
+from nli_jax.errors import InputError
 from nli_jax.logic.library import Rules
+from nli_jax.models.model import Model
 from nli_jax.settings.base import plain
 from nli_jax.settings.search import AttackSettings
 from nli_jax.training.config import settings_of
@@ -216,6 +218,9 @@ def _control_run(common: Mapping[str, Any], point: Mapping[str, Any]) -> Run:
 
 
 def _labels(point: Mapping[str, Any]) -> dict[str, Any]:
+    """A function is labelled by its name. A model has none, and its `repr` would print all its weights."""
+    if any(isinstance(value, Model) for value in point.values()):
+        raise InputError("on a grid's axis, give each model as a function that returns it; its name labels the row")
     return {key: getattr(value, "__name__", value) for key, value in point.items()}
 
 

@@ -29,7 +29,7 @@ from nli_jax.studies.spec import (
 )
 from nli_jax.studies.workspace import Workspace
 from nli_jax.training.data import read_data
-from nli_jax.training.preparation import own_parts
+from nli_jax.training.preparation import own_parts, starts_from_code
 
 
 def check_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> None:
@@ -92,7 +92,7 @@ def _runs_needed(row: Row, workspace: Workspace) -> Iterator[Run]:
 
 def _check_run(run: Run, workspace: Workspace, files_read: set[object]) -> None:
     config = workspace.config(run)
-    for key in ("init_from", "lm_from"):
+    for key in ("lm_from",) if starts_from_code(config) else ("init_from", "lm_from"):
         if (name := getattr(config, key)) and not (is_hub_name(name) or Path(name).is_dir()):
             raise InputError(f"`{key}` is {name}, which is neither a folder nor a hub name such as owner/model")
     folders = {key: value for key, value in workspace.settings(run).items() if isinstance(value, Run | TrainedParser)}

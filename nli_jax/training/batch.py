@@ -1,6 +1,6 @@
 """Turning weighted substitution sets into the arrays of one training step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,7 +17,16 @@ from nli_jax.text.encoding import TextPair, numbered
 from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree
 from nli_jax.text.unmade import Among
 from nli_jax.training.batch_shapes import ROOMY, SETS, TIGHT, ShapeCache, largest, shapes_of, stack_padded
-from nli_jax.training.model_inputs import Inputs, RequiredPairs, layout_of
+from nli_jax.training.long_pairs import (
+    MOST_DERIVED_PARTS,
+    MOST_PARTS,
+    Evidence,
+    Parts,
+    count_parts,
+    parts_of,
+    parts_table,
+)
+from nli_jax.training.model_inputs import PARTS, EncodedPairs, Inputs, RequiredPairs, layout_of
 from nli_jax.training.weighted_sets import WeightedSet
 
 _PLACEHOLDER = WeightedSet((".", "."))
@@ -25,6 +34,8 @@ _PLACEHOLDER = WeightedSet((".", "."))
 _LABEL_NUMBERS = {label: number for number, label in enumerate((None, *LABELS, NOT_ENTAILMENT))}
 _DROPOUT_STREAM = 4
 """Sets the random numbers of dropout apart from the others that come from the same seed and step."""
+Keys = tuple[UInt32[np.ndarray, "sets 2"], UInt32[np.ndarray, " 2"]]
+"""The dropout key of each set, and that of the step."""
 
 
 class Batch(NamedTuple):
@@ -68,7 +79,7 @@ def collate(
     shapes: ShapeCache,
     microbatches: int = 1,
     seed: int | Sequence[int] = 0,
-    rewrite: Callable[[TextPair], TextPair] | None = None,
+    evidence: Evidence = "auto",
 ) -> Batch:
     """Grounds the rules in each set, tokenises the pairs that are needed, and pads the arrays to a fixed shape.
 
@@ -81,7 +92,8 @@ def collate(
         microbatches: how many parts each device takes in turn, adding up their gradients. More parts need less memory,
             and do not change the result.
         seed: the random seed of the run.
-        rewrite: a function that gives the pair for the model to read in place of each pair.
+        evidence: what the model is shown, as in scoring. With "auto", a pair that is too long for it is checked in
+            parts. With "check", each pair is (contexts, answer), and is shown as `check` shows it.
 
     Returns:
         A `Batch` whose arrays have a leading axis of `jax.device_count() * microbatches` shards.
@@ -99,8 +111,10 @@ def collate(
     # The keys are drawn before the sets are split, so that the number of shards does not change them.
     entropy = [*np.atleast_1d(seed).tolist(), _DROPOUT_STREAM, step]
     keys = np.random.default_rng(entropy).integers(2**32, size=(len(sets) + 1, 2), dtype=np.uint32)
-    shards = [_shard(sets[at::count], (keys[at:-1:count], keys[-1]), model, plan, rewrite) for at in range(count)]
+    shards = [_shard(sets[at::count], (keys[at:-1:count], keys[-1]), model, plan, evidence) for at in range(count)]
 
+    if any(PARTS in shard.inputs for shard in shards):
+        shards = [shard._replace(inputs={PARTS: np.zeros((1, 3), np.int32)} | shard.inputs) for shard in shards]
     needed = largest([shapes_of(shard.inputs, len(shard.index)) for shard in shards])
     chosen = shapes.choose(needed, TIGHT if model.gains and jax.default_backend() == "cpu" else ROOMY)
     all_inputs, *by_field = zip(*shards, strict=True)
@@ -112,38 +126,42 @@ def collate(
 
 def _shard(
     sets: Sequence[WeightedSet],
-    keys: tuple[UInt32[np.ndarray, "sets 2"], UInt32[np.ndarray, " 2"]],
+    keys: Keys,
     model: Model,
     plan: TrainingPlan,
-    rewrite: Callable[[TextPair], TextPair] | None,
+    evidence: Evidence,
 ) -> Batch:
     """Makes one shard's arrays, without padding."""
     column = dict(zip(WeightedSet._fields, zip(*sets, strict=True), strict=True))
     weights = np.array([column[f"{term}_weight"] for term in ("label", "inconsistency", "distillation")], np.float32)
     label_weight, inconsistency_weight, distillation_weight = weights
     texts, pairs = _ground(sets, column["sentences"], column["variant"], plan)
-    has_texts = (pairs != NONE).all(axis=-1)
+    held = _held_rules(column["rules"], plan) & ((inconsistency_weight != 0) | (distillation_weight != 0))[:, None]
+    held &= np.array(column["both_orders"])[:, None] | ~plan.is_reversed
 
-    applies = _held_rules(column["rules"], plan) & ~(~has_texts @ plan.uses.T)
-    applies &= ((inconsistency_weight != 0) | (distillation_weight != 0))[:, None]
-    applies &= np.array(column["both_orders"])[:, None] | ~plan.is_reversed
-    orders = applies @ _same_rule(plan)
-    is_scored = applies @ plan.uses
-    is_scored[:, 0] |= has_texts[:, 0] & ((label_weight != 0) | (distillation_weight != 0))
+    def needs(is_readable: Bool[np.ndarray, "sets pairs"]) -> tuple[np.ndarray, np.ndarray]:
+        """Which rules apply to each set, and which of its pairs are scored."""
+        applies = held & ~(~is_readable @ plan.uses.T)
+        is_scored = applies @ plan.uses
+        is_scored[:, 0] |= is_readable[:, 0] & ((label_weight != 0) | (distillation_weight != 0))
+        return applies, is_scored
 
-    if is_scored.any():
+    applies, is_scored = needs((pairs != NONE).all(axis=-1))
+    encoded = None
+    if evidence == "auto" and is_scored.any():
         required = RequiredPairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], *keys)
-    else:
-        required = RequiredPairs(["."], np.zeros((1, 2), int), np.zeros(1, int), *keys)
-    if rewrite:
-        new_texts, new_pairs = numbered([*map(rewrite, Among(required.texts, required.pairs))])
-        required = required._replace(texts=new_texts, pairs=new_pairs)
-    inputs, outputs = layout_of(model).encode(model, required)
-    index = np.zeros(is_scored.shape, np.int32)
-    index[is_scored] = outputs[: is_scored.sum()]
+        encoded = layout_of(model).encode(model, required)
+    if not (encoded and encoded.is_whole):
+        parts = _readable_parts(model, Among(texts, pairs[is_scored]), np.argwhere(is_scored), evidence)
+        is_readable = np.zeros_like(is_scored)
+        is_readable[is_scored] = [*map(bool, parts.values())]
+        applies, is_scored = needs(is_readable)
+        encoded = _encode_parts(model, {place: parts[place] for place in parts if is_scored[place]}, keys)
+    index, orders = np.zeros(is_scored.shape, np.int32), applies @ _same_rule(plan)
+    index[is_scored] = encoded.outputs
 
     return Batch(
-        inputs=inputs,
+        inputs=encoded.inputs,
         index=index,
         is_scored=is_scored,
         labels=_right_labels(column["label"], plan.labels),
@@ -154,6 +172,28 @@ def _shard(
         rule_weight=(applies * plan.weights / np.maximum(orders, 1)).astype(np.float32),
         is_adversarial=np.array(column["is_adversarial"]),
     )
+
+
+def _readable_parts(
+    model: Model, pairs: Sequence[TextPair], places: Int[np.ndarray, "pairs 2"], evidence: Evidence
+) -> dict[tuple[int, int], Parts]:
+    """Gives the parts of each pair, by its set and its number in the plan. A pair with too many has none."""
+    all_parts = parts_of(model, list(pairs), evidence) if len(pairs) else []
+    return {
+        (row, column): parts if count_parts(parts) <= (MOST_DERIVED_PARTS if column else MOST_PARTS) else []
+        for (row, column), parts in zip(places.tolist(), all_parts, strict=True)
+    }
+
+
+def _encode_parts(model: Model, by_place: dict[tuple[int, int], Parts], keys: Keys) -> EncodedPairs:
+    """Encodes every query. A pair that has several gets a negative index into the outputs of `apply_fn`."""
+    queries = [(query, row) for (row, _), parts in by_place.items() for sentence in parts for query in sentence]
+    texts, rows = zip(*queries or [(_PLACEHOLDER.pair, 0)], strict=True)
+    inputs, outputs, _ = layout_of(model).encode(model, RequiredPairs(*numbered(texts), np.array(rows), *keys))
+    if len(queries) == len(by_place):
+        return EncodedPairs(inputs, outputs[: len(queries)], True)
+    table = parts_table(list(by_place.values()), outputs)
+    return EncodedPairs(inputs | {PARTS: table}, -1 - np.arange(len(by_place)), True)
 
 
 def _ground(

@@ -13,6 +13,7 @@ from nli_jax.auditing.sample import Sample
 from nli_jax.auditing.tally import Tally, right_answers, tally
 from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_json
+from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
@@ -23,6 +24,7 @@ from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
+from nli_jax.models.trees import as_dicts, with_checkpoint
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import RememberingScorer, Scorer, answered
 from nli_jax.settings.run import Selecting
@@ -67,7 +69,7 @@ class CheckpointSelection:
     ) -> None:
         self._claims, self._scorers = claims, dict[tuple[int, float], Scorer]()
         self._model, self._rules, self._settings = model, rules, settings
-        self._folder, self._best, self._sample = folder, None, Sample(as_sets([*dev, *edited]))
+        self._folder, self._best, self._sample = folder, dict[str, Any](), Sample(as_sets([*dev, *edited]))
         self._original = self._tally(original)
         answers, labelled = self._original.answers[: len(dev)], np.array([bool(pair.label) for pair in dev])
         self._measure = "accuracy" if labelled.sum() >= min(len(dev) / 2, _ENOUGH_LABELS) else "agreement"
@@ -79,17 +81,15 @@ class CheckpointSelection:
             raise InputError("the model answers none of the dev pairs, so no checkpoint can be chosen on them")
         file = folder and folder.path / _CANDIDATES
         self._candidates = {(0, 1.0): self._judge(0, 1, self._original)}
-        stored = read_json(file) if file and file.exists() else {}
-        for old in stored.get("candidates", ()):
-            in_any_release = {"weighted": old["violations"], "floor": stored["floor"], **old}
-            self._candidates.setdefault((old["step"], old["share"]), in_any_release)
+        for earlier in migrations.candidates(read_json(file)) if file and file.exists() else ():
+            self._candidates.setdefault((earlier["step"], earlier["share"]), earlier)
 
     def consider(self, step: int, params: Params) -> Metrics:
         candidate = self._add(step, 1, params)
         if self._settings.keep == "best" and self._chosen() is candidate:
-            self._best = params["params"]
+            self._best = as_dicts(params["params"])
             if self._folder:  # two are kept, as a step taken again on a GPU may lose to the one before
-                self._folder.store(_CHOSEN).save(step, params["params"], keep=2)
+                self._folder.store(_CHOSEN).save(step, as_dicts(params["params"]), keep=2)
         if self._folder:
             write_json(self._folder.path / _CANDIDATES, self.to_dict())
         rates = {f"dev_{name}": rate for name, rate in candidate["rates"].items() if rate is not None}
@@ -112,7 +112,7 @@ class CheckpointSelection:
             return self._blend(last, share)
         if step := self._chosen()["step"]:
             trained = self._folder.store(_CHOSEN).restore(step) if self._folder else self._best
-            return self._model.params | {"params": trained}
+            return with_checkpoint(self._model.params, trained or {})
         log.warning(
             "no checkpoint had %s, so the model is UNCHANGED; "
             "try more pairs, a lower `weight` or `learning_rate`, or a wider `max_accuracy_drop`",

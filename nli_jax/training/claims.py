@@ -9,10 +9,13 @@ from random import Random
 
 from nli_jax.data.logs import Log
 from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
 from nli_jax.evidence.calibration import Calibration, Example
 from nli_jax.evidence.checker import Checker, claims_of
 from nli_jax.scoring.scorer import Scorer
+from nli_jax.settings.repair import DEV_ANSWERS, DEV_CLAIMS
+from nli_jax.text.labels import NOT_ENTAILMENT
 from nli_jax.training.data import Data, apart
 
 log = logging.getLogger(__name__)
@@ -25,39 +28,78 @@ _MOST_REPEATS = 3
 @dataclass(frozen=True)
 class Claims(Data):
     stands_for: dict[str | None, float] = field(default_factory=dict)
-    """How many held-out claims each of `dev` stands for, by its label. Empty if labels do not lead."""
+    """How many held-out claims or answers each of `dev` stands for, by its label. Empty if labels do not lead."""
 
     def calibrated(self, model: Scorer, start: Calibration) -> Calibration:
         """The checker's weights for that model, fitted on dev, since it is too sure of what it was trained on."""
         checker = Checker(model, start)
         examples = [
-            Example([reading.signals], pair.label == "entailment", self.stands_for[pair.label])
-            for pair, own in zip(self.dev, checker.read([pair.texts for pair in self.dev]), strict=True)
-            for _, reading in ([] if isinstance(own, str) else own[:1])
-            if reading
+            Example(signals, pair.label == "entailment", self.stands_for[pair.label])
+            for pair, readings in zip(self.dev, checker.read([pair.texts for pair in self.dev]), strict=True)
+            if not isinstance(readings, str) and (signals := [reading.signals for _, reading in readings if reading])
         ]
-        fitted = {"data": "the dev claims of a repair", "sentences": len(examples)}
+        fitted = {"data": "the dev claims of a repair", "sentences": sum(len(each.claims) for each in examples)}
         return start.refitted(examples).model_copy(update={"fitted": fitted})
 
 
-def read_claims(train: Sequence[Log], dev: Sequence[Log] | None, test: Sequence[Log], most_dev: int) -> Claims:
-    """Without `dev`, the claims about a fifth of the contexts are held out."""
+def read_claims(
+    train: Sequence[Log], dev: Sequence[Log] | None, test: Sequence[Log], most_dev: int | None = None
+) -> Claims:
+    """Without `dev`, what is said about a fifth of the contexts is held out.
+
+    An unsupported answer with no spans says only that one of its claims is unsupported, so it is trained on as a whole.
+    Where most unsupported answers are such, the labelled claims are nearly all supported, so whole answers are
+    evaluated too.
+    """
     if errors := [each.error for each in chain(train, dev or (), test) if each.error]:
         log.warning("%d answers cannot be checked, and are left out. The first: %s", len(errors), errors[0])
-    claims = [*claims_of(train)]
-    held, claims = apart(claims, len(claims) // 5) if dev is None and claims else ([*claims_of(dev or ())], claims)
+    by_answer, claims = _labels_whole_answers(train if dev is None else dev), [*claims_of(train)]
+    if dev is not None:
+        held = _to_evaluate(dev)
+    elif by_answer:
+        held = apart(answers := _to_evaluate(train), len(answers) // 5)[0]
+    else:
+        held, claims = apart(claims, len(claims) // 5) if claims else ([], [])
+    held_contexts = {pair.premise for pair in held} if dev is None else set()
+    claims = [pair for pair in claims if not (by_answer and pair.premise in held_contexts)]
+    whole = [Pair(*each.texts, NOT_ENTAILMENT) for each in train if _hides_its_fault(each)]
+    whole = [pair for pair in whole if pair.premise not in held_contexts]
     if not (claims and held):
         raise InputError("a repair needs claims to train on, and others to choose on: five or more, or `dev`")
-    (common, rare), (held_common, held_rare) = _by_label(claims), _by_label(held)
+
+    most_dev = most_dev or (DEV_ANSWERS if by_answer else DEV_CLAIMS)
+    (common, rare), (held_common, held_rare) = _by_label(claims + whole), _by_label(held)
     if min(len(rare), len(held_rare)) < LEAST_OF_A_LABEL:
         log.info("too few claims are marked as unsupported or as supported, so the rules lead")
-        return Claims(claims, Random(0).sample(held, min(len(held), most_dev)), [*claims_of(test)])
+        return Claims(claims, Random(0).sample(held, min(len(held), most_dev)), _to_evaluate(test))
     chosen = held_rare[: most_dev // 2]
     chosen += held_common[: most_dev - len(chosen)]
     counts, taken = (Counter(pair.label for pair in pairs) for pairs in (held, chosen))
     rare = (rare * _MOST_REPEATS)[: len(common)]
-    balanced = [*rare, *common[: len(rare)], *(pair for pair in claims if not pair.label)]
-    return Claims(balanced, chosen, [*claims_of(test)], [], {label: counts[label] / taken[label] for label in taken})
+    balanced, is_whole = [*rare, *common[: len(rare)]], set(map(id, whole))
+    return Claims(
+        [pair for pair in balanced if id(pair) not in is_whole] + [pair for pair in claims if not pair.label],
+        chosen,
+        _to_evaluate(test),
+        [SentenceSet(pair.texts, pair.label, has_rules=False) for pair in balanced if id(pair) in is_whole],
+        {label: counts[label] / taken[label] for label in taken},
+    )
+
+
+def _hides_its_fault(answer: Log) -> bool:
+    """Whether it is unsupported, and its labels do not say which of its claims is."""
+    return answer.supported is False and answer.spans is None and len([*claims_of([answer])]) > 1
+
+
+def _labels_whole_answers(logs: Sequence[Log]) -> bool:
+    return 2 * sum(map(_hides_its_fault, logs)) > sum(each.supported is False for each in logs)
+
+
+def _to_evaluate(logs: Sequence[Log]) -> list[Pair]:
+    if not _labels_whole_answers(logs):
+        return [*claims_of(logs)]
+    labels = {True: "entailment", False: NOT_ENTAILMENT, None: None}
+    return [Pair(*each.texts, labels[each.supported]) for each in logs if any(claims_of([each]))]
 
 
 def _by_label(pairs: Sequence[Pair]) -> list[list[Pair]]:

@@ -42,6 +42,11 @@ class Data:
             digest.update(ascii((each.sentences, each.label, each.is_group, each.rule, each.transformed)).encode())
         return digest.hexdigest()
 
+    def digest_of_trees(self) -> str:
+        """The training pairs' parse trees decide which edits are made."""
+        trees = [(pair.premise_parse, pair.hypothesis_parse) for pair in self.train]
+        return hashlib.sha256(ascii(trees).encode()).hexdigest()
+
     def with_rules_of_finds(self, rules: RuleSet, transforms: Transforms) -> RuleSet:
         """`rules`, and each built-in one that a find breaks."""
         for name in sorted({each.rule for each in self.sets if each.rule} - {rule.name for rule in rules}):

@@ -1,21 +1,26 @@
 """The sampler of a classifier's run: which of the user's data each step takes, and with which weights."""
 
+import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 
 import numpy as np
+from jaxtyping import Int
 
 from nli_jax.data.sets import SentenceSet
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import REVERSED
+from nli_jax.training.long_pairs import MOST_PARTS, Evidence, count_parts, parts_of
 from nli_jax.training.model_inputs import layout_of
 from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
 from nli_jax.training.weighted_sets import WeightedSet
+
+log = logging.getLogger(__name__)
 
 _STEPS_FOR_ALL = 8
 """A small amount of unlabelled data is spread over at least this many steps."""
@@ -66,15 +71,14 @@ def example_sampler(
     weighting: Weighting,
     batch_size: int,
     seed: Sequence[int],
-    rewrite: Callable[[TextPair], TextPair] | None = None,
+    evidence: Evidence = "auto",
 ) -> Sampler:
     """Each step takes a batch of `main`, and as many examples again from the `further` kinds in equal shares.
 
     So a few labels, triples or adversarial examples are not lost in a long file. The weights make each loss term a mean
     over the batch of `main`.
     """
-    pairs = [(example.sentences[0], example.sentences[:2][-1]) for example in main]
-    widths = row_widths([*map(rewrite, pairs)] if rewrite else pairs, partial(layout_of(model).tokenise, model))
+    widths = _widths(model, [(example.sentences[0], example.sentences[:2][-1]) for example in main], evidence)
     epochs, rules_for = epoch_sampler(main, batch_size, seed, widths), cache(partial(_rules_for, weighting))
 
     def examples_of(step: int) -> list[WeightedSet]:
@@ -92,6 +96,23 @@ def example_sampler(
     return Sampler(examples_of, epochs.steps_per_epoch)
 
 
+def _widths(model: Model, pairs: Sequence[TextPair], evidence: Evidence) -> Int[np.ndarray, "pairs arrays"]:
+    """A pair that is read in parts has the width of its longest. Says how many are, and how many cannot be."""
+    tokenise = partial(layout_of(model).tokenise, model)
+    widths, too_long = row_widths(pairs, tokenise) if evidence == "auto" else (None, set(pairs))
+    if widths is not None and not too_long:
+        return widths
+    in_parts = [pair for pair in dict.fromkeys(pairs) if pair in too_long]
+    parts = dict(zip(in_parts, parts_of(model, in_parts, evidence), strict=True))
+    if evidence == "auto":
+        log.info("%d training pairs are longer than the model reads, and are checked in parts", len(parts))
+    if left_out := sum(not 0 < count_parts(of_pair) <= MOST_PARTS for of_pair in parts.values()):
+        message = "%d training pairs are left out: a sentence does not fit the model, or they take over %d queries"
+        log.warning(message, left_out, MOST_PARTS)
+    longest = {pair: max(chain(*parts[pair]), key=lambda query: len("".join(query)), default=pair) for pair in parts}
+    return row_widths([longest.get(pair, pair) for pair in pairs], tokenise)[0]
+
+
 def _weighted(example: SentenceSet, rules: RuleSet, weighting: Weighting, share: float) -> WeightedSet:
     is_distilled = weighting.has_rule_teacher or (weighting.has_reference and not example.label)
     return WeightedSet(
@@ -100,7 +121,7 @@ def _weighted(example: SentenceSet, rules: RuleSet, weighting: Weighting, share:
         share if example.label and not is_distilled else 0.0,
         share * weighting.rule_weight,
         share if is_distilled else 0.0,
-        rules,
+        rules if example.has_rules else NO_RULES,
         True,
         False,
         example.variant,

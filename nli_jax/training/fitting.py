@@ -15,6 +15,7 @@ from nli_jax.base.progress import progress_bar
 from nli_jax.errors import DivergenceError, InputError
 from nli_jax.logic.own_parts import Transforms
 from nli_jax.models.network import Params
+from nli_jax.models.trees import as_dicts, with_checkpoint
 from nli_jax.runtime import devices, hosts
 from nli_jax.settings.run import Phase
 from nli_jax.training.batch_shapes import ShapeCache
@@ -115,7 +116,7 @@ def _fetch_finite(name: str, state: TrainState) -> Any:
 
 def _checkpoint(state: TrainState, shapes: ShapeCache, is_last: bool) -> dict[str, Any]:
     """The last checkpoint leaves out what only further steps would need."""
-    checkpoint = {"params": state.params["params"], "finished": int(is_last)}
+    checkpoint = {"params": as_dicts(state.params["params"]), "finished": int(is_last)}
     if not is_last:
         checkpoint["opt_state"] = jax.tree.leaves(state.opt_state)
         checkpoint["batch_shapes"] = np.frombuffer(json.dumps(shapes.shapes).encode(), np.uint8)
@@ -127,7 +128,7 @@ def _restore(
 ) -> tuple[TrainState, ShapeCache]:
     if checkpoint is None:
         return init_state(params, optimizer), ShapeCache()
-    state = init_state(params | {"params": checkpoint["params"]}, optimizer)
+    state = init_state(with_checkpoint(params, checkpoint["params"]), optimizer)
     opt_state = jax.tree.unflatten(jax.tree.structure(state.opt_state), checkpoint["opt_state"])
     shapes = ShapeCache(json.loads(checkpoint["batch_shapes"].tobytes()))
     return TrainState(int(checkpoint["step"]), state.params, devices.replicate(opt_state)), shapes

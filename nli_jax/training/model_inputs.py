@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
@@ -15,9 +16,10 @@ from nli_jax.runtime.precision import FLOAT32, computing_in, for_training
 from nli_jax.scoring.word_table import join_sides
 from nli_jax.text.encoding import Encoded, Shapes, TextPair
 from nli_jax.text.unmade import Among
+from nli_jax.training.long_pairs import deciding_logits
 
 Inputs = dict[str, Any]
-_KEYS = "dropout keys"
+_KEYS, PARTS = "dropout keys", "parts"
 _WORD_ROWS = Shapes((64, 128, 256, 512), accelerator_width=0, fixed=(packing.STARTS,))
 _WORD_SLOTS = 4
 """The most pairs in a row of a word-level model."""
@@ -41,11 +43,18 @@ class ApplyFn(Protocol):
     def __call__(self, params: Params, inputs: Inputs, dropout: bool = True) -> Float[Array, "outputs labels"]: ...
 
 
+class EncodedPairs(NamedTuple):
+    inputs: Inputs
+    outputs: Int[np.ndarray, " pairs"]
+    """For each pair, the row of the model's output that holds its logits."""
+    is_whole: bool
+    """False if a pair is too long for the model, so that these inputs must not be used."""
+
+
 class Layout(NamedTuple):
     """One way to arrange pairs in arrays."""
 
-    encode: Callable[[Model, RequiredPairs], tuple[Inputs, Int[np.ndarray, " pairs"]]]
-    """Gives the inputs, and for each pair the row of the model's output that holds its logits."""
+    encode: Callable[[Model, RequiredPairs], EncodedPairs]
     apply: Callable[[Model, Params, Inputs, bool], Float[Array, "*outputs labels"]]
     tokenise: Callable[[Model, Sequence[TextPair]], Encoded]
     """Gives the pairs with the row widths of this layout. Pairs of one width are batched together."""
@@ -74,7 +83,12 @@ def make_apply_fn(model: Model, rematerialise: bool | None = None) -> ApplyFn:
 
     def apply_fn(params: Params, inputs: Inputs, dropout: bool = True) -> Float[Array, "outputs labels"]:
         with rematerialising(rematerialise):
-            return apply(model, params, inputs, dropout).reshape(-1, len(model.labels))
+            arrays = {name: array for name, array in inputs.items() if name != PARTS}
+            logits = apply(model, params, arrays, dropout).reshape(-1, len(model.labels))
+        if PARTS not in inputs:
+            return logits
+        # Pairs that are read in parts have negative indices, which count from the end.
+        return jnp.concatenate([logits, deciding_logits(logits, inputs[PARTS], model.labels)[::-1]])
 
     return apply_fn
 
@@ -88,7 +102,7 @@ def _distinct(*columns: Int[np.ndarray, " rows"]) -> tuple[Int[np.ndarray, " dis
     return first, inverse
 
 
-def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> tuple[Inputs, Int[np.ndarray, " pairs"]]:
+def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> EncodedPairs:
     texts, pairs, sets, set_keys, _ = required
     if model.apply_both:
         first, row, is_reversed = _without_reverses(required)
@@ -96,7 +110,7 @@ def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> tuple[Inp
     else:
         first, output = _distinct(sets, *pairs.T)
     encoded = model.tokenise(Among(texts, pairs[first]))
-    return buckets.take(encoded) | {_KEYS: set_keys[sets[first]]}, output
+    return EncodedPairs(buckets.take(encoded) | {_KEYS: set_keys[sets[first]]}, output, not encoded.truncated)
 
 
 def _without_reverses(required: RequiredPairs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -112,12 +126,12 @@ def _apply_one_pair_per_row(model: Model, params: Params, inputs: Inputs, dropou
     return jax.vmap(model.apply_both or model.apply_one, (None, 0, 0))(params, examples, keys)
 
 
-def _encode_packed(model: Model, required: RequiredPairs) -> tuple[Inputs, Int[np.ndarray, " pairs"]]:
+def _encode_packed(model: Model, required: RequiredPairs) -> EncodedPairs:
     """There is no dropout, so sets that need the same pair share it."""
     first, distinct = _distinct(*required.pairs.T)
     encoded = model.tokenise(list(Among(required.texts, required.pairs[first])))
     rows, row, slot = packing.pack(encoded, same_width=True)
-    return buckets.take(rows), (row * packing.SLOTS + slot)[distinct]
+    return EncodedPairs(buckets.take(rows), (row * packing.SLOTS + slot)[distinct], not encoded.truncated)
 
 
 def _apply_packed(model: Model, params: Params, inputs: Inputs, dropout: bool) -> Array:
@@ -125,16 +139,16 @@ def _apply_packed(model: Model, params: Params, inputs: Inputs, dropout: bool) -
     return jax.vmap(model.apply_packed, (None, 0, None))(params, inputs, None)
 
 
-def _encode_packed_words(model: Model, required: RequiredPairs) -> tuple[Inputs, Int[np.ndarray, " pairs"]]:
+def _encode_packed_words(model: Model, required: RequiredPairs) -> EncodedPairs:
     first, position, is_reversed = _without_reverses(required)
-    word_ids, joined = join_sides(model.tokenise(Among(required.texts, required.pairs[first])))
+    word_ids, joined = join_sides(encoded := model.tokenise(Among(required.texts, required.pairs[first])))
     rows, row, slot = packing.pack(Encoded({"ids": joined}), True, _WORD_ROWS, _WORD_SLOTS)
     row_masks = np.zeros((row.max() + 1, _WORD_SLOTS), np.int32)
     row_masks[row, slot] = required.set_keys[required.sets[first], 0] >> 1
     premises, output = np.unique(2 * (row * _WORD_SLOTS + slot)[position] + is_reversed, return_inverse=True)
     outputs = np.stack([premises, premises ^ 1], axis=1).astype(np.int32)
     packed = PackedWords(word_ids, buckets.take(rows)["ids"], row_masks, outputs)  # type: ignore[arg-type]
-    return packed._asdict() | {_KEYS: required.step_key[None]}, output
+    return EncodedPairs(packed._asdict() | {_KEYS: required.step_key[None]}, output, not encoded.truncated)
 
 
 def _apply_packed_words(model: Model, params: Params, inputs: Inputs, dropout: bool) -> Array:

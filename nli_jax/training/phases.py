@@ -15,13 +15,13 @@ from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import KEPT, RunFolder
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.sets import SentenceSet
-from nli_jax.evidence.checker import shown
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.own_parts import named_parts
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Network, Params
+from nli_jax.models.trees import as_dicts, with_checkpoint
 from nli_jax.runtime import hosts
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
@@ -34,6 +34,7 @@ from nli_jax.training.claims import Claims
 from nli_jax.training.data import Data, apart
 from nli_jax.training.examples import Weighting
 from nli_jax.training.fitting import Bookkeeping, fit
+from nli_jax.training.long_pairs import Evidence
 from nli_jax.training.step import Metrics
 from nli_jax.training.weighted_sets import WeightedSet
 
@@ -123,12 +124,13 @@ def regularise(
     began = time.perf_counter()
     selection = CheckpointSelection(folder, fast, original or ModelScorer(model), dev, rules, config, edited, claims)
     evaluate, seconds = _with_own_metrics(experiment, model, selection.consider), time.perf_counter() - began
-    seed, rewrite = experiment.seed("regularise"), shown if claims else None
-    recipe = partial(recipes.regularising_recipe, fast, experiment.examples, config, edits, seed, rewrite)
+    seed = experiment.seed("regularise")
+    evidence: Evidence = "check" if claims else "auto"
+    recipe = partial(recipes.regularising_recipe, fast, experiment.examples, config, edits, seed, evidence)
     last, steps = _run_phase(experiment, "regularise", config.regularise, model, recipe, evaluate, seconds)
     kept = model.with_params(selection.settle(steps, last.params)) if hosts.is_first() else last
     if folder and folder.manifest.exists() and config.keep == "best":
-        folder.store(KEPT).save(1, {"params": kept.params["params"]})
+        folder.store(KEPT).save(1, {"params": as_dicts(kept.params["params"])})
     return kept, selection
 
 
@@ -147,7 +149,7 @@ def _run_phase(
         return network, 0
     checkpoint = folder.training_checkpoint(name) if folder else None
     if checkpoint and checkpoint["finished"]:
-        return network.with_params(network.params | {"params": checkpoint["params"]}), int(checkpoint["step"])
+        return network.with_params(with_checkpoint(network.params, checkpoint["params"])), int(checkpoint["step"])
 
     def write(step: int, metrics: Metrics, adversarial_sets: Sequence[WeightedSet]) -> None:
         if experiment.metrics:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from nli_jax.checkpoints.manifest import read_json
-from nli_jax.checkpoints.names import is_transformer, load_stored
+from nli_jax.checkpoints.names import is_transformer, load_stored, run_of_checkpoint
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.glove import vector_file
@@ -16,7 +16,7 @@ from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
 from nli_jax.logic.own_parts import Transforms, by_name
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
-from nli_jax.models.model import Stored
+from nli_jax.models.model import Model, Stored
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
 from nli_jax.settings.base import dotted
 from nli_jax.settings.run import RunSettings
@@ -32,17 +32,56 @@ _INHERITED = (
 
 
 def own_parts(config: RunSettings) -> Transforms:
-    """`transforms`, with an architecture that was given as a class."""
-    given = config.model.architecture
-    return {**by_name(config.transforms), given.__name__.lower(): given} if callable(given) else config.transforms
+    """`transforms`, with an architecture that was given as a class, and a model that was given in Python."""
+    architecture, start, added = config.model.architecture, config.init_from, {}
+    if callable(architecture):
+        added[architecture.__name__.lower()] = architecture
+    if not isinstance(start, str):
+        added[start_name(config)] = start if callable(start) else lambda: start
+    return by_name(config.transforms) | added if added else config.transforms
 
 
-def inherited(config: RunSettings, source: RunFolder) -> RunSettings:
-    """With the settings that shaped the networks of the run that it starts from, or with a transformer's defaults."""
+def start_name(config: RunSettings) -> str:
+    """The name among `own_parts` of the function that makes the starting model, if there is one."""
+    name = config.init_from if isinstance(config.init_from, str) else getattr(config.init_from, "__name__", "")
+    return name.lower() if name.isidentifier() else "model" * (not isinstance(config.init_from, str))
+
+
+def starts_from_code(config: RunSettings) -> bool:
+    return start_name(config) in by_name(own_parts(config))
+
+
+def wrapped_name(config: RunSettings) -> str:
+    """Under which name a run stores a wrapped model: that of its function, or that in the run that it starts from."""
+    if starts_from_code(config) or not config.init_from:
+        return start_name(config)
+    return RunFolder(run_of_checkpoint(config.init_from) or config.init_from).wrapped_name() or ""
+
+
+def given_start(config: RunSettings) -> Stored:
+    """The model that `init_from` stands for. An encoder with no head gets one, unless it would be the reference."""
+    if not starts_from_code(config):
+        head_seed = None if config.anchors_to_start else config.seed
+        return load_stored(config.init_from, config.model.labels, transforms=own_parts(config), head_seed=head_seed)
+    if not isinstance(model := by_name(own_parts(config))[start_name(config)](), Model):
+        raise InputError(f"`init_from` must be a name, or give a model from nli_jax.load or wrap, not {model!r:.60}")
+    return model.as_stored()
+
+
+def inherited(config: RunSettings, folder: RunFolder) -> RunSettings:
+    """With the settings that shaped the networks of the run that it starts from, or with the defaults of its kind."""
+    if not config.init_from:
+        return config
+    if starts_from_code(config):
+        return _with_defaults_for(given_start(config), config)
+    has_begun = folder.store("initial").latest_step() == 0
+    source = folder if has_begun else RunFolder(run_of_checkpoint(config.init_from) or config.init_from)
     if source.base.is_dir() if source.manifest.exists() else is_transformer(config.init_from):
         return config.for_transformer()
     if not source.manifest.exists():
         return config
+    if source.wrapped_name():
+        return config.changed({"lm.epochs": 0} | config.given())
     stored, asked, defaults = map(dotted, (read_json(source.config), config.stored(), RunSettings().stored()))
     for key in _INHERITED:
         if asked[key] not in (defaults[key], stored[key]):
@@ -53,15 +92,20 @@ def inherited(config: RunSettings, source: RunFolder) -> RunSettings:
     return config.changed({key: stored[key] for key in _INHERITED if asked[key] != stored[key]} | {"model.head": head})
 
 
+def _with_defaults_for(start: Stored, config: RunSettings) -> RunSettings:
+    if start.layers:
+        return config.for_transformer()
+    return config if isinstance(start, Networks) else config.changed({"lm.epochs": 0} | config.given())
+
+
 def initial_model(config: RunSettings, data: Data) -> Stored:
     """That of `init_from`, or a new one. A language model is made if one is to be trained and there is none."""
     model_key, lm_key = jax.random.split(jax.random.key(config.seed))
     if config.init_from:
-        head_seed = None if config.anchors_to_start else config.seed
-        networks = load_stored(config.init_from, transforms=own_parts(config), head_seed=head_seed)
+        networks = given_start(config)
         if not isinstance(networks, Networks):
             if config.lm.epochs:
-                raise InputError("a transformer's run trains no language model: set lm.epochs=0; lm_from names one")
+                raise InputError("only a word-level run trains a language model: set `lm.epochs=0`, and `lm_from`")
             if config.model.head != "plain":
                 raise InputError("model.head is for dam and esim; a transformer takes consistent decoding")
             return networks

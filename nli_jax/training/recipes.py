@@ -3,6 +3,7 @@
 The paper's method, the default method, the control and training on claims differ only in the values made here.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,17 +39,19 @@ from nli_jax.search.kinds import default_kinds, make_edits
 from nli_jax.search.reranking import perturb_seeds
 from nli_jax.search.state import SearchState, Strategy, Target
 from nli_jax.settings.run import Phase, RunSettings, Search
-from nli_jax.text.encoding import TextPair
 from nli_jax.text.parser import find_parser
 from nli_jax.training import adversaries
 from nli_jax.training.batch import Batch, collate
 from nli_jax.training.batch_shapes import ShapeCache
 from nli_jax.training.examples import NO_RULES, Weighting, example_sampler, split_data
+from nli_jax.training.long_pairs import Evidence
 from nli_jax.training.loop import Adversary
 from nli_jax.training.losses import loss_fn, reference_teacher, rule_teacher
 from nli_jax.training.model_inputs import make_apply_fn
 from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
 from nli_jax.training.step import Loss, Metrics
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,10 @@ def language_model_recipe(lm: LanguageModel, pairs: Sequence[Pair], phase: Phase
         losses, tokens = jax.vmap(lm.apply_one, (None, 0, None))(params, ids, None)
         return weights @ losses, {"tokens": weights @ tokens}
 
-    sampler = epoch_sampler(sentences, phase.batch_size, seed, row_widths(sentences, lm.tokenise))
+    widths, too_long = row_widths(sentences, lm.tokenise)
+    if too_long:
+        log.warning("%d sentences are longer than the language model reads, so it learns their starts", len(too_long))
+    sampler = epoch_sampler(sentences, phase.batch_size, seed, widths)
     return Recipe(sampler, collate_sentences, loss, unit="sentences")
 
 
@@ -97,7 +103,7 @@ def classifier_recipe(
     config: RunSettings,
     phase: Phase,
     seed: Sequence[int],
-    rewrite: Callable[[TextPair], TextPair] | None = None,
+    evidence: Evidence = "auto",
     adversary_rules: RuleSet = NO_RULES,
     terms: Mapping[str, Any] | None = None,
 ) -> Recipe:
@@ -122,8 +128,8 @@ def classifier_recipe(
         return loss(params | converted, batch, **constants)
 
     return Recipe(
-        example_sampler(model, main, further, weighting, phase.batch_size, seed, rewrite),
-        partial(collate, model=model, plan=plan, microbatches=phase.microbatches, seed=seed, rewrite=rewrite),
+        example_sampler(model, main, further, weighting, phase.batch_size, seed, evidence),
+        partial(collate, model=model, plan=plan, microbatches=phase.microbatches, seed=seed, evidence=evidence),
         with_converted_weights,
         constants=_fixed_weights(model, has_reference=bool(teacher and weighting.has_reference)),
         label_shares={label: label_counts[label] / len(main) for label in model.labels},
@@ -152,7 +158,7 @@ def regularising_recipe(
     config: RunSettings,
     edits: Edits | None,
     seed: Sequence[int],
-    rewrite: Callable[[TextPair], TextPair] | None = None,
+    evidence: Evidence = "auto",
 ) -> Recipe:
     """The recipe of the phase `regularise`: the rules on the user's data, on an adversary's sets, and any teacher."""
     rules, in_batch = load_rules(config.rules, config.transforms).within(model.labels), config.in_batch
@@ -167,7 +173,9 @@ def regularising_recipe(
     )
     terms = named_parts(config.loss_terms, "loss term", config.transforms)
     adversary_rules = rules if config.search.weight else NO_RULES
-    recipe = classifier_recipe(model, sets, weighting, config, config.regularise, seed, rewrite, adversary_rules, terms)
+    recipe = classifier_recipe(
+        model, sets, weighting, config, config.regularise, seed, evidence, adversary_rules, terms
+    )
     if not config.search.weight:
         return recipe
     if edits:

@@ -1,6 +1,5 @@
 """Which examples each step trains on. A step's examples depend only on the seed and the step, so a run can resume."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -12,8 +11,6 @@ from jaxtyping import Int
 from nli_jax.errors import InputError
 from nli_jax.runtime import buckets
 from nli_jax.text.encoding import Encoded
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _SHUFFLING_STREAM = 1
@@ -77,13 +74,13 @@ def epoch_sampler(
     return Sampler(examples_of, steps_per_epoch)
 
 
-def row_widths(inputs: Sequence[Any], tokenise: Callable[[Sequence[Any]], Encoded]) -> Int[np.ndarray, "inputs arrays"]:
-    """Gives the padded width of each input, and warns of those that the model cannot read whole."""
+def row_widths(
+    inputs: Sequence[T], tokenise: Callable[[Sequence[T]], Encoded]
+) -> tuple[Int[np.ndarray, "inputs arrays"], set[T]]:
+    """Gives the padded width of each input, and the inputs that the model cannot read whole."""
     widths, truncated = [], set[Any]()
     for start in range(0, len(inputs), buckets.BLOCK_ROWS):
         encoded = tokenise(inputs[start : start + buckets.BLOCK_ROWS])
         widths.append(buckets.row_widths(encoded))
         truncated |= encoded.truncated
-    if truncated:
-        log.warning("%d training examples are longer than the model reads, and are cut at the end", len(truncated))
-    return np.concatenate(widths)
+    return np.concatenate(widths), truncated

@@ -73,7 +73,7 @@ def train_and_save(stored, frozen_layers, pairs, folder, rate):
     model = stored.model(frozen_layers)
     optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(rate))
     state, _ = take_step(model, examples(0, pairs), optimizer=optimizer)
-    stored.with_trained(state.params["params"]).save(folder)
+    stored.with_params(state.params).save(folder)
     assert sorted(file.name for file in folder.iterdir()) == sorted(stored.file_names())
     return dataclasses.replace(model, params=state.params)
 

@@ -15,10 +15,11 @@ from nli_jax.checkpoints.hub.custom_code import custom_code_files
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among, write_weights
+from nli_jax.checkpoints.manifest import file_digest
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND, from_config
 from nli_jax.models.hub.bert import Bert, Roberta
-from nli_jax.models.hub.classifier import CrossEncoder
+from nli_jax.models.hub.classifier import CrossEncoder, all_arrays
 from nli_jax.models.hub.families import FAMILIES
 from nli_jax.models.hub.t5 import Hhem
 from nli_jax.models.layers import SHAPES
@@ -26,6 +27,7 @@ from nli_jax.models.lm.gpt2 import Gpt2
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.lm.masked import MaskedModel
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.models.weights import merged
 from nli_jax.text.labels import LABELS
 from nli_jax.text.prompts import Judge
@@ -61,8 +63,12 @@ class Pretrained:
     def model(self, frozen_layers: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
         return dataclasses.replace(self.encoder.with_weights(self.weights, frozen_layers, rank, dropout), stored=self)
 
-    def with_trained(self, trained: Any) -> "Pretrained":
-        return dataclasses.replace(self, weights=jax.device_put(merged({**self.weights, **trained})))
+    def with_params(self, params: Params) -> "Pretrained":
+        return dataclasses.replace(self, weights=jax.device_put(merged({**self.weights, **all_arrays(params)})))
+
+    def describe(self) -> dict[str, Any]:
+        copied = {name: file_digest(self.source.folder / name) for name in self.source.present(*self.copied)}
+        return {"config": self.config} | copied
 
     def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
         if unknown := set(formats) - set(_FORMATS):

@@ -69,10 +69,10 @@ class CrossEncoder:
         self, params: Params, example: Example, key: PRNGKeyArray | None = None, dropout: float = 0.0
     ) -> Float[Array, " labels"]:
         dropping = (dropout, key) if dropout and key is not None else None
-        return self._logits(Weights(_all_arrays(params), self.ties, dropout=dropping), example)[0]
+        return self._logits(Weights(all_arrays(params), self.ties, dropout=dropping), example)[0]
 
     def apply_packed(self, params: Params, example: Example, key: None = None) -> Float[Array, "slots labels"]:
-        return self._logits(Weights(_all_arrays(params), self.ties), example)
+        return self._logits(Weights(all_arrays(params), self.ties), example)
 
     def _logits(self, weights: Weights, example: Mapping[str, Any]) -> Float[Array, "slots labels"]:
         pooled = weights.dropped("pooled", self.family.body(weights, Row.of(example)))
@@ -83,5 +83,5 @@ class CrossEncoder:
         return {collection: convert(arrays, self.needs, precision) for collection, arrays in params.items()}
 
 
-def _all_arrays(params: Params) -> dict[str, Any]:
+def all_arrays(params: Params) -> dict[str, Any]:
     return {name: array for collection in params.values() for name, array in collection.items()}

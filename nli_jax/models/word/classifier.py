@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from nli_jax.errors import InputError
 from nli_jax.logic.own_parts import Transforms, own_part
 from nli_jax.models.model import Model, PackedWords, Shortcut, Tables
 from nli_jax.models.network import Example, Params
+from nli_jax.models.nnx_modules import NnxArchitecture, is_nnx
 from nli_jax.models.word.architectures import ARCHITECTURES, Architecture
 from nli_jax.models.word.dropout import Noise, draw_noise, dropout_from
 from nli_jax.models.word.layers import WordRow, both_orders, symmetric
@@ -65,8 +65,10 @@ class WordClassifier:
         return getattr(self.network, "both_ways", False)
 
     @cached_property
-    def network(self) -> nn.Module:
-        return architecture_of(self.architecture, self.head, self.transforms)(self.size, self.dropout, len(LABELS))
+    def network(self) -> Any:
+        architecture = architecture_of(self.architecture, self.head, self.transforms)
+        settings = self.size, self.dropout, len(LABELS)
+        return NnxArchitecture(architecture, settings) if is_nnx(architecture) else architecture(*settings)
 
     def init(self, key: PRNGKeyArray, table: Float[np.ndarray, "ids dimensions"]) -> Params:
         words, mask = table[:1], np.ones(1, bool)

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 Architecture: TypeAlias = Callable[[int, float, int], Any]
-"""A Flax module's class, of (size, dropout, labels). It maps a pair's word vectors, masks and `train` to logits."""
+"""A Flax module's class. The module maps a pair's word vectors, their masks and `train` to logits.
+
+A Linen class takes (size, dropout, labels). An NNX class takes (dimensions, size, dropout, labels, rngs=...).
+"""
 
 ARCHITECTURES: dict[str, Architecture] = {
     module.name: importlib.import_module(f"{__name__}.{module.name}").Network

@@ -1,0 +1,62 @@
+"""Any pytree of arrays as nested dicts and back, so that a state of Flax NNX is stored as Linen's variables are."""
+
+from typing import Any
+
+import jax
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import PyTree
+
+from nli_jax.errors import InputError
+
+_NUMBER = "#"
+"""It marks a dict's key that is a number, as stored formats have only text for keys."""
+
+
+def as_dicts(tree: PyTree) -> dict[str, Any]:
+    """Gives the arrays of a tree in nested dicts with text keys. A random key becomes its integers.
+
+    >>> as_dicts({"layers": {0: 1.5}, "scales": [2.5]})
+    {'layers': {'#0': 1.5}, 'scales': {'0': 2.5}}
+    """
+    leaves = jax.tree.leaves_with_path(tree)
+    return unflatten_dict({_names(path): jax.random.key_data(x) if is_key(x) else x for path, x in leaves})
+
+
+def shaped_like(template: PyTree, stored: dict[str, Any]) -> PyTree:
+    """Undoes `as_dicts`, given a tree of the original structure.
+
+    >>> shaped_like({"scales": [0.0]}, {"scales": {"0": 2.5}})
+    {'scales': [2.5]}
+    """
+    arrays = flatten_dict(as_dicts(stored))
+
+    def restored(path: Any, leaf: Any) -> Any:
+        if (array := arrays.get(_names(path))) is None:
+            raise InputError(f"the stored variables have no {'/'.join(_names(path))}, so they are another network's")
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if is_key(leaf) else array
+
+    return jax.tree.map_with_path(restored, template)
+
+
+def with_checkpoint(variables: dict[str, Any], trained: dict[str, Any]) -> dict[str, Any]:
+    """Replaces the collection "params" with the arrays that a checkpoint has for it."""
+    return variables | {"params": shaped_like(variables["params"], trained)}
+
+
+def with_numbers_as_keys(stored: Any) -> Any:
+    """Gives dicts their numeric keys back, for when there is no template."""
+    if not isinstance(stored, dict):
+        return stored
+    numbered = {key: int(key[1:]) for key in stored if key.startswith(_NUMBER) and key[1:].isdecimal()}
+    return {numbered.get(key, key): with_numbers_as_keys(value) for key, value in stored.items()}
+
+
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _names(path: Any) -> tuple[str, ...]:
+    return tuple(
+        _NUMBER * isinstance(getattr(part, "key", None), int) + jax.tree_util.keystr((part,), simple=True)
+        for part in path
+    )

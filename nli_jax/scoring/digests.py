@@ -1,0 +1,11 @@
+"""Digests of models, which tell whether unfinished work was done with the model at hand."""
+
+from nli_jax.checkpoints.manifest import model_digest
+from nli_jax.models.model import Model
+from nli_jax.models.trees import as_dicts
+
+
+def digest_of_model(model: Model) -> str:
+    """Covers the weights, the architecture and the tokenizer, and the weights of any language model of its own."""
+    arrays = {"classifier": model.params} | ({"lm": model.lm.params} if model.lm else {})
+    return model_digest([model.labels, model.stored and model.stored.describe()], as_dicts(arrays))
