@@ -29,6 +29,7 @@ nav:
       - studies.md
       - devices.md
       - extending.md
+      - own-loop.md
       - results.md
       - differences.md
   - Inputs:
@@ -45,6 +46,7 @@ nav:
       - reference/commands.md
       - reference/config.md
       - reference/python.md
+      - reference/functional.md
       - glossary.md
       - performance.md
       - architecture.md

@@ -29,7 +29,7 @@ from nli_jax.training.step import TrainStep
 
 T = TypeVar("T")
 _PHASE = {"learning_rate": 1e-6, "weight_decay": 0.01}
-CONFIG = RunSettings(**{"train": _PHASE, "search.edits": "word"})
+CONFIG = RunSettings().changed({"train": _PHASE, "search.edits": "word"})
 """The default recipe, with the paper's word edits."""
 BATCH_SIZE = CONFIG.train.batch_size
 _STEPS = {"dam": 150, "esim": 15, "cbilstm": 30, "lm": 60, "transformer": 8, "feed": 300}

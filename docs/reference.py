@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from cyclopts import App
 
 import nli_jax
+from nli_jax import functional
 from nli_jax.cli.commands import app
 from nli_jax.settings.base import Settings, plain
 
@@ -27,7 +28,7 @@ def commands_of(group: App, prefix: str = "nli-jax") -> Iterator[tuple[str, App]
 
 
 def pages() -> dict[str, str]:
-    made = {"commands.md": _commands(), "config.md": _config(), "python.md": _python()}
+    made = {"commands.md": _commands(), "config.md": _config(), "python.md": _python(), "functional.md": _functional()}
     return {name: "\n\n".join([_NOTE, *parts]) + "\n" for name, parts in made.items()}
 
 
@@ -70,9 +71,19 @@ def _fields(settings: Settings, prefix: str) -> list[tuple[str, ...]]:
 
 
 def _python() -> Iterator[str]:
-    yield "# Python names\n\nThese are the whole public interface. Warnings go to the logger `nli_jax`."
-    for name in sorted(nli_jax.__all__, key=lambda name: (name[0].isupper(), name)):
-        each = getattr(nli_jax, name)
+    yield "# Python names\n\nThese and [`functional`](functional.md) are the public interface."
+    yield "Warnings go to the logger `nli_jax`."
+    yield from _names_of(nli_jax)
+
+
+def _functional() -> Iterator[str]:
+    yield f"# nli_jax.functional\n\n{functional.__doc__.strip()}"
+    yield from _names_of(functional)
+
+
+def _names_of(module: Any) -> Iterator[str]:
+    for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
+        each = getattr(module, name)
         if inspect.isfunction(each):
             yield from _function(name, each)
         elif inspect.isclass(each):

@@ -18,7 +18,8 @@ from tests.pretrained import our_probabilities, save_masked, their_probabilities
 from tests.support import ROOT, read_json_lines
 from tests.test_docs import blocks
 
-PARTS, SWEEP, PURE = blocks(ROOT / "docs" / "extending.md", "python")
+PARTS, SWEEP, _, PURE = blocks(ROOT / "docs" / "extending.md", "python")
+EXAMPLES = "adversarial_examples.jsonl"
 PAIRS = nli_jax.read_pairs("synthetic:dev", limit=16)
 
 
@@ -32,10 +33,12 @@ def outside(tmp_path, monkeypatch):
 
 
 def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resumes(outside, cli, monkeypatch):
-    assert "Each row less its control" in cli("study", "sweep.py").out
+    assert "Each row minus its control" in cli("study", "sweep.py").out
     product, mean = (outside / f"runs/sweep/runs/tnorm={name}/seed-0" for name in ("product", "mean"))
     logged = [read_json_lines(folder / "metrics.jsonl")[-1] for folder in (product, mean)]
     assert logged[0]["searched_inconsistency"] != logged[1]["searched_inconsistency"] > 0
+    terms = {name: value for name, value in logged[0].items() if name.startswith("loss/")}
+    assert terms["loss/confidence"] < 0 and sum(terms.values()) == pytest.approx(logged[0]["loss"], rel=1e-5)
 
     own, config = runpy.run_path("mine.py"), runpy.run_path("sweep.py")["CONFIG"]
     model = nli_jax.load(mean, transforms="mine.py")
@@ -46,6 +49,7 @@ def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resu
 
     given = {"model.architecture": own["Bag"], "tnorm": own["mean"], "metrics": [own["doubt"]], "transforms": None}
     given |= {"search.edits": [], "search.proposers": [own["today"]], "checkpoint_every": 2}
+    given |= {"regularise.optimizer": own["lion"], "loss_terms": [own["confidence"]]}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         write = MetricsLog.write
         patch.setattr(
@@ -60,6 +64,18 @@ def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resu
 
     (outside / "mine.py").write_text(PARTS.replace("today.", "now."))
     assert "transforms_sha256 was" in cli("study", "sweep.py").error
+
+
+def test_an_adversary_and_an_optimiser_of_ones_own_do_the_training(outside, tiny_run):
+    config = {"transforms": "mine.py", "init_from": tiny_run, "search.adversary": "crossed"}
+    config |= {"data": {"train": "synthetic:train", "dev": "synthetic:dev", "limit": 16}, "lm.epochs": 0}
+    one_step = {"steps": 1, "optimizer": "lion", "schedule": "constant", "learning_rate": 0.01}
+    nli_jax.run(config, {"train.epochs": 0, "regularise": one_step}, workdir="run")
+    pairs, examples = nli_jax.read_pairs("synthetic:train", limit=16), read_json_lines(outside / "run" / EXAMPLES)
+    crossed = {(first.premise, second.hypothesis) for first in pairs for second in pairs}
+    assert len(examples) == 4 and {tuple(example["sentences"]) for example in examples} <= crossed
+    before, after = (nli_jax.load(folder).params["params"]["classify"]["bias"] for folder in (tiny_run, "run"))
+    np.testing.assert_allclose(np.abs(after - before), 0.01, rtol=0.01)  # Lion moves each weight by its rate
 
 
 def test_a_users_own_jit_gives_the_numbers_of_score_and_a_true_gradient(outside, tiny_run):

@@ -30,7 +30,7 @@ _FREE_TO_CHANGE = (
 
 
 def fingerprint(settings: Mapping[str, Any], digests: Mapping[str, str | None]) -> dict[str, Any]:
-    """Joins a job's stored settings with a digest of each input, by its name. None is for an input that is not there."""
+    """Joins a job's stored settings with a digest of each input, by its name. An absent input has None."""
     return {**settings, "version": FORMAT_VERSION, INPUTS: {name: sha for name, sha in digests.items() if sha}}
 
 

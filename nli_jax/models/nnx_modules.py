@@ -23,7 +23,7 @@ def split_module(module: Any) -> tuple[Callable[..., Array], Params]:
     """Gives `apply(variables, batch, key=None)`, and the variables: the module's `nnx.Param`s and its other state."""
     from flax import nnx
 
-    graph, trainable, others = nnx.split(module, nnx.Param, ...)
+    graph, trainable, others, *_ = nnx.split(module, nnx.Param, ...)
 
     def apply(variables: Params, batch: Any, key: PRNGKeyArray | None = None) -> Array:
         state = variables["state"] if key is None else _reseeded(variables["state"], key)
@@ -44,10 +44,10 @@ class NnxArchitecture:
     def both_ways(self) -> bool:
         return getattr(self.module_class, "both_ways", False)
 
-    def init(self, key: PRNGKeyArray, premise: Array, *_: Any) -> Params:
+    def init(self, key: PRNGKeyArray, premise: Array, *inputs: Any) -> Params:
         from flax import nnx
 
-        _, trainable, _, others = nnx.split(self._built(premise, key), nnx.Param, nnx.RngState, ...)
+        _, trainable, _, *others = nnx.split(self._built(premise, key), nnx.Param, nnx.RngState, ...)
         if jax.tree.leaves(others):
             raise InputError(f"{self.module_class.__name__} has state other than nnx.Param, which a run cannot store")
         return {"params": as_dicts(trainable)}
@@ -74,4 +74,5 @@ def _in_mode(module: Any, has_dropout: bool) -> Any:
 
 def _reseeded(state: Any, key: PRNGKeyArray) -> Any:
     leaves, structure = jax.tree.flatten(state)
-    return structure.unflatten(jax.random.fold_in(key, n) if is_key(leaf) else leaf for n, leaf in enumerate(leaves))
+    reseeded = [jax.random.fold_in(key, number) if is_key(leaf) else leaf for number, leaf in enumerate(leaves)]
+    return jax.tree.unflatten(structure, reseeded)

@@ -43,7 +43,7 @@ def lstm(
 def _plain_scan(reverse: bool, inputs: Array, recurrent: Array, start: State, flags: Any) -> tuple[State, Array, Array]:
     """Also returns the previous output that each step read."""
 
-    def step(old: State, token: tuple[Array, Any]) -> tuple[State, tuple[Array, Array]]:
+    def step(old: State, token: tuple[Array, Any]) -> tuple[State, Any]:
         gates, (is_real, continues) = token
         cell, previous = old if continues is None else (jnp.where(continues, part, 0) for part in old)
         write, forget, read, candidate = jnp.split(gates + dot_general(previous, recurrent), 4)
@@ -52,8 +52,8 @@ def _plain_scan(reverse: bool, inputs: Array, recurrent: Array, start: State, fl
         new = (cell, output) if is_real is None else optax.tree.where(is_real, (cell, output), old)
         return new, (output, previous)
 
-    last, (outputs, previous) = jax.lax.scan(step, start, (inputs, flags), reverse=reverse)
-    return last, outputs, previous
+    last, by_token = jax.lax.scan(step, start, (inputs, flags), reverse=reverse)
+    return last, by_token[0], by_token[1]
 
 
 _scan = jax.custom_jvp(_plain_scan, nondiff_argnums=(0,))

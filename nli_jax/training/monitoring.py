@@ -54,6 +54,8 @@ class MetricWindow:
 
     def add(self, step: int, metrics: Metrics) -> None:
         self._steps[step] = metrics
+        if len(self._steps) == 1:
+            self._first_step_sent = time.time()
         if earlier := self._steps.get(step - _STEPS_IN_FLIGHT):
             earlier["loss"].block_until_ready()
 
@@ -81,6 +83,12 @@ class MetricWindow:
             means["lm_rejection_rate"] = self._recipe.fluency_counts["rejected"] / judged
         return means
 
+    def seconds_per_later_step(self) -> float:
+        """Leaves out compiling, and the host's work for the first step, which may make the edits of many."""
+        self.means()
+        compiling = _total_length([span for span in self._compilations if span[0] >= self._first_step_sent])
+        return (time.time() - self._first_step_sent - compiling) / len(self._steps)
+
     def _note_span(self, event: str, start_time: float, end_time: float, **_: Any) -> None:
         if event.startswith(_COMPILATION_EVENTS):
             self._compilations.append((start_time, end_time))
@@ -88,7 +96,7 @@ class MetricWindow:
 
 def forecast(phase: str, window: MetricWindow, steps_left: int, other_seconds: float) -> None:
     """Says how long the phase will take, if that is a minute or more."""
-    minutes = (steps_left * window.means()["seconds_per_step"] + other_seconds) / 60
+    minutes = (steps_left * window.seconds_per_later_step() + other_seconds) / 60
     if minutes >= 1:
         log.info("%s: expect about %.0f more minutes, for %s more steps", phase, minutes, f"{steps_left:,}")
 

@@ -48,6 +48,19 @@ def test_labels_train_what_the_checker_shows_and_the_calibration_follows():
     assert after["calibration"]["weights"]["entailment"] > before["calibration"]["weights"]["entailment"]
 
 
+def test_labels_of_whole_answers_teach_which_claim_is_unsupported_and_whole_answers_are_evaluated():
+    rows = [row | {"supported": bool(n % 4)} for n, row in enumerate(logs(200, labelled=False))]
+    claims = read_claims(as_logs(rows), None, ())
+    assert len(claims.sets) == Counter(pair.label for pair in claims.train)["entailment"] > 100
+    assert not {pair.premise for pair in claims.dev} & {each.sentences[0] for each in claims.sets}
+    assert {pair.hypothesis for pair in claims.dev} <= {row["answer"] for row in rows} and len(claims.dev) == 40
+
+    repaired = nli_jax.repair(wrapped([]), rows, **QUICK)
+    assert (repaired.training["measure"], repaired.before.auc, repaired.after.auc) == ("AUC", 0.5, 1)
+    (answer,) = nli_jax.check(repaired.model, rows[:1])
+    assert [sentence["verdict"] for sentence in answer["sentences"]] == ["no_claim", "supported", "unsupported"]
+
+
 def test_without_labels_the_rules_teach_that_a_swapped_number_is_unsupported():
     repaired = nli_jax.repair(wrapped([]), logs(40, labelled=False), **QUICK)
     assert (

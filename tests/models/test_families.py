@@ -3,16 +3,19 @@
 import dataclasses
 import math
 
+import jax
 import numpy as np
 import optax
 import pytest
 import torch
 import transformers
+from jax.flatten_util import ravel_pytree
 
 import nli_jax
 from nli_jax import Pair
 from nli_jax.checkpoints.names import load_stored
 from nli_jax.models.hub.families import FAMILIES
+from nli_jax.runtime.memory import rematerialising
 from tests.one_step import examples, take_step
 from tests.pretrained import MINILM, our_probabilities, save_classifier, their_probabilities
 
@@ -83,6 +86,19 @@ def their_weights(folder, kind):
     network, report = auto.from_pretrained(folder, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
     return network.state_dict()
+
+
+def test_rematerialising_keeps_fewer_activations_and_gives_the_same_gradient(tiny):
+    model = tiny[1].model()
+    batch, results = model.encode(nli_jax.read_pairs("synthetic:dev", limit=2)), []
+    for is_on in (False, True):
+        with rematerialising(is_on):
+            logits, backward = jax.vjp(jax.jit(lambda params: model.apply(params, batch)), model.params)
+        kept = sum(leaf.size for leaf in jax.tree.leaves(backward) if leaf.ndim > 2)
+        results.append((kept, ravel_pytree(backward(logits))[0]))
+    (usual, expected), (fewer, gradient) = results
+    assert fewer < usual / 2
+    np.testing.assert_allclose(gradient, expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_every_family_is_held_to_the_contract():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from benchmarks import device
 from nli_jax import functional as F
 from nli_jax.logic.library import load_rules
 from nli_jax.models.layers import attend
-from nli_jax.runtime import buckets, devices, precision
+from nli_jax.runtime import buckets, devices, packing, precision
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.settings.run import Phase
@@ -45,7 +46,7 @@ def lowered(work):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(LoweredError) as stopped:
         patch.setattr(jax, "pmap", pmap)
         patch.setattr(jax, "default_backend", lambda: "gpu")
-        patch.setattr(precision, "_trial", lambda: {"float32": 2.0, "bfloat16": 1.0, "int8": 1.0})
+        patch.setattr(precision, "faster_here", lambda: ("bfloat16",))
         patch.setattr(devices, "map_rows", devices.map_rows.__wrapped__)
         work()
     return stopped.value.args[0]
@@ -119,6 +120,40 @@ def test_a_chunk_that_does_not_fit_is_halved(room, monkeypatch):
         return
     assert buckets.map_chunks(None, None, Encoded({"ids": ids}), 16).tolist() == ids[:, 0].tolist()
     assert sizes.count(4) == 25 and sizes.count(16) <= devices.in_flight()
+
+
+@pytest.mark.parametrize(
+    ("backend", "limit", "sizes"),
+    [("gpu", None, [341, 341, 21]), ("gpu", 9600, [100] * 7), ("cpu", None, [4] * 175), ("cpu", 19_200, [200] * 4)],
+)
+def test_chunks_suit_the_device_unless_a_setting_overrides_them(backend, limit, sizes, monkeypatch):
+    seen = []
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(devices, "map_rows", lambda _: lambda _, batch: seen.append(batch["ids"]) or batch["ids"])
+    rows = Encoded({"ids": np.ones((700, 96), np.int32), "starts": np.zeros((700, 8), np.int32)}, shapes=packing.SHAPES)
+    with F.chunk_tokens(limit):
+        buckets.map_chunks(None, None, rows, buckets.default_chunk_size())
+    assert sorted((ids.shape[1] for ids in seen), reverse=True) == sizes
+
+
+def test_the_flag_for_chunks_reaches_the_device(cli, tiny_bert, monkeypatch):
+    shapes, split = [], devices.split
+    monkeypatch.setattr(devices, "split", lambda batch: shapes.append(batch["ids"].shape) or split(batch))
+    assert cli("score", "--model", tiny_bert, "--data", "synthetic:dev", "--limit", 40, "--chunk-tokens", 200).rows
+    assert set(shapes) == {(2, 96)}
+
+
+@pytest.mark.parametrize(
+    ("platform", "capability", "expected"),
+    [("gpu", "9.0", ("bfloat16",)), ("gpu", "12.0", ("bfloat16",)), ("gpu", "7.5", ()), ("tpu", "", ("bfloat16",))],
+)
+def test_auto_goes_by_the_kind_of_accelerator_and_times_nothing(platform, capability, expected, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    monkeypatch.setattr(
+        jax, "local_devices", lambda: [SimpleNamespace(platform=platform, compute_capability=capability)]
+    )
+    monkeypatch.setattr(precision, "_trial", None)
+    assert precision.faster_here.__wrapped__() == expected and not precision.uses_engine()
 
 
 def test_training_that_runs_out_of_memory_is_no_crash(cli, monkeypatch, tiny_run, tmp_path):

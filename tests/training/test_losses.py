@@ -7,12 +7,15 @@ import jax
 import numpy as np
 import optax
 import pytest
+from jax.test_util import check_grads
 from scipy.special import rel_entr
 
 import nli_jax
+from benchmarks import workload
 from nli_jax import functional as F
 from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.plan import compile_rules
+from nli_jax.models.recurrence import lstm
 from nli_jax.scoring.local import ModelScorer
 from tests import one_step
 from tests.one_step import PAIRS, SETS, adversarial, examples, take_step
@@ -95,6 +98,26 @@ def test_pairs_add_cross_entropy_and_the_rules_in_both_orders(kind, tiny_bert):
     inconsistency = np.mean([sum(plain_loss(rule, texts, predict, "product") for rule in rules) for texts in sets])
     assert metrics["cross_entropy"] == pytest.approx(entropy, rel=1e-4)
     assert metrics["loss"] == pytest.approx(entropy + 0.7 * inconsistency, rel=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "head"), [("dam", "plain"), ("esim", "plain"), ("dam", "symmetric")])
+def test_packed_rows_give_the_gradient_of_one_pair_in_each_row(kind, head):
+    networks = workload.networks(PAIRS, kind, size=8)
+    packed = replace(networks.classifier, dropout=0.0, head=head).with_params(networks.params)
+    sets, rules = examples(0.7) + adversarial(0.3), F.load_rules()
+    first, second = (take_step(each, sets, rules)[0].params for each in (packed, replace(packed, shortcut=None)))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), first, second)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_gradient_of_the_lstm_matches_finite_differences(reverse):
+    rng, flags = np.random.default_rng(0), np.array([[1, 1, 1, 1, 0], [1, 1, 0, 1, 1]], bool)
+    inputs, recurrent, *state = (rng.standard_normal(shape, np.float32) for shape in [(5, 12), (3, 12), 3, 3])
+
+    def run(inputs, recurrent, state):
+        return lstm(inputs, recurrent, state, flags[0], reverse, flags[1])
+
+    check_grads(jax.jit(run), (inputs, recurrent, tuple(state)), order=1, modes=["rev"], eps=1e-2)
 
 
 def test_accuracy_counts_only_the_pairs_that_have_a_label(model, predict):

@@ -39,7 +39,7 @@ def dropout_from(noise: Noise | None, stage: int, numbers: Int[ArrayLike, "*rows
         if noise is None:
             return x
         size = x.shape[-1]
-        cyclic = jnp.resize(noise, _LENGTH + size)
+        cyclic = jnp.resize(noise, (_LENGTH + size,))
         starts = (jnp.asarray(numbers) + _LAYER_OFFSET * (8 * stage + layer)) & (_LENGTH - 1)
         window = jnp.vectorize(lambda start: jax.lax.dynamic_slice(cyclic, (start,), (size,)), signature="()->(n)")
         return x * window(starts)
