@@ -70,7 +70,7 @@ def library_logging():
 
 @pytest.fixture(autouse=True)
 def no_masked_model(request, monkeypatch):
-    """The default is half a gigabyte. Only the long tests fetch it: other attacks name one, or go without."""
+    """The default is half a gigabyte. Few tests fetch it: other attacks name one, or go without."""
     if not request.node.get_closest_marker("long"):
         monkeypatch.setattr("nli_jax.search.kinds.DEFAULT_MLM", str(ROOT / "tests" / "no masked model"))
 

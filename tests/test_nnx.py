@@ -38,7 +38,8 @@ def test_a_module_is_repaired_saved_and_loaded_again(tmp_path):
     repaired = nli_jax.repair(model, [pair.texts for pair in PAIRS], out=tmp_path, **QUICK)
     np.testing.assert_array_equal(by_the_module(module), before)
     nnx.update(module, repaired.model.params["params"])
-    assert np.abs((after := by_the_module(module)) - before).max() > 1e-3
+    after = by_the_module(module)
+    assert np.abs(after - before).max() > 1e-3
     np.testing.assert_allclose(our_probabilities(letters(tmp_path), PAIRS), after, atol=1e-5)
 
 

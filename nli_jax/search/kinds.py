@@ -66,6 +66,7 @@ def choose_kinds(
     """By default, a search with a pretrained language model takes a masked one too. Any other downloads none.
 
     `to_train` puts each gap of the masked model in a tier of its own, as training needs only one edit of a sentence.
+    Most of its calls then have only a few gaps, so they take one row each.
     """
     yours = by_name(transforms)
     named = _named(own) | {name: yours[name] for name in names or () if name in yours.keys() - {*_DRAWN, *PROPOSED}}
@@ -76,7 +77,7 @@ def choose_kinds(
         raise InputError("`edits` is empty, and there are no `proposers`")
     if taken := named.keys() & {*_DRAWN, *PROPOSED}:
         raise InputError(f"{min(taken)} is a built-in kind of edit; give your proposer another name")
-    filler = _filler(mlm, precision, 4 if to_train else 2) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
+    filler = _filler(mlm, precision, 1 if to_train else 2) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
     by_rule = {kind: each(rewrite) for kind, rewrite in _BY_RULE.items()}
     first = {**named, "negation": by_rule.pop("negation")}
     related = {kind: _from_wordnet(kind) for kind in _FROM_WORDNET if kind in names}

@@ -11,7 +11,7 @@ from nli_jax.settings.shared import Chunking, Output, Precise, ReadingLabels, Re
 
 DEV_CLAIMS, DEV_ANSWERS = 400, 100
 _CANDIDATES = 3
-_STEPS = {"transformer": (120, 450), "small": (1000, 8000)}
+_STEPS = {"transformer": (120, 420), "small": (1000, 8000)}
 """The fewest and the most. In between, a pair is edited eight times, and a claim is read once."""
 _QUERIES_PER_SEED = 40
 _MANY_WEIGHTS, _RANK = 100_000_000, 16
@@ -57,7 +57,7 @@ class RepairSettings(Chunking, Precise, ReadingLabels, Selecting, Seeded, Output
     rank: Whole | None = None
     """Of low-rank adapters, which are merged on saving. By default 16 if over 100 million weights would train."""
     steps: Count | None = None
-    """By default from 120 for a small file to 450; for a model that is no transformer, from 1,000 to 8,000."""
+    """By default from 120 for a small file to 420; for a model that is no transformer, from 1,000 to 8,000."""
     batch_size: Count = 16
     """Pairs in a step. Each comes with an edited one."""
     microbatches: Count = 1

@@ -35,7 +35,7 @@ from nli_jax.text.sentence import Sentence
 from nli_jax.training.loop import Adversary
 from nli_jax.training.weighted_sets import WeightedSet
 
-_STEPS_AHEAD = 25
+_STEPS_AHEAD = 35
 """A masked language model is slow on small batches, so it proposes the edits of this many steps at once."""
 _USES = 2
 """One pass of that model proposes several edits of a seed pair. This many are trained on, in different steps."""

@@ -29,7 +29,7 @@ class ShapeCache:
 
     >>> cache = ShapeCache()
     >>> [cache.choose({"sets": (64,), "ids": (rows, 96)})["ids"] for rows in (21, 19, 22, 40)]
-    [(23, 96), (23, 96), (23, 96), (46, 96)]
+    [(22, 96), (22, 96), (22, 96), (46, 96)]
     """
 
     def __init__(self, shapes: Sequence[Mapping[str, Sequence[int]]] = ()) -> None:
@@ -76,8 +76,7 @@ def _with_headroom(needed: Shapes, headroom: float) -> Shapes:
     """An array with one row for each set is as regular as the batch size, so it needs none."""
     regular = (1, *needed[SETS])
     return {
-        name: (rows if rows in regular else math.ceil(rows * headroom), *widths)
-        for name, (rows, *widths) in needed.items()
+        name: (rows if rows in regular else round(rows * headroom), *widths) for name, (rows, *widths) in needed.items()
     }
 
 

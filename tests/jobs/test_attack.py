@@ -102,7 +102,6 @@ def test_the_command_shows_finds_as_they_come_and_writes_them_at_ctrl_c(tiny_run
     assert (summary["settings"]["limit"], summary["settings"]["model"]) == (40, str(tiny_run))
 
 
-@pytest.mark.long
 def test_the_default_attack_finds_what_transformers_confirms(full_size, monkeypatch):
     monkeypatch.setattr("nli_jax.search.kinds.DEFAULT_MLM", DEFAULT_MLM)
     result = nli_jax.attack(MINILM, max_seeds=6, budget=300, precision="float32")

@@ -57,7 +57,6 @@ def fine_tune(cli, tiny_run, short, tmp_path):
     return lambda name, *own: cli("run", TINY_CONFIG, "--workdir", tmp_path / name, "--json", *flags(*common, *own))
 
 
-@pytest.mark.long
 def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_final_model(tmp_path):
     """In a process of its own, compiled as users get it, which is also the quicker for so many steps."""
     folder, usual = tmp_path / "run", {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}

@@ -54,7 +54,6 @@ def jobs(model, **hosts):
     return sum(len(call.args[1]) for call in scoring.call_args_list), results
 
 
-@pytest.mark.long
 def test_two_processes_audit_score_and_attack_as_one_does():
     options = f"coordinator='127.0.0.1:{free_port()}', processes=2"
     program = f"from {__name__} import *; print(json.dumps(jobs(STORED / 'tiny-run', {options}, process_id=%d)))"
