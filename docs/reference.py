@@ -108,7 +108,7 @@ def shown_signature(function: Any) -> str:
         else parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(inspect.unwrap(function)).parameters.values()
     ]
-    return str(inspect.Signature(parameters))
+    return re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(parameters)))
 
 
 def _function(name: str, function: Any) -> Iterator[str]:

@@ -28,7 +28,7 @@ def by_the_module(module):
 
 
 def test_a_module_is_repaired_saved_and_loaded_again(tmp_path):
-    module = documented["Letters"](nnx.Rngs(0))
+    module = documented["LetterNetwork"](nnx.Rngs(0))
     model, before = nli_jax.wrap(module, None, tokenise), by_the_module(module)
     np.testing.assert_allclose(our_probabilities(model, PAIRS), before, atol=1e-5)
     batch = model.encode(PAIRS)

@@ -32,7 +32,7 @@ def run_settings(stored: dict[str, Any], manifest: dict[str, Any]) -> tuple[dict
     settings.setdefault("fingerprint", {"training pairs": manifest.get("data_sha256")})
     if not version:
         return (settings := _RUN_BEHAVIOUR_OF_0_1 | settings), settings
-    took_maximum = version == 3 and (settings["preset"], settings["search.aggregate"]) == ("paper", "max")
+    took_maximum = version == 3 and (settings.get("preset"), settings["search.aggregate"]) == ("paper", "max")
     return settings, {"search.aggregate": "max"} if took_maximum else {}
 
 

@@ -1,7 +1,7 @@
 """Training on a pair that scoring checks in parts: one that is too long for the model, or a generated answer.
 
-Each sentence of the claim is tried against selections of the premise, as `evidence.scorer` does. The pair's logits are
-those of the part that decides there: the best selection for each sentence, and then the weakest sentence. So a
+Each sentence of the claim is tried against selections of the premise, as `evidence.scorer` does, and takes the
+probabilities of its best selection. The pair is entailed if all its sentences are, and contradicted if any is. So a
 supported claim needs only one selection to support it, and an unsupported answer only one unsupported sentence.
 """
 
@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from nli_jax.evidence.checker import shown_questions
 from nli_jax.evidence.questions import Question, questions_about
@@ -27,6 +27,8 @@ MOST_PARTS, MOST_DERIVED_PARTS = 64, 8
 
 The reverse of a pair with a long premise would otherwise take a query for each sentence of that premise.
 """
+_IMPOSSIBLE = -1e4
+"""A log-probability that counts as minus infinity, and keeps the gradients of padding finite."""
 
 
 def parts_of(model: Model, pairs: Sequence[TextPair], evidence: Evidence) -> list[Parts]:
@@ -55,25 +57,43 @@ def parts_table(several: Sequence[Parts], outputs: Int[np.ndarray, " queries"]) 
     return np.c_[outputs, owners].astype(np.int32)
 
 
-def deciding_logits(
+def combined_logits(
     logits: Float[Array, "outputs labels"], table: Int[Array, "queries 3"], labels: Sequence[str]
 ) -> Float[Array, "queries labels"]:
-    """Gives the logits of each pair of a `parts_table`, in order. The further rows are padding."""
+    """Gives the log-probabilities of each pair of a `parts_table`, in order. The further rows are padding.
+
+    The sentences count as independent. Taking the weakest alone would give no gradient to the others, and training
+    would never find out which sentence of an unsupported answer is at fault.
+    """
     output, sentence, pair = table.T
-    probabilities = jax.nn.softmax(jax.lax.stop_gradient(logits[output]))
+    log_probs, position = jax.nn.log_softmax(logits[output]), jnp.arange(len(table))
+    is_best = _is_best_selection(jnp.exp(log_probs), sentence, labels)
+    members, siblings = (position[:, None] == pair) & is_best, (pair[:, None] == pair) & is_best
+    before, after = siblings & (position < position[:, None]), siblings & (position > position[:, None])
+    entailed = log_probs[:, labels.index("entailment")]
+    uncontradicted = jax.nn.logsumexp(log_probs, axis=1, where=np.array(labels) != "contradiction")
+
+    def of_label(column: int) -> Float[Array, " queries"]:
+        """Sums over which sentence is the first with this label, which unlike 1 - ∏ cannot round to zero."""
+        if labels[column] == "entailment":
+            return members @ entailed
+        is_contradiction = labels[column] == "contradiction"
+        others = before @ uncontradicted if is_contradiction else before @ entailed + after @ uncontradicted
+        return jax.nn.logsumexp(jnp.where(members, log_probs[:, column] + others, _IMPOSSIBLE), axis=1)
+
+    return jnp.stack([*map(of_label, range(len(labels)))], axis=1)
+
+
+def _is_best_selection(
+    probabilities: Float[Array, "queries labels"], sentence: Int[Array, " queries"], labels: Sequence[str]
+) -> Bool[Array, " queries"]:
+    """As in scoring, a selection that entails its sentence comes first, and then one that contradicts it."""
     predicted, entailment = probabilities.argmax(axis=1), labels.index("entailment")
-    contradiction = labels.index("contradiction") if "contradiction" in labels else -1
-    support, is_entailed, is_denied = probabilities[:, entailment], predicted == entailment, predicted == contradiction
-
-    merit = jnp.where(is_denied, 1 + probabilities[:, contradiction], 2 * is_entailed + support)
-    is_best = jnp.arange(len(table)) == _highest_in_each(merit, sentence)[sentence]
-    weakness = jnp.where(is_best, 1 * is_denied - 1 * is_entailed - support, -jnp.inf)
-    return logits[output[_highest_in_each(weakness, pair)]]
-
-
-def _highest_in_each(scores: Float[Array, " queries"], group: Int[Array, " queries"]) -> Int[Array, " queries"]:
-    """For each number of a group, the position of its highest score."""
-    return jnp.where(jnp.arange(len(group))[:, None] == group, scores, -jnp.inf).argmax(axis=1)
+    merit = 2 * (predicted == entailment) + probabilities[:, entailment]
+    if "contradiction" in labels:
+        contradiction = labels.index("contradiction")
+        merit = jnp.where(predicted == contradiction, 1 + probabilities[:, contradiction], merit)
+    return jnp.where(sentence[:, None] == sentence, merit, -1).argmax(axis=1) == jnp.arange(len(sentence))
 
 
 def _narrow_until_they_fit(model: Model, questions: list[Question]) -> set[TextPair]:

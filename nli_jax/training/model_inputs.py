@@ -16,7 +16,7 @@ from nli_jax.runtime.precision import FLOAT32, computing_in, for_training
 from nli_jax.scoring.word_table import join_sides
 from nli_jax.text.encoding import Encoded, Shapes, TextPair
 from nli_jax.text.unmade import Among
-from nli_jax.training.long_pairs import deciding_logits
+from nli_jax.training.long_pairs import combined_logits
 
 Inputs = dict[str, Any]
 _KEYS, PARTS = "dropout keys", "parts"
@@ -88,7 +88,7 @@ def make_apply_fn(model: Model, rematerialise: bool | None = None) -> ApplyFn:
         if PARTS not in inputs:
             return logits
         # Pairs that are read in parts have negative indices, which count from the end.
-        return jnp.concatenate([logits, deciding_logits(logits, inputs[PARTS], model.labels)[::-1]])
+        return jnp.concatenate([logits, combined_logits(logits, inputs[PARTS], model.labels)[::-1]])
 
     return apply_fn
 

@@ -38,7 +38,7 @@ def without_rare_words(stored: S) -> S | Networks:
         )
         return stored
     vocabulary, kept, _ = _split(stored.classifier.vocabulary, rare.get("classifier", set()))
-    params = stored.params | {"frozen": {"embeddings": stored.params["frozen"]["embeddings"][kept]}}
+    params = stored.params | {"frozen": {"embeddings": np.asarray(stored.params["frozen"]["embeddings"])[kept]}}
     networks = replace(stored, classifier=replace(stored.classifier, vocabulary=vocabulary), params=params)
     if stored.lm:
         vocabulary, kept, dropped = _split(stored.lm.vocabulary, rare.get("lm", set()))

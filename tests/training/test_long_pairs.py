@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from itertools import product
 
 import jax
 import numpy as np
@@ -12,12 +13,12 @@ from nli_jax import functional as F
 from nli_jax.data.sets import SentenceSet
 from nli_jax.logic.rules import RuleSet
 from nli_jax.training.examples import Weighting, example_sampler
-from nli_jax.training.long_pairs import deciding_logits, parts_of, parts_table
+from nli_jax.training.long_pairs import combined_logits, parts_of, parts_table
 from tests.one_step import take_step
 
 SENTENCES = list(dict.fromkeys(pair.premise for pair in nli_jax.read_pairs("synthetic:dev", limit=200)))
 DOCUMENT = " ".join(SENTENCES[:30])
-PAIRS = [(DOCUMENT, " ".join(SENTENCES[start : start + 1 + start % 3])) for start in range(18, 36)]
+PAIRS = [(DOCUMENT, SENTENCES[start]) for start in range(18, 36)]
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +45,17 @@ def test_a_batch_predicts_the_labels_that_scoring_does(model, microbatches):
         assert [model.labels[label] for label in logits.argmax(axis=1)] == expected[number::microbatches]
 
 
-def test_the_best_selection_of_the_weakest_sentence_decides():
+def test_a_pairs_probabilities_are_those_of_trying_every_labelling_of_its_sentences():
     probabilities = np.array([[0.9, 0.05, 0.05], [0.1, 0.1, 0.8], [0.6, 0.3, 0.1], [0.3, 0.6, 0.1], [0.35, 0.25, 0.4]])
-    by_pair = [[[0, 1], [2]], [[3], [4]], [[3, 1]], [[0]]]
+    by_pair, best_selections = [[[0, 1], [2], [4]], [[3], [4]], [[3, 1]], [[0]]], [[0, 2, 4], [3, 4], [1], [0]]
     table = parts_table(by_pair, np.array([row for parts in by_pair for sentence in parts for row in sentence]))
-    logits = deciding_logits(jax.numpy.log(probabilities), table, ("entailment", "neutral", "contradiction"))
-    np.testing.assert_allclose(np.exp(logits[:4]), probabilities[[2, 4, 1, 0]], rtol=1e-5)
+    padded = np.pad(table, ((0, 2), (0, 0)), "edge")
+    logits = combined_logits(jax.numpy.log(probabilities), padded, ("entailment", "neutral", "contradiction"))
+    for rows, actual in zip(best_selections, logits, strict=False):
+        expected = np.zeros(3)
+        for labelling in product(range(3), repeat=len(rows)):
+            expected[max(labelling)] += probabilities[rows, labelling].prod()
+        np.testing.assert_allclose(np.exp(actual), expected, rtol=1e-5)
 
 
 def test_what_cannot_be_read_is_counted_and_left_out_and_never_cut(model, caplog):

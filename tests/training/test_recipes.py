@@ -41,11 +41,14 @@ def test_an_attacks_example_is_held_to_its_own_rule_on_its_own_texts(model):
     rows += [{"rule": "padding", "sentences": ["A dog.", "A pet."], "transformed": {"pad(P)": "A dog. As found."}}]
     data = Data.of(as_sets(rows), [], [])
     rules = data.with_rules_of_finds(F.load_rules("R2"), None)
-    recipe = recipe_for(model, [], data.sets, rules=rules, **{"search.weight": 0, "in_batch.method": "penalty"})
+    seen = []
+    watched = replace(model, tokenise=lambda pairs: seen.extend(pairs) or model.tokenise(pairs))
+    recipe = recipe_for(watched, [], data.sets, rules=rules, **{"search.weight": 0, "in_batch.method": "penalty"})
     scored = {}
     for example in recipe.sampler.examples(1):
-        pairs = scored[len(example.sentences)] = set()
-        recipe.collate([example], 1, shapes=F.ShapeCache(), rewrite=lambda pair, seen=pairs: seen.add(pair) or pair)
+        seen.clear()
+        recipe.collate([example], 1, shapes=F.ShapeCache())
+        scored[len(example.sentences)] = set(seen)
     assert scored[1] == {("A dog.", "A dog.")}
     assert scored[2] == {("A dog.", "A pet."), ("A dog. As found.", "A pet.")}
     with pytest.raises(nli_jax.InputError, match="a find breaks the rule mine; give its text"):
@@ -102,7 +105,7 @@ def test_a_seed_keeps_some_labels_and_leaves_dev_alone():
 
 
 def test_an_epoch_uses_every_example_once_whichever_step_is_asked_first(model):
-    widths = row_widths([("dog " * (number % 30 + 1), "dog") for number in range(103)], model.tokenise)
+    widths, _ = row_widths([("dog " * (number % 30 + 1), "dog") for number in range(103)], model.tokenise)
     sampler, resumed = (epoch_sampler(range(103), 10, [0], widths) for _ in range(2))
     epochs = [np.concatenate([sampler.examples(11 * epoch + step) for step in range(1, 12)]) for epoch in range(2)]
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(103))

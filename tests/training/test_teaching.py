@@ -115,7 +115,7 @@ def test_a_run_trains_a_transformer_and_its_folder_loads_as_the_result(tiny_bert
     settings = (f"init_from={tiny_bert}", "model.freeze=1", "data.limit=8", "train.epochs=0", "regularise.epochs=3")
     settings += ("search.weight=0", "in_batch.weight=1", "regularise.learning_rate=0.01")
     command = ("run", SMALL_CONFIG, "--workdir", tmp_path / "run", "--json", *flags(*settings))
-    assert "set lm.epochs=0" in cli(*command, "--config.lm.epochs=1").error
+    assert "set --config.lm.epochs=0" in cli(*command, "--config.lm.epochs=1").error
     audits = cli(*command).rows[0]["audit"]
     assert cli("export", "--model", tmp_path / "run", "--out", tmp_path / "out").status == 0
     dev = nli_jax.read_pairs("synthetic:dev", limit=8)
