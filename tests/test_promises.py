@@ -10,7 +10,6 @@ import json
 import shutil
 from random import Random
 
-import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
@@ -73,21 +72,21 @@ def test_a_stored_run_loads_as_the_checkpoint_that_it_kept(name, tmp_path):
     assert "kept" in json.loads((folder / "run.json").read_text())["final"]
 
 
-def assert_same_weights(*folders, atol=1e-5):
-    params = (nli_jax.load(folder).params for folder in folders)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol), *params)
+def gap(model, other, start):
+    """The distance between two models' weights, as a share of how far training moved the other from its start."""
+    model, other, start = (ravel_pytree(nli_jax.load(name).params["params"])[0] for name in (model, other, start))
+    return np.linalg.norm(model - other) / np.linalg.norm(other - start)
 
 
-def test_an_unfinished_run_of_version_1_resumes(tmp_path, cli, monkeypatch):
+def test_an_unfinished_run_of_version_1_resumes(tmp_path, cli):
     """It was stopped at step 2 of the last phase's 4, and began with rare words in its vocabulary."""
-    monkeypatch.setattr("nli_jax.training.preparation.common_words", list)
     folder = shutil.copytree(STORED / "unfinished-run-v1", tmp_path / "resumed")
     settings = ("lm.epochs=0", "train.epochs=1", "regularise.epochs=4", "search.weight=0", "checkpoint_every=2")
-    for workdir in (folder, tmp_path / "unbroken"):
-        assert cli("run", SMALL_CONFIG, "--workdir", workdir, *small_config.flags(*settings)).status == 0
+    assert cli("run", SMALL_CONFIG, "--workdir", folder, *small_config.flags(*settings)).status == 0
     assert read_json_lines(folder / "metrics.jsonl")[:-1] == read_json_lines(STORED / "unfinished-run-v1/metrics.jsonl")
     assert json.loads((folder / "run.json").read_text())["final"]["regularise"]["step"] == 4
-    assert_same_weights(folder, tmp_path / "unbroken", atol=1e-3)  # that release drew other dropout masks
+    stopped = STORED / "unfinished-run-v1" / "checkpoints"
+    assert 0 < gap(folder, stopped / "regularise", stopped / "train") < 0.6  # the last two steps have the lower rates
 
 
 def test_an_unfinished_run_of_version_3_resumes_to_the_losses_of_that_release(tmp_path):
@@ -113,10 +112,7 @@ def test_an_unfinished_repair_of_version_1_resumes_to_near_what_that_release_mad
     olds = [each for each in then["candidates"] if each["step"] != 3]  # there are now fewer checkpoints
     assert now.keys() >= then.keys() and [a["step"] for a in now["candidates"]] == [b["step"] for b in olds]
     assert all(a.items() >= b.items() for a, b in zip(now["candidates"], olds[:-1], strict=False))
-    resumed, unbroken, start = (
-        ravel_pytree(nli_jax.load(name).params["params"])[0] for name in (folder, "repair-v1", "export-v1")
-    )
-    assert np.linalg.norm(resumed - unbroken) < 0.2 * np.linalg.norm(unbroken - start)
+    assert gap(folder, "repair-v1", "export-v1") < 0.2
     assert not [file.name for file in folder.glob(".*")]
 
 

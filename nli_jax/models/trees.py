@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
 from nli_jax.errors import InputError
@@ -18,6 +17,8 @@ def as_dicts(tree: PyTree) -> dict[str, Any]:
     >>> as_dicts({"layers": {0: 1.5}, "scales": [2.5]})
     {'layers': {'#0': 1.5}, 'scales': {'0': 2.5}}
     """
+    from flax.traverse_util import unflatten_dict  # Flax is slow to import, and scoring a transformer needs none of it
+
     leaves = jax.tree.leaves_with_path(tree)
     return unflatten_dict({_names(path): jax.random.key_data(x) if is_key(x) else x for path, x in leaves})
 
@@ -28,7 +29,7 @@ def shaped_like(template: PyTree, stored: dict[str, Any]) -> PyTree:
     >>> shaped_like({"scales": [0.0]}, {"scales": {"0": 2.5}})
     {'scales': [2.5]}
     """
-    arrays = flatten_dict(as_dicts(stored))
+    arrays = {_names(path): array for path, array in jax.tree.leaves_with_path(stored)}
 
     def restored(path: Any, leaf: Any) -> Any:
         if (array := arrays.get(_names(path))) is None:

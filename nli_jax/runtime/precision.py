@@ -189,7 +189,7 @@ def _weight_gradient(slope: Float[Array, "*batch outputs"], x: Float[Array, "*ba
 
 def _turned(x: Float[Array, "*batch features"]) -> Float[Array, "features rows"]:
     """Really moves the values on a CPU, where XLA takes a product in float32 if an operand is only seen transposed."""
-    turned = x.reshape(-1, x.shape[-1]).astype(jnp.bfloat16).T
+    turned = jnp.asarray(x, jnp.bfloat16).reshape(-1, x.shape[-1]).T
     return with_layout_constraint(turned, Layout((0, 1))) if jax.default_backend() == "cpu" else turned
 
 

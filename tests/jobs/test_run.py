@@ -16,6 +16,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.training.config import load_config
 from tests.small_config import SMALL_CONFIG, STORED, flags, short_pairs
 from tests.support import ROOT, TINY_CONFIG, python, read_json_lines
+from tests.test_docs import blocks
 
 KILLED_IN_THE_FIRST_PHASE = """
 import os, signal, sys
@@ -30,6 +31,8 @@ def write_and_die(log, phase, step, values, write=MetricsLog.write):
 MetricsLog.write = write_and_die
 main(sys.argv[1:])
 """
+
+AS_FOR_USERS = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
 
 
 def metrics(folder):
@@ -57,10 +60,27 @@ def fine_tune(cli, tiny_run, short, tmp_path):
     return lambda name, *own: cli("run", TINY_CONFIG, "--workdir", tmp_path / name, "--json", *flags(*common, *own))
 
 
-def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_final_model(tmp_path):
+@pytest.fixture(scope="module")
+def quickstart(tmp_path_factory):
     """In a process of its own, compiled as users get it, which is also the quicker for so many steps."""
-    folder, usual = tmp_path / "run", {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
-    assert "R5 rate" in python("-m", "nli_jax", "run", "quickstart", "--workdir", folder, **usual)
+    folder = tmp_path_factory.mktemp("outside") / "runs" / "quickstart"
+    assert "R5 rate" in python("-m", "nli_jax", "run", "quickstart", "--workdir", folder, **AS_FOR_USERS)
+    return folder
+
+
+def test_the_manuals_own_training_loop_runs_outside_the_package_and_lowers_violations(quickstart):
+    (program,), outside = blocks(ROOT / "docs" / "own-loop.md", "python"), quickstart.parents[1]
+    (outside / "loop.py").write_text(f"import os\nos.chdir({str(outside)!r})\n{program}")
+    assert "step 200: loss" in python(outside / "loop.py", **AS_FOR_USERS)
+    before, after = (
+        nli_jax.audit(folder, "synthetic:test", rules="R2,R3,R4").to_dict()
+        for folder in (quickstart / "checkpoints" / "train", outside / "runs" / "own-loop")
+    )
+    assert violations(after) < violations(before) / 2 and after["accuracy"] > 0.9
+
+
+def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_final_model(quickstart):
+    folder = quickstart
     config, versions, results = (
         json.loads((folder / f"{name}.json").read_text()) for name in ("config", "versions", "results")
     )
