@@ -141,10 +141,11 @@ def rerank(
     seed_of = candidates.seed_numbers
     best_of_seed: dict[int, AdversarialExample] = {}
     judged = rejected = 0
+    at_once = min(scaled_chunk(LM_ROUND), max(2 * k, LM_ROUND))
 
     # This generator is lazy, so it skips the candidates of a seed as soon as that seed has a winner.
     worst_first = (row for row in np.argsort(-losses, kind="stable").tolist() if seed_of[row] not in best_of_seed)
-    while len(best_of_seed) < k and (rows := list(islice(worst_first, scaled_chunk(LM_ROUND)))):
+    while len(best_of_seed) < k and (rows := list(islice(worst_first, at_once))):
         contenders = [candidates[row] for row in rows]
         is_fluent = np.ones(len(rows), bool)
         if bound and bound.fluency and not candidates.are_fluent:

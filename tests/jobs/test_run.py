@@ -71,7 +71,7 @@ def quickstart(tmp_path_factory):
 def test_the_manuals_own_training_loop_runs_outside_the_package_and_lowers_violations(quickstart):
     (program,), outside = blocks(ROOT / "docs" / "own-loop.md", "python"), quickstart.parents[1]
     (outside / "loop.py").write_text(f"import os\nos.chdir({str(outside)!r})\n{program}")
-    assert "step 200: loss" in python(outside / "loop.py", **AS_FOR_USERS)
+    assert "step 300: loss" in python(outside / "loop.py", **AS_FOR_USERS)
     before, after = (
         nli_jax.audit(folder, "synthetic:test", rules="R2,R3,R4").to_dict()
         for folder in (quickstart / "checkpoints" / "train", outside / "runs" / "own-loop")
