@@ -49,6 +49,9 @@ class CheckpointSelection:
     often any label is said. So saying a label less is no gain. They are on the dev pairs and their `edited` copies.
     Where few dev pairs have a label, an answer to any other counts as right by the original's probability for it.
 
+    A later checkpoint wins if its count is within a standard error of the lowest. Its learning rate has decayed
+    further, and so small a gap on a sample of dev pairs is mostly chance.
+
     Dev `claims` are read as `check` shows them. If their labels lead, the highest AUC is kept, and rates do not count.
 
     If the last checkpoint is below the floor, the way to it is bisected for a model above (Wortsman et al. 2022).
@@ -176,8 +179,13 @@ class CheckpointSelection:
     def _chosen(self) -> dict[str, Any]:
         if self._settings.keep == "last":
             return self._candidates[max(self._candidates)]
-        better = (each for each in self._candidates.values() if _is_accurate(each) and self._gains(each))
-        return min(better, key=lambda each: (each["weighted"], -each["accuracy"]), default=self._candidates[0, 1])
+        better = [each for each in self._candidates.values() if _is_accurate(each) and self._gains(each)]
+        if not better:
+            return self._candidates[0, 1]
+        lowest = min(each["weighted"] for each in better)
+        standard_error = 0 if self._measure == AUC else math.sqrt(lowest)
+        as_good = (each for each in better if each["weighted"] <= lowest + standard_error)
+        return max(as_good, key=lambda each: (each["step"], each["share"]))
 
 
 def check_above_chance(original: Scorer, pairs: Sequence[Pair]) -> None:
