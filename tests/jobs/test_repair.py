@@ -218,6 +218,22 @@ def test_saying_a_label_less_often_is_no_gain(rules):
     assert chosen["step"] == 0
 
 
+@pytest.mark.parametrize(("later", "kept"), [(28, 2), (31, 1)])
+def test_a_later_checkpoint_wins_unless_its_violations_are_more_than_a_standard_error_higher(later, kept):
+    def breaking(count):
+        """It breaks R2 on that many pairs, and always says contradiction for the pairs as they are given."""
+        return FunctionScorer(
+            lambda premise, _: certain("neutral" if premise[0] == "H" and int(premise[2:]) < count else "contradiction")
+        )
+
+    dev = [nli_jax.Pair(f"P {n}", f"H {n}", "contradiction") for n in range(100)]
+    model = Mock(labels=breaking(0).labels, with_params=lambda params: breaking(params["params"]["count"]))
+    choice = CheckpointSelection(None, model, breaking(100), dev, load_rules("R2"), Selecting(keep="best"))
+    for step, count in ((1, 25), (2, later)):
+        choice.consider(step, {"params": {"count": count}})
+    assert choice.to_dict()["step"] == kept
+
+
 def test_one_label_among_many_pairs_is_not_the_whole_floor():
     dev = [nli_jax.Pair(f"P {n}", f"H {n}", None if n else "neutral") for n in range(300)]
     chosen = choice_between(
