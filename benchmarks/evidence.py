@@ -54,10 +54,12 @@ class Model(Wrapper):
 
     def __init__(self, arguments: argparse.Namespace, cuts: bool = False) -> None:
         """One that `cuts` answers from what is left of a long pair, as in `transformers`. It is the control."""
-        whole = replace(load_stored(arguments.model).model(), origin={"model": arguments.model})
+        precision = getattr(arguments, "precision", None)
+        whole = replace(load_stored(arguments.model).model(), origin={"model": arguments.model}, precision=precision)
         cutting = replace(whole, tokenise=lambda pairs: whole.tokenise(pairs)._replace(truncated=frozenset()))
         super().__init__(as_scorer(cutting if cuts else whole))
-        self._name, self._cache, self.queries = arguments.model + " cut" * cuts, ReplyCache(arguments.cache), 0
+        self._name = " ".join(filter(None, (arguments.model, precision, "cut" * cuts)))
+        self._cache, self.queries = ReplyCache(arguments.cache), 0
 
     def around(self, inner: Scorer) -> Scorer:
         return self

@@ -34,6 +34,8 @@ CONFIG = RunSettings().changed({"train": _PHASE, "search.edits": "word"})
 BATCH_SIZE = CONFIG.train.batch_size
 _STEPS = {"dam": 150, "esim": 15, "cbilstm": 30, "lm": 60, "transformer": 8, "feed": 300}
 """How many are timed at once."""
+_WARM_UP = {"cbilstm": 200}
+"""Steps before the clock starts. Each combination of the two sentences' widths compiles when it first comes."""
 _OURS, _WITH_RULES = "nli-jax", "nli-jax, with the default rules and word edits"
 
 
@@ -44,6 +46,9 @@ def classifier(architecture: str, pairs: Sequence[Pair], repeats: int) -> None:
     networks, count = workload.networks(pairs, architecture), _STEPS[architecture]
     model = networks.model()
     steps = {name: _our_steps(recipe, model.params) for name, recipe in _classifier_recipes(model, pairs).items()}
+    if architecture in _WARM_UP:
+        del steps[_WITH_RULES]  # Edits bring new widths for far longer.
+        _repeat(steps[_OURS], _WARM_UP[architecture])
     for order, batches in _peer_batches(pairs, count, lambda pair: [len(text.split()) for text in pair.texts]).items():
         steps[f"PyTorch, {order}"] = peers.classifier_steps(networks, batches)
     _compare(steps, count, repeats)

@@ -15,7 +15,7 @@ _FIGURES = {"precision": "precision", "recall": "recall", "auc": "AUC"}
 
 
 class Case(NamedTuple):
-    """A labelled answer or sentence. What claims nothing is supported, with a probability of one."""
+    """A labelled answer or sentence. With no claim, a sentence has a probability of one, and an answer of zero."""
 
     row: int
     start: int
@@ -31,7 +31,9 @@ def labelled(logs: Sequence[Log], rows: Sequence[Mapping[str, Any]]) -> dict[str
     for at, (log, row) in enumerate(zip(logs, rows, strict=True)):
         if "error" in row or log.supported is None:
             continue
-        cases["answers"].append(Case(at, 0, len(log.answer), log.supported, not row["supported"], row["probability"]))
+        cases["answers"].append(
+            Case(at, 0, len(log.answer), log.supported, not row["supported"], row["probability"] or 0.0)
+        )
         for each in row["sentences"] if log.spans is not None else ():
             span, probability = (each["start"], each["end"]), each["probability"]
             flagged = each["verdict"] in ("unsupported", "contradicted")

@@ -5,6 +5,7 @@ So a figure with too few cases fails, and a case that an unanswered pair leaves 
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +14,16 @@ from nli_jax.auditing.result import Audit, Check
 from nli_jax.auditing.sample import Sample
 from nli_jax.auditing.tally import ACCURACY, Measure, Tally
 from nli_jax.base.figures import interval, percent, points
-from nli_jax.base.statistics import Ratio, paired_difference, unpaired_difference, wilson
-from nli_jax.checkpoints.manifest import read_json
+from nli_jax.base.statistics import Interval, Ratio, paired_difference, unpaired_difference, wilson
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
-from nli_jax.settings.measuring import CheckSettings, Gates
+from nli_jax.settings.measuring import Gates
 
 MIN_POOLS = 10
 """With cases in fewer, a test of a difference would let almost any through."""
 _SIGNIFICANT = 6
 """The fewest changes, all for the worse, that a sign test can tell from chance."""
+TOO_OLD = "this baseline is too old for the paired test that could call that chance; renew it"
 
 
 class Gate:
@@ -66,47 +67,16 @@ class Gate:
         figure += f" is {percent(at_worst.value)} ({at_worst.hits.sum():,.0f} of {cases:,})"
         figure += f" if its {undecided:,} unanswered cases go against the model" if undecided else ""
         if limit is not None:
-            yield _within(figure, at_worst.value, cases, limit, is_rate)
+            yield within_limit(figure, at_worst.value, cases, limit, is_rate)
         if then and earlier:
-            passed, verdict = _against(then, name, at_worst)
+            ci95 = then.rules[name].ci95 if is_rate else then.accuracy_ci95
+            counts = Earlier(*earlier, _pools(then, name, len(at_worst.hits)), ci95)
+            passed, verdict = no_worse_than(counts, at_worst, is_rate, TOO_OLD)
             yield Check(passed, f"{figure}, against the baseline's {earlier[0]:,} of {earlier[1]:,}: {verdict}")
 
 
-class AnswerGate:
-    """For `check`. An answer that could not be checked counts as unsupported, and as wrongly judged."""
-
-    def __init__(self, settings: CheckSettings) -> None:
-        if unknown := settings.fail_above.keys() - {"unsupported"}:
-            raise InputError(f"`fail_above` names {min(unknown)!r}; expected unsupported, as in unsupported=0.1")
-        self._limit, self._least, self._then = settings.fail_above.get("unsupported"), settings.min_accuracy, None
-        if settings.baseline:
-            counts = [read_json(settings.baseline).get(name, "") for name in ("unsupported", "errors", "answers")]
-            if not all(isinstance(n, int) for n in counts) or not 0 <= sum(counts[:2]) <= counts[2] > 0:
-                raise InputError(f"{settings.baseline}: the `baseline` must be the check.json of some answers")
-            self._then = Ratio(np.array([counts[0] + counts[1]]), np.array(counts[2:]))
-
-    def checks(self, labels: Sequence[bool | None], verdicts: Sequence[bool | None]) -> tuple[Check, ...]:
-        """From whether each answer is labelled supported, and whether it was found to be."""
-        checks, faults, count = [], len(verdicts) - verdicts.count(True), len(verdicts)
-        if not count:
-            return (Check(False, "there are no answers"),) if self._limit is not None or self._then else ()
-        figure = f"{percent(faults / count)} of the answers ({faults:,} of {count:,}) are unsupported or unchecked"
-        if self._limit is not None:
-            checks.append(_within(figure, faults / count, count, self._limit, True))
-        if self._then:
-            then, now = self._then.value or 0.0, faults / count
-            bounds = unpaired_difference(then, wilson(then, self._then.trials.sum()), now, wilson(now, count))
-            passed = bounds[0] <= 0 if min(count, self._then.trials.sum()) >= MIN_POOLS else now <= then
-            change = f"a change of {interval(bounds, points)} points"
-            checks.append(Check(bool(passed), f"{figure}, against the baseline's {percent(then)}: {change}"))
-        if self._least is not None:
-            right = [label == verdict for label, verdict in zip(labels, verdicts, strict=True) if label is not None]
-            figure = f"accuracy is {percent(sum(right) / len(right))} ({sum(right):,} of {len(right):,})"
-            checks.append(_within(figure, sum(right) / len(right), len(right), self._least, False))
-        return tuple(checks)
-
-
-def _within(figure: str, value: float, cases: int, limit: float, is_rate: bool) -> Check:
+def within_limit(figure: str, value: float, cases: int, limit: float, is_rate: bool) -> Check:
+    """Holds a rate to at most `limit`, or an accuracy to at least that. `figure` states the value in words."""
     passed, side = (value <= limit, "above") if is_rate else (value >= limit, "below")
     if passed and cases < (needed := cases_for(limit if is_rate else 1 - limit)):
         return Check(False, f"{figure}, but a threshold of {100 * limit:g}% needs {needed:,} cases")
@@ -128,9 +98,33 @@ def _totals(then: Audit, name: str) -> tuple[int, int]:
     return then.rules[name].violations, then.rules[name].body
 
 
-def _against(then: Audit, name: str, now: Ratio) -> tuple[bool, str]:
-    (hits, trials), worse = _totals(then, name), -1 if name == ACCURACY else 1
-    paired = _pools(then, name, len(now.hits))
+class Earlier(NamedTuple):
+    """A baseline's value of one measure."""
+
+    hits: int
+    trials: int
+    by_group: Ratio | None
+    """The same counts for each of the groups that are measured now, if the two can be paired."""
+    ci95: Interval | None = None
+
+
+def no_worse_than(earlier: Earlier, now: Ratio, higher_is_worse: bool, why_unpaired: str) -> tuple[bool, str]:
+    """Tests whether a measure is worse than its baseline beyond sampling error, with a paired test where possible.
+
+    Args:
+        earlier: the baseline's counts.
+        now: the counts of each independent group of cases.
+        higher_is_worse: true for a rate of faults, and false for accuracy or recall.
+        why_unpaired: ends the finding when a change for the worse cannot be given the paired test.
+
+    Returns:
+        Whether it passes, and the finding in words.
+
+    >>> before, after = (Ratio(1.0 * (np.arange(100) < faults), np.ones(100)) for faults in (10, 19))
+    >>> no_worse_than(Earlier(10, 100, before), after, True, "")[0]
+    False
+    """
+    (hits, trials, paired, ci95), worse = earlier, 1 if higher_is_worse else -1
     if min(np.count_nonzero(now.trials), np.count_nonzero(paired.trials) if paired else trials) < MIN_POOLS:
         faults = (hits, now.hits.sum()) if worse > 0 else (trials - hits, (now.trials - now.hits).sum())
         passed = bool(faults[1] <= faults[0])
@@ -138,20 +132,19 @@ def _against(then: Audit, name: str, now: Ratio) -> tuple[bool, str]:
     bounds = paired_difference(paired, now) if paired else None
     assert now.value is not None and now.ci95
     if bounds is None:
-        earlier = then.accuracy_ci95 if name == ACCURACY else then.rules[name].ci95
-        bounds = unpaired_difference(hits / trials, earlier or wilson(hits / trials, trials), now.value, now.ci95)
+        bounds = unpaired_difference(hits / trials, ci95 or wilson(hits / trials, trials), now.value, now.ci95)
     change = f"a change of {interval(bounds, points)} points"
     if min(worse * bound for bound in bounds) > 0:
         return False, f"worse beyond sampling error ({change})"
     if not paired and worse * (now.value - hits / trials) * min(trials, now.trials.sum()) > _SIGNIFICANT - 1e-6:
-        return False, "worse, and this baseline is too old for the paired test that could call that chance; renew it"
+        return False, f"worse, and {why_unpaired}"
     return True, f"not shown to be worse ({change})"
 
 
 def _pools(then: Audit, name: str, count: int) -> Ratio | None:
-    if name not in then.pools:
+    if (pools := then.by_pool(name)) is None:
         return None
-    hits, trials = ([int(word) for word in text.split() if word.isdecimal()] for text in then.pools[name])
-    if not len(hits) == len(trials) == count or (sum(hits), sum(trials)) != _totals(then, name):
+    is_whole = len(pools.hits) == len(pools.trials) == count
+    if not is_whole or (pools.hits.sum(), pools.trials.sum()) != _totals(then, name):
         raise InputError(f"the `baseline` is damaged: its pools do not add up to its {name or 'accuracy'}")
-    return Ratio(np.array(hits, float), np.array(trials, float))
+    return pools

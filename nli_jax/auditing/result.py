@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from nli_jax.base.figures import html_table, interval, percent, table
 from nli_jax.base.record import Recorded
+from nli_jax.base.statistics import Ratio
 from nli_jax.scoring.scorer import Caveats
 from nli_jax.scoring.violation import Violation
 from nli_jax.settings.base import Fraction
@@ -91,6 +93,13 @@ class Audit(Recorded):
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks)
+
+    def by_pool(self, name: str) -> Ratio | None:
+        """Gives each pool's counts for a rule, or for accuracy under "". None for an audit stored before version 3."""
+        if name not in self.pools:
+            return None
+        hits, trials = ([int(word) for word in text.split() if word.isdecimal()] for text in self.pools[name])
+        return Ratio(np.array(hits, float), np.array(trials, float))
 
     def to_dict(self) -> dict[str, Any]:
         """What `nli-jax audit --json` prints."""

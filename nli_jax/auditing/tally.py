@@ -1,11 +1,12 @@
 """The audit: how often a model's argmax labels break each rule on natural pairs (Table 4 of the paper)."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from nli_jax.auditing.result import Audit, RuleCounts
 from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
@@ -20,7 +21,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, warn_of_truncation
-from nli_jax.scoring.sets import judge
+from nli_jax.scoring.sets import SetScores, judge
 from nli_jax.scoring.violation import Violation
 from nli_jax.text.labels import agree
 
@@ -47,6 +48,8 @@ class Tally:
     """Accuracy, and each rule's rate."""
     answers: Probabilities
     """To the given pairs."""
+    violations: Callable[[], Iterator[Violation]]
+    """Lists every violation that was counted, rule by rule. The audit keeps only the worst."""
 
 
 def audit_of(model: Model | Scorer, pairs: Sequence[Pair], rules: RuleSet) -> Audit:
@@ -111,7 +114,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         heuristic=None if heuristic is None else (sum(map(bool, guessed)), heuristic),
         pools={name: (_listed(each.hits), _listed(each.trials)) for name, each in measures.items()},
     )
-    return Tally(result, measures, answers)
+    return Tally(result, measures, answers, partial(_violations, rules, scorer, sample, keys, probabilities))
 
 
 def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str | None]:
@@ -146,6 +149,26 @@ def _checksum(grounding: Grounding) -> int:
     return sum(zlib.crc32(grounding.texts[number].encode(errors="replace")) for number in made.ravel().tolist())
 
 
+def _judged(
+    plan: Plan, sample: Sample, keys: Keys, probabilities: Probabilities
+) -> Iterator[tuple[SetScores, Int[np.ndarray, " groundings"], int]]:
+    """Block by block for one rule: the scores where it applies, their pools, and how many it does not apply to."""
+    for everything, pools in sample.groundings(plan):
+        applies = everything.applies[:, 0]
+        grounding = everything.only(applies)
+        scores = judge(grounding, probabilities[np.searchsorted(keys, keys_of(grounding.pairs))])
+        yield scores, pools[applies], int((~applies).sum())
+
+
+def _violations(
+    rules: RuleSet, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
+) -> Iterator[Violation]:
+    for rule in rules:
+        for scores, _, _ in _judged(plan_of(rule, scorer.labels), sample, keys, probabilities):
+            noted = replace(scores, notes=scorer.notes)
+            yield from (noted.case(row, 0, scorer.labels) for row in np.flatnonzero(scores.violated[:, 0]).tolist())
+
+
 def _count(
     plan: Plan, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
 ) -> tuple[RuleCounts, Measure, list[Violation]]:
@@ -153,17 +176,14 @@ def _count(
     body, violations, undecided = np.zeros((3, sample.pools))
     count, left_out, complete, loss = 0, 0, 0, 0.0
     worst: dict[tuple[str, ...], Violation] = {}
-    for everything, pools in sample.groundings(plan):
-        applies = everything.applies[:, 0]
-        grounding, pools = everything.only(applies), pools[applies]
-        scores = judge(grounding, probabilities[np.searchsorted(keys, keys_of(grounding.pairs))])
+    for scores, pools, not_applicable in _judged(plan, sample, keys, probabilities):
         body += np.bincount(pools, scores.body[:, 0], len(body))
         violations += np.bincount(pools, scores.violated[:, 0], len(body))
         gaps = ~scores.judged[:, 0]
         possible = plan.could_be_violated(scores.probabilities[gaps].argmax(-1), answered(scores.probabilities[gaps]))
         undecided += np.bincount(pools[gaps], possible[:, 0], len(body))
         count += len(pools)
-        left_out += len(applies) - len(pools)
+        left_out += not_applicable
         complete += int((~gaps).sum())
         loss += float(scores.losses.sum(dtype=np.float64))
         broken = np.flatnonzero(scores.violated[:, 0])

@@ -11,6 +11,7 @@ from nli_jax.cli.align import align
 from nli_jax.cli.printing import FLAT, Json, point_to, print_rows, show
 from nli_jax.errors import InputError
 from nli_jax.settings.measuring import (
+    DEFAULT_CHECKER,
     AuditSettings,
     CheckSettings,
     CompareSettings,
@@ -118,13 +119,13 @@ def repair(
 @app.command(sort_key=3)
 def check(
     *,
-    model: Model,
+    model: Annotated[str | None, Parameter(help=f"As for audit. By default {DEFAULT_CHECKER}.")] = None,
     data: Annotated[str, Parameter(help="Answers with their contexts, as JSON, CSV, TSV, Parquet or Excel.")],
     settings: Annotated[CheckSettings | None, FLAT] = None,
 ) -> int:
     """Print which sentences of generated answers their contexts support, as JSON Lines. Labels are optional.
 
-    For example: nli-jax check --model cross-encoder/nli-MiniLM2-L6-H768 --data answers.jsonl --out runs/check
+    For example: nli-jax check --data answers.jsonl --out runs/check
     """
     if settings and settings.fits and not settings.out:
         raise InputError("a fitted calibration needs `out`, the folder to keep it in")

@@ -83,6 +83,8 @@ def _row(number: int, item: Any) -> Row:
         item = item.to_dict()
     elif hasattr(item, "_asdict") and Layout().has_pair([normalise(name) for name in item._fields]):
         item = item._asdict()
+    elif hasattr(item, "source_nodes") or hasattr(item, "actual_output"):  # LlamaIndex's response, deepeval's test case
+        item = vars(item)
     if not isinstance(item, Mapping):
         values = list(item) if isinstance(item, Iterable) and not isinstance(item, str | bytes | set) else []
         if len(values) not in (2, 3):

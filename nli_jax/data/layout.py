@@ -25,9 +25,12 @@ _COLUMNS = {
         *("majoritylabel", "supported", *NAMING_NUMBERS),
     ),
 }
-_CONTEXTS = ("contexts", "retrievedcontexts", "retrievalcontext", "sourcedocuments", "documents", "chunks", "context")
+_CONTEXTS = (
+    *("contexts", "retrievedcontexts", "retrievalcontext", "sourcedocuments", "sourcenodes"),
+    *("documents", "chunks", "context"),
+)
 _ANSWERS = ("answer", "response", "actualoutput", "output", "result")
-"""In logs of generated answers, as ragas, deepeval and LangChain name them."""
+"""In logs of generated answers, as ragas, deepeval, LangChain and LlamaIndex name them."""
 SPANS = "unsupportedspans"
 MOST_CONTEXT_CHARACTERS = 1_000_000
 _OF_SETS_AND_TREES = re.compile(r"[xyz]|sentences|sentence\d+|.*(?<!binary)parse")
@@ -117,8 +120,8 @@ class Layout:
         """As it was written, so that offsets are the user's."""
         if (column := row.column(self.answer_names, "hypothesis")) is None:
             raise row.lacks(self.columns.get("hypothesis", "answer"), "; name it with `hypothesis_column`")
-        row.sentence(row.cells[column], "answer")
-        return str(row.cells[column])
+        row.sentence(text := row.message(column), "answer")
+        return str(text)
 
     def contexts(self, row: Row) -> list[str]:
         """From the column that is filled. Two columns of retrieved texts that differ are refused."""

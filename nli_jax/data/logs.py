@@ -121,8 +121,9 @@ def _log(layout: Layout, row: Row, label: str | None) -> Log:
     question = next((text for name in _QUESTIONS if isinstance(text := row.cells.get(name), str)), "")
     log = Log(id=json.loads(json.dumps(row.cells.get("id"), default=str)), question=question, label=label)
     try:
-        answer = layout.answer(row)
-        log = replace(log, answer=answer, contexts=layout.contexts(row), spans=_spans(row, answer))
+        log = replace(log, answer=layout.answer(row))  # A row with an error keeps what could be read, for its report.
+        log = replace(log, contexts=layout.contexts(row))
+        log = replace(log, spans=_spans(row, log.answer))
         if label and log.supported != (label == "entailment"):
             raise row.error(f"its label is {label}, and its {row.written[SPANS]} say otherwise")
     except InputError as error:

@@ -9,7 +9,7 @@ from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, TWO_LABELS, label_named
 
 SUM_TOLERANCE = 0.02
 """How far from one a row of probabilities may sum: enough for three numbers rounded to two decimals."""
-NOT_LABELS = "premise", "hypothesis", "precision", "evidence", "unaligned", "too_long"
+NOT_LABELS = "premise", "hypothesis", "precision", "evidence", "unaligned", "shown", "too_long"
 """The keys that a row may have besides its probabilities."""
 _LAYOUT = Layout()
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from nli_jax.data.documents import document_text, listed_documents, message_text, split_at_pipes
 from nli_jax.data.files import FileName
 from nli_jax.errors import InputError
 
@@ -16,10 +17,6 @@ MAX_CHARACTERS = 131_072
 """In a sentence. It is the csv module's limit on a cell, so that every format takes the same sentences."""
 _GENERAL = ("context", "evidence", "text", "passage", "document", "doc", "phrase", "answer")
 """Names that say less than `premise` or `sentence`. Beside one of those, such a column is only a note."""
-_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
-_LITERALS = re.compile(rf"\s*\[\s*(?:(?:{_LITERAL.pattern})[\s,]*+)*+\]\s*")
-"""A list of texts in a cell, as Python, NumPy or JSON writes it. NumPy's has no commas."""
-_DOCUMENT_TEXTS = ("page_content", "pageContent", "text", "content")
 
 
 @dataclass(frozen=True)
@@ -83,26 +80,35 @@ class Row:
             raise self.error(f"{self.written[name]} must be a list, not {value!r:.40}")
         return value
 
+    def message(self, name: str) -> object:
+        """The text of a cell that holds a chat model's message, and any other cell as it is."""
+        try:
+            text = message_text(self.cells[name])
+        except ValueError as error:
+            raise self.error(f"{self.written[name]} cannot be read: {error}") from None
+        return self.cells[name] if text is None else text
+
     def chunks(self, name: str) -> list[str]:
         """A cell of retrieved texts, documents or records, or of one. A record becomes its JSON."""
         value = self.readable(self.cells[name], self.written.get(name, name))
-        if isinstance(value, str) and _LITERALS.fullmatch(value):
-            with suppress(ValueError, SyntaxError):
-                value = [
-                    json.loads(s) if s[0] == '"' and "\\x" not in s else ast.literal_eval(s)
-                    for s in _LITERAL.findall(value)
-                ]
+        if isinstance(value, str):
+            try:
+                listed = listed_documents(value)
+            except ValueError as error:
+                raise self.error(f"{self.written[name]} cannot be read: {error}") from None
+            is_from_deepeval = name in ("retrievalcontext", "context") and "actualoutput" in self.cells
+            value = listed if listed is not None else split_at_pipes(value) if is_from_deepeval else value
         return [self._chunk(each) for each in (value if isinstance(value, list | tuple) else [value])]
 
     def _chunk(self, value: object) -> str:
-        found = (value.get(key) if isinstance(value, Mapping) else getattr(value, key, None) for key in _DOCUMENT_TEXTS)
-        value = next((text for text in found if isinstance(text, str)), value)
+        if (text := document_text(value)) is not None:
+            return text
         if isinstance(value, Mapping):
             with suppress(TypeError, ValueError, RecursionError):
                 return json.dumps(dict(value), ensure_ascii=False, default=str)
-        if not isinstance(value, str | None):
+        if value is not None:
             raise self.error(f"a context is a text, a record or a document with page_content, not {value!r:.40}")
-        return value or ""
+        return ""
 
     def readable(self, value: object, role: str) -> object:
         if isinstance(value, Unreadable):

@@ -1,124 +1,109 @@
-"""Checking a generated answer: one query for each sentence that claims something, weighed together with its words."""
+"""Checking generated answers: each claim gets a verdict, which the model leads and missing words can only lower."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nli_jax.checkpoints.manifest import model_digest
 from nli_jax.data.logs import Log
 from nli_jax.data.pairs import Pair
-from nli_jax.evidence.calibration import Calibration, calibration_of
+from nli_jax.evidence.assessment import Assessment, ClaimToCheck, Unchecked, assess
+from nli_jax.evidence.calibration import OVERRULED, Calibration, calibration_of
 from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
-from nli_jax.evidence.signals import Signals, of_model, of_words
-from nli_jax.evidence.statements import statements
-from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered
+from nli_jax.evidence.statements import is_bare_yes_or_no, statements
+from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED
+from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import NOT_ENTAILMENT
 from nli_jax.text.sentence import Span
 
-SUPPORTED, UNSUPPORTED, CONTRADICTED, NO_CLAIM = "supported", "unsupported", "contradicted", "no_claim"
-_CONTRADICTED_SHARE = 0.1
-"""Of what a model of two labels does not find entailed."""
-_YES_OR_NO = re.compile(r"\W*(?:yes|no)\W*", re.I)
 _TOO_MANY = f"it needs over {MOST_CHARACTERS['check']:,} characters of queries; check it in parts"
 
-
-class Reading(NamedTuple):
-    """What was found of one claim, before it is weighed."""
-
-    signals: Signals
-    spans: Sequence[Span]
-    """Of its evidence, in the premise."""
-    unaligned: Sequence[str]
-    contradicted: bool
+Assessments: TypeAlias = list[tuple[Span, Assessment | None]]
+"""For each sentence of an answer. It has None if it claims nothing."""
 
 
-Readings = list[tuple[Span, Reading | None]]
-"""For each sentence of an answer. None if it claims nothing."""
-
-
-def weighed(reading: Reading | None, calibration: Calibration) -> tuple[str, float | None]:
-    """A sentence's verdict, and its probability of being supported."""
-    if reading is None:
+def verdict_of(assessment: Assessment | None, calibration: Calibration) -> tuple[str, float | None]:
+    """Gives a sentence's verdict, and its probability of being supported. No calibration can overrule an objection."""
+    if assessment is None:
         return NO_CLAIM, None
-    probability = calibration.probability(reading.signals)
-    flagged = CONTRADICTED if reading.contradicted else UNSUPPORTED
-    return SUPPORTED if probability >= calibration.threshold else flagged, probability
+    probability = calibration.probability(assessment.features)
+    if assessment.objection:
+        return CONTRADICTED if assessment.is_contradicted else UNSUPPORTED, OVERRULED * probability
+    return SUPPORTED if probability >= calibration.threshold else UNSUPPORTED, probability
 
 
 class Checker(Wrapper):
-    """As a scorer, it gives an answer its weakest sentence's probability, with the threshold moved to one half."""
+    """As a scorer, it gives an answer its weakest claim's probability, with the threshold moved to one half.
 
-    def __init__(self, inner: Scorer, calibration: Calibration | None = None) -> None:
+    An answer with no claims is not entailed.
+    """
+
+    def __init__(
+        self, inner: Scorer, calibration: Calibration | None = None, languages: Collection[str] = ("en",)
+    ) -> None:
         super().__init__(inner)
         self.evidence, self.calibration = "check", calibration or calibration_of(inner.origin)
         self.too_long: set[TextPair] = set()
-        self._asker = RememberingScorer(inner)
+        self._cached, self._languages = RememberingScorer(inner), languages
 
     def around(self, inner: Scorer) -> Scorer:
-        return Checker(inner, self.calibration)
+        return Checker(inner, self.calibration, self._languages)
 
     def digest(self) -> str | None:
         return (digest := self.inner.digest()) and model_digest([digest, self.calibration.model_dump()], {})
 
-    def read(self, pairs: Sequence[TextPair]) -> Iterator[Readings | str]:
-        """For each (contexts, answer); or else why it cannot be checked."""
-        for block in (pairs[start : start + BLOCK] for start in range(0, len(pairs), BLOCK)):
-            questions = [questions_about(pair, "check") for pair in block]
-            answers = iter(put(list(chain(*questions)), self._asker))
-            for pair, own in zip(block, questions, strict=True):
-                yield self._readings(pair, own, list(islice(answers, len(own))))
+    def read(self, pairs: Sequence[TextPair], questions: Sequence[str] = ()) -> Iterator[Assessments | str]:
+        """Assesses each (contexts, answer), or else says why it cannot be checked. `questions` are the users'."""
+        rows = zip(pairs, questions or [""] * len(pairs), strict=True)
+        while block := list(islice(rows, BLOCK)):
+            claims = [claims_to_check(*row) for row in block]
+            checkable = [claim for of_row in claims if not isinstance(of_row, Unchecked) for claim in of_row]
+            results = iter(assess(checkable, self._cached, self.calibration, self._languages))
+            for (pair, question), of_row in zip(block, claims, strict=True):
+                of_answer = [of_row] if isinstance(of_row, Unchecked) else list(islice(results, len(of_row)))
+                if failure := next((result for result in of_answer if isinstance(result, Unchecked)), None):
+                    self.too_long.update([pair] * failure.is_too_long)
+                    yield failure.reason
+                else:
+                    assessed = (result for result in of_answer if isinstance(result, Assessment))
+                    yield [(s.span, next(assessed) if s.claim else None) for s in statements(pair[1], question)]
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        answers, threshold = np.zeros((len(pairs), len(self.labels))), self.calibration.threshold
-        for answer, readings in zip(answers, self.read(pairs), strict=True):
-            if not isinstance(readings, str):
-                found = [weighed(reading, self.calibration) for _, reading in readings]
-                least = min((probability for _, probability in found if probability is not None), default=1.0)
+        predictions, threshold = np.zeros((len(pairs), len(self.labels))), self.calibration.threshold
+        for prediction, assessments in zip(predictions, self.read(pairs), strict=True):
+            if not isinstance(assessments, str):
+                verdicts = [verdict_of(assessment, self.calibration) for _, assessment in assessments]
+                least = min((probability for _, probability in verdicts if probability is not None), default=0.0)
                 support = least * (1 - threshold) / (least * (1 - threshold) + (1 - least) * threshold)
-                rest = "contradiction" if CONTRADICTED in dict(found) else "neutral"
-                answer[self.labels.index(rest if rest in self.labels else NOT_ENTAILMENT)] = 1 - support
-                answer[self.labels.index("entailment")] = support
-        return answers
+                rest = "contradiction" if CONTRADICTED in dict(verdicts) else "neutral"
+                prediction[self.labels.index(rest if rest in self.labels else NOT_ENTAILMENT)] = 1 - support
+                prediction[self.labels.index("entailment")] = support
+        return predictions
 
     def notes(self, pair: TextPair) -> dict[str, Any]:
-        (readings,) = self.read([pair])
-        if isinstance(readings, str):
-            return {"too_long": f"unanswered: {readings}"} if pair in self.too_long else {}
-        found = [reading for _, reading in readings if reading]
-        spans, unaligned = chain(*(each.spans for each in found)), chain(*(each.unaligned for each in found))
-        return {"evidence": merged(list(spans)), "unaligned": list(unaligned)}
+        (assessments,) = self.read([pair])
+        if isinstance(assessments, str):
+            return {"too_long": f"unanswered: {assessments}"} if pair in self.too_long else {}
+        claims = [assessment for _, assessment in assessments if assessment]
+        return {
+            "evidence": merged([span for claim in claims for span in claim.evidence]),
+            "unaligned": [word for claim in claims for word in claim.unaligned],
+            "shown": merged([span for claim in claims for span in claim.shown]),
+        }
 
-    def _readings(self, pair: TextPair, questions: list[Question], answers: list[Probabilities]) -> Readings | str:
-        said = statements(pair[1])
-        if not said or _YES_OR_NO.fullmatch(pair[1]):
-            return "the answer states nothing by itself; check a whole sentence"
-        if not questions and any(claim for _, claim in said):
-            self.too_long.add(pair)
-            return _TOO_MANY
-        by_claim: dict[str | None, Reading | None] = {None: None}
-        for question, own in zip(questions, answers, strict=True):
-            if not answered(own).all():
-                if question.overflows:
-                    self.too_long.add(pair)
-                fault = "cannot read all of this beside its evidence" if question.overflows else "gave no answer about"
-                return f"the model {fault}: {question.sentence[:60]!r}"
-            by_claim[question.sentence] = self._reading(question, own)
-        return [(span, by_claim[claim]) for span, claim in said]
 
-    def _reading(self, question: Question, answers: Probabilities) -> Reading:
-        """Of evidence that had to be halved, the part that supports it best."""
-        best = answers[:, self.labels.index("entailment")].argmax()
-        query, spans = question.queries[best], question.selections[best].spans
-        by_label = dict(zip(self.labels, answers[best].tolist(), strict=True))
-        contradiction = by_label.get("contradiction", _CONTRADICTED_SHARE * (1 - by_label["entailment"]))
-        signals = of_words(question, query[0])
-        signals |= of_model(signals, query, by_label["entailment"], contradiction)
-        is_denied = self.labels[answers[best].argmax()] == "contradiction" or signals["opposite_fields"] > 0
-        return Reading(signals, sorted(spans), question.unaligned(spans), is_denied)
+def claims_to_check(pair: TextPair, user_question: str) -> list[ClaimToCheck] | Unchecked:
+    """Gives each claim of (contexts, answer) with its closest evidence, or the reason why there can be none."""
+    claims = [statement for statement in statements(pair[1], user_question) if statement.claim]
+    if len(claims) == 1 and is_bare_yes_or_no(claims[0].claim or ""):
+        return Unchecked("the answer states nothing by itself; give the row the `question` that it answers")
+    closest = {question.sentence: question for question in questions_about(pair, "check", user_question)}
+    if claims and not closest:
+        return Unchecked(_TOO_MANY, is_too_long=True)
+    return [ClaimToCheck(statement, closest[statement.claim or ""], user_question) for statement in claims]
 
 
 def claims_of(logs: Iterable[Log]) -> Iterator[Pair]:
@@ -131,23 +116,28 @@ def claims_of(logs: Iterable[Log]) -> Iterator[Pair]:
     [Pair(premise='Tolls ended.', hypothesis='Tolls rose.', label='not_entailment')]
     """
     for log in (log for log in logs if not log.error):
-        premise, spans = log.texts[0], {claim: span for span, claim in statements(log.answer) if claim}
+        # An antecedent is left out, since it is a claim of its own with a label of its own.
+        said = [statement for statement in statements(log.answer, log.question) if statement.sentence]
+        premise, spans = (
+            log.texts[0],
+            {str(s.claim if s.background.endswith("?") else s.sentence): s.span for s in said},
+        )
         for claim, span in spans.items():
             supported = log.supports(span) if log.spans is not None or len(spans) > 1 else log.supported
             yield Pair(premise, claim, None if supported is None else "entailment" if supported else NOT_ENTAILMENT)
 
 
 def shown(pair: TextPair) -> TextPair:
-    """The evidence and the claim that a checker first puts to its model about (contexts, sentence).
+    """The evidence and the claim that a checker usually puts to its model first, for (contexts, sentence).
 
-    >>> shown(("Rain fell all week. Tolls ended. Nobody minded.", "**Tolls ended** [1]."))
-    ('Tolls ended.', 'Tolls ended.')
+    >>> shown(("Rain fell all week. Tolls ended.", "**Tolls ended** [1]."))
+    ('Rain fell all week. Tolls ended.', 'Tolls ended.')
     """
     return first_query(pair, "check", "select")
 
 
 def shown_questions(pair: TextPair) -> list[Question]:
-    """A question for each claim of (contexts, answer). An answer that claims nothing is taken whole."""
+    """Each claim of (contexts, answer) with its closest evidence. An answer that claims nothing is taken whole."""
     return questions_about(pair, "check") or questions_about(pair, "select")
 
 

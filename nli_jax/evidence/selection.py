@@ -9,8 +9,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, lru_cache
+from itertools import pairwise, takewhile
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -19,6 +19,7 @@ from nli_jax.align.words import CONTENT, NUMBER, stem, word_class
 from nli_jax.evidence.fields import Field, fields, unescaped
 from nli_jax.text.segmenting import chunk_spans, sentence_spans, unwrapped
 from nli_jax.text.sentence import Span
+from nli_jax.text.tables import tables
 from nli_jax.text.transforms.passages import opens_with
 from nli_jax.text.transforms.words import ENDED, FUNCTION_WORDS, word_set, words
 
@@ -38,13 +39,16 @@ _RARITY = 0.25
 _REPEAT_WEIGHT = 0.25
 """Of a term that the selection has already."""
 _NEIGHBOUR_BONUS = 0.5
+_NEIGHBOUR_SHARE = 0.25
+"""In a wide selection, a sentence gains this share of the relevance of the one before or after it."""
 _START = 2
 """The letters that a word has in common with its stem."""
 
 _WORD = re.compile(r"\d{1,40}(?:[.,]\d{1,9}){0,9}|[^\W\d_]{1,40}")
 _UNSPACED = re.compile(r"\S{1,40}")
 _DENIAL = re.compile(r"\b(?:[Nn](?:ot?|ever|obody|othing|either)|false|untrue|den(?:y|ie[ds])|[Ii]f)\b|n['’]t\b")
-_PRONOUNS = word_set("he his she her it its they their this these those")
+_PERSONAL_PRONOUNS = word_set("he his she her it its they their")
+_PRONOUNS = _PERSONAL_PRONOUNS | word_set("this these those")
 
 Term = str | tuple[str, str]
 """A stem, or two in a row."""
@@ -88,8 +92,8 @@ class Claim:
 class Passage:
     """A text as sentences, indexed once for all its claims.
 
-    It may be several chunks, and a chunk may be a JSON record. They are taken in alphabetical order, so that the order
-    in which they were retrieved changes nothing.
+    It may be several chunks, and a chunk may be a JSON record or hold tables. They are taken in alphabetical order, so
+    that the order in which they were retrieved changes nothing.
     """
 
     def __init__(self, text: str) -> None:
@@ -99,13 +103,15 @@ class Passage:
         self._starts: set[int] = set()
         self._chunks: list[range] = []
         """For each sentence, the places of those in its chunk."""
-        for start, end in sorted(chunk_spans(text), key=lambda span: text[slice(*span)].split()):
-            record, first = fields(text, start, end), len(self.spans)
-            for span in record or [(start + a, start + b) for a, b in sentence_spans(text[start:end])]:
+        chunks = sorted(chunk_spans(text), key=lambda span: text[slice(*span)].split())
+        for start, end in chunks:
+            record, first = fields(text, start, end, len(chunks) > 1), len(self.spans)
+            record, spans = (record, list(record)) if record else _cells_and_sentences(text, start, end)
+            for span in spans:
                 pieces = [span] if span in record and record[span].name is not None else list(_pieces(text, span))
                 self.spans += pieces
                 self._starts.add(span[0])
-                if len(pieces) > 1 and record:
+                if len(pieces) > 1 and span in record:
                     self.fields |= {piece: Field(unescaped(text[slice(*piece)])) for piece in pieces}
             self.fields |= record
             self._chunks += [range(first, len(self.spans))] * (len(self.spans) - first)
@@ -126,6 +132,16 @@ class Passage:
 
     def _said(self, span: Span) -> str:
         return self.fields[span].text if span in self.fields else unwrapped(self.text[slice(*span)])
+
+    @cached_property
+    def words(self) -> int:
+        """How many a model would read of it."""
+        return sum(len(self._said(span).split()) for span in self.spans)
+
+    @cached_property
+    def verbatim(self) -> str:
+        """The text as it was written, and the values of its records without JSON's escapes."""
+        return " ".join([self.text, *(field.text for field in self.fields.values())])
 
     def select(self, claim: Claim, lean: bool = False) -> list[Selection]:
         """The sentence that has most of the claim, and then, if that leaves anything out, up to three with context.
@@ -150,6 +166,46 @@ class Passage:
         with_context = sorted({place for own in picked for place in self._with_context(own, claim)})
         choices = dict.fromkeys([tuple(self._with_denial(picked[0])), tuple(with_context)])
         return [self._selection(places, matches, weights) for places in choices]
+
+    def widest(self, claim: Claim, most_words: int) -> Selection:
+        """All of it if it has at most `most_words` words, and otherwise the sentences most like the claim, in order.
+
+        >>> passage = Passage("Lee is a chemist. Rain fell all week. It was cold. Lee won the prize.")
+        >>> passage.read(passage.widest(Claim("A chemist won the prize."), 9).spans)
+        'Lee is a chemist. Lee won the prize.'
+        """
+        matches = self.matches(claim)
+        weights = term_weights(claim, matches)
+        shared = matches @ weights
+        relevance = shared + _NEIGHBOUR_SHARE * np.maximum(np.r_[shared[1:], 0], np.r_[0, shared[:-1]])
+        ranked = [*cover(claim, matches, weights, self._costs), *np.argsort(-relevance, kind="stable")[:most_words]]
+        places: dict[int, None] = {}
+        for place in map(int, ranked):
+            added = [at for at in self._with_context(place, claim) if at not in places]
+            if (size := sum(len(self._said(self.spans[at]).split()) for at in added)) <= most_words or not places:
+                places |= dict.fromkeys(added)
+                most_words -= size
+        return self._selection(self._kept_apart(list(places)), matches, weights)
+
+    def _kept_apart(self, ranked: list[int]) -> list[int]:
+        """Puts sentences in order, so that no chunk seems to refer to another or to continue it.
+
+        Sentences that open a chunk with a pronoun are left out, unless the most relevant sentence is one of them: then
+        that chunk is shown alone. A chunk that starts in mid-sentence goes before one that ends so.
+        """
+
+        def has_pronoun(place: int) -> bool:
+            return opens_with(self._said(self.spans[place]), _PERSONAL_PRONOUNS)
+
+        def starts_a_sentence(place: int) -> bool:
+            return not self._said(self.spans[self._chunks[place].start])[:1].islower()
+
+        unresolved = {place for chunk in {self._chunks[at] for at in ranked} for place in takewhile(has_pronoun, chunk)}
+        if ranked[0] in unresolved:
+            return sorted(place for place in ranked if place in self._chunks[ranked[0]])
+        is_one_chunk = len(self._chunks[0]) == len(self.spans)
+        kept = [place for place in ranked if is_one_chunk or place not in unresolved]
+        return sorted(kept, key=lambda place: (starts_a_sentence(place), place))
 
     def windows(self, claim: Claim) -> list[Selection]:
         """All of it, in runs of whole sentences. A window starts with the last of the one before, if that fits."""
@@ -181,7 +237,30 @@ class Passage:
             if term not in self._by_term:
                 self._by_term[term] = np.unique(np.array(self._places(term), int))
             found[self._by_term[term], column] = True
+        found[self._of_other_records(claim)] = False
         return found
+
+    def without_other_records(self, spans: Sequence[Span], claim: Claim) -> list[Span]:
+        """Leaves out the values of the rows and records that the claim is not about."""
+        others = {self.spans[place] for place in self._of_other_records(claim)}
+        return [span for span in spans if span not in others]
+
+    def _of_other_records(self, claim: Claim) -> list[int]:
+        """If a claim names some rows of a table, the values in its other rows are no evidence for it."""
+        said = set(claim.stems)
+        named = {record for record in self._records if record[1] <= said}
+        of_tables = {table for table, _ in named}
+        others = (places for record, places in self._records.items() if record[0] in of_tables and record not in named)
+        return [place for places in others for place in places]
+
+    @cached_property
+    def _records(self) -> dict[tuple[int, frozenset[str]], list[int]]:
+        """The places of each record's fields, by its table and the stems of its name."""
+        records = defaultdict(list)
+        for place, field in enumerate(map(self.fields.get, self.spans)):
+            if field and field.record[:1].isalpha():
+                records[field.table, _stems_of_name(field.record)].append(place)
+        return records
 
     def _places(self, term: Term) -> list[int]:
         """The sentences that have it."""
@@ -278,6 +357,24 @@ def cover(
         covered |= related[best]
         distance = np.minimum(distance, abs(places - places[best]))
     return picked
+
+
+def _cells_and_sentences(text: str, start: int, end: int) -> tuple[dict[Span, Field], list[Span]]:
+    """The cells of a chunk's tables, and the spans of those and of the sentences between the tables."""
+    cells, spans, position = {}, list[Span](), start
+    for (table_start, table_end), statements in (*tables(text[start:end]), ((end - start, 0), [])):
+        spans += [(position + a, position + b) for a, b in sentence_spans(text[position : start + table_start])]
+        of_table = {
+            (start + a, start + b): Field(statement, "", None, row, start + table_start)
+            for (a, b), statement, row in statements
+        }
+        cells, spans, position = cells | of_table, spans + list(of_table), start + table_end
+    return cells, spans
+
+
+@lru_cache(maxsize=1 << 10)
+def _stems_of_name(name: str) -> frozenset[str]:
+    return frozenset(Claim(name).stems)
 
 
 def _share(matches: Matches, weights: Float[np.ndarray, " terms"]) -> float:

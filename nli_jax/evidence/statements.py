@@ -1,66 +1,45 @@
-"""What each sentence of a generated answer claims, once its formatting, citations and courtesies are set aside.
+"""The claims of a generated answer, each written so that it can be checked by itself.
 
-Where it is unclear, a sentence is a claim: it is then checked, and not passed unread.
+A claim loses its formatting, citations and courtesies. It gains what it needs to be understood: its heading, the
+question that it answers, or the sentence that its pronoun refers to.
 """
 
 import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from nli_jax.text.markdown import blocks
+from nli_jax.evidence.conversation import CITATION, factual_part, is_question
+from nli_jax.text.markdown import BOLD_LEVEL, Block, blocks
 from nli_jax.text.segmenting import sentence_spans, unwrapped
 from nli_jax.text.sentence import Span
-from nli_jax.text.transforms.words import AUXILIARIES, ENDED, FUNCTION_WORDS, SUBJECTS, WORD, tags, word_set
+from nli_jax.text.tables import blanked
+from nli_jax.text.transforms.clauses import main_clause
+from nli_jax.text.transforms.words import (
+    AUXILIARIES,
+    DETERMINERS,
+    ENDED,
+    FUNCTION_WORDS,
+    QUESTION_WORDS,
+    SUBJECTS,
+    WORD,
+    tags,
+    topics,
+    word_set,
+    words,
+)
 
-_KIND = r"(?:passage|context|document|doc|source|excerpt|snippet|chunk|reference|ref|citation|search result|article)s?"
-_NUMBERS = r"[ _#:.]{0,2}\d{1,3}(?:(?:,? and |, ?| ?[&–-] ?)\d{1,3}){0,9}"
-_GIVEN = r"(?:(?:provided|given|above|available|retrieved|supplied|structured|following|JSON|news|three|two) ){0,3}"
-_SOURCE = (
-    rf"(?:{_KIND}{_NUMBERS}(?:(?:,? and |, ){_KIND}{_NUMBERS}){{0,5}}"
-    rf"|(?:the |these |this |your |both |(?=provided|given)){_GIVEN}(?:{_KIND}|text|information|data)"
-    r"(?: (?:you )?(?:provided|given|above|available))?(?: in JSON format| in the (?:provided |given )?passages?)?)"
+_REASONING = re.compile(r"\A(?:\s*<(think|thinking|reasoning)>.*?</\1>|(?:(?!<think>).)*?</think>)", re.I | re.S)
+"""A model's reasoning opens its answer. Some chat templates supply the opening tag themselves."""
+_WRAPPING_TAG = re.compile(
+    r"</?(?:answer|response|output|final_answer|result|think|p|b|strong|em|ul|ol|li|br ?/?)>", re.I
 )
-_AS_IN = r"(?:based (?:solely |only )?on|according to|as per|as (?:\w+ed|seen|shown|given) (?:in|by))"
-_CITATION = re.compile(
-    r"\s?(?:\[\^?\d{1,3}(?:\s?[,;–-]\s?\d{1,3}){0,9}\](?:,\s?(?=\[\d))?|【[^】]{1,60}】"
-    rf"|[(\[]\s?(?:(?:see|from|per|in) )?{_KIND}(?:{_NUMBERS}[^()\[\]\n]{{0,40}}|:[^()\[\]\n]{{1,120}})[)\]]"
-    rf"|\({_AS_IN} {_SOURCE}\))|(?m:^(?:[•‣◦▪]|[a-z]\) |\(\w\) ))",
-    re.I,
+_LITERAL = re.compile(
+    r"(?<!`)`([^`\n]{1,300})`(?!`)"
+    r"|((?:https?://|www\.)(?:[^\s<>()\[\]\"'`*|]|\([^\s()]{0,80}\))+(?<![.,;:!?])|(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+)"
 )
-"""Or a list's mark that Markdown does not know."""
-_ATTRIBUTION = re.compile(rf",? ?\b{_AS_IN} {_SOURCE}(?:,|(?= ?[.:;!]|\Z))", re.I)
-_COURTESY = (
-    r"sure(?: thing)?|certainly|of course|absolutely|okay|ok|hello|hi(?: there)?|(?:that's a )?(?:great|good) question"
-    r"|thanks?(?: you)?(?: for (?:asking|(?:your|the) \w+))?|(?:i(?:'m| am) )?sorry|i apologi[sz]e(?: for \w+ \w+)?"
-    r"|(?:i )?hope (?:this|that|it)(?: \w+)? (?:helps|helped|is helpful|answers your question)(?: you)?|good luck|enjoy"
-    r"|(?:i(?:'d| would|'m| am) (?:be )?)?(?:happy|glad) to (?:help|assist)(?: you)?(?: with that)?|you're welcome"
-    r"|that's it|have a \w+ day|no problem"
-)
-_OPENING = re.compile(
-    rf"(?:(?:{_COURTESY}|unfortunately|however|therefore|overall|additionally|in (?:summary|short|conclusion|addition)"
-    rf"|to (?:summari[sz]e|sum up|answer your question)|(?:short |final )?answer|summary|note|tl;dr|yes|no"
-    rf"|(?:in )?{_SOURCE})"
-    r"(?: ?[,:!—–]| -|\.?\Z)|(?:please )?note that|(?:and|but) "
-    rf"|{_SOURCE} (?:also )?(?:state|say|mention|note|explain|indicate|suggest|report|show)s? that"
-    r"|(?:here(?:'s| is| are)|below (?:is|are)) [^:\d]{0,200}:(?= \S))\s*",
-    re.I,
-)
-_ASIDE = re.compile(
-    r"(?:(?:i|we)(?:'m| am| are| was)? (?:can ?not|can't|could ?n[o']t|do ?n[o']t|did ?n[o']t|unable to|not able to)"
-    r" (?:\w+ly )?(?:answer|find|know|say|tell|determine|provide|help|assist|confirm|see|have (?:\w+ ){0,2}information)"
-    r"|unable to (?:answer|provide|determine)|i(?:'m| am) not (?:sure|certain)"
-    r"|it is (?:not |im)possible to (?:answer|determine|say)"
-    rf"|(?:{_SOURCE} do(?:es)? ?n[o']t|none of {_SOURCE}) (?:\w+ly )?(?:provide|mention|contain|specify|say"
-    r"|include|give|state|offer|address|answer|cover|discuss)"
-    r"|there is (?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)"
-    r"|(?:please )?(?:let me know|(?:feel free|do(?: not|n't) hesitate) to (?:ask|reach out|let me))"
-    r"|if you (?:have|need|want|would like) [^,]{0,60}, (?:please |just )?"
-    r"(?:let me know|feel free|ask|do(?: not|n't) hesitate)"
-    r"|(?:let me|i will|i'll|i can) (?:help|explain|summari[sz]e|answer|break))",
-    re.I,
-)
-"""How a refusal or an offer of help opens."""
-_GOES_ON = re.compile(r"(?:,? (?:but|although|though|because)|; however,|;|:|, (?:which|who)) ", re.I)
+"""Inline code, or a web or email address."""
 _ANNOUNCES = re.compile(
     r"\bhere(?:'s| is| are)\b|\Abelow (?:is|are)\b|\Athe following\b|\b(?:follow|use|take) these\b|\bas follows\b"
     r"|\b(?:is|are|were|be|includes?|as|by)(?: the following)?:\Z",
@@ -70,35 +49,200 @@ _SLIGHT = re.compile(r'"[^"]*"|\b\d+[ -](?:\w+ )?(?:word|step|point|sentence|tip
 """A quoted question, and figures that are about the answer itself."""
 _FACT = re.compile(r"\b[a-z]+ \d{2}[\d,.]*(?![\d,.]| [A-Z])|\b(?:1[5-9]|20)\d\d\b|[$€£]\d|\d%|, (?:which|who) ")
 _BEFORE_NOUN = FUNCTION_WORDS - SUBJECTS | word_set("main key following")
-_URL = re.compile(r"<?https?://\S+")
+_GENERIC = topics(
+    "here summary overview introduction conclusion answer response key main fact point detail note step result finding "
+    "found information following below brief short concise word source reference example instruction list follow s"
+)
+"""A heading with no other stems than these says nothing about its claims."""
+_LABEL = re.compile(r"([^:.]{1,40}:) ")
+_ROLE = re.compile(r"(?im)^ *(?:user|customer|human|assistant|agent|q|question): *")
+_YES_OR_NO = re.compile(
+    r"(yes|yep|no|nope|absolutely|certainly|definitely|of course)( not)?(?: ?[,.!:;—–]| -|\Z) *", re.I
+)
+_REQUEST = re.compile(
+    r"(?:can|could|would|will) you (?:please |help|tell|explain|give|show|list|summari|write|desc)", re.I
+)
+_PRONOUN = re.compile(r"(?:it(?!(?: is|['’]s| was)(?: \w+){1,3} (?:to|that)\b)|its|he|his|she|her|they|their)\b", re.I)
+"""At the start of a sentence. The "it" of "it is important to" refers to nothing."""
+_MOST_FRAGMENT_WORDS = 8
+_MOST_QUESTION_WORDS = 50
 
 
 class Statement(NamedTuple):
+    """One sentence of an answer, one cell of its table, or one line of its code."""
+
     span: Span
-    """Of the sentence, in the answer as it was written."""
-    claim: str | None
-    """As a model should read it. None for a heading, a lead-in, a question, a sign-off or a refusal."""
+    """In the answer as it was written."""
+    sentence: str | None
+    """Its factual part as plain text, after any heading. None if it has no factual content."""
+    background: str = ""
+    """The question or the earlier sentence without which it cannot be understood."""
+    literals: tuple[str, ...] = ()
+    """Its code and its addresses, which the contexts must have exactly."""
+    is_code: bool = False
+
+    @property
+    def claim(self) -> str | None:
+        """The hypothesis that a model is asked about."""
+        return self.sentence and f"{self.background} {self.sentence}".strip()
+
+
+class _Heading(NamedTuple):
+    text: str
+    level: int
+    """That of a Markdown heading, or for a line that ends in a colon `BOLD_LEVEL` + 1 + its depth in a list."""
+    position: int
+    """Among the statements."""
 
 
 @lru_cache(maxsize=1 << 8)
-def statements(answer: str) -> tuple[Statement, ...]:
+def statements(answer: str, question: str = "") -> tuple[Statement, ...]:
+    """Splits an answer into statements, and says what each claims.
+
+    Args:
+        answer: plain text or Markdown.
+        question: what the user asked, or the conversation so far.
+
+    >>> [statement.claim for statement in statements("Thanks for asking!\\n\\n**Tolls:**\\n- Ended in 2005 [2]")]
+    [None, None, 'Tolls: Ended in 2005']
+    >>> statements("**Marta Quill**", "Who designed it?")[0].claim
+    'Who designed it? Marta Quill'
     """
-    >>> for span, claim in statements("Sure! Here is what I found:\\n\\n1. Tolls **ended** in 2005 [2]."):
-    ...     print(span, claim)
-    (0, 5) None
-    (6, 27) None
-    (32, 60) Tolls ended in 2005.
+    reasoning = _REASONING.match(answer)
+    visible = blanked(answer, [reasoning.span()] if reasoning else [])
+    reader = _Reader(question)
+    for block in blocks(_WRAPPING_TAG.sub(lambda tag: " " * len(tag[0]), visible)):
+        reader.read(block)
+    found = _with_literals(reader.finish(), visible)
+    return (Statement(reasoning.span(), None), *found) if reasoning else tuple(found)
+
+
+def every_sentence(text: str) -> list[str]:
+    """Gives all the sentences of a long hypothesis, without their formatting. A heading joins the sentence after it.
+
+    >>> every_sentence("## Tolls\\n- They ended [1]. I do not know when.")
+    ['Tolls: They ended.', 'I do not know when.']
     """
-    found = []
-    for whole in blocks(answer):
-        block = whole.without(_CITATION)
-        spans = [(0, len(block.text))] if block.kind == "row" else _sentences(block.text)
-        for start, end in spans:
-            claim = _claim(unwrapped(block.text[start:end]), block.kind == "heading")
-            found.append(Statement(block.span(start, end), claim))
-        if not spans:
-            found.append(Statement(whole.span(0, len(whole.text.rstrip())), None))
-    return tuple(found)
+    found, heading = [], ""
+    for block in blocks(text):
+        for _, sentence in _sentences_of(block):
+            if _is_heading(sentence, block):
+                heading += f"{sentence.removesuffix(':')}: "
+            elif sentence:
+                found.append(heading + sentence)
+                heading = ""
+    return [*found, heading.removesuffix(": ")] if heading else found
+
+
+def is_bare_yes_or_no(claim: str) -> bool:
+    """Whether it is "Yes" or "No" with no question to give it a meaning."""
+    return bool(_YES_OR_NO.fullmatch(claim))
+
+
+class _Reader:
+    """Goes through an answer's blocks, and keeps track of the headings and the antecedent that are in force."""
+
+    def __init__(self, question: str) -> None:
+        self._asked = question
+        self._question = _last_question(question)
+        self._statements: list[Statement] = []
+        self._headings: list[_Heading] = []
+        self._unused: dict[int, Statement] = {}
+        """What each heading would claim, until a claim has been read under it."""
+        self._antecedent = ""
+        self._previous: Block | None = None
+
+    def read(self, block: Block) -> None:
+        self._leave_headings(block)
+        for number, (span, sentence) in enumerate(_sentences_of(block)):
+            if block.kind in ("code", "cell"):
+                is_code = block.kind == "code"
+                continues_code = is_code and self._previous and self._previous.kind == "code"
+                text = sentence if continues_code else self._headed(sentence, is_fragment=is_code)
+                self._add(Statement(span, text or None, "", (sentence,) * is_code, is_code))
+                continue
+            self._read_sentence(span, sentence, block)
+            if not number and (label := _LABEL.match(sentence)) and factual_part(label[1]):
+                self._headings.append(_Heading(label[1], BOLD_LEVEL + 1 + block.level, -1))
+        self._previous = block
+
+    def finish(self) -> list[Statement]:
+        """A heading with no claim under it is itself the answer, as a name in bold is."""
+        return [self._unused.get(position, statement) for position, statement in enumerate(self._statements)]
+
+    def _read_sentence(self, span: Span, sentence: str, block: Block) -> None:
+        if polar := _YES_OR_NO.match(sentence):
+            rest = factual_part(sentence[polar.end() :], self._asked)
+            if _is_yes_or_no_question(self._question) and not self._antecedent:
+                word = "No" if polar[2] or polar[1].lower() in ("no", "nope") else "Yes"
+                return self._add(Statement(span, f"{word}, {_joined(rest)}" if rest else f"{word}.", self._question))
+            is_alone = not rest and not self._antecedent and polar[1].lower() in ("yes", "no")
+            sentence = sentence if is_alone else rest
+        if not (text := factual_part(sentence, self._asked)):
+            if is_question(sentence):
+                self._question, self._antecedent = sentence, ""
+            return self._add(Statement(span, None))
+        if not (_is_heading(text, block) or text.lower().startswith(("here is ", "here's ", "here are "))):
+            return self._add(self._claim(span, text))
+        name, position = text.rstrip(":."), len(self._statements)
+        if _states(text):
+            self._add(self._claim(span, f"{name}."))
+        else:
+            self._statements.append(Statement(span, None))
+            if _says_something(name) and not _ANNOUNCES.search(text):
+                self._unused[position] = self._claim(span, name)
+        if _says_something(name):
+            level = block.level if block.kind == "heading" else BOLD_LEVEL + 1 + block.level
+            self._headings.append(_Heading(f"{name}:", level, position))
+        return None
+
+    def _claim(self, span: Span, text: str) -> Statement:
+        if (resolved := _with_antecedent(text, self._antecedent)) != text:
+            return Statement(span, self._headed(resolved, is_fragment=False))
+        is_fragment = _is_fragment(text)
+        headed = self._headed(text, is_fragment)
+        if _PRONOUN.match(text) and (self._antecedent or headed == text):
+            return Statement(span, headed, self._antecedent or self._question)
+        needs_question = is_fragment and (headed == text or (is_question(self._question) and not self._antecedent))
+        return Statement(span, headed, self._question if needs_question else "")
+
+    def _headed(self, text: str, is_fragment: bool) -> str:
+        """A whole sentence takes only a short heading that names something which it does not."""
+        stems = topics(text)
+        kept = [
+            heading.text
+            for heading in self._headings[-2:]
+            if not topics(heading.text) - _GENERIC <= stems and (is_fragment or _is_name(heading.text))
+        ]
+        return " ".join([*kept, text])
+
+    def _add(self, statement: Statement) -> None:
+        self._statements.append(statement)
+        if statement.sentence:
+            for heading in self._headings:
+                self._unused.pop(heading.position, None)
+            if not (statement.is_code or _PRONOUN.match(statement.sentence) or _is_fragment(statement.sentence)):
+                self._antecedent = statement.sentence
+
+    def _leave_headings(self, block: Block) -> None:
+        """A heading lasts until the next of its level. A lead-in covers the list, code or paragraph that follows it."""
+        last = self._headings[-1] if self._headings else None
+        follows_lead_in = last and last.position == len(self._statements) - 1 and last.level > BOLD_LEVEL
+        continues = self._previous and block.kind == self._previous.kind and block.kind in ("code", "cell")
+        if block.kind == "heading":
+            self._antecedent = ""
+        if not (follows_lead_in or continues):
+            level = block.level if block.kind == "heading" else BOLD_LEVEL + 1 + block.level
+            self._headings = [heading for heading in self._headings if heading.level < level]
+
+
+def _sentences_of(whole: Block) -> Iterator[tuple[Span, str]]:
+    block = whole if whole.kind == "code" else whole.without(CITATION)
+    start, end = len(block.text) - len(block.text.lstrip()), len(block.text.rstrip())
+    spans = [(start, end)] * (start < end) if block.kind in ("cell", "code") else _sentences(block.text)
+    yield from ((block.span(*span), unwrapped(block.text[slice(*span)])) for span in spans)
+    if not spans:
+        yield whole.span(0, len(whole.text.rstrip())), ""
 
 
 def _sentences(text: str) -> list[Span]:
@@ -118,24 +262,83 @@ def _sentences(text: str) -> list[Span]:
     return spans
 
 
-def _claim(sentence: str, is_heading: bool) -> str | None:
-    claim = " ".join(_ATTRIBUTION.sub("", sentence).split())
-    while True:
-        plain = claim.replace("’", "'")
-        if opening := _OPENING.match(plain):
-            claim = claim[opening.end() :]
-        elif aside := _ASIDE.match(plain):
-            rest = _GOES_ON.search(plain, aside.end())
-            claim = claim[rest.end() :] if rest else ""
-        else:
-            break
-    if not WORD.search(_URL.sub("", claim)) or claim.endswith("?"):
-        return None
-    is_open = claim.endswith(":") or (is_heading and not ENDED.search(claim))
-    if (is_open or plain.lower().startswith(("here is ", "here's ", "here are "))) and not _states(plain):
-        return None
-    claim = claim.removesuffix(":") + "." * claim.endswith(":")
-    return claim if sentence.startswith(claim[:8]) else claim[0].upper() + claim[1:]
+def _with_literals(found: Sequence[Statement], answer: str) -> list[Statement]:
+    """A link's address is not in the plain text, so they are found in the source. One makes any sentence a claim."""
+    result, starts = list(found), [statement.span[0] for statement in found]
+    for match in _LITERAL.finditer(answer) if found else ():
+        at = max(bisect_right(starts, match.start() + 1) - 1, 0)
+        statement, literal = result[at], match[1] or match[2]
+        if not statement.is_code and (statement.sentence or match[2]):
+            result[at] = statement._replace(
+                sentence=statement.sentence or literal, literals=(*statement.literals, literal)
+            )
+    return result
+
+
+def _last_question(conversation: str) -> str:
+    """The last sentence, with the one before if that is what its pronoun refers to."""
+    text = _ROLE.sub("", conversation[-2000:])
+    sentences = [unwrapped(text[start:end]) for start, end in sentence_spans(text)]
+    asked = [at for at, sentence in enumerate(sentences) if sentence.endswith("?")] or range(len(sentences))
+    if not asked:
+        return ""
+    last = asked[-1]
+    refers_back = not {"it", "its", "they", "them", "one"}.isdisjoint(words(sentences[last]))
+    question = " ".join(" ".join(sentences[max(last - refers_back, 0) : last + 1]).split()[-_MOST_QUESTION_WORDS:])
+    return question if ENDED.search(question) else f"{question}?"
+
+
+def _is_yes_or_no_question(question: str) -> bool:
+    last = question[sentence_spans(question)[-1][0] :] if question else ""
+    return bool(last) and not _REQUEST.match(last) and {*words(last)[:1]}.isdisjoint(QUESTION_WORDS) and last[-1] == "?"
+
+
+def _with_antecedent(sentence: str, previous: str) -> str:
+    """Replaces an opening pronoun with the previous sentence's subject, if that sentence offers no other candidate.
+
+    >>> _with_antecedent("Its case is red.", "The router weighs 2 kg.")
+    "The router's case is red."
+    """
+    pronoun, clause = _PRONOUN.match(sentence), main_clause(previous)
+    if not (pronoun and clause) or sentence[pronoun.end() : pronoun.end() + 1] != " ":
+        return sentence
+    subject, predicate = previous[: clause.spans[clause.verb][0]].strip(), previous[clause.spans[clause.verb][0] :]
+    word, names = pronoun[0].lower(), clause.words[: clause.verb]
+    is_plural = "PLURAL" in tags(names[-1])
+    agrees = subject.istitle() if word in ("he", "his", "she", "her") else is_plural == word.startswith("the")
+    is_plain = "," not in subject and {*SUBJECTS, "there", "this", "that"}.isdisjoint(names)
+    if not (agrees and is_plain) or re.search(r"\b(?:the|an?|[A-Z][a-z]+)\b", predicate):
+        return sentence
+    return subject + "'s" * (word in ("its", "his", "her", "their")) + sentence[pronoun.end() :]
+
+
+def _joined(clause: str) -> str:
+    return clause[0].lower() + clause[1:] if words(clause)[0] in FUNCTION_WORDS - {"i"} else clause
+
+
+def _is_heading(sentence: str, block: Block) -> bool:
+    return block.kind != "code" and (sentence.endswith(":") or (block.kind == "heading" and not ENDED.search(sentence)))
+
+
+def _says_something(heading: str) -> bool:
+    return bool(topics(_SLIGHT.sub("", heading)) - _GENERIC)
+
+
+def _is_name(heading: str) -> bool:
+    """Whether it names the subject of what follows, and does not just announce it."""
+    return len(words(heading)) <= _MOST_FRAGMENT_WORDS and not _ANNOUNCES.search(heading) and not _states(heading)
+
+
+def _is_fragment(text: str) -> bool:
+    """Whether it lacks a subject or a verb. A short text counts as one unless both are plain."""
+    first, *rest = words(text) or [""]
+    if first in AUXILIARIES or tags(first) == {"VBZ"}:
+        return True
+    is_imperative = "VB" in tags(first) and not DETERMINERS.isdisjoint(rest[:2])
+    has_auxiliary = not (AUXILIARIES - {"am"}).isdisjoint(WORD.findall(text)[1:])  # Neither "9 am" nor "7 May" has one.
+    has_verb = is_imperative or has_auxiliary or main_clause(re.sub(r"(?<=\d) am\b", "", text)) is not None
+    only_points_back = not topics(text) - {"t", "s"}  # As in "You can't."
+    return only_points_back or (len(rest) < _MOST_FRAGMENT_WORDS and not has_verb)
 
 
 def _states(lead_in: str) -> bool:

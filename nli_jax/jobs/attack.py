@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 from nli_jax.base.folders import write_json, write_json_lines
 from nli_jax.checkpoints.manifest import read_json
@@ -12,7 +13,7 @@ from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, described, opened, resumable, rules_of
+from nli_jax.jobs.inputs import GivenModel, asked, described, logged_rows, opened, resumable, rules_of
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.resuming import digest_of_values, fingerprint
 from nli_jax.jobs.spreading import over_hosts
@@ -76,7 +77,7 @@ def attack(model: GivenModel, pairs: Pairs | None = None, *, settings: AttackSet
                 raise
             scratch.clear()
         if folder:
-            _write(result, folder)
+            _write(result, folder, logged_rows(source, settings))
     if result.interrupted:
         raise InterruptedAttack(result)
     return result
@@ -128,9 +129,9 @@ def _announcer(rules: RuleSet) -> Callable[[Violation], None]:
     return announce
 
 
-def _write(result: Attack, folder: Path) -> None:
-    write_json_lines(folder / FINDS, map(Violation.to_dict, result.finds))
-    write_json_lines(folder / _ALREADY_BROKEN, map(Violation.to_dict, result.already_broken))
+def _write(result: Attack, folder: Path, row_of: Callable[[Violation], dict[str, Any]]) -> None:
+    for name, violations in {FINDS: result.finds, _ALREADY_BROKEN: result.already_broken}.items():
+        write_json_lines(folder / name, (row_of(violation) | violation.to_dict() for violation in violations))
     write_json(folder / _SUMMARY, result.to_dict())
     facts = page.facts(result.settings) | ({"Precision": result.precision} if result.precision else {})
     facts |= {"Stopped": "early, by Ctrl-C or a signal"} if result.interrupted else {}
@@ -138,4 +139,5 @@ def _write(result: Attack, folder: Path) -> None:
     cases: dict[str, Sequence[Violation]] = {of_cause(len(finds), cause): finds for cause, finds in common.items()}
     cases["Finds with other causes"] = [find for find in result.finds if find.cause not in common]
     cases["Violations in the unedited seeds"] = result.already_broken
-    page.Page("Attack", facts, result.rule_set, attacks={"": result.to_dict()}, cases=cases).write(folder)
+    summary, files = {"": result.to_dict()}, f"{FINDS} and {_ALREADY_BROKEN}"
+    page.Page("Attack", facts, result.rule_set, {}, summary, cases, all_cases=files, row_of=row_of).write(folder)

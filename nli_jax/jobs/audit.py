@@ -5,10 +5,19 @@ from dataclasses import replace
 from nli_jax.auditing.gate import Gate
 from nli_jax.auditing.result import Audit
 from nli_jax.auditing.tally import tally
-from nli_jax.base.folders import write_json
+from nli_jax.base.folders import write_json, write_json_lines
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
-from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, resumable, rules_of, sample_of
+from nli_jax.jobs.inputs import (
+    GivenModel,
+    asked,
+    check_evidence,
+    described,
+    logged_rows,
+    resumable,
+    rules_of,
+    sample_of,
+)
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.spreading import over_hosts
 from nli_jax.report import page
@@ -17,7 +26,7 @@ from nli_jax.settings.base import job
 from nli_jax.settings.measuring import AuditSettings, PairsSettings
 from nli_jax.text.encoding import TextPair
 
-_SUMMARY = "audit.json"
+_SUMMARY, _VIOLATIONS = "audit.json", "all_violations.jsonl"
 
 
 @job
@@ -45,7 +54,7 @@ def audit(model: GivenModel, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSe
     check_evidence(settings, [model])
     rules = rules_of(settings)
     gate = Gate(settings, rules)
-    with out_folder(settings, [_SUMMARY, page.FILE], [model, pairs]) as folder:
+    with out_folder(settings, [_SUMMARY, _VIOLATIONS, page.FILE], [model, pairs]) as folder:
         sample = sample_of(pairs, settings, rules)
         scorer = asked(model, settings, rules, sample.first_pair)
         gate.check_usable(sample, scorer.labels)
@@ -55,8 +64,10 @@ def audit(model: GivenModel, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSe
         result = replace(counted.audit, checks=gate.checks(counted), settings=made)
         if folder:
             write_json(folder / _SUMMARY, result.to_dict())
-            cases = {"Violations": result.worst}
-            page.Page("Audit", page.facts(made), rules, {"": result}, cases=cases, checks=result.checks).write(folder)
+            row_of = logged_rows(pairs, settings)
+            write_json_lines(folder / _VIOLATIONS, (row_of(case) | case.to_dict() for case in counted.violations()))
+            report = page.Page("Audit", page.facts(made), rules, {"": result}, cases={"Violations": result.worst})
+            replace(report, checks=result.checks, all_cases=_VIOLATIONS, row_of=row_of).write(folder)
     return result
 
 

@@ -1,14 +1,15 @@
 """Which sentences of generated answers the retrieved text supports."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nli_jax.auditing.answer_gate import FORMAT_VERSION, AnswerGate, outcome_of
 from nli_jax.auditing.detection import figure_rows, labelled, measured, worst_errors
-from nli_jax.auditing.gate import AnswerGate
 from nli_jax.auditing.result import Check
 from nli_jax.base.figures import printable, table
 from nli_jax.base.folders import write_json, write_json_lines
@@ -17,19 +18,29 @@ from nli_jax.checkpoints.contents import CALIBRATION
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.logs import Log, as_logs
 from nli_jax.errors import InputError
-from nli_jax.evidence.calibration import Calibration, Example, read_calibration, threshold_for
-from nli_jax.evidence.checker import NO_CLAIM, SUPPORTED, Checker, Readings, claims_of, shown, weighed
+from nli_jax.evidence.calibration import (
+    Calibration,
+    Example,
+    calibration_of,
+    read_calibration,
+    threshold_for,
+    to_refit,
+)
+from nli_jax.evidence.checker import Assessments, Checker, claims_of, shown, verdict_of
+from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED, answer_verdict
 from nli_jax.jobs.inputs import GivenModel, described, joined, opened, resumable
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.score import Scores
 from nli_jax.report import page
+from nli_jax.report.answers import write_page
+from nli_jax.runtime.precision import AUTO, for_training
 from nli_jax.scoring.callables import as_scorer
+from nli_jax.scoring.scorer import Scorer
 from nli_jax.settings.base import job
-from nli_jax.settings.measuring import CheckSettings
+from nli_jax.settings.measuring import DEFAULT_CHECKER, CheckSettings
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 LEAST_TO_FIT = 10
 """Supported answers, and unsupported ones."""
 _SUMMARY, _ROWS = "check.json", "checked.jsonl"
@@ -49,7 +60,7 @@ class Checked(Scores):
 
     def describe(self) -> str:
         """The summary, in words."""
-        counts = "answers: {answers:,}, of which unsupported: {unsupported:,}, and not checked: {errors:,}"
+        counts = "answers: {answers:,}; unsupported: {unsupported:,}; no claim: {no_claim:,}; not checked: {errors:,}"
         lines, levels = [counts.format_map(self.summary)], self.summary["labels"]
         lines += [table(figure_rows(levels))] if levels else []
         for kind in ("miss", "false alarm"):
@@ -60,65 +71,91 @@ class Checked(Scores):
 
 @job
 @resumable
-def check(model: GivenModel, logs: Pairs, *, settings: CheckSettings) -> Checked:
-    """Gives each sentence of each answer a verdict, its probability of being supported, and its evidence.
+def check(model: GivenModel | Pairs | None = None, logs: Pairs | None = None, *, settings: CheckSettings) -> Checked:
+    """Gives each answer, and each of its sentences, a verdict, a probability of being supported, and its evidence.
 
     A row that cannot be checked has an "error" instead. Threads may share a loaded model.
 
     Args:
-        model: as for `audit`.
-        logs: dicts with `contexts` and `answer`, under those names or ragas's or deepeval's; a DataFrame; or a
-            file's path. A context is a text, a JSON record or a LangChain document.
+        model: as for `audit`. It may be left out, as in `check(logs)`, for MoritzLaurer/deberta-v3-base-zeroshot-v2.0.
+        logs: dicts with `contexts`, `answer` and perhaps `question`, under those names or those of ragas, deepeval,
+            LangChain or LlamaIndex; a DataFrame; or a file's path. A context is a text, a JSON record or a document.
+
+    Returns:
+        A dict for each row. Its `verdict` is supported, unsupported, contradicted or no_claim.
 
     >>> def model(pairs):
     ...     return [{"entailment": h in p, "not_entailment": h not in p} for p, h in pairs]
     >>> contexts = ["The bridge opened in 1932.", "Tolls ended in 2005."]
     >>> (result,) = check(model, [{"contexts": contexts, "answer": "Sure! Tolls ended in 2005 [2]. It cost $9."}])
-    >>> result["supported"], [sentence["verdict"] for sentence in result["sentences"]]
-    (False, ['no_claim', 'supported', 'unsupported'])
+    >>> result["verdict"], [sentence["verdict"] for sentence in result["sentences"]]
+    ('unsupported', ['no_claim', 'supported', 'unsupported'])
     >>> result["sentences"][1]["evidence"]
     [{'context': 1, 'start': 0, 'end': 20}]
     """
+    given: Any = (None, model) if logs is None else (model, logs)
+    return _check(DEFAULT_CHECKER if given[0] is None else given[0], given[1], settings)
+
+
+def _check(model: GivenModel, data: Pairs | None, settings: CheckSettings) -> Checked:
+    if data is None:
+        raise InputError("there are no answers to check; give a file, or a list of dicts with contexts and answer")
+    if model == DEFAULT_CHECKER and settings.backend == "jax" and not settings.precision:
+        settings = settings.changed({"precision": for_training(AUTO, True)})  # bfloat16 where that is faster
     gate, stored = AnswerGate(settings), read_calibration(settings.calibration) if settings.calibration else None
     names = [_SUMMARY, _ROWS, page.FILE, *[CALIBRATION] * settings.fits]
-    with out_folder(settings, names, [model, logs]) as folder:
-        given = as_logs(logs, settings)
-        _check_labels(given, settings)
-        first = next((shown(pair.texts) for pair in claims_of(given)), ("It rains.", "It is wet."))
+    with out_folder(settings, names, [model, data]) as folder:
+        logs = as_logs(data, settings)
+        _check_labels(logs, settings)
+        first = next((shown(pair.texts) for pair in claims_of(logs)), ("It rains.", "It is wet."))
         scorer = joined(as_scorer(opened(model, settings), first), first)
-        checker = Checker(scorer, stored)
-        if stored and stored.fitted.get("model") not in (None, scorer.origin.get("model")):
-            log.warning("%s was fitted with another model, %s", settings.calibration, stored.fitted.get("model"))
+        calibration = _starting_calibration(stored, scorer, settings)
         if settings.warm_up:
             scorer.warm_up()
-        found = checker.read([each.texts for each in given if not each.error])
-        readings, made = [each.error or next(found) for each in given], described(settings, None, scorer, data=logs)
-        calibration = _fitted(checker.calibration, given, readings, made) if settings.fits else checker.calibration
-        result = Checked(_row(each, own, calibration) for each, own in zip(given, readings, strict=True))
-        result.checks = gate.checks([each.supported for each in given], [row.get("supported") for row in result])
-        result.summary = Recorded(settings=made).record(FORMAT_VERSION) | _summary(result, given, calibration)
+        readable = [row for row in logs if not row.error]
+        checker = Checker(scorer, calibration, settings.languages)
+        results = checker.read([row.texts for row in readable], [row.question for row in readable])
+        assessed, made = [row.error or next(results) for row in logs], described(settings, None, scorer, data=data)
+        calibration = _fitted(calibration, logs, assessed, made) if settings.fits else calibration
+        result = Checked(_row(*pair, calibration) for pair in zip(logs, assessed, strict=True))
+        outcomes = [*map(outcome_of, logs, result)]
+        result.checks = gate.checks(outcomes)
+        result.summary = Recorded(settings=made).record(FORMAT_VERSION) | _summary(result, logs, calibration)
+        result.summary["outcomes"] = [*map(list, outcomes)]
         if folder:
-            _write(result, given, folder)
+            _write(result, logs, folder)
             if settings.fits:
                 write_json(folder / CALIBRATION, calibration.model_dump())
     return result
 
 
-def _row(given: Log, readings: Readings | str, calibration: Calibration) -> dict[str, Any]:
-    if isinstance(readings, str):
-        return {"id": given.id, "error": readings}
+def _starting_calibration(stored: Calibration | None, scorer: Scorer, settings: CheckSettings) -> Calibration:
+    if stored and stored.fitted.get("model") not in (None, scorer.origin.get("model")):
+        log.warning("%s was fitted with another model, %s", settings.calibration, stored.fitted.get("model"))
+    calibration = stored or calibration_of(scorer.origin)
+    calibration = to_refit(calibration, scorer.origin) if settings.fits else calibration
+    if settings.context_words is None:
+        return calibration
+    if calibration.version == 1:
+        raise InputError("a calibration of version 1 takes no `context_words`; fit a new one with `for_precision`")
+    return calibration.model_copy(update={"context_words": settings.context_words})
+
+
+def _row(given: Log, assessments: Assessments | str, calibration: Calibration) -> dict[str, Any]:
+    if isinstance(assessments, str):
+        return {"id": given.id, "error": assessments}
     sentences: list[dict[str, Any]] = []
-    for (start, end), reading in readings:
-        verdict, probability = weighed(reading, calibration)
-        evidence = [given.located(span) for span in reading.spans] if reading else []
-        sentences.append(
-            {"start": start, "end": end, "verdict": verdict, "probability": probability, "evidence": evidence}
-        )
-    claims = [each for each in sentences if each["verdict"] != NO_CLAIM]
+    for (start, end), assessment in assessments:
+        verdict, probability = verdict_of(assessment, calibration)
+        evidence = [given.located(span) for span in assessment.evidence] if assessment else []
+        sentence = {"start": start, "end": end, "verdict": verdict, "probability": probability, "evidence": evidence}
+        sentences.append(sentence | ({"reason": assessment.objection} if assessment and assessment.objection else {}))
+    verdict = answer_verdict(sentence["verdict"] for sentence in sentences)
     return {
         "id": given.id,
-        "supported": all(each["verdict"] == SUPPORTED for each in claims),
-        "probability": min((each["probability"] for each in claims), default=1.0),
+        "verdict": verdict,
+        "supported": verdict == SUPPORTED,
+        "probability": min((s["probability"] for s in sentences if s["verdict"] != NO_CLAIM), default=None),
         "sentences": sentences,
     }
 
@@ -135,16 +172,16 @@ def _check_labels(logs: Sequence[Log], settings: CheckSettings) -> None:
 
 
 def _fitted(
-    start: Calibration, logs: Sequence[Log], readings: Sequence[Readings | str], made: dict[str, Any]
+    start: Calibration, logs: Sequence[Log], readings: Sequence[Assessments | str], made: dict[str, Any]
 ) -> Calibration:
     """The weights from the finest labels that each answer has, and the threshold from whole answers."""
     examples = []
     for given, own in zip(logs, readings, strict=True):
-        claims = [] if isinstance(own, str) else [(span, reading.signals) for span, reading in own if reading]
+        claims = [] if isinstance(own, str) else [(span, claim.features) for span, claim in own if claim]
         if given.spans is not None:
-            examples += [Example([signals], bool(given.supports(span))) for span, signals in claims]
+            examples += [Example([features], bool(given.supports(span))) for span, features in claims]
         elif claims and given.supported is not None:
-            examples.append(Example([signals for _, signals in claims], given.supported))
+            examples.append(Example([features for _, features in claims], given.supported))
     if len({each.supported for each in examples}) < 2:
         raise InputError(
             "fitting needs supported and unsupported claims, and too few labelled answers could be checked"
@@ -159,11 +196,13 @@ def _fitted(
 
 
 def _summary(result: Checked, logs: Sequence[Log], calibration: Calibration) -> dict[str, Any]:
-    cases = labelled(logs, result)
+    cases, verdicts = labelled(logs, result), Counter(row.get("verdict") for row in result)
     return {
         "answers": len(result),
-        "unsupported": sum(row.get("supported") is False for row in result),
-        "errors": sum("error" in row for row in result),
+        "unsupported": verdicts[UNSUPPORTED] + verdicts[CONTRADICTED],
+        "contradicted": verdicts[CONTRADICTED],
+        "no_claim": verdicts[NO_CLAIM],
+        "errors": verdicts[None],
         "labels": {level: measured(own) for level, own in cases.items()},
         "worst": worst_errors(cases.get("sentences") or cases.get("answers", []), logs),
         "checks": [vars(check) for check in result.checks],
@@ -175,7 +214,4 @@ def _write(result: Checked, logs: Sequence[Log], folder: Path) -> None:
     summary = result.summary
     write_json(folder / _SUMMARY, summary)
     write_json_lines(folder / _ROWS, result)
-    facts = page.facts(summary["settings"]) | {"Threshold": f"{summary['calibration']['threshold']:.2f}"}
-    figures = figure_rows(summary["labels"]) if summary["labels"] else []
-    answers = list(zip(logs, result, strict=True))
-    page.render("answers.html", folder / page.FILE, facts=facts, summary=summary, figures=figures, answers=answers)
+    write_page(folder, logs, result, summary)

@@ -9,7 +9,17 @@ from nli_jax.base.folders import write_json
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, check_evidence, described, is_named, resumable, rules_of, sample_of
+from nli_jax.jobs.inputs import (
+    GivenModel,
+    asked,
+    check_evidence,
+    described,
+    is_named,
+    logged_rows,
+    resumable,
+    rules_of,
+    sample_of,
+)
 from nli_jax.jobs.output import out_folder
 from nli_jax.report import page
 from nli_jax.scoring.scorer import Predictions, suggest_evidence
@@ -53,7 +63,8 @@ def compare(
             facts = {short: name for name, short in result.letters.items()} | page.facts(made)
             facts |= {"Decoding": "consistent"} if settings.consistent else {}
             cases = {f"Violations by {short}": audit.worst for short, audit in lettered.items()}
-            page.Page("Comparison", facts, rules, lettered, cases=cases, comparison=result).write(folder)
+            report = page.Page("Comparison", facts, rules, lettered, cases=cases, comparison=result)
+            replace(report, row_of=logged_rows(pairs, settings)).write(folder)
     return result
 
 

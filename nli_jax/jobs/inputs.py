@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from nli_jax.auditing.sample import Sample
 from nli_jax.checkpoints.names import Name
 from nli_jax.data.in_memory import Pairs
+from nli_jax.data.logs import as_logs, holds_logs
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
 from nli_jax.evidence.scorer import with_evidence
@@ -22,8 +23,9 @@ from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.decoding import consistent
 from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Predictions, Scorer
+from nli_jax.scoring.violation import Violation
 from nli_jax.settings.base import Settings, plain
-from nli_jax.settings.shared import Asking, Decoding, LoadSettings, Reading, Ruled
+from nli_jax.settings.shared import Asking, Decoding, LoadSettings, Reading, ReadingLabels, Ruled
 from nli_jax.text.encoding import TextPair
 
 GivenModel = AnyModel | Name
@@ -99,6 +101,26 @@ def sample_of(pairs: Pairs, settings: Reading, rules: RuleSet) -> Sample:
     sample = Sample(as_sets(pairs, settings))
     sample.advise(rules)
     return sample
+
+
+def logged_rows(data: Pairs | None, settings: Reading) -> Callable[[Violation], dict[str, Any]]:
+    """Makes a function that gives the id and the question of the logged answer which a violation is about.
+
+    It gives an empty dict if the data are not logs of answers, or can be read only once.
+    """
+    reading = ReadingLabels(**settings.part(ReadingLabels))
+    logs = as_logs(data, reading) if data is not None and holds_logs(data, reading) else []
+    rows: dict[tuple[str, ...], dict[str, Any]] = {}
+    for number, log in enumerate(logs):
+        row = {"id": number if log.id is None else log.id, "question": log.question}
+        for texts in (log.texts[0], log.answer.strip()), log.texts[:1], (log.answer.strip(),):
+            rows.setdefault(texts, row)
+
+    def row_of(violation: Violation) -> dict[str, Any]:
+        texts = (violation.seed_sentences or violation.sentences)[:2]
+        return rows.get(texts) or rows.get(texts[::-1], {})
+
+    return row_of
 
 
 def described(settings: Settings, rules: RuleSet | None = None, model: Any = None, **data: Any) -> dict[str, Any]:

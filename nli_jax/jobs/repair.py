@@ -26,7 +26,7 @@ from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.logs import as_logs, holds_logs
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
-from nli_jax.evidence.calibration import OWN, calibration_of, own_calibration
+from nli_jax.evidence.calibration import OWN, calibration_of, own_calibration, to_refit
 from nli_jax.evidence.checker import AsShown
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
@@ -36,6 +36,7 @@ from nli_jax.logic.plan import applicable
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
 from nli_jax.report import page
+from nli_jax.report.charts import chart
 from nli_jax.report.stages import describe_choice, describe_stages
 from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.runtime.memory import keep_freed_memory
@@ -118,11 +119,11 @@ class Repaired(Recorded):
         facts = page.facts(self.settings) | {"Kept": candidate_name(self.training), "Measured on": self._measured_on}
         cases = {f"Violations {when} the repair": self.audits[when].worst for when in ("after", "before")}
         cases |= {f"Finds {when} the repair": self.attacks[when].finds for when in reversed([*self.attacks])}
-        curves = {
-            f"dev {title}": [(c["step"], c[key]) for c in self.training["candidates"] if c["share"] == 1]
+        charts = [
+            chart(f"dev {title}", {"": [(c["step"], c[key]) for c in self.training["candidates"] if c["share"] == 1]})
             for title, key in ((self.training["measure"], "accuracy"), ("violations", "violations"))
-        }
-        page.Page("Repair", facts, self.rule_set, self.audits, _summaries(self.attacks), cases, curves).write(folder)
+        ]
+        page.Page("Repair", facts, self.rule_set, self.audits, _summaries(self.attacks), cases, charts).write(folder)
 
 
 @job
@@ -270,7 +271,7 @@ def _repaired(
     training["precision"] = for_training(config.precision, model.gains)
     origin: dict[str, Any] = {"model": f"a repair of {given.origin.get('model', 'a wrapped model')}"}
     if claims and claims.stands_for:
-        origin[OWN] = claims.calibrated(after, calibration_of(given.origin)).model_dump()
+        origin[OWN] = claims.calibrated(after, to_refit(calibration_of(given.origin), given.origin)).model_dump()
     elif calibration := own_calibration(given.origin):
         origin[OWN] = calibration.model_dump()
     return Repaired(

@@ -35,8 +35,9 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
 from nli_jax.models.word.classifier import architecture_of
 from nli_jax.report import page
+from nli_jax.report.charts import training_charts
 from nli_jax.report.finds import describe, examples
-from nli_jax.report.stages import describe_stages
+from nli_jax.report.stages import describe_effect, describe_stages
 from nli_jax.runtime import hosts
 from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.runtime.memory import keep_freed_memory
@@ -257,8 +258,9 @@ def _write(result: Run, folder: RunFolder) -> None:
         cases |= {f"Violations {heading}, {when}": own for when, own in by_stage.items()}
     settings = result.settings
     facts = {"Model": settings["init_from"] or settings["model"]["architecture"], "Measured on": result.data}
-    curves = page.training_curves(_rows(folder.metrics))
-    page.Page("Run", facts, result.rule_set, result.audits, result.attacks, cases, curves).write(folder.path)
+    charts, finding = training_charts(_rows(folder.metrics)), describe_effect(result.audits)
+    report = page.Page("Run", facts, result.rule_set, result.audits, result.attacks, cases, charts, finding=finding)
+    report.write(folder.path)
     write_json(folder.results, result.to_dict())
 
 

@@ -44,9 +44,11 @@ class Case:
     verdict: str
     alignments: Mapping[tuple[str, str], Sequence[tuple[str, str, str]]]
     """For each two variables whose sentences differ: the kind of edit, and its phrase in each."""
+    row: Mapping[str, Any]
+    """The id and the question of the logged answer that it is about. Empty for other data."""
 
 
-def make_case(row: Violation, rule: Rule) -> Case:
+def make_case(row: Violation, rule: Rule, logged: Mapping[str, Any]) -> Case:
     pairs = dict.fromkeys((atom.premise, atom.hypothesis) for atom in rule.atoms)
     answers = {
         (premise, hypothesis): Answer(
@@ -62,7 +64,7 @@ def make_case(row: Violation, rule: Rule) -> Case:
     verdict = f"The model says that {', yet that '.join(filter(None, map(said, (rule.body, rule.head))))}."
     verdict += " This comes from the selection, which left out evidence that was there." * row.from_selection
     alignments = {} if rule.calls else _alignments(row, rule)
-    return Case(rule.name, row.loss, marked_terms(row, rule), list(answers.values()), verdict, alignments)
+    return Case(rule.name, row.loss, marked_terms(row, rule), list(answers.values()), verdict, alignments, logged)
 
 
 def evidence_of(answer: Mapping[str, Any], premise: str) -> Evidence | None:

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from nli_jax.scoring.violation import Change
+from nli_jax.text.segmenting import CHUNK_BREAK
 
 CONTEXT = 110
 """The characters that stay in view at each end of a folded run."""
@@ -48,6 +49,11 @@ def with_quote(runs: Iterable[Run], quote: str) -> Iterator[Run]:
     for run in runs:
         before, found, after = run.text.partition(quote) if run.kind == "kept" else (run.text, "", "")
         yield from filter(lambda part: part.text, (Run(before, run.kind), Run(found, "quoted"), Run(after)))
+
+
+def with_chunk_breaks(text: str) -> str:
+    """Draws a rule between the chunks of a premise, in place of the control character that separates them."""
+    return text.replace(CHUNK_BREAK.strip("\n"), "───")
 
 
 def folded(text: str) -> tuple[str, str, str]:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from nli_jax.auditing.result import Audit, side_by_side
-from nli_jax.base.figures import percent, table
+from nli_jax.auditing.tally import ACCURACY
+from nli_jax.base.figures import interval, percent, points, table
+from nli_jax.base.statistics import paired_difference
 from nli_jax.training.checkpoint_selection import AUC, candidate_name
 
 
@@ -18,6 +20,23 @@ def describe_stages(data: str, audits: Mapping[str, Audit], attacks: Mapping[str
         }
         rows.append(["seeds broken by an attack", *(broken.get(when, "-") for when in audits)])
     return f"On {data}:\n\n{table(rows)}"
+
+
+def describe_effect(audits: Mapping[str, Audit]) -> str:
+    """States how a run's regularised model differs from its control, or from its starting model if it has none."""
+    reference = audits.get("control") or audits.get("before")
+    if not (reference and (after := audits.get("after"))):
+        return ""
+    name = "its control, which took the same steps with the rules' weight at 0"
+    name = name if "control" in audits else "the model before regularising (this run has no control)"
+    earlier, later = (sum(rule.violations for rule in audit.rules.values()) for audit in (reference, after))
+    sentence = f"Compared with {name}, the regularised model has {later:,} violations in place of {earlier:,}"
+    if after.accuracy is None or reference.accuracy is None:
+        return f"{sentence}."
+    first, second = (audit.by_pool(ACCURACY) for audit in (reference, after))
+    bounds = paired_difference(first, second) if first and second else None
+    margin = f" (95% interval {interval(bounds, points)})" if bounds else ""
+    return f"{sentence}, and its accuracy differs by {points(after.accuracy - reference.accuracy)} points{margin}."
 
 
 def describe_choice(summary: Mapping[str, Any]) -> str:

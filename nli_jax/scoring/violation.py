@@ -67,13 +67,14 @@ class Violation:
     def from_selection(self) -> bool:
         """Whether the evidence that supported one pair was there for a rejected one too, but was not selected."""
         rows = [row for row in self.probabilities if "evidence" in row and row.get("entailment") is not None]
-        quotes = [[" ".join(row["premise"][start:end].split()) for start, end in row["evidence"]] for row in rows]
+        quotes = [_quoted(row, row["evidence"]) for row in rows]
+        read = [_quoted(row, row.get("shown", row["evidence"])) for row in rows]
         entailed = [row["entailment"] >= max(row.get(label, 0) for label in (*LABELS, NOT_ENTAILMENT)) for row in rows]
         return any(
             all(quote in " ".join(row["premise"].split()) for quote in needed)
             and not all(quote in " ".join(shown) for quote in needed)
             for needed in compress(quotes, entailed)
-            for row, shown, is_entailed in zip(rows, quotes, entailed, strict=True)
+            for row, shown, is_entailed in zip(rows, read, entailed, strict=True)
             if not is_entailed
         )
 
@@ -82,6 +83,10 @@ class Violation:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | ({"from_selection": True} if self.from_selection else {})
+
+
+def _quoted(row: Mapping[str, Any], spans: list[list[int]]) -> list[str]:
+    return [" ".join(row["premise"][start:end].split()) for start, end in spans]
 
 
 def violation_from(row: Mapping[str, Any]) -> Violation:

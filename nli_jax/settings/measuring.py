@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from pydantic import Field, model_validator
 
 from nli_jax.errors import InputError
-from nli_jax.settings.base import PYTHON_ONLY, Count, Fraction, Rates, Settings
+from nli_jax.settings.base import PYTHON_ONLY, WORDS, Count, Fraction, Rates, Settings
 from nli_jax.settings.shared import (
     Asking,
     Decoding,
@@ -55,25 +55,35 @@ class AuditSettings(Hosts, Gates, CompareSettings):
     """What `audit` counts, and what it holds the model to."""
 
 
+DEFAULT_CHECKER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+
+
 class CheckSettings(LoadSettings, ReadingLabels, Output):
     """What `check` reads, how it weighs a sentence, and what it holds the answers to."""
 
     premise_column: str | None = None
-    """The contexts' column, if it is not called contexts or as in ragas, deepeval or LangChain."""
+    """The contexts' column, if it is not called contexts or as in ragas, deepeval, LangChain or LlamaIndex."""
     hypothesis_column: str | None = None
     """The answer's column."""
     calibration: Path | None = None
-    """A calibration.json. By default the one in the model's folder, or else the one fitted on RAGTruth."""
+    """A calibration.json. By default the one in the model's folder, or else a shipped one."""
+    context_words: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    """The most words of the contexts to show the model for a claim. By default the calibration's, which is usually
+    200. Give 0 for a model that was trained only on sentence pairs, so that it sees just the closest evidence."""
+    languages: Annotated[tuple[str, ...], WORDS] = ("en",)
+    """The languages that the model reads, as codes such as en,fr, or any. A row in another gets an error."""
     for_precision: Annotated[float, Field(gt=0, le=1)] | None = None
     """Fit a calibration to the labels, so that this fraction of the flagged answers are unsupported."""
     for_recall: Annotated[float, Field(gt=0, le=1)] | None = None
     """Fit one so that this fraction of the unsupported answers are flagged."""
     fail_above: Rates = {}
-    """Exit with status 1 if over a fraction of the answers are unsupported or unchecked, as in unsupported=0.1."""
+    """Exit with status 1 if over a fraction of the answers are not supported, as in unsupported=0.1. Answers with no
+    claims count too, unless they have a limit of their own, as in no_claim=0.2."""
     min_accuracy: Fraction | None = None
     """Exit with status 1 if under this fraction of the labelled answers get the right verdict."""
     baseline: Path | None = None
-    """Exit with status 1 if more answers are unsupported or unchecked, beyond chance, than in this check.json."""
+    """Exit with status 1 if, beyond chance, fewer answers are supported than in this check.json, or fewer labelled
+    ones get the right verdict."""
     warm_up: Annotated[bool, PYTHON_ONLY] = False
     """First compile a transformer for every length, so that no later call with the same loaded model waits."""
 

@@ -1,32 +1,39 @@
 """Markdown as blocks of plain text, in which each character remembers where it was written."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from nli_jax.text.sentence import Span
+from nli_jax.text.tables import LINE, blanked, tables
 
-_PARSER = MarkdownIt("js-default").disable(["code", "reference", "text_join", "strikethrough"], ignoreInvalid=True)
+_PARSER = MarkdownIt("js-default").disable(["code", "reference", "text_join", "strikethrough", "table"], True)
 """Indented text is prose, and nothing that a reader would see is taken for a definition."""
 _PARSER.parse("*a*\n\n- b")  # It builds its tables of rules on first use, which two threads must not do at once.
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 _NO_MARK = re.compile(r"(?m)^ *\d{3,9}[.)]|\A\s*\d+[.)]\s*\Z")
 """A year or a bare figure, which Markdown would take for a list's number."""
 _STAND_IN = "\ue000"
 _TARGET = re.compile(r"[*_`]*\]\((?:[^()]|\([^()]*\))*\)")
 _FENCE = re.compile(r"\s*(?:```|~~~)[\w+-]*\s*")
+_PROSE_FENCES = ("text", "txt", "plaintext", "markdown", "md")
+_SENTENCE = re.compile(r"\s*[A-Z][\w ,'’-]+[.!?]\s*")
+"""A fence that names no language holds prose if each of its lines is like this."""
+BOLD_LEVEL = 7
+"""A paragraph that is all in bold counts as a heading below Markdown's six levels."""
 
 
 @dataclass(frozen=True)
 class Block:
-    kind: Literal["text", "heading", "row"]
+    kind: Literal["text", "heading", "cell", "code"]
     text: str
     places: Sequence[int]
     """In the source, of each character."""
+    level: int = 0
+    """A heading's level, or how deeply another block is nested in lists and quotations."""
 
     def span(self, start: int, end: int) -> Span:
         return self.places[start], self.places[end - 1] + 1
@@ -34,49 +41,52 @@ class Block:
     def without(self, pattern: re.Pattern[str]) -> "Block":
         gone = {at for found in pattern.finditer(self.text) for at in range(*found.span())}
         kept = [at for at in range(len(self.text)) if at not in gone]
-        return Block(self.kind, "".join(self.text[at] for at in kept), [self.places[at] for at in kept])
+        return replace(self, text="".join(self.text[at] for at in kept), places=[self.places[at] for at in kept])
 
 
 def blocks(source: str) -> list[Block]:
-    """In order. A table's row names its columns. Code, and whatever else is not parsed, is text as it stands.
+    """Splits Markdown into paragraphs, headings, table cells and lines of code, in order.
+
+    A cell names its row and its column. Whatever is not parsed is text as it stands.
 
     >>> [(block.kind, block.text) for block in blocks("# Tolls\\n1. They [ended](http://a.b) in **2005**.")]
     [('heading', 'Tolls'), ('text', 'They ended in 2005.')]
     """
+    found, in_source = list[Block](), tables(source)
+    for (start, end), text, _ in (cell for table in in_source for cell in table.statements):
+        found.append(Block("cell", text, [start] * (len(text) - 1) + [end - 1]))
+    source = blanked(source, [table.span for table in in_source])
     masked = _NO_MARK.sub(lambda found: re.sub("[.)]", _STAND_IN, found[0]), source.replace("\0", " "))
-    starts = [line.start() for line in _LINE.finditer(source)] + [len(source)]
-    found, header, unread = list[Block](), list[str](), set(range(len(starts) - 1))
-    tokens = _PARSER.parse(masked)
-    for at, token in enumerate(tokens):
-        if token.type not in ("tr_open", "inline") or not token.map or token.map[0] not in unread:
-            continue
-        unread -= set(range(*token.map))
-        start, end = (starts[line] for line in token.map)
-        if token.type == "inline":
-            shown = [child.type for child in token.children or () if child.content or child.type != "text"]
-            is_bold = shown == ["strong_open", "text", "strong_close"] and tokens[at - 1].level == 0
-            start = max(start, masked.find(token.content.partition("\n")[0], start, end))
-            text, places = _plain(token, masked, start, end)
-            text = re.sub(_STAND_IN, lambda mark: source[places[mark.start()]], text)  # noqa: B023
-            found.append(Block("heading" if is_bold or tokens[at - 1].type == "heading_open" else "text", text, places))
-            continue
-        cells = [_plain(cell, masked, start, end)[0] for cell in _cells(tokens, at)]
-        is_header = tokens[at - 1].type == "thead_open"
-        header = cells if is_header else header
-        named = (cell if is_header or not name else f"{name}: {cell}" for name, cell in zip(header, cells, strict=True))
-        text = ", ".join(each for each, cell in zip(named, cells, strict=True) if cell)
-        last = start + len(source[start:end].rstrip()) - 1
-        found.append(Block("heading" if is_header else "row", text, [start] * (len(text) - 1) + [last]))
+    starts = [line.start() for line in LINE.finditer(source)] + [len(source)]
+    tokens, unread, code = _PARSER.parse(masked), set(range(len(starts) - 1)), set[int]()
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        if token.type == "fence" and token.map and _is_code(token):
+            code.update(range(*token.map))
+        elif before and token.type == "inline" and token.map and token.map[0] in unread:
+            unread -= set(range(*token.map))
+            found.append(_paragraph(before, token, source, masked, *(starts[line] for line in token.map)))
     for line in unread:
         if not _FENCE.fullmatch(text := source[starts[line] : starts[line + 1]]):
-            found.append(Block("text", text, range(starts[line], starts[line + 1])))
+            found.append(Block("code" if line in code else "text", text, range(starts[line], starts[line + 1])))
     return sorted((block for block in found if any(map(str.isalnum, block.text))), key=lambda block: block.places[0])
 
 
-def _cells(tokens: Sequence[Token], at: int) -> Iterator[Token]:
-    while tokens[at := at + 1].type != "tr_close":
-        if tokens[at].type == "inline":
-            yield tokens[at]
+def _is_code(fence: Token) -> bool:
+    if language := fence.info.strip().lower():
+        return language not in _PROSE_FENCES
+    return not all(_SENTENCE.fullmatch(line) for line in fence.content.splitlines() if line.strip())
+
+
+def _paragraph(opening: Token, inline: Token, source: str, masked: str, start: int, end: int) -> Block:
+    start = max(start, masked.find(inline.content.partition("\n")[0], start, end))
+    text, places = _plain(inline, masked, start, end)
+    text = re.sub(_STAND_IN, lambda mark: source[places[mark.start()]], text)
+    if opening.type == "heading_open":
+        return Block("heading", text, places, int(opening.tag[1]))
+    shown = [child.type for child in inline.children or () if child.content or child.type != "text"]
+    if shown == ["strong_open", "text", "strong_close"] and opening.level == 0:
+        return Block("heading", text, places, BOLD_LEVEL)
+    return Block("text", text, places, opening.level)
 
 
 def _plain(inline: Token, source: str, at: int, end: int) -> tuple[str, list[int]]:

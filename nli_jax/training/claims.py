@@ -34,9 +34,9 @@ class Claims(Data):
         """The checker's weights for that model, fitted on dev, since it is too sure of what it was trained on."""
         checker = Checker(model, start)
         examples = [
-            Example(signals, pair.label == "entailment", self.stands_for[pair.label])
-            for pair, readings in zip(self.dev, checker.read([pair.texts for pair in self.dev]), strict=True)
-            if not isinstance(readings, str) and (signals := [reading.signals for _, reading in readings if reading])
+            Example(features, pair.label == "entailment", self.stands_for[pair.label])
+            for pair, assessed in zip(self.dev, checker.read([pair.texts for pair in self.dev]), strict=True)
+            if not isinstance(assessed, str) and (features := [claim.features for _, claim in assessed if claim])
         ]
         fitted = {"data": "the dev claims of a repair", "sentences": sum(len(each.claims) for each in examples)}
         return start.refitted(examples).model_copy(update={"fitted": fitted})

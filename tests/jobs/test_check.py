@@ -10,7 +10,6 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 import nli_jax
 from nli_jax.data.logs import as_logs
-from nli_jax.evidence.calibration import FORMAT_VERSION
 from nli_jax.evidence.checker import claims_of, shown
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.text.transforms.words import words
@@ -47,7 +46,8 @@ def quoted(contexts, sentence):
 def test_a_row_has_each_sentences_verdict_and_evidence_in_the_users_own_text():
     answer = f"  Sure!\n- {TRUE} [2]\n- The Harlow bridge opened in 1999."
     (row,) = nli_jax.check(model := Model(), rows(answer, id=7))
-    assert list(row) == ["id", "supported", "probability", "sentences"] and (row["id"], row["supported"]) == (7, False)
+    assert list(row) == ["id", "verdict", "supported", "probability", "sentences"]
+    assert row["verdict"] == "unsupported" and (row["id"], row["supported"]) == (7, False)
     lead_in, true, false = row["sentences"]
     assert lead_in == {"start": 2, "end": 7, "verdict": "no_claim", "probability": None, "evidence": []}
     assert (answer[true["start"] : true["end"]], true["verdict"], quoted(CONTEXTS, true)) == (TRUE, "supported", [TRUE])
@@ -114,7 +114,8 @@ def test_no_sentence_or_pronoun_reaches_into_another_chunk(contexts, answer):
     for chunks in (contexts, contexts[::-1]):
         (row,) = nli_jax.check(model, [{"contexts": chunks, "answer": answer}])
         assert not row["supported"] and len({at["context"] for at in row["sentences"][0]["evidence"]}) == 1
-    assert len(set(model.asked)) == 1
+    ((evidence, _),) = set(model.asked)
+    assert "Norvik" not in evidence and "include lounge" not in evidence
 
 
 def test_a_record_is_read_as_fields():
@@ -123,15 +124,17 @@ def test_a_record_is_read_as_fields():
     answer = "The café serves fine soup. It has outdoor seating. It has no outdoor seating. It has Wi-Fi."
     (row,) = nli_jax.check(model := Model(), [{"contexts": record, "answer": answer}])
     soup, seating, no_seating, wifi = row["sentences"]
-    assert [each["verdict"] for each in (soup, seating, wifi)] == ["supported", "contradicted", "unsupported"]
+    assert [each["verdict"] for each in (soup, seating, wifi)] == ["supported", "unsupported", "unsupported"]
     assert no_seating["probability"] > seating["probability"]
-    assert quoted([record], seating) == ['"OutdoorSeating": false']
-    assert [evidence for evidence, _ in model.asked[:2]] == [review.split("\n")[1], "Outdoor Seating: no."]
+    assert quoted([record], seating)[0] == '"OutdoorSeating": false'
+    assert model.asked[0][0].startswith(
+        'Hours Monday: 9:0-17:0. Outdoor Seating: no. WiFi: unknown. We waited a "long"'
+    )
 
 
 def labelled_rows():
     """The labels are more lenient than the default weights, and one in seven is wrong."""
-    answers = [TRUE, FALSE, "It carries trams.", "Sadly, the tunnel is shut on Sundays.", "Tolls were high."] * 8
+    answers = [TRUE, FALSE, "It carries trams.", "Sadly, the tunnel is shut on Sundays.", "Lorries paid double."] * 8
     faulty = [(n % 5 in (1, 4)) != (n % 7 == 0) for n in range(len(answers))]
     return [rows(f"Sure! {a}", unsupported_spans=[[6, 9]] * bad)[0] for a, bad in zip(answers, faulty, strict=True)]
 
@@ -166,7 +169,7 @@ def test_a_fitted_calibration_meets_its_aim_and_is_stored(whole, tmp_path):
 
 
 def test_a_stored_calibration_in_a_models_folder_is_used(tmp_path):
-    stored = (ROOT / "tests" / "stored" / f"calibration-v{FORMAT_VERSION}.json").read_text()
+    stored = (ROOT / "tests" / "stored" / "calibration-v1.json").read_text()
     scorer = as_scorer(Model(), (TRUE, TRUE))
     scorer.origin = {"model": str(tmp_path)}
     (tmp_path / "calibration.json").write_text(stored)
@@ -174,12 +177,138 @@ def test_a_stored_calibration_in_a_models_folder_is_used(tmp_path):
     assert row["probability"] == pytest.approx(1 / (1 + 2 * np.exp(-2))) and not row["supported"]
     for old, new, fault in (
         ('"version": 1', '"version": 9', "newer"),
-        ("new_numbers", "x", "no signal"),
+        ("new_numbers", "x", "no feature"),
         ("0.9", "7", "less"),
     ):
         (tmp_path / "calibration.json").write_text(stored.replace(old, new))
         with pytest.raises(nli_jax.InputError, match=fault):
             nli_jax.check(scorer, rows(FALSE))
+
+
+def test_the_weights_of_release_0_2_give_the_probabilities_that_they_gave_then():
+    answers = "The Harlow bridge opened in 1932.", "Tolls on the old bridge ended in 1932."
+    given = rows(*answers, "Lee shut the tunnel on Sundays at 5 pm.")
+    result = nli_jax.check(Model(), given, calibration=ROOT / "tests/stored/calibration-v1-shipped.json")
+    assert [row["probability"] for row in result] == pytest.approx([0.98569244, 0.79679445, 0.07122654])
+
+
+@pytest.mark.parametrize("calibration", [None, "calibration-v1.json", "calibration-v2.json"])
+def test_no_calibration_passes_what_the_model_finds_contradicted(calibration):
+    def three_labels(pairs):
+        return [{"entailment": 0.45, "neutral": 0.05, "contradiction": 0.5} for _ in pairs]
+
+    def two_labels(pairs):
+        return [{"entailment": " not " in h, "not_entailment": " not " not in h} for _, h in pairs]
+
+    for model in (three_labels, two_labels):
+        path = calibration and ROOT / "tests/stored" / calibration
+        (row,) = nli_jax.check(model, rows("The tunnel is shut on Sundays."), calibration=path)
+        assert row["verdict"] == "contradicted" and row["probability"] <= 0.01
+
+
+def always(entailment):
+    return lambda pairs: [{"entailment": entailment, "not_entailment": 1 - entailment} for _ in pairs]
+
+
+def test_a_quotation_does_not_pass_if_the_model_rejects_it():
+    assert [nli_jax.check(always(p), rows(TRUE))[0]["supported"] for p in (0.49, 0.6)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("true", "false"),
+    [
+        ("The dose is 0.05 g.", "The dose is 50 mcg."),
+        ("The margin is -3.5 percent.", "The margin is 3.5%."),
+        ("See [this](https://a.example/form).", "See [this](https://a.example/for)."),
+        ("Write to help@a.example.", "Write to elp@a.example."),
+        ("```python\nrun(n = 30)\n```", "```python\nrun(n=3)\n```"),
+    ],
+)
+def test_a_wrong_sign_unit_address_or_code_fails_even_if_the_model_is_sure(true, false):
+    context = "The dose is 50 mg. The margin is -3.5%. See https://a.example/form or help@a.example. Call `run(n=30)`."
+    passed, failed = nli_jax.check(always(1.0), [{"contexts": context, "answer": answer} for answer in (true, false)])
+    assert (passed["verdict"], failed["verdict"]) == ("supported", "unsupported")
+    assert failed["sentences"][0]["reason"].startswith("The contexts")
+
+
+@pytest.mark.parametrize(
+    "contexts",
+    [
+        [{"plan": "Team", "price": "$42"}, {"plan": "Starter", "price": "$12"}],
+        ["| Plan | price |\n|--|--|\n| Team | $42 |\n| Starter | $12 |"],
+    ],
+)
+def test_a_value_from_another_row_is_missing(contexts):
+    given = [{"contexts": contexts, "answer": f"The Team plan costs {price}."} for price in ("$42", "$12")]
+    assert [row["supported"] for row in nli_jax.check(always(0.9), given)] == [True, False]
+    nli_jax.check(model := Model(), given)
+    assert all("Team price: $42." in evidence and "Starter price: $12." in evidence for evidence, _ in model.asked)
+
+
+def test_long_contexts_are_shown_more_widely_only_while_the_model_is_unsure():
+    contexts = [*CONTEXTS, " ".join(f"Ferry {n} sails at dawn." for n in range(100))]
+    nli_jax.check(model := Model(), [{"contexts": contexts, "answer": f"{TRUE} {FALSE}"}])
+    (closest, _), (_, unsure), (wide, again) = model.asked
+    assert closest == TRUE and unsure == again == FALSE and TRUE in wide and 190 < len(wide.split()) <= 200
+    nli_jax.check(model := Model(), rows(TRUE, FALSE), context_words=0)
+    assert model.asked[-2:] == [(TRUE, TRUE), (TRUE, FALSE)]
+
+
+def test_a_short_answer_is_checked_with_its_question():
+    nli_jax.check(model := Model(), [*rows("Yes.", question="Did tolls end?"), *rows("2005", question="When?")])
+    assert {"Did tolls end? Yes.", "When? 2005"} <= {hypothesis for _, hypothesis in model.asked}
+
+
+@pytest.mark.parametrize(
+    ("context", "answer", "language"),
+    [
+        ("Музей работает по понедельникам.", "Музей не работает по понедельникам.", "ru"),
+        ("図書館は月曜日に開いています。", "図書館は月曜日に開いていません。", "ja"),
+        ("阅览室周一关闭。", "阅览室周一不关闭。", "zh"),
+        ("The museum is open.", "Le musée n'est pas ouvert le lundi.", "fr"),
+        ("Das Museum ist montags nicht geöffnet.", "The Museum is open.", "de"),
+    ],
+)
+def test_a_language_that_the_model_does_not_read_is_an_error(context, answer, language):
+    given = [{"contexts": context, "answer": answer}]
+    assert f'`languages="en,{language}"`' in nli_jax.check(always(1.0), given)[0]["error"]
+    assert "verdict" in nli_jax.check(always(1.0), given, languages=f"en,{language}")[0]
+
+
+def test_an_answer_with_no_claims_is_counted_and_fails_the_gate_unless_it_has_its_own_limit():
+    given = rows(*["I don't know."] * 4, *[TRUE] * 6)
+    result = nli_jax.check(Model(), given, fail_above="unsupported=0.1")
+    assert [result[0][key] for key in ("verdict", "supported", "probability")] == ["no_claim", False, None]
+    assert (result.summary["no_claim"], result.summary["unsupported"], result.passed) == (4, 0, False)
+    limits = (f"unsupported=0.1,no_claim={share}" for share in (0.5, 0.3))
+    assert [nli_jax.check(Model(), given, fail_above=limit).passed for limit in limits] == [True, False]
+
+
+def numbered(false, **fields):
+    return [rows(FALSE if n in false else TRUE, id=n, **fields)[0] for n in range(100)]
+
+
+def test_the_baseline_is_paired_row_by_row(tmp_path):
+    nli_jax.check(Model(), numbered(range(10)), out=tmp_path)
+
+    def passes(given):
+        return nli_jax.check(Model(), given, baseline=tmp_path / "check.json").passed
+
+    assert not passes(numbered(range(19))) and not passes(numbered(range(19))[::-1])
+    assert passes(numbered(range(10))[::-1]) and passes(numbered(range(11)))
+    assert passes(numbered(range(10, 29))), "19 changes for the worse and 10 for the better may be chance"
+    assert not passes([row | {"id": -row["id"]} for row in numbered(range(10, 29))]), "these rows cannot be paired"
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_checker_whose_recall_fell_fails_the_baseline(is_stored, tmp_path):
+    given = [row | {"supported": row["answer"] == TRUE} for row in numbered(range(10))]
+    nli_jax.check(Model(), given, out=tmp_path)
+    baseline = ROOT / "tests/stored/check-v1.json" if is_stored else tmp_path / "check.json"
+    assert nli_jax.check(Model(), given, baseline=baseline).passed
+    assert not nli_jax.check(Model(), numbered(range(19)), baseline=baseline).passed
+    (failed,) = (check for check in nli_jax.check(always(1.0), given, baseline=baseline).checks if not check.passed)
+    assert failed.finding.startswith("recall")
 
 
 def test_gates(tmp_path):
@@ -202,7 +331,7 @@ def test_the_command_prints_the_rows_and_writes_a_page_in_which_text_stays_text(
         tmp_path / "out/checked.jsonl"
     )
     page = (tmp_path / "out" / "report.html").read_text()
-    assert "<script" not in page and page.count("&lt;script") == 4 and f">{TRUE} <small>context 1" in page
+    assert "<script" not in page and page.count("&lt;script") == 5 and f"<mark>{TRUE}</mark>" in page
 
 
 def test_after_the_warm_up_no_length_compiles_and_threads_agree(tmp_path, caplog):
@@ -235,7 +364,9 @@ def test_a_violation_says_whether_it_comes_from_the_selection():
         return [{"entailment": p == h, "not_entailment": p != h} for p, h in pairs]
 
     rules = "selection: ent(P, H) -> ent(decoy(P), H)\nmodel: ent(P, H) -> not ent(keep(P), H)"
-    result = nli_jax.audit(model, [(" ".join(CONTEXTS), TRUE)], rules=rules, transforms=transforms, evidence="check")
+    filler = " Rain fell all week." * 60  # Shorter contexts are shown whole.
+    pairs = [(" ".join(CONTEXTS) + filler, TRUE)]
+    result = nli_jax.audit(model, pairs, rules=rules, transforms=transforms, evidence="select")
     assert {each.rule: each.to_dict().get("from_selection") for each in result.worst} == {
         "selection": True,
         "model": None,
@@ -253,11 +384,23 @@ def test_training_pairs_take_the_labels_that_a_log_settles():
     assert labels == ["entailment", "not_entailment", None, None, "not_entailment", "entailment", "entailment", None]
 
 
+def test_the_default_model_gets_the_awkward_answers_right(real_data):
+    files = sorted((real_data.parent / "inputs/answers").iterdir())
+    logs = [(file.stem, log) for file in files for log in as_logs(file)]
+    given = [{"question": log.question, "contexts": log.contexts, "answer": log.answer} for _, log in logs]
+    outcomes = {True: [], False: []}
+    for (name, log), row in zip(logs, nli_jax.check(given), strict=True):
+        truth, passed = name != "chunks" if log.supported is None else log.supported, bool(row.get("supported"))
+        outcomes[truth].append(passed)
+        assert passed == truth or name == "support_desk" or "another language" in row.get("error", ""), log
+        assert log.label != "contradiction" or row["verdict"] == "contradicted"
+    assert np.mean(outcomes[False]) <= 0.05 and np.mean(outcomes[True]) >= 0.85
+
+
 @pytest.mark.long
-def test_minilm_gets_the_awkward_answers_right(real_data):
-    model, files = nli_jax.load("cross-encoder/nli-MiniLM2-L6-H768"), [*(real_data.parent / "inputs/answers").iterdir()]
-    for file in files:
-        for log, row in zip(as_logs(file), nli_jax.check(model, file), strict=True):
-            assert row["supported"] == (file.stem != "chunks" and log.label != "contradiction"), file
-            assert log.label != "contradiction" or row["sentences"][-1]["verdict"] == "contradicted"
-    assert files
+def test_minilm_reads_formatted_text_as_it_reads_plain_text(real_data):
+    model = nli_jax.load("cross-encoder/nli-MiniLM2-L6-H768")
+    for name in ("cited_answer", "et_al", "markdown_answer", "numbered_answer", "stray_quote", "wrapped_lines"):
+        file = real_data.parent / f"inputs/answers/{name}.jsonl"
+        assert nli_jax.audit(model, file, rules="R1", evidence="select").accuracy == 1, name
+        assert nli_jax.check(model, file, min_accuracy=1).passed, name

@@ -8,6 +8,10 @@ from playwright.sync_api import sync_playwright
 
 import nli_jax
 from nli_jax.cli.main import main
+from nli_jax.logic.library import load_rules
+from nli_jax.report.charts import training_charts
+from nli_jax.report.page import Page
+from nli_jax.report.stages import describe_effect
 from nli_jax.text.labels import LABELS
 from tests.support import STORED_MODEL, arbitrary, read_json_lines, write_json_lines
 
@@ -171,3 +175,93 @@ def test_evidence_is_quoted_under_its_answer_and_stays_text(show, tmp_path):
     assert page.locator(".case blockquote").all_inner_texts() == [evidence]
     assert page.locator(".case .unaligned").inner_text() == "Not in the evidence: Puffins"
     assert page.locator("img, script").count() == 0
+
+
+TABLE = "| Plan | Price |\n|---|---|\n| Team | $42 |"
+CONTEXTS = ["The bridge opened in 1932. Tolls ended in 2005. It carries trams.", f"{TABLE}\n\n{MARKUP}"]
+
+
+def quoting(pairs):
+    return [{"entailment": 0.99 * (h in p), "not_entailment": 1 - 0.99 * (h in p)} for p, h in pairs]
+
+
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory):
+    """It has 13 misses, 13 false alarms, 13 right verdicts, and a row that cannot be checked."""
+    labelled = [("Tolls ended in 2005.", False), ("Tolls rose.", True), ("Tolls ended in 2005.", True)] * 13
+    rows = [{"contexts": CONTEXTS, "answer": answer, "supported": label} for answer, label in labelled]
+    nli_jax.check(
+        quoting, [*rows, {"contexts": [], "answer": MARKUP}], out=(folder := tmp_path_factory.mktemp("check"))
+    )
+    return folder
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_checks_wrong_verdicts_are_counted_filtered_and_linked(checked, show, width):
+    page = show(checked, width)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".scrolls").evaluate("box => box.scrollWidth <= box.clientWidth")
+    page.get_by_text("wrong verdicts (26)").click()
+    assert page.locator(".case:visible").count() == 26
+    page.get_by_text("not supported (14)").click()
+    link = page.locator(".worst a").first
+    case = page.locator(link.get_attribute("href"))
+    assert not case.is_visible()
+    link.click()
+    bar, heading = page.locator("fieldset").bounding_box(), case.locator("h3").bounding_box()
+    assert max(bar["y"] + bar["height"], 0) <= heading["y"] < 800
+
+
+def test_a_check_marks_the_evidence_in_its_context_and_keeps_the_others_one_tap_away(checked, show):
+    page = show(checked, 390)
+    case = page.locator(".case").first
+    assert case.locator("mark:visible").all_inner_texts() == ["Tolls ended in 2005."]
+    assert CONTEXTS[0] in case.inner_text() and "probability of support 0.9" in case.inner_text()
+    assert TABLE not in case.inner_text()
+    case.get_by_text("All contexts (2)").click()
+    assert TABLE in case.inner_text() and MARKUP in case.inner_text()
+    assert MARKUP in page.locator(".case").last.inner_text() and page.locator("img, script").count() == 0
+
+
+def test_a_checkers_audit_and_attack_name_the_row_and_keep_tables_and_chunks_apart(tmp_path, show):
+    rows = [
+        {
+            "id": f"a{n}",
+            "question": f"Why {n}?",
+            "contexts": [f"Ferry {n} sails.", TABLE],
+            "answer": f"Ferry {n} sails.",
+        }
+        for n in range(12)
+    ]
+    rules = {"rules": "never: ent(P, H) -> not ent(P, H)", "evidence": "check"}
+    nli_jax.audit(quoting, rows, out=tmp_path / "audit", **rules)
+    nli_jax.attack(quoting, rows, out=tmp_path / "attack", edits="negation", max_ratio=float("inf"), **rules)
+    for job, file in {"audit": "all_violations.jsonl", "attack": "already_broken.jsonl"}.items():
+        page = show(tmp_path / job, 390)
+        text = page.locator(".case").first.inner_text()
+        number = text.partition("Row a")[2].partition(".")[0]
+        assert f"Why {number}?" in text and f"Ferry {number} sails." in text and TABLE in text and "\x1e" not in text
+        assert "10 of 12" in page.locator(".shown").inner_text() and file in page.locator(".shown").inner_text()
+        assert {row["id"] for row in read_json_lines(tmp_path / job / file)} == {row["id"] for row in rows}
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_runs_page_states_its_effect_and_draws_the_control_on_the_same_axes(tmp_path, show, width):
+    pairs = [("It rains.", f"It is wet {n}.", "entailment") for n in range(20)]
+    audits = {
+        when: nli_jax.audit(lambda asked, s=size: quoting([(p, h[:s]) for p, h in asked]), pairs, rules="R1")
+        for when, size in {"control": 99, "after": 2}.items()
+    }
+    metrics = [
+        {"phase": phase, "step": step, "loss/labels": -1.2345e-5 * step, "dev_violations": 123456 / step}
+        for phase in ("regularise", "control")
+        for step in (1, 2)
+    ]
+    rules, charts = load_rules("R1"), training_charts(metrics)
+    Page("Run", {}, rules, audits, charts=charts, finding=describe_effect(audits)).write(tmp_path)
+    page = show(tmp_path, width)
+    assert "its control" in page.locator(".finding").inner_text() and "+100.00 points" in page.inner_text("body")
+    assert [figure.locator("polyline").count() for figure in page.locator("figure").all()] == [2, 2]
+    assert page.locator("svg text").evaluate_all("labels => labels.every(label => label.getBBox().x >= 0)")
+    targets = [link.get_attribute("href") for link in page.locator("nav a").all()]
+    assert len(targets) == 3 and all(page.locator(target).count() == 1 for target in targets)
