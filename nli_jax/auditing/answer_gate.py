@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,10 +120,11 @@ def _against(baseline: _Baseline, outcomes: Sequence[Outcome]) -> Iterator[Check
 
 def _paired(earlier: Sequence[Outcome], current: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome]] | None:
     """Lines the rows up by id and question, or else by either alone. Rows that those do not tell apart go in order."""
-    for key in (slice(0, 2), slice(1, 2), slice(0, 1)):
-        first, second = (sorted(rows, key=lambda row: row[key]) for rows in (earlier, current))
-        keys = [row[key] for row in first]
-        if keys == [row[key] for row in second] and (key.stop - key.start == 2 or len(set(keys)) > 1):
+    for names in (("id_checksum", "question_checksum"), ("question_checksum",), ("id_checksum",)):
+        key = attrgetter(*names)
+        first, second = sorted(earlier, key=key), sorted(current, key=key)
+        keys = [*map(key, first)]
+        if keys == [*map(key, second)] and (len(names) == 2 or len(set(keys)) > 1):
             return first, second
     return None
 

@@ -1,6 +1,7 @@
 """Asking a model about each claim of some answers, and comparing the claim's text with its evidence."""
 
 from collections.abc import Collection, Sequence
+from functools import reduce
 from itertools import compress
 from typing import NamedTuple
 
@@ -99,7 +100,8 @@ def assess(
 
 def _language_error(claim: ClaimToCheck, languages: Collection[str]) -> Unchecked | None:
     passage, statement = claim.closest.passage, claim.statement
-    texts = {"the answer": statement.sentence or "", "the evidence": passage.read(claim.closest.best.spans)}
+    prose = reduce(lambda text, literal: text.replace(literal, ""), statement.literals, statement.sentence or "")
+    texts = {"the answer": prose, "the evidence": passage.around(claim.closest.best.places[-1])}
     for role, text in () if statement.is_code else texts.items():
         if language := unreadable_language(text, languages):
             advice = f'If the model reads it, pass `languages="{",".join([*languages, language])}"`'

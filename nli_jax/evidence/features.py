@@ -29,7 +29,7 @@ _NEGATION = re.compile(r"\b(?:not?|never|without|nor|neither|none|lack\w*|unavai
 _CLAUSE = re.compile(
     r"[;.] |\b(?:but|while|although|though|however|whereas|and (?=(?:it|they|is|has|does|there|\w+s) ))", re.I
 )
-_CITED_NUMBER = re.compile(r"\b(?:passage|step|context|source)s? \d+(?:(?:,| and) \d+)*", re.I)
+_CITED_NUMBER = re.compile(r"\b(?:passage|step|context|source)s? \d+(?:(?:, | and | to |[-–])\d+)*", re.I)
 _SHARED_START = 5
 """Words that share this many letters at their start count as the same, as "economy" and "economist" do."""
 _LEAST_PROBABILITY = 1e-3
@@ -124,8 +124,8 @@ def missing_literals(literals: Iterable[str], text: str) -> list[str]:
         is_address = bool(re.fullmatch(r"(?:https?://|www\.)\S+|\S+@\S+", literal))
         if not is_address:
             return _spaced(literal) in _spaced(text)
-        address = re.escape(re.sub(r"\Ahttps?://", "", literal).rstrip("/"))
-        return bool(re.search(rf"(?<![\w.@-]){address}/?(?![\w/@-]|\.\w)", text, re.I if "@" in literal else 0))
+        address = re.escape(re.sub(r"\A(?:https?://)?(?:www\.)?", "", literal).rstrip("/"))
+        return bool(re.search(rf"(?<![\w.@-])(?:www\.)?{address}/?(?![\w/@-]|\.\w)", text, re.I if "@" in literal else 0))
 
     return [literal for literal in literals if not is_present(literal)]
 

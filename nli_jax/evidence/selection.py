@@ -240,6 +240,10 @@ class Passage:
         found[self._of_other_records(claim)] = False
         return found
 
+    def around(self, place: int) -> str:
+        """A sentence with its neighbours in the same chunk."""
+        return self.read([self.spans[at] for at in (place - 1, place, place + 1) if at in self._chunks[place]])
+
     def without_other_records(self, spans: Sequence[Span], claim: Claim) -> list[Span]:
         """Leaves out the values of the rows and records that the claim is not about."""
         others = {self.spans[place] for place in self._of_other_records(claim)}
@@ -361,7 +365,7 @@ def cover(
 
 def _cells_and_sentences(text: str, start: int, end: int) -> tuple[dict[Span, Field], list[Span]]:
     """The cells of a chunk's tables, and the spans of those and of the sentences between the tables."""
-    cells, spans, position = {}, list[Span](), start
+    cells, spans, position = dict[Span, Field](), list[Span](), start
     for (table_start, table_end), statements in (*tables(text[start:end]), ((end - start, 0), [])):
         spans += [(position + a, position + b) for a, b in sentence_spans(text[position : start + table_start])]
         of_table = {

@@ -120,6 +120,8 @@ def statements(answer: str, question: str = "") -> tuple[Statement, ...]:
 def every_sentence(text: str) -> list[str]:
     """Gives all the sentences of a long hypothesis, without their formatting. A heading joins the sentence after it.
 
+    A heading that is only formatting, such as "Summary", is not kept.
+
     >>> every_sentence("## Tolls\\n- They ended [1]. I do not know when.")
     ['Tolls: They ended.', 'I do not know when.']
     """
@@ -127,7 +129,7 @@ def every_sentence(text: str) -> list[str]:
     for block in blocks(text):
         for _, sentence in _sentences_of(block):
             if _is_heading(sentence, block):
-                heading += f"{sentence.removesuffix(':')}: "
+                heading += f"{sentence.removesuffix(':')}: " * _says_something(sentence)
             elif sentence:
                 found.append(heading + sentence)
                 heading = ""
@@ -321,7 +323,7 @@ def _is_heading(sentence: str, block: Block) -> bool:
 
 
 def _says_something(heading: str) -> bool:
-    return bool(topics(_SLIGHT.sub("", heading)) - _GENERIC)
+    return bool(topics(_SLIGHT.sub("", heading)) - _GENERIC or {"no", "not"}.intersection(words(heading)))
 
 
 def _is_name(heading: str) -> bool:

@@ -23,7 +23,8 @@ def split_module(module: Any) -> tuple[Callable[..., Array], Params]:
     """Gives `apply(variables, batch, key=None)`, and the variables: the module's `nnx.Param`s and its other state."""
     from flax import nnx
 
-    graph, trainable, others, *_ = nnx.split(module, nnx.Param, ...)
+    parts: Any = nnx.split(module, nnx.Param, ...)
+    graph, trainable, others = parts
 
     def apply(variables: Params, batch: Any, key: PRNGKeyArray | None = None) -> Array:
         state = variables["state"] if key is None else _reseeded(variables["state"], key)
@@ -47,7 +48,8 @@ class NnxArchitecture:
     def init(self, key: PRNGKeyArray, premise: Array, *inputs: Any) -> Params:
         from flax import nnx
 
-        _, trainable, _, *others = nnx.split(self._built(premise, key), nnx.Param, nnx.RngState, ...)
+        parts: Any = nnx.split(self._built(premise, key), nnx.Param, nnx.RngState, ...)
+        _, trainable, _, others = parts
         if jax.tree.leaves(others):
             raise InputError(f"{self.module_class.__name__} has state other than nnx.Param, which a run cannot store")
         return {"params": as_dicts(trainable)}

@@ -1,5 +1,6 @@
 """Telling when a text is in a language that a model cannot read."""
 
+import re
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -7,6 +8,9 @@ from nli_jax.text.transforms.words import FUNCTION_WORDS, WORD, tags
 
 _LAST_LATIN_LETTER = "\u024f"
 _LEAST_UNKNOWN_WORDS = 2
+_NO_LANGUAGE = "zxx"
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`]{1,300}`|<[^<>]{1,200}>|[!-~]{0,200}[_=/@][!-~]*", re.S | re.A)
+"""Code, tags and addresses are in no language."""
 
 
 def unreadable_language(text: str, readable: Collection[str]) -> str | None:
@@ -24,8 +28,8 @@ def unreadable_language(text: str, readable: Collection[str]) -> str | None:
     >>> [unreadable_language(text, ["en"]) for text in ("Le musée ne ferme pas le lundi.", "Ask Zoë Müller.")]
     ['fr', None]
     """
-    language = None if "any" in readable else _language(text)
-    return language if language != "en" and language not in readable else None
+    language = None if "any" in readable else _language(_CODE.sub(" ", text))
+    return language if language not in ("en", _NO_LANGUAGE, *readable) else None
 
 
 @lru_cache(maxsize=1 << 10)

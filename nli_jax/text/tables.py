@@ -18,8 +18,8 @@ LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 _MARKS = dict.fromkeys("✅✓✔☑", "yes") | dict.fromkeys("❌✗✘✖✕×❎☒🚫", "no") | dict.fromkeys("-–—", "none")
 _MOST_LABEL_COLUMNS = 3
 """A row is named by its first cells, as many as it takes to tell it from the other rows, up to this number."""
-_MOST_SPANNED = 50
-"""The most rows or columns that one HTML cell may cover."""
+_MOST_SPANNED, _MOST_PLACES = 50, 50_000
+"""The most rows or columns that one HTML cell may cover, and the size of a table from which each covers only one."""
 
 
 class Cell(NamedTuple):
@@ -132,7 +132,7 @@ class _HtmlTable(HTMLParser):
         self.header_rows = 0
         """How many rows at the top have only `th` cells, apart from empty ones."""
         self._starts = [offset, *(offset + newline.end() for newline in re.finditer("\n", source))]
-        self._row, self._has_data = -1, False
+        self._row, self._places, self._has_data = -1, 0, False
         self._open: tuple[str, int, dict[str, str | None], list[str]] | None = None
         self.feed(source)
 
@@ -170,5 +170,6 @@ class _HtmlTable(HTMLParser):
         column = next(column for column in count() if column not in self.grid.get(self._row, {}))
         spanned = (re.match(r"\d{1,3}", attributes.get(name) or "") for name in ("rowspan", "colspan"))
         sizes = (range(min(max(int(size[0]), 1), _MOST_SPANNED) if size else 1) for size in spanned)
-        for down, across in product(*sizes):
+        for down, across in product(*sizes) if self._places < _MOST_PLACES else [(0, 0)]:
+            self._places += 1
             self.grid.setdefault(self._row + down, {})[column + across] = cell
