@@ -125,7 +125,9 @@ def missing_literals(literals: Iterable[str], text: str) -> list[str]:
         if not is_address:
             return _spaced(literal) in _spaced(text)
         address = re.escape(re.sub(r"\A(?:https?://)?(?:www\.)?", "", literal).rstrip("/"))
-        return bool(re.search(rf"(?<![\w.@-])(?:www\.)?{address}/?(?![\w/@-]|\.\w)", text, re.I if "@" in literal else 0))
+        return bool(
+            re.search(rf"(?<![\w.@-])(?:www\.)?{address}/?(?![\w/@-]|\.\w)", text, re.I if "@" in literal else 0)
+        )
 
     return [literal for literal in literals if not is_present(literal)]
 
