@@ -84,7 +84,7 @@ def _functional() -> Iterator[str]:
 def _names_of(module: Any) -> Iterator[str]:
     for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
         each = getattr(module, name)
-        if inspect.isfunction(each):
+        if inspect.isfunction(inspect.unwrap(each)):
             yield from _function(name, each)
         elif inspect.isclass(each):
             yield f"## {name}\n\n{_prose(vars(each).get('__doc__') or '', name)}".strip()

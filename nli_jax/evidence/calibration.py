@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, SerializerFunctionWrapHandler, ValidationError, model_serializer
 from scipy.special import expit, log_expit
 
 from nli_jax.checkpoints.contents import CALIBRATION
@@ -52,6 +52,10 @@ class Calibration(BaseModel, frozen=True):
     """The most words of the contexts that the model is shown. With 0 it sees only the closest evidence."""
     fitted: dict[str, Any] = {}
     """With which model, and on what."""
+
+    @model_serializer(mode="wrap")
+    def _in_its_own_version(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if self.version > 1 or name != "context_words"}
 
     def probability(self, features: Features) -> float:
         return float(expit(sum(weight * features[name] for name, weight in self.weights.items())))

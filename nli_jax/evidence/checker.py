@@ -99,7 +99,7 @@ def claims_to_check(pair: TextPair, user_question: str) -> list[ClaimToCheck] | 
     """Gives each claim of (contexts, answer) with its closest evidence, or the reason why there can be none."""
     claims = [statement for statement in statements(pair[1], user_question) if statement.claim]
     if len(claims) == 1 and is_bare_yes_or_no(claims[0].claim or ""):
-        return Unchecked("the answer states nothing by itself; give the row the `question` that it answers")
+        return Unchecked("the answer states nothing by itself; give the row the question that it answers")
     closest = {question.sentence: question for question in questions_about(pair, "check", user_question)}
     if claims and not closest:
         return Unchecked(_TOO_MANY, is_too_long=True)
@@ -136,9 +136,10 @@ def shown(pair: TextPair) -> TextPair:
     return first_query(pair, "check", "select")
 
 
-def shown_questions(pair: TextPair) -> list[Question]:
-    """Each claim of (contexts, answer) with its closest evidence. An answer that claims nothing is taken whole."""
-    return questions_about(pair, "check") or questions_about(pair, "select")
+def shown_questions(pair: TextPair, context_words: int) -> list[Question]:
+    """Each claim of (contexts, answer) as a checker first asks it. An answer that claims nothing is taken whole."""
+    questions = [question.as_first_asked(context_words) for question in questions_about(pair, "check")]
+    return questions or questions_about(pair, "select")
 
 
 class AsShown(Wrapper):
@@ -153,8 +154,9 @@ class AsShown(Wrapper):
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         predictions, entailment = np.zeros((len(pairs), len(self.labels))), self.labels.index("entailment")
+        context_words = calibration_of(self.origin).context_words
         for start in range(0, len(pairs), BLOCK):
-            questions = [*map(shown_questions, pairs[start : start + BLOCK])]
+            questions = [shown_questions(pair, context_words) for pair in pairs[start : start + BLOCK]]
             by_question = iter(put(list(chain(*questions)), self._asker))
             for row, of_pair in enumerate(questions, start):
                 best = [parts[parts[:, entailment].argmax()] for parts in islice(by_question, len(of_pair))]

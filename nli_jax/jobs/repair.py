@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -250,16 +251,17 @@ def _repaired(
     unfrozen = stored.model(settings.frozen_of(stored.layers)).params["params"]
     sizes = len(data.train) + len(data.sets), stored.layers, sum(map(np.size, jax.tree.leaves(unfrozen)))
     config = settings.changed({"rules": rules}).as_run(*sizes, stored.learning_rate)
-    original = RememberingScorer(ModelScorer(before := stored.model()))
+    named = partial(dataclasses.replace, origin=given.origin)  # The origin says how much of the contexts it is shown.
+    original = RememberingScorer(ModelScorer(before := named(stored.model())))
     claims = data if isinstance(data, Claims) else None
     for pairs in () if claims else (data.train, data.dev[: settings.dev_pairs]):  # it may well be at chance on claims
         check_above_chance(original, pairs)
     lm = language_model_for(given, settings.lm) if settings.attack_seeds else None  # to fail now, if it must
     stored = without_rare_words(stored)
-    model = stored.model(config.model.freeze, config.model.rank)
+    model = named(stored.model(config.model.freeze, config.model.rank))
     experiment = Experiment(config, data, scratch, metrics)
     kept, selection = regularise(experiment, model, original)
-    repaired, pairs = stored.with_params(kept.params).model(), data.test or experiment.dev
+    repaired, pairs = named(stored.with_params(kept.params).model()), data.test or experiment.dev
     after = (selection.scorer or as_scorer(repaired)).exact()
     stages = {"before": original, "after": after}
     audits = {when: audit_of(AsShown(each) if claims else each, pairs, rules) for when, each in stages.items()}

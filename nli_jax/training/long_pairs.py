@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from nli_jax.evidence.calibration import calibration_of
 from nli_jax.evidence.checker import shown_questions
 from nli_jax.evidence.questions import Question, questions_about
 from nli_jax.models.model import Model
@@ -35,7 +36,8 @@ def parts_of(model: Model, pairs: Sequence[TextPair], evidence: Evidence) -> lis
     """What scoring would show the model of each pair. With "auto", a pair that fits is shown whole."""
     too_long = model.tokenise(pairs).truncated if evidence == "auto" else None
     if too_long is None:
-        questions = {pair: shown_questions(pair) for pair in dict.fromkeys(pairs)}
+        context_words = calibration_of(model.origin).context_words
+        questions = {pair: shown_questions(pair, context_words) for pair in dict.fromkeys(pairs)}
     else:
         questions = {pair: questions_about(pair, "select") for pair in too_long}
     overflowing = _narrow_until_they_fit(model, [question for of_pair in questions.values() for question in of_pair])

@@ -40,12 +40,14 @@ def wrapped(seen):
 def test_labels_train_what_the_checker_shows_and_the_calibration_follows():
     model, rows = wrapped(seen := []), logs(200)
     repaired = nli_jax.repair(model, rows, **QUICK)
-    assert seen and not any("Sure" in claim or "[1]" in claim or len(evidence) > 60 for evidence, claim in seen)
+    assert seen and not any("Sure" in claim or "[1]" in claim for _, claim in seen)
+    nli_jax.check(wrapped(checked := []), rows)
+    assert set(checked) <= set(seen)
     assert (repaired.training["measure"], repaired.before.auc) == ("AUC", 0.5) and repaired.after.auc > 0.99
     assert "the highest AUC" in str(repaired)
     before, after = (nli_jax.check(each, rows).summary for each in (model, repaired.model))
     assert after["labels"]["answers"]["f1"] == 1 > before["labels"]["answers"]["f1"]
-    assert after["calibration"]["weights"]["entailment"] > before["calibration"]["weights"]["entailment"]
+    assert after["calibration"]["weights"]["model_log_odds"] > before["calibration"]["weights"]["model_log_odds"]
 
 
 def test_labels_of_whole_answers_teach_which_claim_is_unsupported_and_whole_answers_are_evaluated():
