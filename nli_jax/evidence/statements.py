@@ -57,7 +57,8 @@ _GENERIC = topics(
 _LABEL = re.compile(r"([^:.]{1,40}:) ")
 _ROLE = re.compile(r"(?im)^ *(?:user|customer|human|assistant|agent|q|question): *")
 _YES_OR_NO = re.compile(
-    r"(yes|yep|no|nope|absolutely|certainly|definitely|of course)( not)?(?: ?[,.!:;—–]| -|\Z) *", re.I
+    r"(yes|yep|no|nope|absolutely|certainly|definitely|of course|i['’]m afraid(?= not))( not)?(?: ?[,.!:;—–]| -|\Z) *",
+    re.I,
 )
 _REQUEST = re.compile(
     r"(?:can|could|would|will) you (?:please |help|tell|explain|give|show|list|summari|write|desc)", re.I
@@ -296,7 +297,7 @@ def _is_yes_or_no_question(question: str) -> bool:
 
 
 def _with_antecedent(sentence: str, previous: str) -> str:
-    """Replaces an opening pronoun with the previous sentence's subject, if that sentence offers no other candidate.
+    """Replaces an opening pronoun with the previous sentence's subject, if it has no other name or definite noun.
 
     >>> _with_antecedent("Its case is red.", "The router weighs 2 kg.")
     "The router's case is red."
@@ -309,7 +310,7 @@ def _with_antecedent(sentence: str, previous: str) -> str:
     is_plural = "PLURAL" in tags(names[-1])
     agrees = subject.istitle() if word in ("he", "his", "she", "her") else is_plural == word.startswith("the")
     is_plain = "," not in subject and {*SUBJECTS, "there", "this", "that"}.isdisjoint(names)
-    if not (agrees and is_plain) or re.search(r"\b(?:the|an?|[A-Z][a-z]+)\b", predicate):
+    if not (agrees and is_plain) or re.search(r"\b(?:the|[A-Z][a-z]+)\b", predicate):
         return sentence
     return subject + "'s" * (word in ("its", "his", "her", "their")) + sentence[pronoun.end() :]
 

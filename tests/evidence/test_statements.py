@@ -82,6 +82,8 @@ def test_a_row_of_a_table_names_its_columns_and_deep_nesting_hides_nothing():
         ("When?", "6:30 am", ["When? 6:30 am"]),
         ("Is it open?", "Absolutely! The gate is red.", ["Is it open? Yes.", "The gate is red."]),
         ("Is it open?", "No [1], it is shut.", ["Is it open? No, it is shut."]),
+        ("Is it open?", "I'm afraid not.", ["Is it open? No."]),
+        ("", "The gate has a lock. It is shut.", ["The gate has a lock.", "The gate is shut."]),
         ("Is it open?", "You can't.", ["Is it open? You can't."]),
         ("Can you tell me about the gate?", "Of course! The gate is red.", ["The gate is red."]),
         ("User: I want a visa.\nUser: How much is it?", "It is $5.", ["I want a visa. How much is it? It is $5."]),
