@@ -113,7 +113,8 @@ def quantities(text: str) -> tuple[Quantity, ...]:
     >>> [(found.readings, found.unit) for found in quantities("$4.2m, or -3.5%, by 5 pm")]
     [(((4200000.0,),), '$'), (((-3.5,),), '%'), (((17, 0),), None)]
     """
-    return tuple(quantity for match in _MENTION.finditer(text) for quantity in _parsed(match))
+    with_plain_spaces = re.sub(r"[^\S\n]", " ", text)  # A number and its unit often have a no-break space between them.
+    return tuple(quantity for match in _MENTION.finditer(with_plain_spaces) for quantity in _parsed(match))
 
 
 def _parsed(match: re.Match[str]) -> Iterator[Quantity]:

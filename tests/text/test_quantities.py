@@ -33,6 +33,7 @@ def test_an_equal_quantity_is_written_as_the_evidence_writes_it(claimed, given):
     [
         ("3.5%", "-3.5%", True),
         ("50 mcg", "50 mg", True),
+        ("50 mcg", "50\u00a0mg", True),
         ("$35", "£35", True),
         ("-20 °F", "-20 °C", True),
         ("120 hours", "120 minutes", True),
