@@ -45,7 +45,7 @@ _CONVERSATIONAL = _COURTESIES | topics(
     "ask inquiry query reach contact hear know let feel see tell say look check clarify clear explain answer share "
     "bring attention feedback concern issue trouble matter situation experience happen cause information need like "
     "want anything everything else further more other additional again today just very really truly completely totally "
-    "sincerely much always anytime here moment thing excellent wonderful nice lovely s m d ll re t don can"
+    "sincerely much always anytime here moment thing news excellent wonderful nice lovely s m d ll re t don can"
 )
 """It has no stems but these."""
 _IDIOM = re.compile(
@@ -61,6 +61,7 @@ _ADDRESS = re.compile(
     re.I,
 )
 """A greeting or a signature, which may have a name in it."""
+_ADDRESSEE = re.compile(r", [A-Z][a-z]+!\Z")
 _FIRST_CLAUSE = re.compile(r"(.{1,120}?)(?: ?[,:;!—–]| -) *")
 
 _NOT = r"(?:can ?not|can't|could ?n[o']t|do ?n[o']t|did ?n[o']t|unable to|not able to)(?: \w+ly)?"
@@ -77,17 +78,20 @@ _REFUSAL_OR_OFFER = re.compile(
     r"|if you (?:have|need|want|would like) [^,\d]{0,60}, (?:please |just )?"
     r"(?:let (?:me|us) know|feel free|ask|do(?: not|n't) hesitate)"
     r"|thank(?:s| you) for (?:asking|your question) about"
+    r"|(?:i|we)(?:'m|'re| am| are)? (?:\w+ )?(?:sorry|apologi[sz]e) (?:to hear about|about|for) (?:the|your|any)"
     r"|(?:let me|i will|i'll|i can|i(?:'d| would) be happy to) (?:help|explain|summari[sz]e|answer|break))\b",
     re.I,
 )
 """How one opens. What follows in the same clause is only its topic."""
 _END_OF_CLAUSE = re.compile(
     r"(?:[;:]|,(?! (?:(?:\w+ ){0,2}\w+, ){0,3}or (?:\w+ ?){1,4}\W*\Z)) | ?[—–] ?| - | \("
-    r"| (?=(?:so|but|although|though|because|since|which|yet|and (?:the|it|you|we|they|there|all|every))\b)",
+    r"| (?=(?:so|but|although|though|because|since|which|yet|and (?:the|it|you|we|they|there|all|every)"
+    r"|and (?:\w+ ){1,3}(?:is|are|was|were|has|have|will|can))\b)",
     re.I,
 )
 """The comma of a short list of topics, as in "fees, taxes, or hours", does not end it."""
 _CONJUNCTION = re.compile(r"\A(?:although|though|because|since|which|yet) ", re.I)
+_QUESTION_OPENERS = AUXILIARIES | QUESTION_WORDS | {"need", "want", "any"}
 _PRESUPPOSITION = re.compile(r"\b(?:that|which) (?:you|we) ", re.I)
 
 
@@ -112,10 +116,9 @@ def factual_part(sentence: str, question: str = "") -> str:
 
 
 def is_question(text: str) -> bool:
-    """Whether it is put as a question, unlike a statement with a tag such as "It is free, right?"."""
-    return text.endswith("?") and not {*words(text)[:1]}.isdisjoint(
-        {*AUXILIARIES, *QUESTION_WORDS, "need", "want", "any"}
-    )
+    """Whether it is put as a question, unlike "It is free, right?" or the suggestion "Why not try it free?"."""
+    opening = words(text)[:2]
+    return text.endswith("?") and opening != ["why", "not"] and not _QUESTION_OPENERS.isdisjoint(opening[:1])
 
 
 def _opening_length(text: str, question: str) -> int:
@@ -132,7 +135,7 @@ def _opening_length(text: str, question: str) -> int:
 
 
 def _is_courtesy(text: str) -> bool:
-    stems = topics(_IDIOM.sub("please", text))
+    stems = topics(_IDIOM.sub("please", _ADDRESSEE.sub("", text)))
     return stems <= _CONVERSATIONAL and not stems.isdisjoint(_COURTESIES)
 
 

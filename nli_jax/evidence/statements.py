@@ -192,7 +192,7 @@ class _Reader:
             self._add(self._claim(span, f"{name}."))
         else:
             self._statements.append(Statement(span, None))
-            if _says_something(name) and not _ANNOUNCES.search(text):
+            if _says_something(name):
                 self._unused[position] = self._claim(span, name)
         if _says_something(name):
             level = block.level if block.kind == "heading" else BOLD_LEVEL + 1 + block.level

@@ -33,6 +33,7 @@ def claims(answer, question=""):
         "Tolls ended in 2005. Is there anything else I can help with?\n\nKind regards,\nThe Harlow team",
         "<think>\nWas it 1999? It was 1999.\n</think>\n\n<answer>Tolls ended in 2005.</answer>",
         "It was 1999, I guess.\n</think>\nTolls ended in 2005.",
+        "Great question, Sam! Good news! Tolls ended in 2005. We are sorry for the delay.",
         "There is no mention of a fee, so tolls ended in 2005.",
         "I'm not sure about fees — tolls ended in 2005.",
         "Tolls ended in 2005. The context does not mention fees, fines, or parking.",
@@ -63,6 +64,7 @@ def test_formatting_and_courtesies_are_no_part_of_a_claim(answer):
         "I am happy to say that parking is free!",
         "Parking is free, right?",
         "No further steps are needed.",
+        "Why not enjoy free parking?",
     ],
 )
 def test_what_only_looks_like_formatting_is_checked(answer):
@@ -94,6 +96,8 @@ def test_a_row_of_a_table_names_its_columns_and_deep_nesting_hides_nothing():
         ("", "Lee met the mayor. He left.", ["Lee met the mayor.", "Lee met the mayor. He left."]),
         ("", "Did you know that parking is free?", ["Parking is free?"]),
         ("", "The gate is red. <think>Parking is free.</think>", None),
+        ("", "I don't know the fee and parking is free.", ["Parking is free."]),
+        ("", "The gate is red. Here is a free replacement.", ["The gate is red.", "Here is a free replacement"]),
         ("", "<think>Parking is free.", ["Parking is free."]),
         ("What happened in 1999?", "The passages do not say what happened in 1999.", []),
     ],
