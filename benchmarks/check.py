@@ -105,7 +105,7 @@ def fitted(sets: Mapping[str, Sequence[Item]], context_words: int) -> Calibratio
         for label in (True, False):
             of_label = [item for item in items if item.supported == label and item.claims]
             weight = SET_WEIGHT / 2 / len(of_label)
-            weighed = [item for item in of_label if not any(claim.objection for claim in item.claims)]
+            weighed = [item for item in of_label if not any(claim.veto for claim in item.claims)]
             examples += [Example([claim.features for claim in item.claims], label, weight) for item in weighed]
     start = Calibration(weights=dict.fromkeys((BIAS, MODEL, *PENALTIES), 0.0), context_words=context_words)
     result = start.refitted(examples, STIFFNESS)

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from nli_jax.auditing.gate import TOO_OLD, Earlier, no_worse_than, within_limit
+from nli_jax.auditing.gate import TOO_OLD, BaselineCounts, no_worse_than, within_limit
 from nli_jax.auditing.result import Check
 from nli_jax.base.figures import percent
 from nli_jax.base.statistics import Ratio
 from nli_jax.checkpoints.manifest import read_manifest
 from nli_jax.data.logs import Log
 from nli_jax.errors import InputError
-from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED
+from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED, UNSUPPORTED
 from nli_jax.settings.measuring import CheckSettings
 
 FORMAT_VERSION = 2
@@ -111,7 +111,7 @@ def _against(baseline: _Baseline, outcomes: Sequence[Outcome]) -> Iterator[Check
     for measure in (_NOT_SUPPORTED, _RECALL, _SPECIFICITY):
         before, now = measure.of(earlier), measure.of(current)
         if before.trials.any() and now.trials.any():
-            counts = Earlier(int(before.hits.sum()), int(before.trials.sum()), before if paired else None)
+            counts = BaselineCounts(int(before.hits.sum()), int(before.trials.sum()), before if paired else None)
             why_unpaired = _OTHER_ROWS if baseline.has_rows else TOO_OLD
             passed, finding = no_worse_than(counts, now, measure.higher_is_worse, why_unpaired)
             against = f"against the baseline's {counts.hits:,} of {counts.trials:,}"
@@ -150,11 +150,11 @@ def _outcomes_from_totals(stored: Mapping[str, Any]) -> list[Outcome]:
     supported = labelled["count"] - labelled["unsupported"]
     alarms = round(caught / labelled["precision"]) - caught if caught else min(stored["unsupported"], supported)
     counts: dict[tuple[str | None, bool | None], int] = {
-        ("unsupported", False): caught,
+        (UNSUPPORTED, False): caught,
         (SUPPORTED, False): labelled["unsupported"] - caught,
-        ("unsupported", True): alarms,
+        (UNSUPPORTED, True): alarms,
         (SUPPORTED, True): supported - alarms,
-        ("unsupported", None): stored["unsupported"] - caught - alarms,
+        (UNSUPPORTED, None): stored["unsupported"] - caught - alarms,
         (None, None): stored["errors"],
     }
     counts[SUPPORTED, None] = stored["answers"] - sum(counts.values())

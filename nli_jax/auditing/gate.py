@@ -70,7 +70,7 @@ class Gate:
             yield within_limit(figure, at_worst.value, cases, limit, is_rate)
         if then and earlier:
             ci95 = then.rules[name].ci95 if is_rate else then.accuracy_ci95
-            counts = Earlier(*earlier, _pools(then, name, len(at_worst.hits)), ci95)
+            counts = BaselineCounts(*earlier, _pools(then, name, len(at_worst.hits)), ci95)
             passed, verdict = no_worse_than(counts, at_worst, is_rate, TOO_OLD)
             yield Check(passed, f"{figure}, against the baseline's {earlier[0]:,} of {earlier[1]:,}: {verdict}")
 
@@ -98,7 +98,7 @@ def _totals(then: Audit, name: str) -> tuple[int, int]:
     return then.rules[name].violations, then.rules[name].body
 
 
-class Earlier(NamedTuple):
+class BaselineCounts(NamedTuple):
     """A baseline's value of one measure."""
 
     hits: int
@@ -108,7 +108,7 @@ class Earlier(NamedTuple):
     ci95: Interval | None = None
 
 
-def no_worse_than(earlier: Earlier, now: Ratio, higher_is_worse: bool, why_unpaired: str) -> tuple[bool, str]:
+def no_worse_than(earlier: BaselineCounts, now: Ratio, higher_is_worse: bool, why_unpaired: str) -> tuple[bool, str]:
     """Tests whether a measure is worse than its baseline beyond sampling error, with a paired test where possible.
 
     Args:
@@ -121,7 +121,7 @@ def no_worse_than(earlier: Earlier, now: Ratio, higher_is_worse: bool, why_unpai
         Whether it passes, and the finding in words.
 
     >>> before, after = (Ratio(1.0 * (np.arange(100) < faults), np.ones(100)) for faults in (10, 19))
-    >>> no_worse_than(Earlier(10, 100, before), after, True, "")[0]
+    >>> no_worse_than(BaselineCounts(10, 100, before), after, True, "")[0]
     False
     """
     (hits, trials, paired, ci95), worse = earlier, 1 if higher_is_worse else -1

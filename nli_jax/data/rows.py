@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -82,23 +82,24 @@ class Row:
 
     def message(self, name: str) -> object:
         """The text of a cell that holds a chat model's message, and any other cell as it is."""
-        try:
-            text = message_text(self.cells[name])
-        except ValueError as error:
-            raise self.error(f"{self.written[name]} cannot be read: {error}") from None
+        text = self._parsed(name, message_text)
         return self.cells[name] if text is None else text
 
     def chunks(self, name: str) -> list[str]:
         """A cell of retrieved texts, documents or records, or of one. A record becomes its JSON."""
         value = self.readable(self.cells[name], self.written.get(name, name))
         if isinstance(value, str):
-            try:
-                listed = listed_documents(value)
-            except ValueError as error:
-                raise self.error(f"{self.written[name]} cannot be read: {error}") from None
+            listed = self._parsed(name, listed_documents)
             is_from_deepeval = name in ("retrievalcontext", "context") and "actualoutput" in self.cells
             value = listed if listed is not None else split_at_pipes(value) if is_from_deepeval else value
         return [self._chunk(each) for each in (value if isinstance(value, list | tuple) else [value])]
+
+    def _parsed(self, name: str, parse: Callable[[Any], Any]) -> Any:
+        """Applies a parser to a cell, and reports its failure with the file, the line and the column."""
+        try:
+            return parse(self.cells[name])
+        except ValueError as error:
+            raise self.error(f"{self.written[name]} cannot be read: {error}") from None
 
     def _chunk(self, value: object) -> str:
         if (text := document_text(value)) is not None:

@@ -41,7 +41,7 @@ class Assessment(NamedTuple):
     """All that the model read."""
     unaligned: Sequence[str]
     is_contradicted: bool
-    objection: str | None
+    veto: str | None
     """Why the claim cannot pass, whatever the weights are."""
 
 
@@ -74,18 +74,18 @@ def assess(
         calibration: says how much to show the model, and which features are needed.
         languages: those that the model reads.
     """
-    refusals = [_language_error(claim, languages) for claim in claims]
-    readable = [claim for claim, refusal in zip(claims, refusals, strict=True) if not refusal]
-    width = calibration.context_words
-    first = [claim.closest.as_first_asked(width) for claim in readable]
+    language_errors = [_language_error(claim, languages) for claim in claims]
+    readable = [claim for claim, error in zip(claims, language_errors, strict=True) if not error]
+    context_words = calibration.context_words
+    first = [claim.closest.as_first_asked(context_words) for claim in readable]
     predictions = [[prediction] for prediction in _predict(first, model)]
     is_unsure = [
         isinstance(prediction, _Prediction)
-        and 0 < width < claim.closest.passage.words
+        and 0 < context_words < claim.closest.passage.word_count
         and prediction.probabilities["entailment"] < SURE
         for claim, (prediction,) in zip(readable, predictions, strict=True)
     ]
-    wider = _predict([claim.closest.widened(width) for claim in compress(readable, is_unsure)], model)
+    wider = _predict([claim.closest.widened(context_words) for claim in compress(readable, is_unsure)], model)
     for of_claim, prediction in zip(compress(predictions, is_unsure), wider, strict=True):
         of_claim.append(prediction)
     denials = [_denial(claim, of_claim) for claim, of_claim in zip(readable, predictions, strict=True)]
@@ -95,7 +95,7 @@ def assess(
         _assessment(claim, of_claim, denial in entailed, calibration)
         for claim, of_claim, denial in zip(readable, predictions, denials, strict=True)
     )
-    return [refusal or next(assessments) for refusal in refusals]
+    return [error or next(assessments) for error in language_errors]
 
 
 def _language_error(claim: ClaimToCheck, languages: Collection[str]) -> Unchecked | None:
@@ -154,10 +154,10 @@ def _assessment(
         entailment = 1.0 if is_copied_code else float(expit(mean))
         features = features_of(sentence, passage, user_question, len(missing), entailment)
     is_contradicted = is_denied or any(prediction.label == "contradiction" for prediction in predictions)
-    objections = [
+    vetoes = [
         *["The model finds it contradicted."] * is_contradicted,
         *(f"The contexts have {quantity} only with another sign or unit." for quantity in conflicting),
         *(f"The contexts do not have {literal[:200]}" for literal in absent),
     ]
-    objection = objections[0] if objections else None
-    return Assessment(features, evidence, shown, closest.unaligned(evidence), is_contradicted, objection)
+    veto = vetoes[0] if vetoes else None
+    return Assessment(features, evidence, shown, closest.unaligned(evidence), is_contradicted, veto)

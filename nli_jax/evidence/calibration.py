@@ -24,7 +24,7 @@ SHIPPED = Path(__file__).with_name(CALIBRATION)
 SHIPPED_FOR_SENTENCES = SHIPPED.with_name("calibration_minilm.json")
 _SENTENCE_MODEL = re.compile(r"cross-encoder\W+nli-|MiniLM")
 """These models were trained on sentence pairs alone, and are at chance on a passage."""
-OVERRULED = 0.01
+VETO_FACTOR = 0.01
 """The probability of a claim that cannot pass, such as a contradicted one, is multiplied by this."""
 OWN = "own_calibration"
 """In the origin of a model that has no folder yet."""
@@ -78,7 +78,7 @@ class Calibration(BaseModel, frozen=True):
         supported, weight = np.array([e.supported for e in examples]), np.array([e.weight for e in examples])
         springs = stiffness * (np.array(names) != BIAS)
 
-        def loss(weights: Float[np.ndarray, " signals"]) -> tuple[float, Float[np.ndarray, " signals"]]:
+        def loss(weights: Float[np.ndarray, " features"]) -> tuple[float, Float[np.ndarray, " features"]]:
             scores, moved = rows @ weights, weights - start
             log_all = np.bincount(owner, log_expit(scores)).clip(max=-1e-12)
             likelihood = np.where(supported, log_all, np.log(-np.expm1(log_all)))
@@ -107,13 +107,13 @@ def threshold_for(
     found, flagged = np.bincount(place, ~supported).cumsum(), np.bincount(place).cumsum()
     precisions, recalls = found / flagged, found / found[-1]
     merit = recalls * (precisions >= precision) if precision else precisions * (recalls >= (recall or 0))
-    is_possible = (values < 1) & (np.append(values[1:], 1) > OVERRULED)  # What is overruled is always flagged.
+    is_possible = (values < 1) & (np.append(values[1:], 1) > VETO_FACTOR)  # A vetoed claim is always flagged.
     merit[~is_possible] = 0
     if not merit.any():
         name, asked, most = ("precision", precision, precisions) if recall is None else ("recall", recall, recalls)
         best = most[is_possible].max(initial=0)
         raise InputError(f"no threshold gives `for_{name}={asked}` on these labels; the most is {best:.3f}")
-    return float(np.append(values, 1)[merit.argmax() :][:2].clip(min=OVERRULED).mean())
+    return float(np.append(values, 1)[merit.argmax() :][:2].clip(min=VETO_FACTOR).mean())
 
 
 @cache

@@ -10,7 +10,7 @@ from nli_jax.checkpoints.manifest import model_digest
 from nli_jax.data.logs import Log
 from nli_jax.data.pairs import Pair
 from nli_jax.evidence.assessment import Assessment, ClaimToCheck, Unchecked, assess
-from nli_jax.evidence.calibration import OVERRULED, Calibration, calibration_of
+from nli_jax.evidence.calibration import VETO_FACTOR, Calibration, calibration_of
 from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
 from nli_jax.evidence.statements import is_bare_yes_or_no, statements
 from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED
@@ -26,12 +26,12 @@ Assessments: TypeAlias = list[tuple[Span, Assessment | None]]
 
 
 def verdict_of(assessment: Assessment | None, calibration: Calibration) -> tuple[str, float | None]:
-    """Gives a sentence's verdict, and its probability of being supported. No calibration can overrule an objection."""
+    """Gives a sentence's verdict, and its probability of being supported. No calibration can override a veto."""
     if assessment is None:
         return NO_CLAIM, None
     probability = calibration.probability(assessment.features)
-    if assessment.objection:
-        return CONTRADICTED if assessment.is_contradicted else UNSUPPORTED, OVERRULED * probability
+    if assessment.veto:
+        return CONTRADICTED if assessment.is_contradicted else UNSUPPORTED, VETO_FACTOR * probability
     return SUPPORTED if probability >= calibration.threshold else UNSUPPORTED, probability
 
 
@@ -118,10 +118,8 @@ def claims_of(logs: Iterable[Log]) -> Iterator[Pair]:
     for log in (log for log in logs if not log.error):
         # An antecedent is left out, since it is a claim of its own with a label of its own.
         said = [statement for statement in statements(log.answer, log.question) if statement.sentence]
-        premise, spans = (
-            log.texts[0],
-            {str(s.claim if s.background.endswith("?") else s.sentence): s.span for s in said},
-        )
+        premise = log.texts[0]
+        spans = {str(s.claim if s.background.endswith("?") else s.sentence): s.span for s in said}
         for claim, span in spans.items():
             supported = log.supports(span) if log.spans is not None or len(spans) > 1 else log.supported
             yield Pair(premise, claim, None if supported is None else "entailment" if supported else NOT_ENTAILMENT)

@@ -54,7 +54,7 @@ _IDIOM = re.compile(
     re.I,
 )
 _NAME = r"(?-i:[A-Z][\w.'-]*)"
-_ADDRESS = re.compile(
+_GREETING_OR_SIGNATURE = re.compile(
     rf"(?:hi|hello|hey|dear|good (?:morning|afternoon|evening)|thanks|thank you),?(?: (?:{_NAME}|customer)){{1,3}}"
     r"(?:[,!.:]|\Z)\s*"
     rf"|(?:(?:best|kind|warm) (?:regards|wishes)|regards|sincerely|cheers|best)(?:,(?: (?:{_NAME}|team)){{0,5}})?\.?\Z",
@@ -122,7 +122,7 @@ def is_question(text: str) -> bool:
 
 
 def _opening_length(text: str, question: str) -> int:
-    if opening := _ADDRESS.match(text) or _CONNECTIVE.match(text):
+    if opening := _GREETING_OR_SIGNATURE.match(text) or _CONNECTIVE.match(text):
         return opening.end()
     if _is_courtesy(text) or (is_question(text) and _is_only_a_topic(text, question)):
         return len(text)

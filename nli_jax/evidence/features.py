@@ -36,7 +36,7 @@ _LEAST_PROBABILITY = 1e-3
 _CODE_TOKEN = re.compile(r"\w+|\S")
 
 
-class Vocabulary:
+class StemIndex:
     """The stems of a text's words."""
 
     def __init__(self, text: str) -> None:
@@ -84,7 +84,7 @@ def features_of(sentence: str, passage: Passage, question: str, missing_numbers:
     ['bias', 'missing_words', 'missing_names']
     """
     claim = Claim(sentence)
-    lacking = zip(vocabulary_of(passage).lacks(claim), Vocabulary(question).lacks(claim), strict=True)
+    lacking = zip(stem_index_of(passage).lacks(claim), StemIndex(question).lacks(claim), strict=True)
     missing = [*map(all, lacking)]
     is_record = any(field.name for field in passage.fields.values())  # Prose about a record needs words of its own.
     return {
@@ -133,7 +133,7 @@ def missing_literals(literals: Iterable[str], text: str) -> list[str]:
 
 
 def log_odds(probability: float) -> float:
-    """They are kept within what a network gives, so that a judge who is certain counts for no more."""
+    """Gives the log odds of a probability, clipped so that an LLM judge's hard 0 or 1 cannot outweigh all else."""
     probability = min(max(probability, _LEAST_PROBABILITY), 1 - _LEAST_PROBABILITY)
     return math.log(probability / (1 - probability))
 
@@ -150,15 +150,15 @@ def names_in(claim: Claim) -> list[bool]:
 
 
 @lru_cache(maxsize=16)
-def vocabulary_of(passage: Passage) -> Vocabulary:
-    return Vocabulary(passage.read(passage.spans))
+def stem_index_of(passage: Passage) -> StemIndex:
+    return StemIndex(passage.read(passage.spans))
 
 
 def unstated_fields(sentence: str, passage: Passage) -> FieldCounts:
     """Counts the fields that a claim names which are null, and those of which it says the opposite."""
     null, opposite, fields = set(), set(), _boolean_fields(passage)
     for clause in _CLAUSE.split(sentence) if fields else ():
-        said, is_denied = Vocabulary(clause), bool(_NEGATION.search(clause))
+        said, is_denied = StemIndex(clause), bool(_NEGATION.search(clause))
         for field in (field for field in fields if all(map(said.has, field.words)) or field.compound in said.stems):
             if field.value == "unknown":
                 null.add(field)

@@ -7,12 +7,12 @@ from itertools import compress, pairwise
 
 from nli_jax.evidence.features import (
     Features,
-    Vocabulary,
+    StemIndex,
     content_words,
     log_odds,
     names_in,
+    stem_index_of,
     unstated_fields,
-    vocabulary_of,
 )
 from nli_jax.evidence.questions import Question
 from nli_jax.evidence.selection import Claim, Passage
@@ -37,7 +37,7 @@ def features_of_version_1(question: Question, evidence: str, probabilities: dict
 
     What is "new" is nowhere in the contexts. What is "stray" is there, but not in the evidence.
     """
-    claim, whole, shown = question.claim, vocabulary_of(question.passage), Vocabulary(evidence)
+    claim, whole, shown = question.claim, stem_index_of(question.passage), StemIndex(evidence)
     new, figures, bigrams = whole.lacks(claim), _figures(question.sentence), list(pairwise(claim.stems))
     new_names, unshown_names = (sum(compress(lacking, names_in(claim))) for lacking in (new, shown.lacks(claim)))
     known = _all_figures(question.passage), _forms_of_figures(evidence)

@@ -54,7 +54,7 @@ class Question:
 
     def as_first_asked(self, context_words: int) -> "Question":
         """A checker shows contexts of up to that many words whole, and starts with the closest evidence of others."""
-        return self.widened(context_words) if self.passage.words <= context_words else self
+        return self.widened(context_words) if self.passage.word_count <= context_words else self
 
     def narrow(self, too_long: Set[TextPair]) -> bool:
         """Halves the selections that do not fit, and says whether any could be. No sentence is cut to fit."""

@@ -134,8 +134,8 @@ class Passage:
         return self.fields[span].text if span in self.fields else unwrapped(self.text[slice(*span)])
 
     @cached_property
-    def words(self) -> int:
-        """How many a model would read of it."""
+    def word_count(self) -> int:
+        """The number of words that a model would read, if it were shown the whole passage."""
         return sum(len(self._said(span).split()) for span in self.spans)
 
     @cached_property
@@ -369,7 +369,7 @@ def _cells_and_sentences(text: str, start: int, end: int) -> tuple[dict[Span, Fi
     for (table_start, table_end), statements in (*tables(text[start:end]), ((end - start, 0), [])):
         spans += [(position + a, position + b) for a, b in sentence_spans(text[position : start + table_start])]
         of_table = {
-            (start + a, start + b): Field(statement, "", None, row, start + table_start)
+            (start + a, start + b): Field(statement, name="", record=row, table=start + table_start)
             for (a, b), statement, row in statements
         }
         cells, spans, position = cells | of_table, spans + list(of_table), start + table_end

@@ -91,7 +91,7 @@ class Statement(NamedTuple):
 class _Heading(NamedTuple):
     text: str
     level: int
-    """That of a Markdown heading, or for a line that ends in a colon `BOLD_LEVEL` + 1 + its depth in a list."""
+    """A lower level is a more important heading."""
     position: int
     """Among the statements."""
 
@@ -130,7 +130,7 @@ def every_sentence(text: str) -> list[str]:
     for block in blocks(text):
         for _, sentence in _sentences_of(block):
             if _is_heading(sentence, block):
-                heading += f"{sentence.removesuffix(':')}: " * _says_something(sentence)
+                heading += f"{sentence.removesuffix(':')}: " * _is_informative(sentence)
             elif sentence:
                 found.append(heading + sentence)
                 heading = ""
@@ -166,7 +166,7 @@ class _Reader:
                 continue
             self._read_sentence(span, sentence, block)
             if not number and (label := _LABEL.match(sentence)) and factual_part(label[1]):
-                self._headings.append(_Heading(label[1], BOLD_LEVEL + 1 + block.level, -1))
+                self._headings.append(_Heading(label[1], _lead_in_level(block), -1))
         self._previous = block
 
     def finish(self) -> list[Statement]:
@@ -178,7 +178,9 @@ class _Reader:
             rest = factual_part(sentence[polar.end() :], self._asked)
             if _is_yes_or_no_question(self._question) and not self._antecedent:
                 word = "No" if polar[2] or polar[1].lower() in ("no", "nope") else "Yes"
-                return self._add(Statement(span, f"{word}, {_joined(rest)}" if rest else f"{word}.", self._question))
+                return self._add(
+                    Statement(span, f"{word}, {_as_continuation(rest)}" if rest else f"{word}.", self._question)
+                )
             is_alone = not rest and not self._antecedent and polar[1].lower() in ("yes", "no")
             sentence = sentence if is_alone else rest
         if not (text := factual_part(sentence, self._asked)):
@@ -192,11 +194,10 @@ class _Reader:
             self._add(self._claim(span, f"{name}."))
         else:
             self._statements.append(Statement(span, None))
-            if _says_something(name):
+            if _is_informative(name):
                 self._unused[position] = self._claim(span, name)
-        if _says_something(name):
-            level = block.level if block.kind == "heading" else BOLD_LEVEL + 1 + block.level
-            self._headings.append(_Heading(f"{name}:", level, position))
+        if _is_informative(name):
+            self._headings.append(_Heading(f"{name}:", _heading_level(block), position))
         return None
 
     def _claim(self, span: Span, text: str) -> Statement:
@@ -210,12 +211,12 @@ class _Reader:
         return Statement(span, headed, self._question if needs_question else "")
 
     def _headed(self, text: str, is_fragment: bool) -> str:
-        """A whole sentence takes only a short heading that names something which it does not."""
+        """Prefixes the headings that add information. A complete sentence takes only those that name a subject."""
         stems = topics(text)
         kept = [
             heading.text
             for heading in self._headings[-2:]
-            if not topics(heading.text) - _GENERIC <= stems and (is_fragment or _is_name(heading.text))
+            if not topics(heading.text) - _GENERIC <= stems and (is_fragment or _names_a_subject(heading.text))
         ]
         return " ".join([*kept, text])
 
@@ -235,8 +236,16 @@ class _Reader:
         if block.kind == "heading":
             self._antecedent = ""
         if not (follows_lead_in or continues):
-            level = block.level if block.kind == "heading" else BOLD_LEVEL + 1 + block.level
-            self._headings = [heading for heading in self._headings if heading.level < level]
+            self._headings = [heading for heading in self._headings if heading.level < _heading_level(block)]
+
+
+def _lead_in_level(block: Block) -> int:
+    """A line that ends in a colon ranks below every heading, and lower still if it is nested in a list."""
+    return BOLD_LEVEL + 1 + block.level
+
+
+def _heading_level(block: Block) -> int:
+    return block.level if block.kind == "heading" else _lead_in_level(block)
 
 
 def _sentences_of(whole: Block) -> Iterator[tuple[Span, str]]:
@@ -315,7 +324,7 @@ def _with_antecedent(sentence: str, previous: str) -> str:
     return subject + "'s" * (word in ("its", "his", "her", "their")) + sentence[pronoun.end() :]
 
 
-def _joined(clause: str) -> str:
+def _as_continuation(clause: str) -> str:
     return clause[0].lower() + clause[1:] if words(clause)[0] in FUNCTION_WORDS - {"i"} else clause
 
 
@@ -323,11 +332,11 @@ def _is_heading(sentence: str, block: Block) -> bool:
     return block.kind != "code" and (sentence.endswith(":") or (block.kind == "heading" and not ENDED.search(sentence)))
 
 
-def _says_something(heading: str) -> bool:
+def _is_informative(heading: str) -> bool:
     return bool(topics(_SLIGHT.sub("", heading)) - _GENERIC or {"no", "not"}.intersection(words(heading)))
 
 
-def _is_name(heading: str) -> bool:
+def _names_a_subject(heading: str) -> bool:
     """Whether it names the subject of what follows, and does not just announce it."""
     return len(words(heading)) <= _MOST_FRAGMENT_WORDS and not _ANNOUNCES.search(heading) and not _states(heading)
 

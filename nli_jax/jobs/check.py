@@ -149,7 +149,7 @@ def _row(given: Log, assessments: Assessments | str, calibration: Calibration) -
         verdict, probability = verdict_of(assessment, calibration)
         evidence = [given.located(span) for span in assessment.evidence] if assessment else []
         sentence = {"start": start, "end": end, "verdict": verdict, "probability": probability, "evidence": evidence}
-        sentences.append(sentence | ({"reason": assessment.objection} if assessment and assessment.objection else {}))
+        sentences.append(sentence | ({"reason": assessment.veto} if assessment and assessment.veto else {}))
     verdict = answer_verdict(sentence["verdict"] for sentence in sentences)
     return {
         "id": given.id,
