@@ -28,7 +28,7 @@ from nli_jax.evidence.checker import claims_to_check, verdict_of
 from nli_jax.evidence.features import BIAS, MODEL, PENALTIES
 from nli_jax.evidence.questions import CONTEXT_WORDS
 from nli_jax.evidence.verdicts import SUPPORTED
-from nli_jax.scoring.scorer import RememberingScorer
+from nli_jax.scoring.scorer import CachedScorer
 from nli_jax.settings.measuring import DEFAULT_CHECKER
 
 TASKS = "qa", "summary", "data2txt"
@@ -87,7 +87,7 @@ def assessed_sets(arguments: argparse.Namespace, split: str, calibration: Calibr
     random.Random(0).shuffle(summaries)
     for name, rows in {"summedits": summaries[: arguments.summaries], "support": support_answers(split)}.items():
         sets[name] = [(claims(log), bool(log.supported), log) for log in as_logs(rows)]
-    model, items = RememberingScorer(Model(arguments)), {}
+    model, items = CachedScorer(Model(arguments)), {}
     for name, examples in sets.items():
         results = iter(assess([claim for claims, _, _ in examples for claim in claims], model, calibration, ["en"]))
         by_item = [([next(results) for _ in claims], label, log) for claims, label, log in examples]

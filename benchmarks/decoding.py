@@ -12,7 +12,7 @@ import numpy as np
 
 import nli_jax
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.scorer import RememberingScorer, Scorer
+from nli_jax.scoring.scorer import CachedScorer, Scorer
 from nli_jax.search.budget import BudgetedScorer
 
 POOL, ORDERS = 12, 20
@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768")
     arguments = parser.parse_args()
-    model = RememberingScorer(as_scorer(nli_jax.load(arguments.model)))
+    model = CachedScorer(as_scorer(nli_jax.load(arguments.model)))
     {"pairs": pairs, "groups": groups}[arguments.case](model, arguments.data)
 
 

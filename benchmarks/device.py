@@ -23,7 +23,7 @@ import nli_jax
 from benchmarks import host, random_transformer, workload
 from benchmarks.timing import race
 from nli_jax import functional as F
-from nli_jax.base.figures import table
+from nli_jax.base.formatting import table
 from nli_jax.cli.main import GC_THRESHOLD
 from nli_jax.data.pairs import sentences_of
 from nli_jax.models.model import Model

@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from nli_jax.base.figures import table
 from nli_jax.base.folders import write_json, write_text
+from nli_jax.base.formatting import table
 from nli_jax.base.statistics import clustered_wilson
 from nli_jax.data.files import read_lines
 from nli_jax.data.sources import is_named

@@ -15,7 +15,7 @@ from benchmarks.evidence import corpus
 from nli_jax.data.files import read_lines
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.scorer import RememberingScorer, Scorer
+from nli_jax.scoring.scorer import CachedScorer, Scorer
 from nli_jax.text.labels import agree
 
 SNLI, MULTINLI = "snli/snli_1.0_test.jsonl.gz", "multinli/multinli_1.0_dev_matched.jsonl.gz"
@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()
-    model = RememberingScorer(as_scorer(nli_jax.load(arguments.model, precision=arguments.precision)))
+    model = CachedScorer(as_scorer(nli_jax.load(arguments.model, precision=arguments.precision)))
     for case in arguments.cases:
         CASES[case](model, arguments.data)
 

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nli_jax.base.figures import table
+from nli_jax.base.formatting import table
 from nli_jax.text.segmenting import sentence_spans
 from nli_jax.text.transforms.library import built_in
 

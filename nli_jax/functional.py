@@ -15,7 +15,7 @@ example.
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.losses import godel, lukasiewicz, product, rule_losses
 from nli_jax.logic.plan import TrainingPlan, training_plan
-from nli_jax.logic.teaching import project
+from nli_jax.logic.projection import project
 from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.search.bound import fluency_bound
 from nli_jax.search.candidates import Candidates

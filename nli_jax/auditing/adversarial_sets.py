@@ -13,7 +13,7 @@ from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.plan import Plan, applicable, compile_rules
 from nli_jax.logic.rules import Atom, Rule, RuleSet
-from nli_jax.scoring.scorer import RememberingScorer, Scorer, warn_of_truncation
+from nli_jax.scoring.scorer import CachedScorer, Scorer, warn_of_truncation
 from nli_jax.scoring.sets import score_sets
 from nli_jax.text.labels import NOT_ENTAILMENT, REVERSED, agree
 
@@ -41,7 +41,7 @@ def hardest(
         distinct[pair.texts] = known if known.label else pair
     if k > len(distinct):
         raise InputError(f"cannot select {k:,} pairs out of {len(distinct):,} distinct ones")
-    scorer = RememberingScorer(scorer)
+    scorer = CachedScorer(scorer)
     plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
     forward = score_sets(scorer, ground_sets(plan, list(distinct)))
     losses, reverses = forward.total, [texts[::-1] for texts in distinct]

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from nli_jax.auditing.gate import TOO_OLD, BaselineCounts, no_worse_than, within_limit
 from nli_jax.auditing.result import Check
-from nli_jax.base.figures import percent
+from nli_jax.base.formatting import percent
 from nli_jax.base.statistics import Ratio
 from nli_jax.checkpoints.manifest import read_manifest
 from nli_jax.data.logs import Log

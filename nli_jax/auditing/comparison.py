@@ -5,7 +5,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from nli_jax.auditing.result import Audit, side_by_side
-from nli_jax.base.figures import html_table, interval, points, printable, table
+from nli_jax.base.formatting import html_table, interval, points, printable, table
 from nli_jax.base.record import Recorded
 
 FORMAT_VERSION = 2

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nli_jax.base.figures import interval, percent
+from nli_jax.base.formatting import interval, percent
 from nli_jax.base.statistics import Ratio, auc, auc_interval
 from nli_jax.data.logs import Log
 

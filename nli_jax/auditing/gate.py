@@ -12,8 +12,8 @@ import numpy as np
 from nli_jax.auditing.baseline import check_comparable, check_groundings, read_audit
 from nli_jax.auditing.result import Audit, Check
 from nli_jax.auditing.sample import Sample
-from nli_jax.auditing.tally import ACCURACY, Measure, Tally
-from nli_jax.base.figures import interval, percent, points
+from nli_jax.auditing.tally import ACCURACY, PooledCounts, Tally
+from nli_jax.base.formatting import interval, percent, points
 from nli_jax.base.statistics import Interval, Ratio, paired_difference, unpaired_difference, wilson
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import RuleSet
@@ -53,7 +53,7 @@ class Gate:
             check_groundings(self._baseline, tally.audit)
         return tuple(check for name, measure in tally.measures.items() for check in self._checks(name, measure))
 
-    def _checks(self, name: str, measure: Measure) -> Iterator[Check]:
+    def _checks(self, name: str, measure: PooledCounts) -> Iterator[Check]:
         limit, then, is_rate = self._limits.get(name), self._baseline, name != ACCURACY
         at_worst = Ratio(measure.hits + is_rate * measure.undecided, measure.trials + measure.undecided)
         cases, undecided = int(at_worst.trials.sum()), int(measure.undecided.sum())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from nli_jax.base.figures import html_table, interval, percent, table
+from nli_jax.base.formatting import html_table, interval, percent, table
 from nli_jax.base.record import Recorded
 from nli_jax.base.statistics import Ratio
 from nli_jax.scoring.scorer import Caveats

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
-from nli_jax.logic.grounding import NONE, Column, Grounding, Texts, ground
+from nli_jax.logic.grounding import NONE, Column, Grounding, TextTable, ground
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.plan import Plan, compile_rules
 from nli_jax.logic.rules import Rule, RuleSet
@@ -53,7 +53,7 @@ class Sample:
     def __init__(self, sets: Sequence[SentenceSet]) -> None:
         if not sets:
             raise InputError("there are no pairs to audit")
-        self._sets, self._texts = sets, Texts()
+        self._sets, self._texts = sets, TextTable()
         rows = [each for each in sets if not each.is_group]
         self._sizes = np.array([len(row.sentences) for row in rows], np.int64)
         self._rows = self._texts.table([row.sentences for row in rows])

@@ -32,7 +32,7 @@ WORST_KEPT = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Measure(Ratio):
+class PooledCounts(Ratio):
     """Accuracy or a rule's rate, pool by pool."""
 
     undecided: ByGroup
@@ -44,7 +44,7 @@ class Tally:
     """An audit with the counts behind it. The pools depend on the data alone, so two models' tallies line up."""
 
     audit: Audit
-    measures: dict[str, Measure]
+    measures: dict[str, PooledCounts]
     """Accuracy, and each rule's rate."""
     answers: Probabilities
     """To the given pairs."""
@@ -80,7 +80,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
     right = right_answers(scorer.labels, gold)
     correct = right[np.arange(len(right)), answers.argmax(axis=1)] & judged
     by_pair = np.array([correct, judged, labelled & ~judged])
-    accuracy = Measure(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
+    accuracy = PooledCounts(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
     entailed = np.array([label == "entailment" for label in gold], bool)[judged]
     entailment = scorer.labels.index("entailment")
     measures = {ACCURACY: accuracy, **rates}
@@ -171,7 +171,7 @@ def _violations(
 
 def _count(
     plan: Plan, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
-) -> tuple[RuleCounts, Measure, list[Violation]]:
+) -> tuple[RuleCounts, PooledCounts, list[Violation]]:
     """For a plan of one rule. The model has been run by now: this is array arithmetic."""
     body, violations, undecided = np.zeros((3, sample.pools))
     count, left_out, complete, loss = 0, 0, 0, 0.0
@@ -191,7 +191,7 @@ def _count(
         for row in broken[np.sort(np.unique(pools[broken], return_index=True)[1])[:WORST_KEPT]]:  # one a pool
             case = replace(scores, notes=scorer.notes).case(row, 0, scorer.labels)
             worst[case.sentences] = case
-    rate = Measure(violations, body, undecided)
+    rate = PooledCounts(violations, body, undecided)
     counts = RuleCounts(
         groundings=count,
         body=int(body.sum()),

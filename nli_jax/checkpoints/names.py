@@ -9,7 +9,7 @@ from nli_jax.checkpoints import hub
 from nli_jax.checkpoints.contents import RUN_MANIFEST
 from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms
+from nli_jax.logic.plugins import Transforms
 from nli_jax.models.model import Stored
 from nli_jax.text.prompts import Judge
 

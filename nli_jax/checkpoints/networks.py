@@ -14,7 +14,7 @@ from flax.traverse_util import flatten_dict
 from nli_jax.checkpoints import export
 from nli_jax.checkpoints.manifest import read_json, read_manifest
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms
+from nli_jax.logic.plugins import Transforms
 from nli_jax.models.lm.lstm import WordLanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params

@@ -13,7 +13,7 @@ from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
 from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.checkpoints.wrapped import Wrapped
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms, own_part
+from nli_jax.logic.plugins import Transforms, resolve_plugin
 from nli_jax.models.model import Stored
 from nli_jax.models.trees import as_dicts, shaped_like, with_checkpoint
 from nli_jax.text.prompts import Judge
@@ -85,7 +85,7 @@ class RunFolder:
         if arrays is None:
             raise InputError(f"{self.path}: the run has no checkpoint yet")
         if _WRAPPED in arrays:
-            model = own_part(self.wrapped_name(), "model", {}, self._transforms)()
+            model = resolve_plugin(self.wrapped_name(), "model", {}, self._transforms)()
             return model.with_params(shaped_like(model.params, arrays[_WRAPPED])).as_stored()
         if _BASE in arrays:
             return read_classifier(self.base, None, Judge())

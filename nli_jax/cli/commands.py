@@ -21,9 +21,9 @@ from nli_jax.settings.measuring import (
     SelectSettings,
 )
 from nli_jax.settings.repair import RepairSettings
-from nli_jax.settings.run import Launch
+from nli_jax.settings.run import LaunchConfig
 from nli_jax.settings.search import AttackSettings
-from nli_jax.settings.shared import MODEL_LABELLED, Transforming
+from nli_jax.settings.shared import MODEL_LABELLED, PluginConfig
 from nli_jax.settings.studies import ParserSettings, StudySettings
 
 log = logging.getLogger(__name__)
@@ -183,7 +183,7 @@ def rules(
     rules: Annotated[str | None, Parameter(help="Built-in names, or a rule file. By default R1 to R5.")] = None,
     /,
     *,
-    settings: Annotated[Transforming | None, FLAT] = None,
+    settings: Annotated[PluginConfig | None, FLAT] = None,
     json: Json = False,
 ) -> None:
     """Explain a rule set: what it means, whether it can hold, and which rules follow from others.
@@ -199,7 +199,7 @@ def run(
     /,
     *,
     overrides: Overrides,
-    settings: Annotated[Launch | None, FLAT] = None,
+    settings: Annotated[LaunchConfig | None, FLAT] = None,
     json: Json = False,
 ) -> None:
     """Train and regularise a model as a config says; --config.KEY=VALUE overrides a key. Run it again to resume.

@@ -8,12 +8,12 @@ from nli_jax.cli.commands import app
 from nli_jax.settings.base import Settings, dotted
 from nli_jax.settings.run import RunSettings
 from nli_jax.settings.search import AttackSettings
-from nli_jax.settings.shared import Opening, ReadingLabels
+from nli_jax.settings.shared import LabelReaderConfig, ModelSourceConfig
 
 OVERRIDE = "--config."
 TAKE_OVERRIDES = "run", "study"
 _SETTING = re.compile(r'`([a-z_.]+)(?:=(?:"([^"`]*)"|([^`\s]+)))?`')
-_SECTIONS: dict[str, type[Settings]] = {"data": ReadingLabels, "model": Opening, "search": AttackSettings}
+_SECTIONS: dict[str, type[Settings]] = {"data": LabelReaderConfig, "model": ModelSourceConfig, "search": AttackSettings}
 """A run shares code with other commands. These sections of its config hold the settings that those messages name."""
 
 

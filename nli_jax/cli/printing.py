@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from nli_jax.base.folders import to_json
-from nli_jax.settings.shared import Output
+from nli_jax.settings.shared import OutputConfig
 
 log = logging.getLogger(__name__)
 
@@ -16,13 +16,13 @@ FLAT = Parameter(name="*")
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
 
 
-def show(result: Any, json: bool, settings: Output | None = None, as_text: Callable[[Any], str] = str) -> None:
+def show(result: Any, json: bool, settings: OutputConfig | None = None, as_text: Callable[[Any], str] = str) -> None:
     summary = result if isinstance(result, dict) or not json else result.to_dict()
     print(to_json(summary) if json else as_text(result), flush=True)
     point_to(settings)
 
 
-def point_to(settings: Output | None) -> None:
+def point_to(settings: OutputConfig | None) -> None:
     if settings and settings.out:
         report = settings.out / "report.html"
         log.info("the result is in %s%s", settings.out, f"; see {report}" if report.exists() else "")

@@ -13,7 +13,7 @@ from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sources import read_source
 from nli_jax.errors import InputError
-from nli_jax.settings.shared import Reading
+from nli_jax.settings.shared import ReaderConfig
 
 Pairs: TypeAlias = Iterable[Pair | Sequence[Any] | Mapping[str, Any]] | FileName
 """`Pair`s; tuples of a premise, a hypothesis and perhaps a label; dicts; a DataFrame; finds; or a file's name."""
@@ -27,7 +27,7 @@ class _GivenRow(Row):
         return _error(self.line, message)
 
 
-def as_pairs(given: Pairs, settings: Reading | None = None) -> list[Pair]:
+def as_pairs(given: Pairs, settings: ReaderConfig | None = None) -> list[Pair]:
     """Dicts and DataFrames take the column names of files. They, and tuples, take the files' spellings of labels.
 
     Work whose `settings` say nothing of labels reads none, and so cannot fail on one.

@@ -8,7 +8,7 @@ from typing import Self
 
 from nli_jax.data.rows import Row, joined, normalise
 from nli_jax.errors import InputError
-from nli_jax.settings.shared import Reading, ReadingLabels
+from nli_jax.settings.shared import LabelReaderConfig, ReaderConfig
 from nli_jax.text.labels import label_named
 from nli_jax.text.segmenting import chunked
 
@@ -51,16 +51,16 @@ class Layout:
     """For work that answers row by row. Cells keep their spaces, and an empty or a broken line of JSON is a row."""
 
     @classmethod
-    def of(cls, settings: Reading) -> Self:
+    def of(cls, settings: ReaderConfig) -> Self:
         """Of what the settings have. Without those for labels, none are read.
 
-        >>> Layout.of(ReadingLabels(label_map="agree=entailment, skip=-")).label_map
+        >>> Layout.of(LabelReaderConfig(label_map="agree=entailment, skip=-")).label_map
         {'agree': 'entailment', 'skip': '-'}
         """
         given = settings.given()
         columns = {role: given[name] for role in _COLUMNS if (name := f"{role}_column") in given}
         own = {each.name: given[each.name] for each in fields(cls) if each.name in given}
-        return cls(columns, labelled=isinstance(settings, ReadingLabels), **own)
+        return cls(columns, labelled=isinstance(settings, LabelReaderConfig), **own)
 
     @cached_property
     def names(self) -> dict[str, Sequence[str]]:

@@ -18,7 +18,7 @@ from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sets import SetLayout
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
-from nli_jax.settings.shared import ReadingLabels
+from nli_jax.settings.shared import LabelReaderConfig
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.segmenting import CHUNK_BREAK, chunked
 from nli_jax.text.sentence import Span
@@ -82,13 +82,13 @@ class _LogLayout(Layout):
         return super().may_use(name) or name in ("id", *_QUESTIONS)
 
 
-def as_logs(given: Pairs, settings: ReadingLabels | None = None) -> list[Log]:
+def as_logs(given: Pairs, settings: LabelReaderConfig | None = None) -> list[Log]:
     """One for each row of a file, dict or pair. A row that cannot be checked has an `error`, and the rest go on.
 
     >>> [log.error or log.contexts for log in as_logs([{"retrieved_contexts": ["a", "b"], "response": "c"}, ("a", "")])]
     [['a', 'b'], 'row 1 of the pairs (counting from 0): the answer is empty']
     """
-    settings = settings or ReadingLabels()
+    settings = settings or LabelReaderConfig()
     layout = _LogLayout.of(settings)
 
     def logs_of(rows: Iterable[Row], source: Any) -> list[Log]:
@@ -103,10 +103,11 @@ def as_logs(given: Pairs, settings: ReadingLabels | None = None) -> list[Log]:
     return logs
 
 
-def holds_logs(given: object, settings: ReadingLabels) -> bool:
+def holds_logs(given: object, settings: LabelReaderConfig) -> bool:
     """By the fields of its first row. What can be read only once, as a pipe can, is not looked at.
 
-    >>> holds_logs([{"contexts": ["a"], "answer": "b"}], ReadingLabels()), holds_logs([("a", "b")], ReadingLabels())
+    >>> config = LabelReaderConfig()
+    >>> holds_logs([{"contexts": ["a"], "answer": "b"}], config), holds_logs([("a", "b")], config)
     (True, False)
     """
     layout = SetLayout.of(settings)

@@ -17,7 +17,7 @@ from nli_jax.data.rows import Row, normalise
 from nli_jax.data.sources import is_named, read_source
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
-from nli_jax.settings.shared import Reading
+from nli_jax.settings.shared import ReaderConfig
 
 MAX_VARIANT = 255
 """Of a transformation's outputs, counted from 0, the last that a search tries."""
@@ -117,7 +117,7 @@ class SetLayout(Layout):
         return not is_other and any(name in names for name in self.group_names)
 
 
-def as_sets(given: Pairs, settings: Reading | None = None, **options: Any) -> list[SentenceSet]:
+def as_sets(given: Pairs, settings: ReaderConfig | None = None, **options: Any) -> list[SentenceSet]:
     """Whatever `as_pairs` takes, where a dict or a row may also hold a tuple or a group.
 
     >>> [each.sentences for each in as_sets([("a", "b", "neutral"), {"x": "c", "y": "d", "z": "e"}])]

@@ -11,7 +11,7 @@ from nli_jax.data.synthetic import synthetic_pairs
 from nli_jax.data.tfds import tfds_pairs
 from nli_jax.errors import InputError
 from nli_jax.settings.base import job
-from nli_jax.settings.shared import MODEL_LABELLED, ReadingLabels
+from nli_jax.settings.shared import MODEL_LABELLED, LabelReaderConfig
 
 
 def is_named(source: FileName) -> bool:
@@ -25,7 +25,7 @@ def locate(name: str, root: str) -> FileName:
 
 
 @job
-def read_pairs(source: FileName, *, settings: ReadingLabels) -> list[Pair]:
+def read_pairs(source: FileName, *, settings: LabelReaderConfig) -> list[Pair]:
     """Reads JSON Lines, JSON, CSV, TSV, Parquet, Excel or RTE's XML; or a name such as `tfds:snli/test`.
 
     >>> len(read_pairs("synthetic:dev", limit=5))

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mode, multimode
 from typing import Any
 
-from nli_jax.base.figures import printable
+from nli_jax.base.formatting import printable
 from nli_jax.base.paths import local_path
 from nli_jax.data import records, spreadsheets
 from nli_jax.data.delimited import SEPARATORS, read_cells, split_line

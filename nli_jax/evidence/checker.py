@@ -14,7 +14,7 @@ from nli_jax.evidence.calibration import VETO_FACTOR, Calibration, calibration_o
 from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
 from nli_jax.evidence.statements import is_bare_yes_or_no, statements
 from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED
-from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper
+from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import NOT_ENTAILMENT
 from nli_jax.text.sentence import Span
@@ -47,7 +47,7 @@ class Checker(Wrapper):
         super().__init__(inner)
         self.evidence, self.calibration = "check", calibration or calibration_of(inner.origin)
         self.too_long: set[TextPair] = set()
-        self._cached, self._languages = RememberingScorer(inner), languages
+        self._cached, self._languages = CachedScorer(inner), languages
 
     def around(self, inner: Scorer) -> Scorer:
         return Checker(inner, self.calibration, self._languages)
@@ -145,7 +145,7 @@ class AsShown(Wrapper):
 
     def __init__(self, inner: Scorer) -> None:
         super().__init__(inner)
-        self.evidence, self._asker = "check", RememberingScorer(inner)
+        self.evidence, self._asker = "check", CachedScorer(inner)
 
     def around(self, inner: Scorer) -> Scorer:
         return AsShown(inner)

@@ -13,7 +13,7 @@ from nli_jax.evidence.checker import Checker
 from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
 from nli_jax.evidence.selection import Claim
 from nli_jax.scoring.callables import AnyModel, wrapped
-from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered
+from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper, answered
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.segmenting import is_passage
 from nli_jax.text.sentence import Span
@@ -76,7 +76,7 @@ class EvidenceScorer(Wrapper):
         super().__init__(inner)
         self.evidence = self._how = how
         self.too_long: set[TextPair] = set()
-        self._asker = RememberingScorer(inner)
+        self._asker = CachedScorer(inner)
         self._entailment = self.labels.index("entailment")
         self._contradiction = self.labels.index("contradiction") if "contradiction" in self.labels else -1
 

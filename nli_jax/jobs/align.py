@@ -14,7 +14,7 @@ from nli_jax.align import baselines, metrics
 from nli_jax.align.aligner import PRESETS, Aligner, Aligns, unaligned
 from nli_jax.align.phrases import MAX_PHRASE
 from nli_jax.align.translation import translation_aligner
-from nli_jax.base.figures import percent, table
+from nli_jax.base.formatting import percent, table
 from nli_jax.base.record import Recorded
 from nli_jax.checkpoints import aligners
 from nli_jax.data.alignments import is_bitext, read_alignments, read_corpora

@@ -11,8 +11,8 @@ import numpy as np
 from nli_jax.auditing.answer_gate import FORMAT_VERSION, AnswerGate, outcome_of
 from nli_jax.auditing.detection import figure_rows, labelled, measured, worst_errors
 from nli_jax.auditing.result import Check
-from nli_jax.base.figures import printable, table
 from nli_jax.base.folders import write_json, write_json_lines
+from nli_jax.base.formatting import printable, table
 from nli_jax.base.record import Recorded
 from nli_jax.checkpoints.contents import CALIBRATION
 from nli_jax.data.in_memory import Pairs

@@ -13,7 +13,7 @@ from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report.rules import in_words
 from nli_jax.settings.base import job
-from nli_jax.settings.shared import Transforming
+from nli_jax.settings.shared import PluginConfig
 from nli_jax.text.labels import LABELS
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Explanation:
 
 
 @job
-def explain(rules: Rules = None, *, settings: Transforming) -> Explanation:
+def explain(rules: Rules = None, *, settings: PluginConfig) -> Explanation:
     """What a rule set means, whether it can hold, and which of its rules follow from others.
 
     >>> explain("R2,R3").rules["R3"]["follows_from"]

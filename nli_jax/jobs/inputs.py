@@ -16,7 +16,7 @@ from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.own_parts import digest_of
+from nli_jax.logic.plugins import digest_of
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
 from nli_jax.scoring.callables import AnyModel, as_scorer
@@ -25,7 +25,14 @@ from nli_jax.scoring.loading import load
 from nli_jax.scoring.scorer import Predictions, Scorer
 from nli_jax.scoring.violation import Violation
 from nli_jax.settings.base import Settings, plain
-from nli_jax.settings.shared import Asking, Decoding, LoadSettings, Reading, ReadingLabels, Ruled
+from nli_jax.settings.shared import (
+    DecodingConfig,
+    LabelReaderConfig,
+    LoadSettings,
+    ReaderConfig,
+    RuleConfig,
+    ScoringConfig,
+)
 from nli_jax.text.encoding import TextPair
 
 GivenModel = AnyModel | Name
@@ -71,12 +78,12 @@ def trainable(model: GivenModel, settings: Settings) -> tuple[Model, Stored]:
     return found, found.as_stored()
 
 
-def asked(model: GivenModel, settings: Asking, rules: RuleSet, first: TextPair) -> Scorer:
+def asked(model: GivenModel, settings: ScoringConfig, rules: RuleSet, first: TextPair) -> Scorer:
     """The model inside the wrappers that the settings name. `first` is a pair that will be scored anyway."""
     found = opened(model, settings)
     if not isinstance(found, Predictions):
         found = with_evidence(found, settings.evidence)
-    if isinstance(settings, Decoding) and settings.consistent:
+    if isinstance(settings, DecodingConfig) and settings.consistent:
         found = consistent(found, rules=rules, **({"method": settings.decoding} if settings.decoding else {}))
     return joined(as_scorer(found, first), [first, str(rules)])
 
@@ -88,27 +95,27 @@ def joined(scorer: Scorer, details: object) -> Scorer:
     return scorer
 
 
-def check_evidence(settings: Asking, models: Iterable[GivenModel]) -> None:
+def check_evidence(settings: ScoringConfig, models: Iterable[GivenModel]) -> None:
     if "evidence" in settings.given() and all(isinstance(model, Predictions) for model in models):
         raise InputError("`evidence` needs a model to ask; for saved predictions, pass it when scoring")
 
 
-def rules_of(settings: Ruled) -> RuleSet:
+def rules_of(settings: RuleConfig) -> RuleSet:
     return load_rules(settings.rules, settings.transforms, map(str.upper, getattr(settings, "bind", ())))
 
 
-def sample_of(pairs: Pairs, settings: Reading, rules: RuleSet) -> Sample:
+def sample_of(pairs: Pairs, settings: ReaderConfig, rules: RuleSet) -> Sample:
     sample = Sample(as_sets(pairs, settings))
     sample.advise(rules)
     return sample
 
 
-def logged_rows(data: Pairs | None, settings: Reading) -> Callable[[Violation], dict[str, Any]]:
+def logged_rows(data: Pairs | None, settings: ReaderConfig) -> Callable[[Violation], dict[str, Any]]:
     """Makes a function that gives the id and the question of the logged answer which a violation is about.
 
     It gives an empty dict if the data are not logs of answers, or can be read only once.
     """
-    reading = ReadingLabels(**settings.part(ReadingLabels))
+    reading = LabelReaderConfig(**settings.part(LabelReaderConfig))
     logs = as_logs(data, reading) if data is not None and holds_logs(data, reading) else []
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
     for number, log in enumerate(logs):

@@ -9,12 +9,12 @@ from typing import Any
 from nli_jax.base.folders import locked, staged
 from nli_jax.checkpoints import contents
 from nli_jax.errors import InputError
-from nli_jax.settings.shared import Output
+from nli_jax.settings.shared import OutputConfig
 
 
 @contextmanager
 def out_folder(
-    settings: Output, names: Sequence[str], given: Sequence[Any], scratch: Sequence[str] = ()
+    settings: OutputConfig, names: Sequence[str], given: Sequence[Any], scratch: Sequence[str] = ()
 ) -> Iterator[Path | None]:
     """Do the work in this block, and write `names` in the folder that it gives, if any. They reach `out` as it ends.
 
@@ -30,7 +30,7 @@ def out_folder(
 
 
 @contextmanager
-def out_file(settings: Output, given: Sequence[Any]) -> Iterator[Path | None]:
+def out_file(settings: OutputConfig, given: Sequence[Any]) -> Iterator[Path | None]:
     """As `out_folder`, where `out` is one file. Other jobs may write beside it meanwhile."""
     if settings.out is None:
         yield None
@@ -43,7 +43,7 @@ def out_file(settings: Output, given: Sequence[Any]) -> Iterator[Path | None]:
 
 @contextmanager
 def out_model(
-    settings: Output, names: Sequence[str], given: Sequence[Any], scratch: Sequence[str] = ()
+    settings: OutputConfig, names: Sequence[str], given: Sequence[Any], scratch: Sequence[str] = ()
 ) -> Iterator[Path | None]:
     """As `out_folder`, for a model, which is the first of `given`. No file stays of the one that it replaces."""
     if settings.out is None:
@@ -58,7 +58,7 @@ def out_model(
         yield staging
 
 
-def _inputs(settings: Output, given: Sequence[Any]) -> list[Path]:
+def _inputs(settings: OutputConfig, given: Sequence[Any]) -> list[Path]:
     """The files that any argument or setting but `out` names, so that a new one cannot be forgotten."""
     values = [*given, *(value for name, value in settings.given().items() if name not in ("out", "preset"))]
     return [*filter(os.path.isfile, _names(values))]  # unlike pathlib's, it takes a text too long to be a name

@@ -47,7 +47,7 @@ from nli_jax.scoring.decoding import consistent, decodable
 from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.scoring.scorer import RememberingScorer
+from nli_jax.scoring.scorer import CachedScorer
 from nli_jax.search.finds import Attack
 from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
@@ -252,7 +252,7 @@ def _repaired(
     sizes = len(data.train) + len(data.sets), stored.layers, sum(map(np.size, jax.tree.leaves(unfrozen)))
     config = settings.changed({"rules": rules}).as_run(*sizes, stored.learning_rate)
     named = partial(dataclasses.replace, origin=given.origin)  # The origin says how much of the contexts it is shown.
-    original = RememberingScorer(ModelScorer(before := named(stored.model())))
+    original = CachedScorer(ModelScorer(before := named(stored.model())))
     claims = data if isinstance(data, Claims) else None
     for pairs in () if claims else (data.train, data.dev[: settings.dev_pairs]):  # it may well be at chance on claims
         check_above_chance(original, pairs)

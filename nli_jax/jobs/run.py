@@ -30,7 +30,7 @@ from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
 from nli_jax.jobs.inputs import described, rules_of
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.own_parts import named_parts, own_part
+from nli_jax.logic.plugins import resolve_plugin, resolve_plugins
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, Stored
 from nli_jax.models.word.classifier import architecture_of
@@ -46,13 +46,13 @@ from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.violation import Violation, violation_from
 from nli_jax.search.kinds import check_names
 from nli_jax.settings.base import dotted, job
-from nli_jax.settings.run import Launch, RunSettings
+from nli_jax.settings.run import LaunchConfig, RunSettings
 from nli_jax.text.parser import find_parser
 from nli_jax.training import phases
 from nli_jax.training.config import Config, load_config, settings_of
 from nli_jax.training.data import Data, read_data
 from nli_jax.training.optimizers import make_optimizer
-from nli_jax.training.preparation import given_start, inherited, initial_model, own_parts, wrapped_name
+from nli_jax.training.preparation import given_start, inherited, initial_model, plugins_of, wrapped_name
 from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.recipes import in_batch_rules, tnorm_of
 
@@ -89,7 +89,7 @@ class Run(Recorded):
 
 
 @job
-def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings: Launch) -> Run:
+def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings: LaunchConfig) -> Run:
     """Trains and regularises a model as a config says. The same call resumes, and does not run a finished run again.
 
     For example `run("quickstart", {"search.weight": 0.5}, workdir="runs/strong")`.
@@ -106,7 +106,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     asked = load_config(given)
     if not (settings.workdir or isinstance(config, str | PathLike)):
         raise InputError("`workdir` is required for a config that has no name")
-    folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem), own_parts(asked))
+    folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem), plugins_of(asked))
     if settings.coordinator:
         hosts.connect(settings.coordinator, settings.processes, settings.process_id)
     then: dict[str, Any] = {}
@@ -147,12 +147,12 @@ def check_config(config: RunSettings) -> None:
     tnorm_of(config)
     for phase in (config.lm, config.train, config.regularise):
         make_optimizer(phase, 1, config.transforms)
-    named_parts(config.loss_terms, "loss term", config.transforms)
+    resolve_plugins(config.loss_terms, "loss term", config.transforms)
     if config.search.adversary:
-        own_part(config.search.adversary, "adversary", {}, config.transforms)
+        resolve_plugin(config.search.adversary, "adversary", {}, config.transforms)
     architecture_of(config.model.architecture, config.model.head, config.transforms)
     check_names(config.search.edits or (), config.transforms)
-    named_parts(config.metrics, "metric", config.transforms)
+    resolve_plugins(config.metrics, "metric", config.transforms)
     if config.anchors_to_start and not config.init_from:
         raise InputError("the anchor needs a trained model: set `train.epochs` or `init_from`, or `anchor=False`")
     if config.search.parser != "auto":
@@ -203,7 +203,7 @@ def _fingerprint(config: RunSettings, data: Data, has_begun: bool) -> dict[str, 
         digests["language model"] = resuming.digest_of_files(config.lm_from)
     elif config.lm_from:
         with suppress(*[InputError] * has_begun):
-            lm = load_stored(config.lm_from, transforms=own_parts(config)).model().lm
+            lm = load_stored(config.lm_from, transforms=plugins_of(config)).model().lm
             digests["language model"] = tree_digest(lm.params) if lm else None
     return resuming.fingerprint(settings, digests)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from typing import Any
 
-from nli_jax.base.figures import html_table
+from nli_jax.base.formatting import html_table
 from nli_jax.data.in_memory import Pairs, as_pairs, list_of
 from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.errors import InputError
@@ -13,8 +13,8 @@ from nli_jax.jobs.inputs import GivenModel, asked, resumable, rules_of
 from nli_jax.jobs.spreading import over_hosts
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.losses import TNORMS
-from nli_jax.logic.own_parts import own_part
 from nli_jax.logic.plan import applicable, compile_rules
+from nli_jax.logic.plugins import resolve_plugin
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.groups import check_group, decode, group_rules
 from nli_jax.scoring.scorer import Scorer, answered, precision_note, suggest_evidence, warn_of_truncation
@@ -107,7 +107,9 @@ def _of_sets(model: GivenModel, sets: Sequence[SentenceSet], rules: RuleSet, set
     grounding = ground_sets(plan, [each.sentences for each in sets], [each.variant for each in sets], bound)
     return _scores(
         _rows(
-            sets, score_sets(scorer, grounding, own_part(settings.tnorm, "t-norm", TNORMS, settings.transforms)), scorer
+            sets,
+            score_sets(scorer, grounding, resolve_plugin(settings.tnorm, "t-norm", TNORMS, settings.transforms)),
+            scorer,
         ),
         scorer,
     )

@@ -10,7 +10,7 @@ from nli_jax.models.model import Model
 from nli_jax.runtime import hosts
 from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.settings.shared import Hosts
+from nli_jax.settings.shared import HostConfig
 
 R = TypeVar("R")
 
@@ -19,11 +19,11 @@ def over_hosts(function: Callable[..., R]) -> Callable[..., R]:
     """For a job of one model. The other processes read no data, write nothing, and return None."""
 
     @wraps(function)
-    def run(model: GivenModel, *arguments: Any, settings: Hosts, **keywords: Any) -> R:
+    def run(model: GivenModel, *arguments: Any, settings: HostConfig, **keywords: Any) -> R:
         with chunk_tokens(settings.chunk_tokens):
             return on_this_host(model, *arguments, settings=settings, **keywords)
 
-    def on_this_host(model: GivenModel, *arguments: Any, settings: Hosts, **keywords: Any) -> R:
+    def on_this_host(model: GivenModel, *arguments: Any, settings: HostConfig, **keywords: Any) -> R:
         if not settings.coordinator:
             return function(model, *arguments, settings=settings, **keywords)
         hosts.connect(settings.coordinator, settings.processes, settings.process_id)
@@ -39,7 +39,7 @@ def over_hosts(function: Callable[..., R]) -> Callable[..., R]:
     return run
 
 
-def _local(model: GivenModel, settings: Hosts) -> Model:
+def _local(model: GivenModel, settings: HostConfig) -> Model:
     if not isinstance(found := opened(model, settings), Model):
         raise InputError("`coordinator` is for a model that runs in JAX, given by its name or as `load` gives it")
     return found

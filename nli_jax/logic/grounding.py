@@ -19,7 +19,7 @@ NONE = -1
 Column = Int[np.ndarray, " sets"]
 
 
-class Texts:
+class TextTable:
     """Gives each distinct text a number, and remembers what transformations made of them."""
 
     def __init__(self) -> None:
@@ -102,7 +102,7 @@ class Grounding:
 
 def ground(
     plan: Plan,
-    texts: Texts,
+    texts: TextTable,
     sets: Int[np.ndarray, "sets sentences"],
     variants: Column | None = None,
     bound: Mapping[str, Column] | None = None,
@@ -140,6 +140,6 @@ def ground_sets(
     >>> next(ground_sets(compile_rules(rules, ("entailment",)), [("It rains.", "It is wet.")]).text_pairs())
     [('It rains.', 'It is wet.'), ('IT RAINS.', 'It is wet.')]
     """
-    texts = Texts()
+    texts = TextTable()
     table, columns = texts.table(sets), {name: texts.numbers(column) for name, column in (bound or {}).items()}
     return ground(plan, texts, table, None if variants is None else np.array(variants, np.int64), columns)

@@ -8,7 +8,7 @@ from os import PathLike
 from nli_jax.base.paths import expand_home
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms
+from nli_jax.logic.plugins import Transforms
 from nli_jax.logic.rules import Rule, RuleSet
 from nli_jax.logic.syntax import ARROWS, parse_rules
 from nli_jax.logic.transforms import Resolver, resolver

@@ -12,8 +12,8 @@ from nli_jax.errors import InputError
 from nli_jax.logic.grounding import NONE, ground_sets
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.losses import TNORMS, TNorm, rule_losses
-from nli_jax.logic.own_parts import Transforms, own_part
 from nli_jax.logic.plan import compile_rules
+from nli_jax.logic.plugins import Transforms, resolve_plugin
 from nli_jax.logic.rules import RuleSet
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import LABELS, TWO_LABELS
@@ -81,4 +81,4 @@ def rule_loss(rules: Rules = None, *, tnorm: TNorm | str = "godel", transforms: 
     >>> loss(jnp.zeros((1, len(pairs[0]), 3)), applies).shape
     (1,)
     """
-    return RuleLoss(load_rules(rules, transforms), own_part(tnorm, "t-norm", TNORMS, transforms))
+    return RuleLoss(load_rules(rules, transforms), resolve_plugin(tnorm, "t-norm", TNORMS, transforms))

@@ -9,7 +9,7 @@ from itertools import tee
 from typing import Any
 
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms, by_name, reason
+from nli_jax.logic.plugins import Transforms, by_name, reason
 from nli_jax.logic.rules import Options
 from nli_jax.text.transforms.library import NAMES, Transform, built_in
 

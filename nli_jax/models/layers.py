@@ -12,9 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 from nli_jax.runtime.packing import SHAPES as PACKED
 from nli_jax.runtime.packing import STARTS
 from nli_jax.runtime.precision import is_reduced, product
-from nli_jax.text.encoding import PAD, Shapes
+from nli_jax.text.encoding import PAD, BucketShapes
 
-SHAPES = Shapes(widths=(16, 24, 32, 40, 48, 64, *PACKED.widths), chunk_tokens=1024, accelerator_width=0)
+SHAPES = BucketShapes(widths=(16, 24, 32, 40, 48, 64, *PACKED.widths), chunk_tokens=1024, accelerator_width=0)
 """For rows of one text each, as training takes them."""
 
 _NORMAL_REACH = 3.8

@@ -12,7 +12,7 @@ from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.network import Example, Network, Params, whole_batch
 from nli_jax.runtime.devices import precise
-from nli_jax.text.encoding import Batch, Encoded, TextPair
+from nli_jax.text.encoding import Encoded, TextPair, TokenArrays
 
 Tables = tuple[Float[Array, "words _features"], ...]
 
@@ -81,14 +81,14 @@ class Model(Network):
     def is_transformer(self) -> bool:
         return bool(self.stored and self.stored.layers)
 
-    def encode(self, pairs: Iterable[Sequence[str]]) -> Batch:
+    def encode(self, pairs: Iterable[Sequence[str]]) -> TokenArrays:
         """Arrays with one row for each (premise, hypothesis). A pair that the model cannot read whole is refused."""
         texts = [getattr(pair, "texts", pair) for pair in pairs]
         if not all(isinstance(pair, list | tuple) and [*map(type, pair)] == [str, str] for pair in texts):
             raise InputError("encode takes a list of (premise, hypothesis)")
         return whole_batch(self.tokenise, [(premise, hypothesis) for premise, hypothesis in texts])
 
-    def apply(self, params: Params, batch: Batch, key: PRNGKeyArray | None = None) -> Float[Array, "rows labels"]:
+    def apply(self, params: Params, batch: TokenArrays, key: PRNGKeyArray | None = None) -> Float[Array, "rows labels"]:
         """The logits in float32, in the order of `labels`. It is pure, for `jit`, `vmap` and `grad`.
 
         With a `key`, dropout is on, and each row has its own masks. For example,

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from nli_jax.errors import InputError
 from nli_jax.runtime import buckets
 from nli_jax.runtime.precision import FLOAT32
-from nli_jax.text.encoding import Batch, Encoded
+from nli_jax.text.encoding import Encoded, TokenArrays
 
 Params = dict[str, Any]
 """Flax variables: training changes the collection "params" and leaves the others alone."""
@@ -50,7 +50,7 @@ class Network:
         return {}
 
 
-def whole_batch(tokenise: Callable[[Any], Encoded], inputs: Sequence[Any]) -> Batch:
+def whole_batch(tokenise: Callable[[Any], Encoded], inputs: Sequence[Any]) -> TokenArrays:
     if not inputs:
         raise InputError("there is nothing to encode")
     if cut := (encoded := tokenise(inputs)).truncated:

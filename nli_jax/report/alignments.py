@@ -1,7 +1,7 @@
 """An alignment, laid out for a reader."""
 
 from nli_jax.align.phrases import PhraseEdit, to_edits
-from nli_jax.base.figures import printable
+from nli_jax.base.formatting import printable
 from nli_jax.data.alignments import WRITERS
 from nli_jax.text.alignment import Alignment
 

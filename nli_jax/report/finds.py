@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nli_jax.base.figures import printable
+from nli_jax.base.formatting import printable
 from nli_jax.data.predictions import NOT_LABELS
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.rules import Rule, RuleSet, Term

@@ -10,8 +10,8 @@ import jinja2
 
 from nli_jax.auditing.comparison import Comparison
 from nli_jax.auditing.result import Audit, Check
-from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_bytes
+from nli_jax.base.formatting import percent
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report.cases import Case, evidence_of, make_case
 from nli_jax.report.charts import Chart

@@ -5,7 +5,7 @@ from typing import Any
 
 from nli_jax.auditing.result import Audit, side_by_side
 from nli_jax.auditing.tally import ACCURACY
-from nli_jax.base.figures import interval, percent, points, table
+from nli_jax.base.formatting import interval, percent, points, table
 from nli_jax.base.statistics import paired_difference
 from nli_jax.training.checkpoint_selection import AUC, candidate_name
 

@@ -13,7 +13,7 @@ from jaxtyping import Int
 
 from nli_jax.errors import InputError, NliJaxError, is_out_of_memory
 from nli_jax.runtime import devices
-from nli_jax.text.encoding import PAD, Batch, Encoded, Shapes
+from nli_jax.text.encoding import PAD, BucketShapes, Encoded, TokenArrays
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def chunk_tokens(tokens: int | None) -> Iterator[None]:
         _token_limit.reset(previous)
 
 
-def _rows_per_call(shapes: Shapes, most_rows: int, width: int, rows_left: int) -> int:
+def _rows_per_call(shapes: BucketShapes, most_rows: int, width: int, rows_left: int) -> int:
     """How many rows each device takes in the next call."""
     is_cpu, limit = jax.default_backend() == "cpu", _token_limit.get()
     usual = min(most_rows, (shapes.chunk_tokens if is_cpu else ACCELERATOR_TOKENS) // width)
@@ -96,7 +96,7 @@ def by_width(row_widths: Int[np.ndarray, "rows arrays"]) -> Int[np.ndarray, " ro
     return np.lexsort(row_widths.T[::-1])
 
 
-def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None)) -> Batch:
+def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None)) -> TokenArrays:
     """Those rows, each array padded to the bucket of its longest row."""
     taken = {name: ids[rows] for name, ids in _tokens(encoded).items()}
     least = encoded.shapes.cpu_width if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
@@ -164,7 +164,7 @@ def check_finite(outputs: np.ndarray) -> np.ndarray:
     return outputs
 
 
-def _tokens(encoded: Encoded) -> Batch:
+def _tokens(encoded: Encoded) -> TokenArrays:
     return {name: ids for name, ids in encoded.batch.items() if name not in encoded.shapes.fixed}
 
 

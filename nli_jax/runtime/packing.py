@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Int
 
 from nli_jax.runtime import buckets
-from nli_jax.text.encoding import PAD, Encoded, Shapes
+from nli_jax.text.encoding import PAD, BucketShapes, Encoded
 
 STARTS = "starts"
 """In a packed example: where each of its texts begins. A slot that holds none is `PAD`."""
 SLOTS = 8
-SHAPES = Shapes(
+SHAPES = BucketShapes(
     widths=(96, 128, 192, 256, *range(288, 513, 32), 640, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192),
     chunk_tokens=384,
     accelerator_width=0,
@@ -35,7 +35,7 @@ def map_packed(
 
 
 def pack(
-    encoded: Encoded, same_width: bool = False, shapes: Shapes = SHAPES, slots: int = SLOTS
+    encoded: Encoded, same_width: bool = False, shapes: BucketShapes = SHAPES, slots: int = SLOTS
 ) -> tuple[Encoded, Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
     """The rows, and each text's row and slot. With `same_width`, all are filled to one that holds the longest.
 

@@ -8,11 +8,11 @@ import numpy as np
 from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
-from nli_jax.logic.own_parts import Transforms
 from nli_jax.logic.plan import compile_rules
+from nli_jax.logic.plugins import Transforms
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.callables import AnyModel, wrapped
-from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, Wrapper, answered, without_reverses
+from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper, answered, without_reverses
 from nli_jax.text.encoding import TextPair, numbered
 
 _SMALLEST = 1e-30
@@ -62,7 +62,7 @@ class ConsistentScorer(Wrapper):
     METHOD = "joint"
 
     def __init__(self, inner: Scorer, rules: RuleSet) -> None:
-        super().__init__(inner if isinstance(inner, RememberingScorer) else RememberingScorer(inner))
+        super().__init__(inner if isinstance(inner, CachedScorer) else CachedScorer(inner))
         self._rules, self.origin = rules, {**inner.origin, "consistent": True, "decoding": self.METHOD}
         if not (obeyed := decodable(rules, self.labels)):
             raise InputError("consistent decoding needs a rule between a pair and its reverse that fits this model")

@@ -57,11 +57,11 @@ class Fluency:
             losses[[rows[text] for text in encoded.truncated]] = np.nan
         return losses[inverse]
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Clears any cache, so that memory does not grow with a run."""
 
 
-class RememberingFluency(Fluency):
+class CachedFluency(Fluency):
     """Puts no text to the language model twice."""
 
     def __init__(self, lm: LanguageModel, chunk_size: int | None = None, precision: str = FLOAT32) -> None:
@@ -73,13 +73,13 @@ class RememberingFluency(Fluency):
         self._known.update(zip(new, super().losses(new).tolist(), strict=True))
         return np.array([self._known[text] for text in texts]).reshape(-1, 2)
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         self._known.clear()
         self.exact._known.clear()
 
 
-def search_fluency(lm: LanguageModel, sentences: int, precision: str) -> RememberingFluency:
-    return RememberingFluency(lm, search_chunk_size(lm, sentences), precision)
+def search_fluency(lm: LanguageModel, sentences: int, precision: str) -> CachedFluency:
+    return CachedFluency(lm, search_chunk_size(lm, sentences), precision)
 
 
 def search_chunk_size(lm: LanguageModel, sentences: int) -> int:

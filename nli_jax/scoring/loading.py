@@ -13,7 +13,7 @@ from nli_jax.runtime.precision import AUTO
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.scoring.torch_backend import TorchScorer
 from nli_jax.settings.base import job, plain
-from nli_jax.settings.shared import LoadSettings, Opening, Serving
+from nli_jax.settings.shared import LoadSettings, ModelSourceConfig, ServerConfig
 from nli_jax.text.prompts import Judge
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
         if precision not in (None, AUTO) or settings.backend != "jax":
             raise InputError("`precision` and `backend` are for a model that runs here; a server chooses its own")
         scorer = connect(model, judge, settings)
-    elif given := settings.part(Serving):
+    elif given := settings.part(ServerConfig):
         raise InputError(f"`{min(given)}` is for a model behind a URL, which begins with http:// or https://")
     elif settings.backend == "jax":
         stored = load_stored(model, labels, judge, settings.transforms)
@@ -56,7 +56,7 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
     return scorer
 
 
-def judge_of(settings: Opening) -> Judge:
+def judge_of(settings: ModelSourceConfig) -> Judge:
     """A prompt without a slot is the name of a file."""
     prompt = settings.prompt
     if prompt and "{" not in prompt:

@@ -166,7 +166,7 @@ def without_reverses(
     return Among(texts, np.stack(np.divmod(distinct, len(texts)), axis=1)), row, turned.astype(int)
 
 
-class RememberingScorer(Wrapper):
+class CachedScorer(Wrapper):
     """Puts no pair to `inner` twice."""
 
     def __init__(self, inner: Scorer) -> None:
@@ -174,7 +174,7 @@ class RememberingScorer(Wrapper):
         self._answers: dict[TextPair, np.ndarray] = {}
 
     def around(self, inner: Scorer) -> Scorer:
-        return RememberingScorer(inner)
+        return CachedScorer(inner)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         new = [pair for pair in pairs if pair not in self._answers]

@@ -11,13 +11,13 @@ from jaxtyping import Array, Int
 
 from nli_jax.models.model import Shortcut, Tables
 from nli_jax.runtime import devices
-from nli_jax.text.encoding import PAD, Encoded, Shapes
+from nli_jax.text.encoding import PAD, BucketShapes, Encoded
 
 ROWS = 8192
 """Always this many, so that the table's shape adds no compilations."""
 MIN_PAIRS = 256
 """Fewer do not repay making the table."""
-SHAPES = Shapes(widths=(16, 20, 24, 28, 32, 40, 48, 64, 128, 256, 512))
+SHAPES = BucketShapes(widths=(16, 20, 24, 28, 32, 40, 48, 64, 128, 256, 512))
 _CHUNK = 256
 
 

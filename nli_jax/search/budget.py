@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from nli_jax.scoring.scorer import Probabilities, RememberingScorer, Scorer, answered
+from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, answered
 from nli_jax.text.encoding import TextPair
 
 
-class BudgetedScorer(RememberingScorer):
+class BudgetedScorer(CachedScorer):
     """A query is a distinct ordered pair put to the model. Answers are remembered, so asking again is free."""
 
     def __init__(self, scorer: Scorer) -> None:

@@ -105,7 +105,7 @@ class Edits:
             untried = {number: stages for number, stages in untried.items() if stages and not moves[number]}
         return moves
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Or memory would grow with a run."""
         self._known.clear()
         self._edits.clear()

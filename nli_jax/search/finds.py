@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nli_jax.base.figures import html_table
+from nli_jax.base.formatting import html_table
 from nli_jax.base.record import Recorded
 from nli_jax.base.statistics import clustered_wilson
 from nli_jax.logic.rules import RuleSet

@@ -10,7 +10,7 @@ from nli_jax.checkpoints.names import Name, as_given
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms, by_name
+from nli_jax.logic.plugins import Transforms, by_name
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.runtime.precision import FLOAT32
 from nli_jax.search.editor import make_editor

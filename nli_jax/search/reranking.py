@@ -88,7 +88,7 @@ def perturb_seeds(
 
     For rules with transformations, half as many further candidates take other outputs of those.
     """
-    edits.forget()
+    edits.clear_cache()
     editor, has_plain_rules = edits.editor, all(rule.is_plain for rule in plan.rules)
     if editor and seeds and has_plain_rules and not (edits.are_ranked or editor.aligned_share):
         return Drawn(editor, seeds, generators, draws)

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from nli_jax.settings.base import Count, Name
-from nli_jax.settings.shared import Output, Reading, ReadingLabels, Required, Seeded
+from nli_jax.settings.base import NameOrPath, PositiveInt
+from nli_jax.settings.shared import LabelReaderConfig, OutputConfig, ReaderConfig, RequiredPath, SeedConfig
 
 Preset = Literal["default", "plain", "vectors", "manli", "stanford", "contextual"]
 Heuristic = Literal[
@@ -13,42 +13,42 @@ Heuristic = Literal[
 ]
 
 
-class Resources(Seeded):
-    wordnet: Name | None = None
+class Resources(SeedConfig):
+    wordnet: NameOrPath | None = None
     """WordNet's dict folder. By default that of WNSEARCHDIR, or the system's."""
-    vectors: Name | None = None
+    vectors: NameOrPath | None = None
     """A file in GloVe's text format, for aligners that need vectors."""
-    encoder: Name | None = None
+    encoder: NameOrPath | None = None
     """For the aligner contextual: a BERT or RoBERTa, by name or folder."""
 
 
 class Aligning(Resources):
-    aligner: Name | None = None
+    aligner: NameOrPath | None = None
     """default, plain, contextual, bag-of-words, identical, eflomal, or a file of trained weights."""
     symmetrise: Heuristic = "intersection"
     """For eflomal: how its two directions are joined."""
-    bitext: Name | None = None
+    bitext: NameOrPath | None = None
     """For eflomal: an alignment file whose sentences, without their links, it also learns from."""
     lexicon: Annotated[bool, Parameter(negative="--no-lexicon")] = True
     """For eflomal: teach it that each word translates as itself."""
 
 
 class Learning(Resources):
-    max_phrase: Count | None = None
+    max_phrase: PositiveInt | None = None
     """The most tokens in a phrase. By default 3, or 6 for contextual."""
 
 
-class AlignSettings(Reading, Aligning):
+class AlignSettings(ReaderConfig, Aligning):
     """Which aligner predicts."""
 
-    tokenised: Name | None = None
+    tokenised: NameOrPath | None = None
     """In place of pairs: an alignment file, whose tokens are kept as they are."""
 
 
-class TrainAlignerSettings(Learning, Output):
+class TrainAlignerSettings(Learning, OutputConfig):
     """Which aligner is learnt."""
 
-    out: Required = None
+    out: RequiredPath = None
     """The JSON file of weights."""
     preset: Preset = "default"
     """The features, and how they are learnt."""
@@ -57,11 +57,11 @@ class TrainAlignerSettings(Learning, Output):
 class EvaluateAlignerSettings(Learning, Aligning):
     """What is scored against gold alignments, and how."""
 
-    predictions: Name | None = None
+    predictions: NameOrPath | None = None
     """In place of an aligner: any aligner's output for those pairs. Lines of i-j will do."""
     cross_validate: Preset | None = None
     """In place of an aligner: train and test a preset on the data."""
-    folds: Count = 5
+    folds: PositiveInt = 5
     """Of the cross-validation."""
     hypothesis_first: bool = False
     """In the predicted i-j, i is the hypothesis's token."""
@@ -71,5 +71,5 @@ class EvaluateAlignerSettings(Learning, Aligning):
     """Add the recall of identical words, of others and of groups."""
 
 
-class EntailmentSettings(ReadingLabels, Aligning):
+class EntailmentSettings(LabelReaderConfig, Aligning):
     """Which aligner's score predicts entailment."""

@@ -71,18 +71,18 @@ def _keyed(kind: Any) -> Any:
     return Annotated[list[str], read, Parameter(metavar="A=B", show_default=False)]
 
 
-Whole = Annotated[int, Field(ge=0, lt=2**32)]
-Count = Annotated[int, Field(gt=0)]
-Amount = Annotated[float, Field(ge=0, le=_LARGEST, allow_inf_nan=False)]
-Rate = Annotated[float, Field(gt=0, le=_LARGEST, allow_inf_nan=False)]
-Limit = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+NonNegativeInt = Annotated[int, Field(ge=0, lt=2**32)]
+PositiveInt = Annotated[int, Field(gt=0)]
+NonNegativeFloat = Annotated[float, Field(ge=0, le=_LARGEST, allow_inf_nan=False)]
+PositiveFloat = Annotated[float, Field(gt=0, le=_LARGEST, allow_inf_nan=False)]
+PositiveOrInfinite = Annotated[float, Field(gt=0)]
+FractionBelowOne = Annotated[float, Field(ge=0, lt=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Name = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
+NameOrPath = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
 WORDS = BeforeValidator(_words)
 """For a tuple of texts, which may be given as one, with commas."""
-Texts: Any = _keyed(str)
-Rates: Any = _keyed(Fraction)
+TextByKey: Any = _keyed(str)
+FractionByKey: Any = _keyed(Fraction)
 JsonObject: Any = Annotated[str, PlainValidator(_json_object), Parameter(metavar="JSON", show_default=False)]
 PYTHON_ONLY = Parameter(parse=False)
 

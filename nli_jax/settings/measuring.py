@@ -7,39 +7,39 @@ from cyclopts import Parameter
 from pydantic import Field, model_validator
 
 from nli_jax.errors import InputError
-from nli_jax.settings.base import PYTHON_ONLY, WORDS, Count, Fraction, Rates, Settings
+from nli_jax.settings.base import PYTHON_ONLY, WORDS, Fraction, FractionByKey, PositiveInt, Settings
 from nli_jax.settings.shared import (
-    Asking,
-    Decoding,
-    Hosts,
+    DecodingConfig,
+    HostConfig,
+    LabelReaderConfig,
     LoadSettings,
-    Opening,
-    Output,
-    ReadingLabels,
-    ReadingSets,
-    Required,
-    Ruled,
-    TNorm,
+    ModelSourceConfig,
+    OutputConfig,
+    RequiredPath,
+    RuleConfig,
+    ScoringConfig,
+    SetReaderConfig,
+    TNormSetting,
 )
 
 
-class PairsSettings(ReadingSets, Ruled):
+class PairsSettings(SetReaderConfig, RuleConfig):
     """Which pairs an audit needs."""
 
 
-class ScoreSettings(Hosts, Decoding, ReadingSets, Ruled):
+class ScoreSettings(HostConfig, DecodingConfig, SetReaderConfig, RuleConfig):
     """What `score` reads, and what it gives for each row."""
 
     rules: Any = None
     """Score each row as a substitution set against these rules: built-in names such as R2,R5, or a rule file."""
-    tnorm: TNorm = "godel"
+    tnorm: TNormSetting = "godel"
     """The t-norm of the rules' losses."""
 
 
 class Gates(Settings):
     HEADING = "Gates, which fail with exit status 1"
 
-    fail_above: Rates = {}
+    fail_above: FractionByKey = {}
     """Fail if a rule's rate is above a fraction, as in R2=0.05, or if it has too few cases to tell."""
     min_accuracy: Fraction | None = None
     """Fail if accuracy is below this fraction, or if too few pairs have labels to tell."""
@@ -47,18 +47,18 @@ class Gates(Settings):
     """Fail if accuracy or a rate is worse, beyond chance, than in this audit.json. In Python, also an Audit."""
 
 
-class CompareSettings(Decoding, ReadingSets, ReadingLabels, Output, Ruled):
+class CompareSettings(DecodingConfig, SetReaderConfig, LabelReaderConfig, OutputConfig, RuleConfig):
     """What `compare` counts, for all the models alike."""
 
 
-class AuditSettings(Hosts, Gates, CompareSettings):
+class AuditSettings(HostConfig, Gates, CompareSettings):
     """What `audit` counts, and what it holds the model to."""
 
 
 DEFAULT_CHECKER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 
 
-class CheckSettings(LoadSettings, ReadingLabels, Output):
+class CheckSettings(LoadSettings, LabelReaderConfig, OutputConfig):
     """What `check` reads, how it weighs a sentence, and what it holds the answers to."""
 
     premise_column: str | None = None
@@ -76,7 +76,7 @@ class CheckSettings(LoadSettings, ReadingLabels, Output):
     """Fit a calibration to the labels, so that this fraction of the flagged answers are unsupported."""
     for_recall: Annotated[float, Field(gt=0, le=1)] | None = None
     """Fit one so that this fraction of the unsupported answers are flagged."""
-    fail_above: Rates = {}
+    fail_above: FractionByKey = {}
     """Exit with status 1 if over a fraction of the answers are not supported, as in unsupported=0.1. Answers with no
     claims count too, unless they have a limit of their own, as in no_claim=0.2."""
     min_accuracy: Fraction | None = None
@@ -98,23 +98,23 @@ class CheckSettings(LoadSettings, ReadingLabels, Output):
         return self
 
 
-class SelectSettings(Asking, ReadingLabels, Output, Ruled):
+class SelectSettings(ScoringConfig, LabelReaderConfig, OutputConfig, RuleConfig):
     """Which pairs `select` takes."""
 
-    k: Annotated[Count, Parameter(name="-k")]
+    k: Annotated[PositiveInt, Parameter(name="-k")]
     """How many pairs to take. The set has their reverses too."""
     rules: Any = "R1,R2,R3,R4"
     """Rules of one or two variables: built-in names, or a rule file."""
     corrections: Annotated[Any, Parameter(name="--labels", metavar="FILE")] = None
     """Pairs with your own labels for the reversed pairs."""
-    out: Required = None
+    out: RequiredPath = None
     """The .jsonl file to write."""
 
 
-class ExportSettings(Opening, Output):
+class ExportSettings(ModelSourceConfig, OutputConfig):
     """How `export` writes a model."""
 
-    out: Required = None
+    out: RequiredPath = None
     """The folder to write."""
     format: Literal["safetensors", "stablehlo", "onnx"] | None = None
     """Write only this one. stablehlo is for word-level models, and onnx for transformers."""

@@ -5,9 +5,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import model_validator
 
 from nli_jax.errors import InputError
-from nli_jax.settings.base import PYTHON_ONLY, WORDS, Amount, Count, Rate, Whole
-from nli_jax.settings.run import FASTER_FOR_ADAPTERS, Method, RunSettings, Selecting, Strategy
-from nli_jax.settings.shared import Chunking, Output, Precise, ReadingLabels, Required, Ruled, Seeded, TNorm
+from nli_jax.settings.base import PYTHON_ONLY, WORDS, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from nli_jax.settings.run import FASTER_FOR_ADAPTERS, CheckpointConfig, Method, RunSettings, StrategyName
+from nli_jax.settings.shared import (
+    ChunkConfig,
+    LabelReaderConfig,
+    OutputConfig,
+    PrecisionConfig,
+    RequiredPath,
+    RuleConfig,
+    SeedConfig,
+    TNormSetting,
+)
 
 DEV_CLAIMS, DEV_ANSWERS = 400, 100
 _CANDIDATES = 3
@@ -22,10 +31,12 @@ _SEARCHES: dict[str, dict[str, int]] = {
 }
 
 
-class RepairSettings(Chunking, Precise, ReadingLabels, Selecting, Seeded, Output, Ruled):
+class RepairSettings(
+    ChunkConfig, PrecisionConfig, LabelReaderConfig, CheckpointConfig, SeedConfig, OutputConfig, RuleConfig
+):
     """How `repair` trains, and which checkpoint it keeps."""
 
-    out: Required = None
+    out: RequiredPath = None
     """The folder for the model and the report. A repair that was stopped there resumes."""
     test: Any = None
     """Yet other pairs, for the final table. By default it is on the dev pairs."""
@@ -34,11 +45,11 @@ class RepairSettings(Chunking, Precise, ReadingLabels, Selecting, Seeded, Output
     auto goes by the file's fields. For check, the default rules are answers, and there are no edits."""
     method: Method = "teach"
     """teach gives the pairs that the rules derive targets that obey them. penalty is the rules' loss alone."""
-    weight: Amount = 1.0
+    weight: NonNegativeFloat = 1.0
     """λ of the rules on the training pairs, both ways. 0 is a control."""
-    search_weight: Amount | None = None
+    search_weight: NonNegativeFloat | None = None
     """λ of the rules on edited pairs. By default the same."""
-    search: Strategy = "random"
+    search: StrategyName = "random"
     """One random edit of each pair, the attack's beam, or chains of kindred sentences for rules such as R5."""
     edits: Annotated[tuple[str, ...] | None, WORDS] = None
     """The kinds of edit, in training and in the final attack. By default those of `attack`."""
@@ -48,27 +59,27 @@ class RepairSettings(Chunking, Precise, ReadingLabels, Selecting, Seeded, Output
     """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
     lm: Any = None
     """The final attack's judge of fluency. By default the model's own, or else distilgpt2."""
-    attack_seeds: Whole = 20
+    attack_seeds: NonNegativeInt = 20
     """How many seeds a fresh attack takes at the end, before and after. 0 skips it."""
-    tnorm: TNorm = "product"
+    tnorm: TNormSetting = "product"
     """Of the rules' losses: godel, product, lukasiewicz, or your own."""
-    freeze: Whole | None = None
+    freeze: NonNegativeInt | None = None
     """How many of the lowest layers stay as they are. By default half."""
-    rank: Whole | None = None
+    rank: NonNegativeInt | None = None
     """Of low-rank adapters, which are merged on saving. By default 16 if over 100 million weights would train."""
-    steps: Count | None = None
+    steps: PositiveInt | None = None
     """By default from 120 for a small file to 420; for a model that is no transformer, from 1,000 to 8,000."""
-    batch_size: Count = 16
+    batch_size: PositiveInt = 16
     """Pairs in a step. Each comes with an edited one."""
-    microbatches: Count = 1
+    microbatches: PositiveInt = 1
     """Gradient accumulation: each device takes its part of a batch in this many pieces, which needs less memory."""
     rematerialise: bool | None = None
     """Compute each layer again for its gradient, which needs far less memory. By default from 1,024 tokens on."""
-    learning_rate: Rate | None = None
+    learning_rate: PositiveFloat | None = None
     """The peak rate. By default 1e-4, for adapters 3e-4, and for a model that is no transformer 3e-4."""
     keep: Literal["best", "last"] = "best"
     """Which checkpoint is kept: the one with the lowest rates on dev, or the last, as a control needs."""
-    dev_pairs: Count = 1000
+    dev_pairs: PositiveInt = 1000
     """The most dev pairs to use. For check, by default 400 claims, or 100 answers if only those have labels."""
 
     @model_validator(mode="after")
@@ -100,7 +111,10 @@ class RepairSettings(Chunking, Precise, ReadingLabels, Selecting, Seeded, Output
         steps = self.steps or min(max(passes * pairs // self.batch_size, fewest), most)
         rank = _RANK * bool(layers and weights > _MANY_WEIGHTS) if self.rank is None else self.rank
         keys = {
-            **{name: getattr(self, name) for name in ("rules", "transforms", "seed", "tnorm", *Selecting.model_fields)},
+            **{
+                name: getattr(self, name)
+                for name in ("rules", "transforms", "seed", "tnorm", *CheckpointConfig.model_fields)
+            },
             **{f"search.{name}": getattr(self, name) for name in ("edits", "proposers", "mlm")},
             "precision": self.precision or "auto",
             "anchor": (self.evidence, self.method) != ("check", "penalty"),

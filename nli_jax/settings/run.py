@@ -8,35 +8,46 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import field_validator, model_validator
 
 from nli_jax.errors import InputError
-from nli_jax.settings.base import WORDS, Amount, Count, Fraction, Limit, Name, Rate, Settings, Share, Whole
+from nli_jax.settings.base import (
+    WORDS,
+    Fraction,
+    FractionBelowOne,
+    NameOrPath,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PositiveOrInfinite,
+    Settings,
+)
 from nli_jax.settings.search import PAPERS_MAX_RATIO
-from nli_jax.settings.shared import Hosts, ReadingLabels, Ruled, Seeded, TNorm
+from nli_jax.settings.shared import HostConfig, LabelReaderConfig, RuleConfig, SeedConfig, TNormSetting
 from nli_jax.text.edits import KINDS
 
 Method = Literal["teach", "penalty"]
-Strategy = Literal["random", "beam", "chains"]
+StrategyName = Literal["random", "beam", "chains"]
 FASTER_FOR_ADAPTERS = 3
 """Hu et al. 2022 train RoBERTa-large's at 3e-4."""
 
 
 class Phase(Settings):
-    epochs: Amount = 1.0
+    epochs: NonNegativeFloat = 1.0
     """Passes over the data. 0 skips the phase, and a fraction is part of a pass."""
-    steps: Count | None = None
+    steps: PositiveInt | None = None
     """Take this many steps instead."""
-    learning_rate: Rate = 1e-3
+    learning_rate: PositiveFloat = 1e-3
     """The peak rate."""
-    batch_size: Count = 64
+    batch_size: PositiveInt = 64
     """Over all devices."""
-    microbatches: Count = 1
+    microbatches: PositiveInt = 1
     """Gradient accumulation: each device takes its part of a batch in this many pieces, which needs less memory."""
     optimizer: Any = "adam"
     """adam, adagrad, sgd, muon, or your own function from a learning-rate schedule to an optax optimiser."""
     schedule: Literal["cosine", "constant"] = "cosine"
     """cosine is a short warm-up, and then a cosine decay to zero."""
-    weight_decay: Amount = 0.0
+    weight_decay: NonNegativeFloat = 0.0
     """Decoupled, as in AdamW."""
-    clip_norm: Limit = 5.0
+    clip_norm: PositiveOrInfinite = 5.0
     """The largest norm of a gradient."""
 
     @property
@@ -45,52 +56,52 @@ class Phase(Settings):
 
 
 class TrainPhase(Phase):
-    epochs: Amount = 5.0
+    epochs: NonNegativeFloat = 5.0
     """Passes over the data, which for a transformer are 3. 0 skips the phase, and a fraction is part of a pass."""
-    learning_rate: Rate = 1e-3
+    learning_rate: PositiveFloat = 1e-3
     """The peak rate. For a transformer 5e-5, and for its adapters three times that."""
-    batch_size: Count = 64
+    batch_size: PositiveInt = 64
     """Over all devices. For a transformer 32."""
 
 
 class RegularisePhase(Phase):
-    learning_rate: Rate = 4e-4
+    learning_rate: PositiveFloat = 4e-4
     """The peak rate. For a transformer 1e-4, and for its adapters three times that."""
-    batch_size: Count = 64
+    batch_size: PositiveInt = 64
     """Over all devices. For a transformer 16."""
 
 
 class LanguagePhase(Phase):
-    epochs: Amount = 1.0
+    epochs: NonNegativeFloat = 1.0
     """Passes over the data. 0 skips the phase, as a transformer's run does."""
-    learning_rate: Rate = 4e-3
+    learning_rate: PositiveFloat = 4e-3
     """The peak rate."""
-    size: Count = 512
+    size: PositiveInt = 512
     """The LSTM's hidden units."""
-    embedding_size: Count = 256
+    embedding_size: PositiveInt = 256
     """The width of its word vectors."""
-    words: Count = 10_000
+    words: PositiveInt = 10_000
     """The size of its vocabulary."""
 
 
-class Search(Settings):
-    weight: Amount = 1.0
+class SearchConfig(Settings):
+    weight: NonNegativeFloat = 1.0
     """λ of the rules' loss on edited pairs (Eq. 6), against the mean cross-entropy. 0 makes no edits."""
     aggregate: Literal["max", "sum", "mean"] = "mean"
     """How the losses of a step's sets combine. sum is line 8 of the paper's Algorithm 1, and max is its Eq. 6."""
     per_set: Literal["one_rule", "all_rules"] = "one_rule"
     """one_rule holds a set to one rule, and to those that need no other pairs, which costs far less."""
-    sets: Count | None = None
+    sets: PositiveInt | None = None
     """How many substitution sets a step trains on: the paper's n_a. By default one for each pair of the batch."""
-    every: Count = 1
+    every: PositiveInt = 1
     """The steps that one search serves. It keeps that many sets for each."""
-    seeds: Count | None = None
+    seeds: PositiveInt | None = None
     """The pairs that one search edits. By default one for each set."""
     seeds_from: Literal["data", "lm"] = "data"
     """The batch's own pairs, or samples from the language model."""
-    edits_per_seed: Count = 1
+    edits_per_seed: PositiveInt = 1
     """How many edits of each seed are scored, to keep the worst. One random edit is not scored."""
-    strategy: Strategy = "random"
+    strategy: StrategyName = "random"
     """Random single edits, the attack's beam, or chains of kindred sentences for rules such as R5."""
     adversary: Any = None
     """Your own function of the model, the batch's pairs and a random generator, which gives the adversarial sets."""
@@ -99,13 +110,13 @@ class Search(Settings):
     which need a masked language model, and any other model gets the paper's."""
     proposers: Any = ()
     """In Python, your own kinds of edit, as for an attack."""
-    mlm: Name = ""
+    mlm: NameOrPath = ""
     """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
-    max_ratio: Limit = math.inf
+    max_ratio: PositiveOrInfinite = math.inf
     """The most that an edit may multiply its sentence's perplexity by."""
-    max_perplexity: Limit = math.inf
+    max_perplexity: PositiveOrInfinite = math.inf
     """The highest perplexity that an edited sentence may have."""
-    parser: Name = "none"
+    parser: NameOrPath = "none"
     """For the paper's edits of sentences without trees: auto, stanza, none, or a folder of stanza's models."""
 
     @property
@@ -124,10 +135,10 @@ class Search(Settings):
         return not is_drawn or min(self.limits) < math.inf
 
 
-class InBatch(Settings):
-    weight: Amount = 1.0
+class InBatchConfig(Settings):
+    weight: NonNegativeFloat = 1.0
     """λ of the rules' loss on the batch's own pairs, in both directions, and on tuples, groups and finds."""
-    rules: Name = ""
+    rules: NameOrPath = ""
     """For pairs. By default the run's rules of two variables, and of one too if there are no edits."""
     aggregate: Literal["mean", "sum"] = "mean"
     """Over the batch and both directions."""
@@ -135,53 +146,53 @@ class InBatch(Settings):
     """teach also distils the model's answers, made to obey these rules. penalty is their loss alone."""
 
 
-class Sources(ReadingLabels):
-    root: Name = ""
+class DataConfig(LabelReaderConfig):
+    root: NameOrPath = ""
     """The folder that the files below are in."""
-    train: Name = ""
+    train: NameOrPath = ""
     """A file of pairs, or a name such as tfds:snli/train or synthetic:train."""
-    unlabelled: Name = ""
+    unlabelled: NameOrPath = ""
     """Further pairs, tuples, groups or finds, for the rules alone. Any labels in it are not read."""
-    labels: Amount | None = None
+    labels: NonNegativeFloat | None = None
     """Keep only this many of the training labels, or below 1 this share of them. The run's seed chooses."""
     labelled_only: bool = False
     """Leave out the training pairs that then have no label, as a control."""
-    dev: Name = ""
+    dev: NameOrPath = ""
     """The pairs that are scored at each checkpoint."""
-    dev_from_train: Whole = 0
+    dev_from_train: NonNegativeInt = 0
     """In place of dev, hold out this many training pairs, the same in every run."""
-    test: Name = ""
+    test: NameOrPath = ""
     """If given, the final report is on these pairs, and not on dev."""
-    vectors: Name = ""
+    vectors: NameOrPath = ""
     """A file in GloVe's format, or a name such as glove.840B.300d. By default they are random."""
 
     def __init__(self, **values: Any) -> None:
         """A config takes back a setting of reading with 0 or an empty text, as ml-collections has no typed None."""
-        unset = [name for name in ReadingLabels.model_fields if values.get(name) in ("", 0, "0")]
+        unset = [name for name in LabelReaderConfig.model_fields if values.get(name) in ("", 0, "0")]
         values.update(dict.fromkeys(unset))
         super().__init__(**values)
 
 
-class Shape(Settings):
+class ModelConfig(Settings):
     architecture: Any = "dam"
     """dam, esim, cbilstm, or your own."""
     head: Literal["plain", "symmetric"] = "plain"
     """On a symmetric one, R2 to R4 always hold. It is for dam and esim."""
-    size: Count = 200
+    size: PositiveInt = 200
     """Hidden units."""
-    dropout: Share = 0.1
+    dropout: FractionBelowOne = 0.1
     """The share of units dropped in training."""
-    random_dimensions: Count = 300
+    random_dimensions: PositiveInt = 300
     """The width of random word vectors."""
-    vector_norm: Rate = 8.0
+    vector_norm: PositiveFloat = 8.0
     """The length that word vectors are scaled to."""
-    first_words: Whole = 100_000
+    first_words: NonNegativeInt = 100_000
     """How many words are kept from the top of the vector file, besides those of the data."""
-    freeze: Whole = 0
+    freeze: NonNegativeInt = 0
     """How many of a transformer's lowest layers are not trained."""
-    hidden_dropout: Share | None = None
+    hidden_dropout: FractionBelowOne | None = None
     """A transformer's. By default 0.1, or none if the run only regularises a model that it is anchored to."""
-    rank: Whole = 0
+    rank: NonNegativeInt = 0
     """Train low-rank adapters of this rank in place of a transformer's matrices. They are merged on saving."""
     rematerialise: bool | None = None
     """Compute each layer of a transformer again for its gradient, to save memory. By default from 1,024 tokens on."""
@@ -189,25 +200,25 @@ class Shape(Settings):
     """What the outputs of the transformer `init_from` mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
 
 
-class FinalAttack(Settings):
-    seeds: Whole = 0
+class FinalAttackConfig(Settings):
+    seeds: NonNegativeInt = 0
     """How many seeds the final attack takes. 0 skips it."""
-    budget: Whole = 0
+    budget: NonNegativeInt = 0
     """Its queries in all. 0 stands for 200 a seed."""
     preset: Literal["paper"] | None = None
     """That of `attack`."""
 
 
-class Selecting(Settings):
+class CheckpointConfig(Settings):
     keep: Literal["best", "last"] = "last"
     """Which checkpoint is kept: the one with the fewest violations on dev, or the last, as a control needs."""
     max_accuracy_drop: Fraction | None = None
     """How far dev accuracy may fall below the original's. By default 0.005, plus the fall's standard error."""
-    dev_pairs: Count | None = None
+    dev_pairs: PositiveInt | None = None
     """The most dev pairs to use."""
 
 
-class RunSettings(Selecting, Seeded, Ruled):
+class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
     """A run has three phases: `lm`, `train` on cross-entropy alone, and `regularise` on cross-entropy and rules."""
 
     PRESETS: ClassVar = {
@@ -224,15 +235,15 @@ class RunSettings(Selecting, Seeded, Ruled):
     init_from: Any = ""
     """The model to start from: a run folder, one of its checkpoints, an export, or a transformer, even with no head.
     It may also be a model from `load` or `wrap`, a function that returns one, or that function's name."""
-    lm_from: Name = ""
+    lm_from: NameOrPath = ""
     """A run folder whose language model alone it starts from. For a transformer, also a GPT-2."""
-    tnorm: TNorm = "product"
+    tnorm: TNormSetting = "product"
     """Of the rules' losses: godel, product, lukasiewicz, or your own."""
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
     """Of the matrix products in the classifier's training. With auto, those that need no gradient may be in int8."""
     anchor: bool = True
     """Whether targets come from the starting model's answers. If not, a teacher takes the current model's."""
-    swap: Share = 0.0
+    swap: FractionBelowOne = 0.0
     """Augmentation: the share of the regularise phase's pairs that are reversed and relabelled."""
     control: Literal["none", "no_rules"] = "none"
     """no_rules also takes the regularise phase's steps without rules, as one more column of the results."""
@@ -240,20 +251,20 @@ class RunSettings(Selecting, Seeded, Ruled):
     """Your own terms for the regularise phase's loss: functions of log-probabilities and a batch, or their names."""
     metrics: Any = ()
     """Your own figures to log at each checkpoint: functions of the model and the dev pairs, or their names."""
-    log_every: Count = 100
+    log_every: PositiveInt = 100
     """In steps."""
-    checkpoint_every: Count = 2000
+    checkpoint_every: PositiveInt = 2000
     """In steps. The dev pairs are scored at each checkpoint."""
-    keep_checkpoints: Count = 1
+    keep_checkpoints: PositiveInt = 1
     """How many of each phase's latest checkpoints stay in the run folder."""
-    data: Sources = Sources()
-    model: Shape = Shape()
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
     lm: LanguagePhase = LanguagePhase()
     train: TrainPhase = TrainPhase()
     regularise: RegularisePhase = RegularisePhase()
-    search: Search = Search()
-    in_batch: InBatch = InBatch()
-    attack: FinalAttack = FinalAttack()
+    search: SearchConfig = SearchConfig()
+    in_batch: InBatchConfig = InBatchConfig()
+    attack: FinalAttackConfig = FinalAttackConfig()
 
     def for_transformer(self) -> Self:
         """With the defaults of fine-tuning (Devlin et al. 2019). The rates of a new network would ruin its weights."""
@@ -286,12 +297,12 @@ class RunSettings(Selecting, Seeded, Ruled):
         return self
 
 
-class Launch(Hosts):
+class LaunchConfig(HostConfig):
     """Where a run goes, and two of its keys."""
 
     workdir: Path | None = None
     """The run folder, which all hosts must share. By default runs/CONFIG."""
-    seed: Whole | None = None
+    seed: NonNegativeInt | None = None
     """The same as the key seed."""
-    limit: Count | None = None
+    limit: PositiveInt | None = None
     """The same as the key data.limit."""

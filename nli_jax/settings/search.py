@@ -7,8 +7,16 @@ from typing import Annotated, Any, ClassVar, Literal
 from cyclopts import Parameter
 from pydantic import Field
 
-from nli_jax.settings.base import PYTHON_ONLY, WORDS, Count, Fraction, Limit
-from nli_jax.settings.shared import Decoding, Hosts, Output, Reading, Required, Ruled, Seeded
+from nli_jax.settings.base import PYTHON_ONLY, WORDS, Fraction, PositiveInt, PositiveOrInfinite
+from nli_jax.settings.shared import (
+    DecodingConfig,
+    HostConfig,
+    OutputConfig,
+    ReaderConfig,
+    RequiredPath,
+    RuleConfig,
+    SeedConfig,
+)
 from nli_jax.text.edits import KINDS
 
 DEFAULT_MLM = "FacebookAI/roberta-base"
@@ -18,22 +26,22 @@ PAPERS_MAX_RATIO = 1.25
 QUERIES_PER_SEED = 200
 
 
-class AttackSettings(Hosts, Decoding, Reading, Seeded, Output, Ruled):
+class AttackSettings(HostConfig, DecodingConfig, ReaderConfig, SeedConfig, OutputConfig, RuleConfig):
     """How `attack` searches, and what counts as a find."""
 
     PRESETS: ClassVar = {
         "paper": {"edits": KINDS, "max_ratio": PAPERS_MAX_RATIO, "max_surprise": math.inf, "min_confidence": 0.0}
     }
 
-    out: Required = None
+    out: RequiredPath = None
     """The folder for violations.jsonl and the report. An attack that was stopped there resumes."""
     preset: Literal["paper"] | None = None
     """paper has the edits and the bound of Minervini & Riedel 2018, and no floor on confidence."""
-    max_seeds: Count | None = None
+    max_seeds: PositiveInt | None = None
     """Stop taking seeds once this many break no rule."""
-    budget: Count | None = None
+    budget: PositiveInt | None = None
     """The most distinct pairs to put to the model in all. By default 200 for each seed."""
-    sample: Count | None = None
+    sample: PositiveInt | None = None
     """Sample this many seed pairs from a run's language model, in place of the data."""
     strategy: Literal["beam", "random"] = "beam"
     """A beam over several edits, or random single edits as in the paper."""
@@ -47,11 +55,11 @@ class AttackSettings(Hosts, Decoding, Reading, Seeded, Output, Ruled):
     """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
     lm: Any = None
     """The judge of fluency: a GPT-2 model or a run folder. By default the model's own, or else distilgpt2."""
-    max_ratio: Limit = 2.5
+    max_ratio: PositiveOrInfinite = 2.5
     """The most that an edit may multiply its sentence's perplexity by, or inf."""
-    max_perplexity: Limit = math.inf
+    max_perplexity: PositiveOrInfinite = math.inf
     """The highest perplexity that an edited sentence may have."""
-    max_surprise: Limit | None = None
+    max_surprise: PositiveOrInfinite | None = None
     """The most nats by which an edit may make its span and the next two words less likely. By default 4, unless the
     ratio has no bound either.
     """

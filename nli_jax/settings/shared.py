@@ -8,20 +8,29 @@ from cyclopts import Parameter
 from pydantic import Field, model_validator
 
 from nli_jax.errors import InputError
-from nli_jax.settings.base import WORDS, Count, JsonObject, Name, Rate, Settings, Texts, Whole
+from nli_jax.settings.base import (
+    WORDS,
+    JsonObject,
+    NameOrPath,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Settings,
+    TextByKey,
+)
 
 MODEL_LABELLED = "builtin:model-labelled"
 """Everyday pairs that a language model wrote and labelled. No person has checked them."""
-TNorm = Annotated[Any, Parameter(metavar="NAME")]
+TNormSetting = Annotated[Any, Parameter(metavar="NAME")]
 """godel, product, lukasiewicz, or a user's own."""
-Required = Annotated[Path | None, Field(exclude=True), Parameter(required=True)]
+RequiredPath = Annotated[Path | None, Field(exclude=True), Parameter(required=True)]
 """For an `out` that a command needs, as its result would be lost, and that a Python caller may do without."""
 
 
-class Reading(Settings):
+class ReaderConfig(Settings):
     HEADING = "Reading files"
 
-    limit: Count | None = None
+    limit: PositiveInt | None = None
     """Read only this many pairs of each file."""
     premise_column: str | None = None
     """The premise's column: a name, a path such as example.premise, or in a table with no header a number from 1."""
@@ -37,21 +46,21 @@ class Reading(Settings):
         super().__init__(**values | {f"{role}_column": name for role, name in (columns or {}).items()})
 
 
-class ReadingLabels(Reading):
-    HEADING = Reading.HEADING
+class LabelReaderConfig(ReaderConfig):
+    HEADING = ReaderConfig.HEADING
 
     label_column: str | None = None
     """The label's column."""
     label_order: Annotated[tuple[str, ...] | None, WORDS] = None
     """What numbered labels mean, from 0, as in entailment,neutral,contradiction. Numbers are never guessed."""
-    label_map: Texts = {}
+    label_map: TextByKey = {}
     """What other spellings of labels mean, as in agree=entailment,skip=-."""
 
 
-class ReadingSets(Reading):
-    HEADING = Reading.HEADING
+class SetReaderConfig(ReaderConfig):
+    HEADING = ReaderConfig.HEADING
 
-    bind: Texts = {}
+    bind: TextByKey = {}
     """The column whose text a rule's variable takes, as in N=hypothesis_neg."""
     group_column: str | None = None
     """The column that lists a group's sentences, or names the group of the row's one sentence."""
@@ -59,49 +68,49 @@ class ReadingSets(Reading):
     """The column of that one sentence. By default sentence, text, phrase or answer."""
 
 
-class Transforming(Settings):
+class PluginConfig(Settings):
     transforms: Any = None
     """A Python file of your functions, for rules and settings to name. It is run. In Python, also a dict of them."""
 
 
-class Ruled(Transforming):
+class RuleConfig(PluginConfig):
     rules: Any = None
     """Built-in names and rule files, as in R2,claims,mine.rules; or a rule's text. By default R1 to R5."""
 
 
-class Seeded(Settings):
-    seed: Whole = 0
+class SeedConfig(Settings):
+    seed: NonNegativeInt = 0
     """The random seed."""
 
 
-class Output(Settings):
+class OutputConfig(Settings):
     out: Annotated[Path | None, Field(exclude=True)] = None
     """A folder for the result as JSON, and for report.html."""
     overwrite: Annotated[bool, Field(exclude=True)] = False
     """Replace an earlier result there."""
 
 
-class Opening(Transforming):
+class ModelSourceConfig(PluginConfig):
     HEADING = "The model"
 
     labels: Annotated[tuple[str, ...] | None, WORDS, Parameter(name="--model-labels")] = None
     """What a transformer's outputs mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
-    prompt: Name | None = None
+    prompt: NameOrPath | None = None
     """What the model reads: a text with {premise} and {hypothesis} in it, or a file of one."""
-    answers: Texts = None
+    answers: TextByKey = None
     """The label that each of its answers stands for, as in yes=entailment,no=not_entailment."""
-    max_length: Count | None = None
+    max_length: PositiveInt | None = None
     """The most tokens that a transformer reads of a pair. By default its tokenizer's limit."""
 
 
-class Precise(Opening):
-    HEADING = Opening.HEADING
+class PrecisionConfig(ModelSourceConfig):
+    HEADING = ModelSourceConfig.HEADING
 
     precision: Literal["float32", "bfloat16", "int8", "auto"] | None = None
     """Of matrix products; auto is the fastest here. By default float32 to measure, and auto to search and train."""
 
 
-class Serving(Settings):
+class ServerConfig(Settings):
     HEADING = "A model behind a URL"
 
     api: Literal["tei", "openai"] | None = None
@@ -112,23 +121,23 @@ class Serving(Settings):
     """More fields for each chat request, as JSON: {"reasoning_effort": "low"}. A null leaves a field out."""
     cache: Path | None = None
     """A folder that keeps the server's replies for later jobs. An unfinished job resumes without it."""
-    concurrency: Count | None = None
+    concurrency: PositiveInt | None = None
     """The most requests at once. By default 4."""
-    timeout: Rate | None = None
+    timeout: PositiveFloat | None = None
     """The seconds that one request may take. By default 60."""
 
 
-class LoadSettings(Serving, Precise):
+class LoadSettings(ServerConfig, PrecisionConfig):
     """How a model is opened and run."""
 
-    HEADING = Opening.HEADING
+    HEADING = ModelSourceConfig.HEADING
 
     backend: Literal["jax", "transformers"] = "jax"
     """transformers runs any classifier, in torch, but cannot train it."""
 
 
-class Asking(LoadSettings):
-    HEADING = Opening.HEADING
+class ScoringConfig(LoadSettings):
+    HEADING = ModelSourceConfig.HEADING
 
     evidence: Literal["auto", "select", "check", "windows", "all"] = "auto"
     """What a model is shown of a long premise: select is the sentences that bear on the claim, auto selects only where
@@ -136,8 +145,8 @@ class Asking(LoadSettings):
     answers as that command does, for generated answers."""
 
 
-class Decoding(Asking):
-    HEADING = Opening.HEADING
+class DecodingConfig(ScoringConfig):
+    HEADING = ModelSourceConfig.HEADING
 
     consistent: bool = False
     """Label each pair together with its reverse, within the rules."""
@@ -151,19 +160,19 @@ class Decoding(Asking):
         return self
 
 
-class Chunking(Settings):
-    chunk_tokens: Annotated[Count | None, Field(exclude=True)] = None
+class ChunkConfig(Settings):
+    chunk_tokens: Annotated[PositiveInt | None, Field(exclude=True)] = None
     """How many tokens a device scores in one call. By default 32,768 on a GPU or TPU, and far fewer on a CPU."""
 
 
-class Hosts(Chunking):
+class HostConfig(ChunkConfig):
     HEADING = "Several hosts, which each run the same command"
 
     coordinator: Annotated[str | None, Field(exclude=True)] = None
     """Process 0's HOST:PORT, or auto on a TPU pod and under Slurm or Open MPI."""
-    processes: Annotated[Count | None, Field(exclude=True)] = None
+    processes: Annotated[PositiveInt | None, Field(exclude=True)] = None
     """How many processes there are."""
-    process_id: Annotated[Whole | None, Field(exclude=True)] = None
+    process_id: Annotated[NonNegativeInt | None, Field(exclude=True)] = None
     """This one's number, from 0."""
 
     @model_validator(mode="after")

@@ -6,8 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 from pydantic import Field
 
-from nli_jax.settings.base import WORDS, Count, Name, Settings, Texts, Whole
-from nli_jax.settings.shared import Output, Reading, Required
+from nli_jax.settings.base import WORDS, NameOrPath, NonNegativeInt, PositiveInt, Settings, TextByKey
+from nli_jax.settings.shared import OutputConfig, ReaderConfig, RequiredPath
 
 
 class StudySettings(Settings):
@@ -17,24 +17,24 @@ class StudySettings(Settings):
     """The data and sizes, for a study that takes them: paper, authors, cpu or synthetic."""
     workdir: Path | None = None
     """Studies that share it share their runs. By default runs/PRESET, or runs/STUDY."""
-    seeds: Annotated[tuple[Whole, ...], WORDS, Parameter(show_default=False)] = ()
+    seeds: Annotated[tuple[NonNegativeInt, ...], WORDS, Parameter(show_default=False)] = ()
     """The random seeds, as in 0,1,2. By default the study's, or else 0."""
     devices: Annotated[tuple[Annotated[str, Field(pattern=r"^(cpu|[0-9]+)$")], ...], WORDS, Field(exclude=True)] = ()
     """Run a process on each of these GPUs, as in 0,1, counted within CUDA_VISIBLE_DEVICES; or on the CPU: cpu,cpu."""
-    slurm: Annotated[Texts, Field(exclude=True)] = {}
+    slurm: Annotated[TextByKey, Field(exclude=True)] = {}
     """Submit each run to Slurm with these options of submitit, as in partition=gpu,gpus_per_node=1."""
     rows: tuple[str, ...] = ()
     """Keep to the rows with this label. The flag may be repeated."""
 
 
-class ParserSettings(Reading, Output):
+class ParserSettings(ReaderConfig, OutputConfig):
     """How `train_parser` trains."""
 
-    out: Required = None
+    out: RequiredPath = None
     """The folder to write, which then works as a parser."""
-    vectors: Name = ""
+    vectors: NameOrPath = ""
     """A file in GloVe's format, or a name. By default they are random."""
-    size: Count = 128
+    size: PositiveInt = 128
     """Hidden units."""
-    epochs: Count = 3
+    epochs: PositiveInt = 3
     """Passes over the trees."""

@@ -22,7 +22,7 @@ from nli_jax.errors import InputError
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.jobs.attack import attack
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.own_parts import Transforms, digest_of, own_part
+from nli_jax.logic.plugins import Transforms, digest_of, resolve_plugin
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.runtime.compilation_cache import keep_compilations
@@ -34,7 +34,7 @@ from nli_jax.studies.cluster import Cluster, Task
 from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Measured, Row, Run, Selected, Study, Violations
 from nli_jax.studies.workspace import Workspace, digest
 from nli_jax.training.config import call_in_file
-from nli_jax.training.preparation import own_parts
+from nli_jax.training.preparation import plugins_of
 
 _PACKAGE = "nli_jax.experiments.studies"
 
@@ -138,7 +138,7 @@ def _part(measure: Measure, row: Row, workspace: Workspace, seed: int, root: str
     if row.run is None:
         return _majority(measure, sets)
     folder = workspace.finished(row.run, seed)
-    transforms = own_parts(workspace.config(row.run))
+    transforms = plugins_of(workspace.config(row.run))
     rules = load_rules(measure.rules, transforms) if isinstance(measure, Violations) else RuleSet(())
     asked = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
     file = folder / f"measure-{digest(folder, asked, sets)}.json"
@@ -152,7 +152,7 @@ def _measure(
 ) -> Result:
     pairs = [each.first_pair() for each in sets if len(each.sentences) > 1 and not each.is_group]
     if isinstance(measure, Measured):
-        own = own_part(measure.function, "measure", {}, transforms)(model, pairs)
+        own = resolve_plugin(measure.function, "measure", {}, transforms)(model, pairs)
         return {"figures": {str(name): np.asarray(value).item() for name, value in own.items()}}
     if isinstance(measure, FreshAttack):
         found = attack(model, pairs, settings=measure.settings(), transforms=transforms, seed=seed)

@@ -11,7 +11,7 @@ from nli_jax.data.sources import locate
 from nli_jax.errors import InputError
 from nli_jax.jobs.run import check_config
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.own_parts import Transforms, own_part
+from nli_jax.logic.plugins import Transforms, resolve_plugin
 from nli_jax.search.kinds import check_names
 from nli_jax.settings.measuring import SelectSettings
 from nli_jax.settings.run import RunSettings
@@ -29,7 +29,7 @@ from nli_jax.studies.spec import (
 )
 from nli_jax.studies.workspace import Workspace
 from nli_jax.training.data import read_data
-from nli_jax.training.preparation import own_parts, starts_from_code
+from nli_jax.training.preparation import plugins_of, starts_from_code
 
 
 def check_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> None:
@@ -51,7 +51,7 @@ def check_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> Non
     for row in study.rows:
         with naming_row(row):
             for measure in row.measures:
-                _check_measure(measure, own_parts(workspace.config(row.run)) if row.run else None)
+                _check_measure(measure, plugins_of(workspace.config(row.run)) if row.run else None)
                 _read_measure_data(measure, workspace, workspace.data_root(study, row), files_read)
             for run in _runs_needed(row, workspace):
                 if runs_checked.get(run.name, run).settings != run.settings:
@@ -119,7 +119,7 @@ def _check_measure(measure: Measure, transforms: Transforms) -> None:
     if isinstance(measure, Violations):
         load_rules(measure.rules, transforms)
     elif isinstance(measure, Measured):
-        own_part(measure.function, "measure", {}, transforms)
+        resolve_plugin(measure.function, "measure", {}, transforms)
     elif isinstance(measure, FreshAttack):
         check_names(measure.settings().edits or (), transforms)
     if isinstance(measure.data, Selected):

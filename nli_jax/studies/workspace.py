@@ -24,7 +24,7 @@ from nli_jax.studies.spec import NO_RULES, Measure, Row, Run, Selected, Study, T
 from nli_jax.training.config import load_config
 from nli_jax.training.data import read_configured
 from nli_jax.training.parser_run import PARSER_RESULTS
-from nli_jax.training.preparation import own_parts
+from nli_jax.training.preparation import plugins_of
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Workspace:
         folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed, root)
         file = folder / f"selected-{data.k}-{digest(folder, pairs)}.jsonl"
         if not file.exists():
-            select(folder, pairs, k=data.k, out=file, transforms=own_parts(self.config(data.run)))
+            select(folder, pairs, k=data.k, out=file, transforms=plugins_of(self.config(data.run)))
         return read_pairs(file)
 
     def settings(self, run: Run) -> dict[str, Any]:

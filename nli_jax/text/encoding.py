@@ -14,11 +14,11 @@ TextPair = tuple[str, str]
 PAD = -1
 """Fills every array of ids on the right, whatever the model."""
 
-Batch = dict[str, Int[np.ndarray, "rows _tokens"]]
+TokenArrays = dict[str, Int[np.ndarray, "rows _tokens"]]
 """Arrays of ids, each of a width of its own."""
 
 
-class Shapes(NamedTuple):
+class BucketShapes(NamedTuple):
     """How a network's batches are padded and cut."""
 
     widths: tuple[int, ...] = (12, 16, 24, 32, 64, 128, 256, 512)
@@ -32,16 +32,16 @@ class Shapes(NamedTuple):
     """The arrays that are not tokens, and keep their width."""
 
 
-def word_shapes(size: int) -> Shapes:
+def word_shapes(size: int) -> BucketShapes:
     """For a word-level network with that many hidden units."""
-    return Shapes(cpu_width=16 if size <= 64 else 0)
+    return BucketShapes(cpu_width=16 if size <= 64 else 0)
 
 
 class Encoded(NamedTuple):
-    batch: Batch
+    batch: TokenArrays
     truncated: frozenset[Any] = frozenset()
     """The inputs, texts or pairs, that were too long to be read whole."""
-    shapes: Shapes = Shapes()
+    shapes: BucketShapes = BucketShapes()
 
 
 def numbered(rows: Sequence[Sequence[str]]) -> tuple[Sequence[str], Int[np.ndarray, "rows columns"]]:

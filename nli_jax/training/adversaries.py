@@ -151,7 +151,7 @@ def search(
         random_seed, scorer = _random_seed(seed, step), ModelScorer(model.with_params(params))
         targets = _targets(source(examples, random_seed), space.groups, random_seed)
         keep, winners = count or len(examples), []
-        space.edits.forget()
+        space.edits.clear_cache()
         for number, plan in enumerate(space.groups):
             if of_group := [target for group, target in hosts.share_of(targets) if group == number]:
                 budget = len(of_group) * space.candidates_per_seed * len(plan.pairs)
@@ -163,7 +163,7 @@ def search(
                 fluency_counts.update(judged=ranking.judged, rejected=ranking.rejected)
                 winners += [[-loss, list(sentences), variant, number] for sentences, loss, variant in ranking.examples]
         if space.bound.fluency:
-            space.bound.fluency.forget()
+            space.bound.fluency.clear_cache()
         worst = sorted(hosts.gather(winners))[:keep]
         return [_adversarial(space.groups, *edited) for _, *edited in worst]
 
@@ -261,7 +261,7 @@ def _edit_steps(
             seed = _seed_for(pair, groups[group].rules, seeds.sentences, rng)
             requests.append((seed, range(len(seed))[2:] or range(len(seed)), rng))
             owners.append((number, group))
-    edits.forget()
+    edits.clear_cache()
     made: list[list[list[_Edited]]] = [[[] for _ in range(uses)] for _ in steps]
     unused: list[list[Move]] = [[] for _ in requests]
     for use in range(uses):

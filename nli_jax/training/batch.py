@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32
 
 from nli_jax.errors import InputError
-from nli_jax.logic.grounding import NONE, Texts, ground
+from nli_jax.logic.grounding import NONE, TextTable, ground
 from nli_jax.logic.plan import TrainingPlan
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
@@ -20,7 +20,7 @@ from nli_jax.training.batch_shapes import ROOMY, SETS, TIGHT, ShapeCache, larges
 from nli_jax.training.long_pairs import (
     MOST_DERIVED_PARTS,
     MOST_PARTS,
-    Evidence,
+    EvidenceMode,
     Parts,
     count_parts,
     parts_of,
@@ -34,7 +34,7 @@ _PLACEHOLDER = WeightedSet((".", "."))
 _LABEL_NUMBERS = {label: number for number, label in enumerate((None, *LABELS, NOT_ENTAILMENT))}
 _DROPOUT_STREAM = 4
 """Sets the random numbers of dropout apart from the others that come from the same seed and step."""
-Keys = tuple[UInt32[np.ndarray, "sets 2"], UInt32[np.ndarray, " 2"]]
+DropoutKeys = tuple[UInt32[np.ndarray, "sets 2"], UInt32[np.ndarray, " 2"]]
 """The dropout key of each set, and that of the step."""
 
 
@@ -79,7 +79,7 @@ def collate(
     shapes: ShapeCache,
     microbatches: int = 1,
     seed: int | Sequence[int] = 0,
-    evidence: Evidence = "auto",
+    evidence: EvidenceMode = "auto",
 ) -> Batch:
     """Grounds the rules in each set, tokenises the pairs that are needed, and pads the arrays to a fixed shape.
 
@@ -126,10 +126,10 @@ def collate(
 
 def _shard(
     sets: Sequence[WeightedSet],
-    keys: Keys,
+    keys: DropoutKeys,
     model: Model,
     plan: TrainingPlan,
-    evidence: Evidence,
+    evidence: EvidenceMode,
 ) -> Batch:
     """Makes one shard's arrays, without padding."""
     column = dict(zip(WeightedSet._fields, zip(*sets, strict=True), strict=True))
@@ -175,7 +175,7 @@ def _shard(
 
 
 def _readable_parts(
-    model: Model, pairs: Sequence[TextPair], places: Int[np.ndarray, "pairs 2"], evidence: Evidence
+    model: Model, pairs: Sequence[TextPair], places: Int[np.ndarray, "pairs 2"], evidence: EvidenceMode
 ) -> dict[tuple[int, int], Parts]:
     """Gives the parts of each pair, by its set and its number in the plan. A pair with too many has none."""
     all_parts = parts_of(model, list(pairs), evidence) if len(pairs) else []
@@ -185,7 +185,7 @@ def _readable_parts(
     }
 
 
-def _encode_parts(model: Model, by_place: dict[tuple[int, int], Parts], keys: Keys) -> EncodedPairs:
+def _encode_parts(model: Model, by_place: dict[tuple[int, int], Parts], keys: DropoutKeys) -> EncodedPairs:
     """Encodes every query. A pair that has several gets a negative index into the outputs of `apply_fn`."""
     queries = [(query, row) for (row, _), parts in by_place.items() for sentence in parts for query in sentence]
     texts, rows = zip(*queries or [(_PLACEHOLDER.pair, 0)], strict=True)
@@ -200,7 +200,7 @@ def _ground(
     sets: Sequence[WeightedSet], sentences: Sequence[Sequence[str]], variants: Sequence[int], plan: TrainingPlan
 ) -> tuple[Sequence[str], Int[np.ndarray, "sets pairs 2"]]:
     """Gives the distinct texts, and the positions among them of each set's pairs. A missing text is `NONE`."""
-    texts = Texts()
+    texts = TextTable()
     numbers = ground(plan, texts, texts.table(sentences), np.array(variants)).numbers
     for row in [row for row, weighted in enumerate(sets) if weighted.transformed]:
         transformed = sets[row].transformed or {}

@@ -11,8 +11,8 @@ from jaxtyping import Float
 
 from nli_jax.auditing.sample import Sample
 from nli_jax.auditing.tally import Tally, right_answers, tally
-from nli_jax.base.figures import percent
 from nli_jax.base.folders import write_json
+from nli_jax.base.formatting import percent
 from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.run_folder import RunFolder
@@ -26,8 +26,8 @@ from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.models.trees import as_dicts, with_checkpoint
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.scorer import RememberingScorer, Scorer, answered
-from nli_jax.settings.run import Selecting
+from nli_jax.scoring.scorer import CachedScorer, Scorer, answered
+from nli_jax.settings.run import CheckpointConfig
 from nli_jax.training.claims import Claims
 from nli_jax.training.step import Metrics
 
@@ -66,7 +66,7 @@ class CheckpointSelection:
         original: Scorer,
         dev: Sequence[Pair],
         rules: RuleSet,
-        settings: Selecting,
+        settings: CheckpointConfig,
         edited: Sequence[Pair] = (),
         claims: Claims | None = None,
     ) -> None:
@@ -137,7 +137,7 @@ class CheckpointSelection:
         return last | {"params": jax.tree.map(lambda a, b: a + share * (b - a), start, last["params"])}
 
     def _add(self, step: int, share: float, params: Params) -> dict[str, Any]:
-        scorer = RememberingScorer(as_scorer(self._model.with_params(params)))
+        scorer = CachedScorer(as_scorer(self._model.with_params(params)))
         candidate = self._candidates[step, share] = self._judge(step, share, self._tally(scorer))
         if candidate is self._chosen():
             self._scorers = {(step, share): scorer}

@@ -13,10 +13,10 @@ from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.data.sources import locate, read_source
 from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.own_parts import Transforms
+from nli_jax.logic.plugins import Transforms
 from nli_jax.logic.rules import RuleSet
-from nli_jax.settings.run import Sources
-from nli_jax.settings.shared import Reading
+from nli_jax.settings.run import DataConfig
+from nli_jax.settings.shared import ReaderConfig
 
 log = logging.getLogger(__name__)
 
@@ -58,12 +58,12 @@ class Data:
         return rules
 
 
-def read_configured(config: Sources, name: str) -> list[Pair]:
+def read_configured(config: DataConfig, name: str) -> list[Pair]:
     """A file or a named set, read as the `data` section `config` says."""
     return read_source(locate(name, config.root), config.limit, Layout.of(config))
 
 
-def read_data(config: Sources, seed: int = 0) -> Data:
+def read_data(config: DataConfig, seed: int = 0) -> Data:
     if not config.train or not (config.dev or config.dev_from_train):
         raise InputError("a run needs pair files: give `data.train=FILE` and `data.dev=FILE`")
     dev, test = (read_configured(config, name) if name else [] for name in (config.dev, config.test))
@@ -81,7 +81,7 @@ def read_data(config: Sources, seed: int = 0) -> Data:
     if config.labelled_only:
         data = replace(data, train=[pair for pair in data.train if pair.label])
     if config.unlabelled:
-        sets = as_sets(locate(config.unlabelled, config.root), Reading(**config.part(Reading)), trees=True)
+        sets = as_sets(locate(config.unlabelled, config.root), ReaderConfig(**config.part(ReaderConfig)), trees=True)
         more = Data.of([replace(each, label=None, probabilities=None) for each in sets], [], [])
         data = replace(data, train=data.train + more.train, sets=data.sets + more.sets)
     return data

@@ -15,7 +15,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import REVERSED
-from nli_jax.training.long_pairs import MOST_PARTS, Evidence, count_parts, parts_of
+from nli_jax.training.long_pairs import MOST_PARTS, EvidenceMode, count_parts, parts_of
 from nli_jax.training.model_inputs import layout_of
 from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
 from nli_jax.training.weighted_sets import WeightedSet
@@ -71,7 +71,7 @@ def example_sampler(
     weighting: Weighting,
     batch_size: int,
     seed: Sequence[int],
-    evidence: Evidence = "auto",
+    evidence: EvidenceMode = "auto",
 ) -> Sampler:
     """Each step takes a batch of `main`, and as many examples again from the `further` kinds in equal shares.
 
@@ -96,7 +96,7 @@ def example_sampler(
     return Sampler(examples_of, epochs.steps_per_epoch)
 
 
-def _widths(model: Model, pairs: Sequence[TextPair], evidence: Evidence) -> Int[np.ndarray, "pairs arrays"]:
+def _widths(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> Int[np.ndarray, "pairs arrays"]:
     """A pair that is read in parts has the width of its longest. Says how many are, and how many cannot be."""
     tokenise = partial(layout_of(model).tokenise, model)
     widths, too_long = row_widths(pairs, tokenise) if evidence == "auto" else (None, set(pairs))

@@ -13,7 +13,7 @@ import optax
 
 from nli_jax.base.progress import progress_bar
 from nli_jax.errors import DivergenceError, InputError
-from nli_jax.logic.own_parts import Transforms
+from nli_jax.logic.plugins import Transforms
 from nli_jax.models.network import Params
 from nli_jax.models.trees import as_dicts, with_checkpoint
 from nli_jax.runtime import devices, hosts

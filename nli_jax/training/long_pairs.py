@@ -19,7 +19,7 @@ from nli_jax.evidence.questions import Question, questions_about
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
 
-Evidence: TypeAlias = Literal["auto", "check"]
+EvidenceMode: TypeAlias = Literal["auto", "check"]
 Parts = list[list[TextPair]]
 """For each sentence of a claim, the queries about it. There are none for a pair that cannot be trained on."""
 
@@ -32,7 +32,7 @@ _IMPOSSIBLE = -1e4
 """A log-probability that counts as minus infinity, and keeps the gradients of padding finite."""
 
 
-def parts_of(model: Model, pairs: Sequence[TextPair], evidence: Evidence) -> list[Parts]:
+def parts_of(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> list[Parts]:
     """What scoring would show the model of each pair. With "auto", a pair that fits is shown whole."""
     too_long = model.tokenise(pairs).truncated if evidence == "auto" else None
     if too_long is None:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from nli_jax.logic.losses import TNorm, product, rule_losses
 from nli_jax.logic.plan import TrainingPlan
-from nli_jax.logic.teaching import project
+from nli_jax.logic.projection import project
 from nli_jax.models.network import Params
 from nli_jax.training.batch import Batch
 from nli_jax.training.model_inputs import ApplyFn

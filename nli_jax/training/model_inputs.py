@@ -14,13 +14,13 @@ from nli_jax.runtime import buckets, packing
 from nli_jax.runtime.memory import rematerialising
 from nli_jax.runtime.precision import FLOAT32, computing_in, for_training
 from nli_jax.scoring.word_table import join_sides
-from nli_jax.text.encoding import Encoded, Shapes, TextPair
+from nli_jax.text.encoding import BucketShapes, Encoded, TextPair
 from nli_jax.text.unmade import Among
 from nli_jax.training.long_pairs import combined_logits
 
 Inputs = dict[str, Any]
 _KEYS, PARTS = "dropout keys", "parts"
-_WORD_ROWS = Shapes((64, 128, 256, 512), accelerator_width=0, fixed=(packing.STARTS,))
+_WORD_ROWS = BucketShapes((64, 128, 256, 512), accelerator_width=0, fixed=(packing.STARTS,))
 _WORD_SLOTS = 4
 """The most pairs in a row of a word-level model."""
 
@@ -51,7 +51,7 @@ class EncodedPairs(NamedTuple):
     """False if a pair is too long for the model, so that these inputs must not be used."""
 
 
-class Layout(NamedTuple):
+class InputLayout(NamedTuple):
     """One way to arrange pairs in arrays."""
 
     encode: Callable[[Model, RequiredPairs], EncodedPairs]
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
     """Gives the pairs with the row widths of this layout. Pairs of one width are batched together."""
 
 
-def layout_of(model: Model) -> Layout:
+def layout_of(model: Model) -> InputLayout:
     """Packing leaves next to no padding. A transformer with dropout is not packed, as its masks belong to a row."""
     if model.shortcut:
         return _PACKED_WORDS
@@ -162,10 +162,10 @@ def _tokenise_joined(model: Model, pairs: Sequence[TextPair]) -> Encoded:
     return Encoded({"ids": join_sides(encoded)[1]}, encoded.truncated, _WORD_ROWS)
 
 
-_PACKED_WORDS = Layout(_encode_packed_words, _apply_packed_words, _tokenise_joined)
-_ONE_PAIR_PER_ROW = Layout(
+_PACKED_WORDS = InputLayout(_encode_packed_words, _apply_packed_words, _tokenise_joined)
+_ONE_PAIR_PER_ROW = InputLayout(
     _encode_one_pair_per_row, _apply_one_pair_per_row, lambda model, pairs: model.tokenise(pairs)
 )
-_PACKED = Layout(
+_PACKED = InputLayout(
     _encode_packed, _apply_packed, lambda model, pairs: model.tokenise(pairs)._replace(shapes=packing.SHAPES)
 )

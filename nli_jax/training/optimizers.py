@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import optax
 
-from nli_jax.logic.own_parts import Transforms, own_part
+from nli_jax.logic.plugins import Transforms, resolve_plugin
 from nli_jax.settings.run import Phase
 
 Optimizer: TypeAlias = Callable[[optax.Schedule], optax.GradientTransformation]
@@ -26,7 +26,7 @@ WARMUP_SHARE = 1 / 30
 def make_optimizer(phase: Phase, steps: int, transforms: Transforms = None) -> optax.GradientTransformation:
     """Chains gradient clipping, the phase's optimiser, and weight decay that is decoupled as in AdamW."""
     rate, clipping = _schedule(phase, steps), optax.clip_by_global_norm(phase.clip_norm)
-    chosen = own_part(phase.optimizer, "optimiser", _DIRECTIONS, transforms)
+    chosen = resolve_plugin(phase.optimizer, "optimiser", _DIRECTIONS, transforms)
     if chosen in _DIRECTIONS.values():
         decay = optax.add_decayed_weights(phase.weight_decay)
         return optax.chain(clipping, chosen(), decay, optax.scale_by_learning_rate(rate))

@@ -16,7 +16,7 @@ from nli_jax.checkpoints.run_folder import KEPT, RunFolder
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.sets import SentenceSet
 from nli_jax.logic.library import load_rules
-from nli_jax.logic.own_parts import named_parts
+from nli_jax.logic.plugins import resolve_plugins
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
@@ -34,7 +34,7 @@ from nli_jax.training.claims import Claims
 from nli_jax.training.data import Data, apart
 from nli_jax.training.examples import Weighting
 from nli_jax.training.fitting import Bookkeeping, fit
-from nli_jax.training.long_pairs import Evidence
+from nli_jax.training.long_pairs import EvidenceMode
 from nli_jax.training.step import Metrics
 from nli_jax.training.weighted_sets import WeightedSet
 
@@ -125,7 +125,7 @@ def regularise(
     selection = CheckpointSelection(folder, fast, original or ModelScorer(model), dev, rules, config, edited, claims)
     evaluate, seconds = _with_own_metrics(experiment, model, selection.consider), time.perf_counter() - began
     seed = experiment.seed("regularise")
-    evidence: Evidence = "check" if claims else "auto"
+    evidence: EvidenceMode = "check" if claims else "auto"
     recipe = partial(recipes.regularising_recipe, fast, experiment.examples, config, edits, seed, evidence)
     last, steps = _run_phase(experiment, "regularise", config.regularise, model, recipe, evaluate, seconds)
     kept = model.with_params(selection.settle(steps, last.params)) if hosts.is_first() else last
@@ -184,7 +184,7 @@ def _dev_audit(experiment: Experiment, model: Model) -> Evaluate:
 
 
 def _with_own_metrics(experiment: Experiment, model: Model, evaluate: Evaluate) -> Evaluate:
-    metrics = named_parts(experiment.config.metrics, "metric", experiment.config.transforms)
+    metrics = resolve_plugins(experiment.config.metrics, "metric", experiment.config.transforms)
 
     def with_metrics(step: int, params: Params) -> Metrics:
         current = model.with_params(params)

@@ -14,7 +14,7 @@ from nli_jax.data.glove import vector_file
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms, by_name
+from nli_jax.logic.plugins import Transforms, by_name
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.models.model import Model, Stored
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
@@ -31,7 +31,7 @@ _INHERITED = (
 )
 
 
-def own_parts(config: RunSettings) -> Transforms:
+def plugins_of(config: RunSettings) -> Transforms:
     """`transforms`, with an architecture that was given as a class, and a model that was given in Python."""
     architecture, start, added = config.model.architecture, config.init_from, {}
     if callable(architecture):
@@ -42,13 +42,13 @@ def own_parts(config: RunSettings) -> Transforms:
 
 
 def start_name(config: RunSettings) -> str:
-    """The name among `own_parts` of the function that makes the starting model, if there is one."""
+    """The name among `plugins_of` of the function that makes the starting model, if there is one."""
     name = config.init_from if isinstance(config.init_from, str) else getattr(config.init_from, "__name__", "")
     return name.lower() if name.isidentifier() else "model" * (not isinstance(config.init_from, str))
 
 
 def starts_from_code(config: RunSettings) -> bool:
-    return start_name(config) in by_name(own_parts(config))
+    return start_name(config) in by_name(plugins_of(config))
 
 
 def wrapped_name(config: RunSettings) -> str:
@@ -62,8 +62,8 @@ def given_start(config: RunSettings) -> Stored:
     """The model that `init_from` stands for. An encoder with no head gets one, unless it would be the reference."""
     if not starts_from_code(config):
         head_seed = None if config.anchors_to_start else config.seed
-        return load_stored(config.init_from, config.model.labels, transforms=own_parts(config), head_seed=head_seed)
-    if not isinstance(model := by_name(own_parts(config))[start_name(config)](), Model):
+        return load_stored(config.init_from, config.model.labels, transforms=plugins_of(config), head_seed=head_seed)
+    if not isinstance(model := by_name(plugins_of(config))[start_name(config)](), Model):
         raise InputError(f"`init_from` must be a name, or give a model from nli_jax.load or wrap, not {model!r:.60}")
     return model.as_stored()
 
@@ -116,10 +116,10 @@ def initial_model(config: RunSettings, data: Data) -> Stored:
         vocabulary, table = _embeddings(config, data)
         shape = config.model
         name = getattr(shape.architecture, "__name__", shape.architecture)
-        classifier = WordClassifier(vocabulary, name, shape.size, shape.dropout, shape.head, own_parts(config))
+        classifier = WordClassifier(vocabulary, name, shape.size, shape.dropout, shape.head, plugins_of(config))
         networks = Networks(classifier, classifier.init(model_key, table), None, {})
     if config.lm_from:
-        if not isinstance(lender := load_stored(config.lm_from, transforms=own_parts(config)), Networks):
+        if not isinstance(lender := load_stored(config.lm_from, transforms=plugins_of(config)), Networks):
             raise InputError(
                 f"lm_from={config.lm_from}: a word-level run takes the language model of a run or an export"
             )

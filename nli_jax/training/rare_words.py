@@ -14,7 +14,7 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sources import is_named
 from nli_jax.errors import InputError
 from nli_jax.models.lm.lstm import UNKNOWN
-from nli_jax.settings.run import Sources
+from nli_jax.settings.run import DataConfig
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary, common_words, count_tokens
 from nli_jax.training.data import read_data
@@ -70,7 +70,7 @@ def _rare(folder: Path, network: str) -> set[str]:
         "unlabelled": "",
         "label_order": data["label_order"] or LABELS,
     }
-    pairs = read_data(Sources(**data | only_train))
+    pairs = read_data(DataConfig(**data | only_train))
     if pairs.digest() != run.read_manifest()["data_sha256"]:
         raise InputError(f"{data['train']} has changed")
     counts = count_tokens(sentences_of(pairs.train))

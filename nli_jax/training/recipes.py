@@ -19,10 +19,10 @@ from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.losses import TNORMS, TNorm
-from nli_jax.logic.own_parts import named_parts, own_part
 from nli_jax.logic.plan import training_plan
+from nli_jax.logic.plugins import resolve_plugin, resolve_plugins
+from nli_jax.logic.projection import linked_pairs
 from nli_jax.logic.rules import RuleSet
-from nli_jax.logic.teaching import linked_pairs
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
@@ -38,13 +38,13 @@ from nli_jax.search.edits import Edits
 from nli_jax.search.kinds import default_kinds, make_edits
 from nli_jax.search.reranking import perturb_seeds
 from nli_jax.search.state import SearchState, Strategy, Target
-from nli_jax.settings.run import Phase, RunSettings, Search
+from nli_jax.settings.run import Phase, RunSettings, SearchConfig
 from nli_jax.text.parser import find_parser
 from nli_jax.training import adversaries
 from nli_jax.training.batch import Batch, collate
 from nli_jax.training.batch_shapes import ShapeCache
 from nli_jax.training.examples import NO_RULES, Weighting, example_sampler, split_data
-from nli_jax.training.long_pairs import Evidence
+from nli_jax.training.long_pairs import EvidenceMode
 from nli_jax.training.loop import Adversary
 from nli_jax.training.losses import loss_fn, reference_teacher, rule_teacher
 from nli_jax.training.model_inputs import make_apply_fn
@@ -103,7 +103,7 @@ def classifier_recipe(
     config: RunSettings,
     phase: Phase,
     seed: Sequence[int],
-    evidence: Evidence = "auto",
+    evidence: EvidenceMode = "auto",
     adversary_rules: RuleSet = NO_RULES,
     terms: Mapping[str, Any] | None = None,
 ) -> Recipe:
@@ -158,7 +158,7 @@ def regularising_recipe(
     config: RunSettings,
     edits: Edits | None,
     seed: Sequence[int],
-    evidence: Evidence = "auto",
+    evidence: EvidenceMode = "auto",
 ) -> Recipe:
     """The recipe of the phase `regularise`: the rules on the user's data, on an adversary's sets, and any teacher."""
     rules, in_batch = load_rules(config.rules, config.transforms).within(model.labels), config.in_batch
@@ -171,7 +171,7 @@ def regularising_recipe(
         has_reference=config.anchor,
         swap=config.swap,
     )
-    terms = named_parts(config.loss_terms, "loss term", config.transforms)
+    terms = resolve_plugins(config.loss_terms, "loss term", config.transforms)
     adversary_rules = rules if config.search.weight else NO_RULES
     recipe = classifier_recipe(
         model, sets, weighting, config, config.regularise, seed, evidence, adversary_rules, terms
@@ -182,7 +182,7 @@ def regularising_recipe(
         pairs = [example.first_pair() for example in sets]
         adversary = _editing_adversary(model, rules, edits, pairs, config, seed, recipe.fluency_counts)
     else:
-        plugin = own_part(config.search.adversary, "adversary", {}, config.transforms)
+        plugin = resolve_plugin(config.search.adversary, "adversary", {}, config.transforms)
         adversary = adversaries.from_plugin(plugin, model, rules, seed)
     search = config.search
     if search.every > 1:
@@ -208,7 +208,7 @@ def training_edits(model: Model, pairs: Sequence[Pair], config: RunSettings) -> 
 
 
 def tnorm_of(config: RunSettings) -> TNorm:
-    return own_part(config.tnorm, "t-norm", TNORMS, config.transforms)
+    return resolve_plugin(config.tnorm, "t-norm", TNORMS, config.transforms)
 
 
 def in_batch_rules(config: RunSettings) -> RuleSet:
@@ -253,7 +253,7 @@ def _editing_adversary(
     return adversaries.search(scored, space, source, count, tnorm_of(config), seed, fluency_counts)
 
 
-def _strategy(search: Search, pairs: Sequence[Pair]) -> Strategy:
+def _strategy(search: SearchConfig, pairs: Sequence[Pair]) -> Strategy:
     def random_draws(state: SearchState, targets: Sequence[Target]) -> Candidates:
         seeds, generators = [target.seed for target in targets], [target.rng for target in targets]
         return perturb_seeds(state.edits, state.plan, seeds, generators, search.edits_per_seed)

@@ -10,7 +10,7 @@ from nli_jax.base.folders import write_json_lines, write_text
 from nli_jax.cli.printing import print_rows
 from nli_jax.errors import InputError, NliJaxError, StorageError
 from nli_jax.jobs.output import out_file, out_folder
-from nli_jax.settings.shared import Output
+from nli_jax.settings.shared import OutputConfig
 
 NAMES = ["mark.json", "sub/weights", "stale"]
 OLD = {"mark.json": "old", "sub/weights": "old", "stale": "old", "thesis.tex": "mine"}
@@ -30,7 +30,7 @@ def fill(folder, files):
 
 
 def write_new(out, overwrite=True, **flags):
-    with out_folder(Output(out=out, overwrite=overwrite), NAMES, [*flags.values()]) as staging:
+    with out_folder(OutputConfig(out=out, overwrite=overwrite), NAMES, [*flags.values()]) as staging:
         fill(staging, {"mark.json": "new", "sub/weights": "new"})
 
 
@@ -56,7 +56,7 @@ def test_after_a_kill_at_any_point_nothing_is_lost_and_the_same_command_works(be
     assert any(contents(copy, hidden=False) != before for copy in copies)
     for copy in copies:
         assert contents(copy, hidden=False) == before or not (copy / "mark.json").exists()
-        with pytest.raises(ZeroDivisionError), out_folder(Output(out=copy, overwrite=overwrite), NAMES, []):
+        with pytest.raises(ZeroDivisionError), out_folder(OutputConfig(out=copy, overwrite=overwrite), NAMES, []):
             raise ZeroDivisionError
         assert contents(copy) == before
         write_new(copy, overwrite)
@@ -64,7 +64,7 @@ def test_after_a_kill_at_any_point_nothing_is_lost_and_the_same_command_works(be
 
 
 def test_a_failure_leaves_no_trace(tmp_path):
-    claim = out_folder(Output(out=tmp_path / "out", overwrite=False), NAMES, [])
+    claim = out_folder(OutputConfig(out=tmp_path / "out", overwrite=False), NAMES, [])
     with pytest.raises(StorageError, match="out/sub/weights could not be written"), claim as staging:
         write_text(staging / "mark.json", "new")
         write_text(staging / "sub" / "weights", "has no folder")
@@ -90,14 +90,17 @@ def test_a_bad_place_is_refused(tmp_path):
 
 
 def test_two_commands_may_share_a_folder_but_not_a_result(tmp_path):
-    a, b = (Output(out=tmp_path / name, overwrite=True) for name in "ab")
+    a, b = (OutputConfig(out=tmp_path / name, overwrite=True) for name in "ab")
     with out_file(a, []) as first, out_file(b, []) as second:
         with pytest.raises(InputError, match="another run is using"), out_file(a, []):
             pass
         write_text(first, "1")
         write_text(second, "2")
     assert contents(tmp_path) == {"a": "1", "b": "2"}
-    with out_folder(Output(out=tmp_path, overwrite=True), NAMES, []), pytest.raises(InputError, match="another run"):
+    with (
+        out_folder(OutputConfig(out=tmp_path, overwrite=True), NAMES, []),
+        pytest.raises(InputError, match="another run"),
+    ):
         write_new(tmp_path)
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from nli_jax import InputError, Pair, read_pairs
 from nli_jax.data.in_memory import as_pairs
 from nli_jax.jobs.resuming import differences
-from nli_jax.settings.shared import Reading
+from nli_jax.settings.shared import ReaderConfig
 from nli_jax.training.config import load_config
 from nli_jax.training.data import read_data
 from tests.support import write_json_lines
@@ -129,7 +129,7 @@ def test_only_zeros_and_ones(tmp_path):
     with pytest.raises(InputError, match=r'two classes.*"entailment,not_entailment".*RTE.*"not_entailment,entailment"'):
         read_pairs(path := save(tmp_path, text))
     assert read_pairs(path, label_order=["not_entailment", "entailment"])[1].label == "entailment"
-    assert as_pairs(path, Reading()) == [Pair("a", "b"), Pair("c", "d")]
+    assert as_pairs(path, ReaderConfig()) == [Pair("a", "b"), Pair("c", "d")]
     with pytest.raises(InputError, match="the labels are numbers"):
         read_pairs(save(tmp_path, text + "e\tf\t2\n"), limit=2)
     named = read_pairs(save(tmp_path, text.replace("label", "supported")))

@@ -13,7 +13,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.cli.main import main
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
-from nli_jax.settings.run import Selecting
+from nli_jax.settings.run import CheckpointConfig
 from nli_jax.training import recipes
 from nli_jax.training.checkpoint_selection import CheckpointSelection
 from tests.pretrained import our_probabilities, their_probabilities
@@ -129,7 +129,7 @@ def test_past_the_floor_it_backs_off_towards_the_original(tmp_path):
 
     model = replace(random_model(["dog"]), apply_one=apply, apply_both=None, params={"params": {"way": np.zeros(())}})
     dev = [nli_jax.Pair("dog " * count, "dog", "contradiction") for count in range(2, 12)]
-    settings = Selecting(keep="best", max_accuracy_drop=0.05)
+    settings = CheckpointConfig(keep="best", max_accuracy_drop=0.05)
     choice = CheckpointSelection(RunFolder(tmp_path), model, ModelScorer(model), dev, load_rules("R2"), settings)
     last = {"params": {"way": np.ones(())}}
     choice.consider(40, last)
@@ -196,7 +196,7 @@ def choice_between(before, after, dev, rules="R2"):
     """Models here are functions of a pair to a label."""
     scorers = [FunctionScorer(lambda *pair, said=said: certain(said(*pair))) for said in (before, after)]
     model = Mock(labels=scorers[0].labels, with_params=lambda params: scorers[1])
-    choice = CheckpointSelection(None, model, scorers[0], dev, load_rules(rules), Selecting(keep="best"))
+    choice = CheckpointSelection(None, model, scorers[0], dev, load_rules(rules), CheckpointConfig(keep="best"))
     choice.consider(1, {"params": {}})
     return choice.to_dict()
 
@@ -228,7 +228,7 @@ def test_a_later_checkpoint_wins_unless_its_violations_are_more_than_a_standard_
 
     dev = [nli_jax.Pair(f"P {n}", f"H {n}", "contradiction") for n in range(100)]
     model = Mock(labels=breaking(0).labels, with_params=lambda params: breaking(params["params"]["count"]))
-    choice = CheckpointSelection(None, model, breaking(100), dev, load_rules("R2"), Selecting(keep="best"))
+    choice = CheckpointSelection(None, model, breaking(100), dev, load_rules("R2"), CheckpointConfig(keep="best"))
     for step, count in ((1, 25), (2, later)):
         choice.consider(step, {"params": {"count": count}})
     assert choice.to_dict()["step"] == kept

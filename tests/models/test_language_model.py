@@ -10,7 +10,7 @@ import torch
 import nli_jax
 from benchmarks.peers import lstm_weights
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
-from nli_jax.scoring.fluency import Fluency, RememberingFluency
+from nli_jax.scoring.fluency import CachedFluency, Fluency
 
 
 @pytest.fixture(scope="module")
@@ -64,10 +64,10 @@ def test_samples_are_seeded_varied_and_fluent(fluency):
 def test_a_text_is_read_once_at_each_precision_until_it_is_forgotten(tiny_run, precision):
     lm, read = nli_jax.load_lm(tiny_run), []
     watched = dataclasses.replace(lm, tokenise=lambda texts: read.extend(texts) or lm.tokenise(texts))
-    fluency = RememberingFluency(watched, precision=precision)
+    fluency = CachedFluency(watched, precision=precision)
     judges = {fluency, fluency.exact}
     for rounds in 1, 2:
         for judge in [*judges, *judges]:
             judge.losses(["A dog runs."])
         assert len(read) == rounds * len(judges)
-        fluency.forget()
+        fluency.clear_cache()

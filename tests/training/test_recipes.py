@@ -10,7 +10,7 @@ import nli_jax
 from nli_jax import functional as F
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sets import SentenceSet, as_sets
-from nli_jax.settings.run import Sources
+from nli_jax.settings.run import DataConfig
 from nli_jax.training import adversaries, recipes
 from nli_jax.training.data import Data, read_data
 from nli_jax.training.sampling import epoch_sampler, row_widths
@@ -95,7 +95,7 @@ def test_a_small_model_gets_the_papers_edits_even_without_a_language_model(model
 
 def test_a_seed_keeps_some_labels_and_leaves_dev_alone():
     def kept(labels, seed=0):
-        data = read_data(Sources(train="synthetic:train", dev="synthetic:dev", limit=40, labels=labels), seed)
+        data = read_data(DataConfig(train="synthetic:train", dev="synthetic:dev", limit=40, labels=labels), seed)
         assert len(data.train) == 40 and all(pair.label for pair in data.dev)
         return {number for number, pair in enumerate(data.train) if pair.label}
 

@@ -14,7 +14,7 @@ import nli_jax
 from nli_jax import InputError
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.logic.teaching import project
+from nli_jax.logic.projection import project
 from nli_jax.text.labels import LABELS
 from nli_jax.training.data import Data
 from nli_jax.training.phases import Experiment

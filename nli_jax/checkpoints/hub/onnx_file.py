@@ -16,7 +16,7 @@ from nli_jax.errors import InputError, NliJaxError
 from nli_jax.models.hub.classifier import CrossEncoder
 from nli_jax.models.hub.t5 import Hhem
 from nli_jax.models.model import Model
-from nli_jax.text.encoding import PAD, Batch
+from nli_jax.text.encoding import PAD, TokenArrays
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def write_onnx(folder: Path, encoder: CrossEncoder, model: Model) -> None:
     log.info("ONNX Runtime's probabilities are within %.0e of ours on %d pairs", difference, len(ours))
 
 
-def _inputs(batch: Batch) -> dict[str, np.ndarray]:
+def _inputs(batch: TokenArrays) -> dict[str, np.ndarray]:
     inputs = {"input_ids": batch["ids"].clip(min=0), "attention_mask": batch["ids"] != PAD}
     inputs |= {"token_type_ids": batch["types"].clip(min=0)} if "types" in batch else {}
     return {name: array.astype(np.int64) for name, array in inputs.items()}

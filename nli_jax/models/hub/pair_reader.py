@@ -16,10 +16,12 @@ from nli_jax.models.layers import Row, in_heads
 from nli_jax.models.weights import Weights, needs_of
 from nli_jax.runtime import buckets
 from nli_jax.text.alignment import Alignment, Reading
-from nli_jax.text.encoding import Encoded, Shapes, pad
+from nli_jax.text.encoding import BucketShapes, Encoded, pad
 from nli_jax.text.subwords import Subwords
 
-_SHAPES = Shapes(widths=(32, 40, 48, 56, 64, 76, 96, 128, 192, 256, 384, 512), chunk_tokens=384, accelerator_width=0)
+_SHAPES = BucketShapes(
+    widths=(32, 40, 48, 56, 64, 76, 96, 128, 192, 256, 384, 512), chunk_tokens=384, accelerator_width=0
+)
 _CHUNKS_HELD = 6
 """A pair's attention takes megabytes, so a block has only this many chunks."""
 _TREEBANK = {"-lrb-": "(", "-rrb-": ")", "``": '"', "''": '"'}

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from nli_jax.models.network import Example, Network, Params, whole_batch
 from nli_jax.runtime.devices import precise
-from nli_jax.text.encoding import Batch, Encoded
+from nli_jax.text.encoding import Encoded, TokenArrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +23,10 @@ class LanguageModel(Network):
     words: tuple[str, ...] = ()
     """The words that it knows, commonest first, if it is a word-level model."""
 
-    def encode(self, texts: Sequence[str]) -> Batch:
+    def encode(self, texts: Sequence[str]) -> TokenArrays:
         """Arrays with one row for each sentence."""
         return whole_batch(self.tokenise, [texts] if isinstance(texts, str) else list(texts))
 
-    def apply(self, params: Params, batch: Batch) -> tuple[Float[Array, " rows"], Float[Array, " rows"]]:
+    def apply(self, params: Params, batch: TokenArrays) -> tuple[Float[Array, " rows"], Float[Array, " rows"]]:
         """Each sentence's negative log-likelihood and number of tokens. Its perplexity is `exp` of their ratio."""
         return precise(jax.vmap(self.apply_one, (None, 0, None)))(params, batch, None)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.errors import InputError
-from nli_jax.logic.own_parts import Transforms, own_part
+from nli_jax.logic.plugins import Transforms, resolve_plugin
 from nli_jax.models.model import Model, PackedWords, Shortcut, Tables
 from nli_jax.models.network import Example, Params
 from nli_jax.models.nnx_modules import NnxArchitecture, is_nnx
@@ -39,7 +39,7 @@ def embedding_table(
 
 
 def architecture_of(given: Any, head: str, transforms: Transforms) -> Architecture:
-    found: Architecture = own_part(given, "architecture", ARCHITECTURES, transforms)
+    found: Architecture = resolve_plugin(given, "architecture", ARCHITECTURES, transforms)
     if head not in HEADS[: 1 + getattr(found, "both_ways", False)]:
         raise InputError(f"{given} has no {head} head; dam and esim, which read a pair both ways, can be symmetric")
     return found

@@ -46,7 +46,7 @@ class ReplyCache:
         with self._opened() as database:
             database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
-    def forget(self, questions: Iterable[object]) -> None:
+    def clear_cache(self, questions: Iterable[object]) -> None:
         with self._opened() as database:
             database.executemany("DELETE FROM replies WHERE digest = ?", ([digest(each)] for each in questions))
 

@@ -162,7 +162,7 @@ class ServedScorer(Scorer):
     def _nothing_parsed(self) -> InputError:
         """These replies are not kept, or they would stop the job again once its server is mended."""
         if self._cache:
-            self._cache.forget(map(self._question, self._unparsed))
+            self._cache.clear_cache(map(self._question, self._unparsed))
         count, base = len(self._unparsed), self._client.base
         advice = f"; {self._api.advice}" if self._unreadable() else ""
         return InputError(f"no reply of {base} could be parsed ({count} tried); one was {self._example()!r}{advice}")

@@ -21,10 +21,10 @@ Transforms = Mapping[str, Function] | FileName | None
 _FILE_MODULE = "nli_jax_transforms"
 
 
-def own_part(given: Any, kind: str, built_in: Mapping[str, Function], transforms: Transforms) -> Any:
+def resolve_plugin(given: Any, kind: str, built_in: Mapping[str, Function], transforms: Transforms) -> Any:
     """The callable itself, or the one of that name.
 
-    >>> own_part("loud", "metric", {}, {"loud": print})
+    >>> resolve_plugin("loud", "metric", {}, {"loud": print})
     <built-in function print>
     """
     known = {**by_name(transforms), **built_in}
@@ -34,10 +34,10 @@ def own_part(given: Any, kind: str, built_in: Mapping[str, Function], transforms
     return found
 
 
-def named_parts(given: Any, kind: str, transforms: Transforms) -> dict[str, Function]:
+def resolve_plugins(given: Any, kind: str, transforms: Transforms) -> dict[str, Function]:
     """Of names, with commas between them or in a list, and of callables."""
     listed: Iterable[Any] = given.replace(",", " ").split() if isinstance(given, str) else given
-    return {getattr(each, "__name__", str(each)): own_part(each, kind, {}, transforms) for each in listed}
+    return {getattr(each, "__name__", str(each)): resolve_plugin(each, kind, {}, transforms) for each in listed}
 
 
 def digest_of(transforms: Transforms) -> str | None:
