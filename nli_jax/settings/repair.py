@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from nli_jax.errors import InputError
 from nli_jax.settings.base import PYTHON_ONLY, WORDS, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from nli_jax.settings.run import FASTER_FOR_ADAPTERS, CheckpointConfig, Method, RunSettings, StrategyName
+from nli_jax.settings.run import FASTER_FOR_ADAPTERS, POOL_WEIGHT, CheckpointConfig, Method, RunSettings, StrategyName
 from nli_jax.settings.shared import (
     ChunkConfig,
     LabelReaderConfig,
@@ -49,6 +49,8 @@ class RepairSettings(
     """λ of the rules on the training pairs, both ways. 0 is a control."""
     search_weight: NonNegativeFloat | None = None
     """λ of the rules on edited pairs. By default the same."""
+    pool_weight: NonNegativeFloat = POOL_WEIGHT
+    """The weight, relative to `weight`, of rules such as transitivity on triples from a premise and its hypotheses."""
     search: StrategyName = "random"
     """One random edit of each pair, the attack's beam, or chains of kindred sentences for rules such as R5."""
     edits: Annotated[tuple[str, ...] | None, WORDS] = None
@@ -126,7 +128,7 @@ class RepairSettings(
             "regularise": {"steps": steps, "batch_size": self.batch_size, "clip_norm": 1.0},
             "regularise.microbatches": self.microbatches,
             "regularise.learning_rate": self.learning_rate or usual_rate * (FASTER_FOR_ADAPTERS if rank else 1),
-            "in_batch": {"weight": self.weight, "method": self.method},
+            "in_batch": {"weight": self.weight, "method": self.method, "pool_weight": self.pool_weight},
             "search": {**search, "weight": self._search_weight, "strategy": self.search},
             "attack": {"seeds": self.attack_seeds, "budget": _QUERIES_PER_SEED * self.attack_seeds},
         }

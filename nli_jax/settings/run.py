@@ -26,6 +26,8 @@ from nli_jax.text.edits import KINDS
 
 Method = Literal["teach", "penalty"]
 StrategyName = Literal["random", "beam", "chains"]
+POOL_WEIGHT = 1.0
+"""The default weight of a triple from a pool, relative to a pair of the batch. It was chosen on SNLI dev."""
 FASTER_FOR_ADAPTERS = 3
 """Hu et al. 2022 train RoBERTa-large's at 3e-4."""
 
@@ -140,6 +142,9 @@ class InBatchConfig(Settings):
     """λ of the rules' loss on the batch's own pairs, in both directions, and on tuples, groups and finds."""
     rules: NameOrPath = ""
     """For pairs. By default the run's rules of two variables, and of one too if there are no edits."""
+    pool_weight: NonNegativeFloat = POOL_WEIGHT
+    """The weight, relative to `weight`, of rules of three variables such as transitivity. They are applied to every
+    ordered triple from a premise and its hypotheses, which are put into the same batch. 0 turns this off."""
     aggregate: Literal["mean", "sum"] = "mean"
     """Over the batch and both directions."""
     method: Method = "teach"
@@ -224,6 +229,7 @@ class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
     PRESETS: ClassVar = {
         "paper": {
             **{"tnorm": "godel", "anchor": False, "in_batch.weight": 0.0, "in_batch.method": "penalty"},
+            "in_batch.pool_weight": 0.0,
             **{"search.weight": 0.1, "search.aggregate": "sum", "search.per_set": "all_rules", "search.sets": 8},
             **{"search.seeds": 16, "search.edits_per_seed": 8, "search.edits": KINDS, "search.parser": "auto"},
             **{"search.max_ratio": PAPERS_MAX_RATIO, "attack.preset": "paper"},

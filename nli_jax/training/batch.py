@@ -34,8 +34,16 @@ _PLACEHOLDER = WeightedSet((".", "."))
 _LABEL_NUMBERS = {label: number for number, label in enumerate((None, *LABELS, NOT_ENTAILMENT))}
 _DROPOUT_STREAM = 4
 """Sets the random numbers of dropout apart from the others that come from the same seed and step."""
-DropoutKeys = tuple[UInt32[np.ndarray, "sets 2"], UInt32[np.ndarray, " 2"]]
-"""The dropout key of each set, and that of the step."""
+
+
+class DropoutKeys(NamedTuple):
+    """The random keys of one shard's dropout masks."""
+
+    pool_of_set: Int[np.ndarray, " sets"]
+    """The row of `pool_keys` that each of the shard's sets uses."""
+    pool_keys: UInt32[np.ndarray, "pools 2"]
+    step_key: UInt32[np.ndarray, " 2"]
+    """The key of the masks that all sets share."""
 
 
 class Batch(NamedTuple):
@@ -107,11 +115,20 @@ def collate(
     [[[0.5, 0.5]]]
     """
     count = jax.device_count() * microbatches
-    sets = [*sets, *[_PLACEHOLDER] * (count - len(sets))]
+    pools = _pool_numbers(sets)
+    pool_count = int(pools.max(initial=-1)) + 1
+    placeholders = max(count - pool_count, 0)
+    sets = [*sets, *[_PLACEHOLDER] * placeholders]
+    pools = np.concatenate([pools, pool_count + np.arange(placeholders)])
+
     # The keys are drawn before the sets are split, so that the number of shards does not change them.
     entropy = [*np.atleast_1d(seed).tolist(), _DROPOUT_STREAM, step]
-    keys = np.random.default_rng(entropy).integers(2**32, size=(len(sets) + 1, 2), dtype=np.uint32)
-    shards = [_shard(sets[at::count], (keys[at:-1:count], keys[-1]), model, plan, evidence) for at in range(count)]
+    keys = np.random.default_rng(entropy).integers(2**32, size=(pool_count + placeholders + 1, 2), dtype=np.uint32)
+    shards = []
+    for shard_number in range(count):
+        rows = np.flatnonzero(pools % count == shard_number)
+        shard_keys = DropoutKeys(pools[rows], keys[:-1], keys[-1])
+        shards.append(_shard([sets[row] for row in rows.tolist()], shard_keys, model, plan, evidence))
 
     if any(PARTS in shard.inputs for shard in shards):
         shards = [shard._replace(inputs={PARTS: np.zeros((1, 3), np.int32)} | shard.inputs) for shard in shards]
@@ -122,6 +139,13 @@ def collate(
     batch = Batch(inputs, *(stack_padded(arrays, chosen[SETS] + arrays[0].shape[1:], False) for arrays in by_field))
     batch.labels[~batch.labels.any(axis=-1)] = True  # the padding has no gold label
     return batch
+
+
+def _pool_numbers(sets: Sequence[WeightedSet]) -> Int[np.ndarray, " sets"]:
+    """Numbers the pools in order of appearance. A set that names no pool counts as a pool of its own."""
+    numbers: dict[str | int, int] = {}
+    names = (row if weighted_set.pool is None else weighted_set.pool for row, weighted_set in enumerate(sets))
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
 
 
 def _shard(
@@ -149,7 +173,7 @@ def _shard(
     applies, is_scored = needs((pairs != NONE).all(axis=-1))
     encoded = None
     if evidence == "auto" and is_scored.any():
-        required = RequiredPairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], *keys)
+        required = _required_pairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], keys)
         encoded = layout_of(model).encode(model, required)
     if not (encoded and encoded.is_whole):
         parts = _readable_parts(model, Among(texts, pairs[is_scored]), np.argwhere(is_scored), evidence)
@@ -174,6 +198,12 @@ def _shard(
     )
 
 
+def _required_pairs(
+    texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"], set_of_pair: Int[np.ndarray, " pairs"], keys: DropoutKeys
+) -> RequiredPairs:
+    return RequiredPairs(texts, pairs, keys.pool_of_set[set_of_pair], keys.pool_keys, keys.step_key)
+
+
 def _readable_parts(
     model: Model, pairs: Sequence[TextPair], places: Int[np.ndarray, "pairs 2"], evidence: EvidenceMode
 ) -> dict[tuple[int, int], Parts]:
@@ -189,7 +219,7 @@ def _encode_parts(model: Model, by_place: dict[tuple[int, int], Parts], keys: Dr
     """Encodes every query. A pair that has several gets a negative index into the outputs of `apply_fn`."""
     queries = [(query, row) for (row, _), parts in by_place.items() for sentence in parts for query in sentence]
     texts, rows = zip(*queries or [(_PLACEHOLDER.pair, 0)], strict=True)
-    inputs, outputs, _ = layout_of(model).encode(model, RequiredPairs(*numbered(texts), np.array(rows), *keys))
+    inputs, outputs, _ = layout_of(model).encode(model, _required_pairs(*numbered(texts), np.array(rows), keys))
     if len(queries) == len(by_place):
         return EncodedPairs(inputs, outputs[: len(queries)], True)
     table = parts_table(list(by_place.values()), outputs)

@@ -17,6 +17,7 @@ from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import REVERSED
 from nli_jax.training.long_pairs import MOST_PARTS, EvidenceMode, count_parts, parts_of
 from nli_jax.training.model_inputs import layout_of
+from nli_jax.training.pools import number_pools
 from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
 from nli_jax.training.weighted_sets import WeightedSet
 
@@ -45,6 +46,8 @@ class Weighting:
     """Whether a frozen copy of the starting model gives targets, so that a pair needs no label."""
     swap: float = 0.0
     """The share of pairs that are reversed and given a guessed label, as data augmentation."""
+    batches_pools: bool = False
+    """Whether pairs with the same premise go into one batch, where they are marked as a pool."""
 
 
 def split_data(sets: Sequence[SentenceSet], weighting: Weighting) -> tuple[list[SentenceSet], list[list[SentenceSet]]]:
@@ -79,7 +82,8 @@ def example_sampler(
     over the batch of `main`.
     """
     widths = _widths(model, [(example.sentences[0], example.sentences[:2][-1]) for example in main], evidence)
-    epochs, rules_for = epoch_sampler(main, batch_size, seed, widths), cache(partial(_rules_for, weighting))
+    pools = number_pools([example.sentences[0] for example in main]) if weighting.batches_pools else None
+    epochs, rules_for = epoch_sampler(main, batch_size, seed, widths, pools), cache(partial(_rules_for, weighting))
 
     def examples_of(step: int) -> list[WeightedSet]:
         batch, rng = list(epochs.examples(step)), np.random.default_rng([*seed, _SAMPLING_STREAM, step])
@@ -127,6 +131,7 @@ def _weighted(example: SentenceSet, rules: RuleSet, weighting: Weighting, share:
         example.variant,
         example.probabilities,
         example.transformed,
+        example.sentences[0] if weighting.batches_pools and example.is_pair and example.has_rules else None,
     )
 
 

@@ -121,7 +121,8 @@ def _cross_entropy(log_probs: Float[Array, "sets labels"], batch: Batch) -> Floa
 def _label_metrics(
     plan: TrainingPlan, batch: Batch, log_probs: Float[Array, "sets labels"], cross_entropy: Float[Array, " sets"]
 ) -> Metrics:
-    is_example = batch.is_scored[:, 0] & ~batch.is_adversarial
+    has_target = (batch.label_weight > 0) | (batch.distillation_weight > 0)
+    is_example = batch.is_scored[:, 0] & has_target & ~batch.is_adversarial
     has_label = is_example & ~batch.labels.all(axis=1)
     predicted = jax.nn.one_hot(log_probs.argmax(axis=1), len(plan.labels))
     return {

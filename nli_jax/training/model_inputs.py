@@ -31,12 +31,12 @@ class RequiredPairs(NamedTuple):
     texts: Sequence[str]
     pairs: Int[np.ndarray, "pairs 2"]
     """The positions in `texts` of each premise and hypothesis."""
-    sets: Int[np.ndarray, " pairs"]
-    """The set that needs each pair."""
-    set_keys: UInt32[np.ndarray, "sets 2"]
-    """Each set's dropout key. Its pairs share their dropout masks, so that a rule compares outputs of one network."""
+    pools: Int[np.ndarray, " pairs"]
+    """The pool of the set that needs each pair. Most sets are a pool of their own."""
+    pool_keys: UInt32[np.ndarray, "pools 2"]
+    """Each pool's dropout key. Its pairs share their dropout masks, so that a rule compares outputs of one network."""
     step_key: UInt32[np.ndarray, " 2"]
-    """The key of the masks that do not belong to a set. It is the same for every shard."""
+    """The key of the masks that do not belong to a pool. It is the same for every shard."""
 
 
 class ApplyFn(Protocol):
@@ -103,20 +103,20 @@ def _distinct(*columns: Int[np.ndarray, " rows"]) -> tuple[Int[np.ndarray, " dis
 
 
 def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> EncodedPairs:
-    texts, pairs, sets, set_keys, _ = required
+    texts, pairs, pools, pool_keys, _ = required
     if model.apply_both:
         first, row, is_reversed = _without_reverses(required)
         output = 2 * row + is_reversed
     else:
-        first, output = _distinct(sets, *pairs.T)
+        first, output = _distinct(pools, *pairs.T)
     encoded = model.tokenise(Among(texts, pairs[first]))
-    return EncodedPairs(buckets.take(encoded) | {_KEYS: set_keys[sets[first]]}, output, not encoded.truncated)
+    return EncodedPairs(buckets.take(encoded) | {_KEYS: pool_keys[pools[first]]}, output, not encoded.truncated)
 
 
 def _without_reverses(required: RequiredPairs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Like `_distinct` within each set, but a pair stands for its reverse too. It also marks those reverses."""
+    """Like `_distinct` within each pool, but a pair stands for its reverse too. It also marks those reverses."""
     pairs = required.pairs
-    first, position = _distinct(required.sets, np.minimum(*pairs.T), np.maximum(*pairs.T))
+    first, position = _distinct(required.pools, np.minimum(*pairs.T), np.maximum(*pairs.T))
     return first, position, pairs[:, 0] != pairs[first[position], 0]
 
 
@@ -144,7 +144,7 @@ def _encode_packed_words(model: Model, required: RequiredPairs) -> EncodedPairs:
     word_ids, joined = join_sides(encoded := model.tokenise(Among(required.texts, required.pairs[first])))
     rows, row, slot = packing.pack(Encoded({"ids": joined}), True, _WORD_ROWS, _WORD_SLOTS)
     row_masks = np.zeros((row.max() + 1, _WORD_SLOTS), np.int32)
-    row_masks[row, slot] = required.set_keys[required.sets[first], 0] >> 1
+    row_masks[row, slot] = required.pool_keys[required.pools[first], 0] >> 1
     premises, output = np.unique(2 * (row * _WORD_SLOTS + slot)[position] + is_reversed, return_inverse=True)
     outputs = np.stack([premises, premises ^ 1], axis=1).astype(np.int32)
     packed = PackedWords(word_ids, buckets.take(rows)["ids"], row_masks, outputs)  # type: ignore[arg-type]

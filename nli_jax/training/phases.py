@@ -99,7 +99,9 @@ def train_on_labels(experiment: Experiment, model: Model) -> Model:
 
 def train_control(experiment: Experiment, model: Model) -> Model:
     """Takes the steps of the phase `regularise`, with its settings and its seed, but without the rules."""
-    config, weighting = experiment.config, Weighting(has_reference=experiment.config.anchor)
+    config = experiment.config
+    batches_pools = recipes.trains_on_pools(config, experiment.examples)
+    weighting = Weighting(has_reference=config.anchor, batches_pools=batches_pools)
     fast, seed = _in_training_precision(model, config), experiment.seed("regularise")
     recipe = partial(recipes.classifier_recipe, fast, experiment.examples, weighting, config, config.regularise, seed)
     return _run_phase(experiment, "control", config.regularise, model, recipe, _dev_audit(experiment, model))[0]
@@ -200,6 +202,10 @@ def _in_training_precision(model: Model, config: RunSettings) -> Model:
 
 def _warn_of_untrained_rules(rules: RuleSet, experiment: Experiment) -> None:
     config, has_tuples = experiment.config, any(len(example.sentences) > 2 for example in experiment.data.sets)
-    if config.in_batch.weight and not config.search.weight and rules.arity > 2 and not has_tuples:
-        names = ", ".join(rule.name for rule in rules if rule.arity > 2)
-        log.warning("%s will be audited but not trained: a third sentence needs edits, or tuples", names)
+    has_triples = has_tuples or config.search.weight or recipes.trains_on_pools(config, experiment.examples)
+    if config.in_batch.weight and rules.arity > 2 and not has_triples:
+        log.warning(
+            "%s will be audited but not trained: a third sentence needs edits, tuples, or a premise with several "
+            "hypotheses",
+            ", ".join(rule.name for rule in rules if rule.arity > 2),
+        )

@@ -48,8 +48,10 @@ from nli_jax.training.long_pairs import EvidenceMode
 from nli_jax.training.loop import Adversary
 from nli_jax.training.losses import loss_fn, reference_teacher, rule_teacher
 from nli_jax.training.model_inputs import make_apply_fn
+from nli_jax.training.pools import pool_triples
 from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
 from nli_jax.training.step import Loss, Metrics
+from nli_jax.training.weighted_sets import WeightedSet
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +111,7 @@ def classifier_recipe(
 ) -> Recipe:
     """Trains a classifier on `sets` with that `weighting`. The plan has room for an adversary's rules too."""
     main, further = split_data(sets, weighting)
-    has_tuples = any(not example.is_pair for example in sets)
+    has_tuples = weighting.batches_pools or any(not example.is_pair for example in sets)
     rules = [*weighting.pair_rules, *(weighting.set_rules if has_tuples else ()), *adversary_rules]
     plan = training_plan(RuleSet(tuple(dict.fromkeys(rules))), model.labels)
     label_counts = Counter(example.label for example in main)
@@ -170,12 +172,16 @@ def regularising_recipe(
         has_rule_teacher=in_batch.method == "teach",
         has_reference=config.anchor,
         swap=config.swap,
+        batches_pools=trains_on_pools(config, sets),
     )
     terms = resolve_plugins(config.loss_terms, "loss term", config.transforms)
     adversary_rules = rules if config.search.weight else NO_RULES
     recipe = classifier_recipe(
         model, sets, weighting, config, config.regularise, seed, evidence, adversary_rules, terms
     )
+    if weight and weighting.batches_pools:
+        triple_weight = weight * in_batch.pool_weight / config.regularise.batch_size
+        recipe = _with_pool_triples(recipe, rules.plain.with_arity([3]), triple_weight)
     if not config.search.weight:
         return recipe
     if edits:
@@ -191,6 +197,24 @@ def regularising_recipe(
     both_orders = search.per_set == "one_rule"
     adversary = adversaries.weighted(adversary, search.weight, search.aggregate, distillation_weight, both_orders)
     return replace(recipe, adversary=adversary)
+
+
+def trains_on_pools(config: RunSettings, examples: Sequence[SentenceSet]) -> bool:
+    """Tells whether some rule has three variables, and some premise has several hypotheses to apply it to.
+
+    The rules' weights play no part, so that a control takes the same batches as the run that it is compared with.
+    """
+    if not (config.in_batch.pool_weight and load_rules(config.rules, config.transforms).plain.with_arity([3])):
+        return False
+    pairs = {example.sentences for example in examples if example.is_pair and example.has_rules}
+    return len({premise for premise, _ in pairs}) < len(pairs)
+
+
+def _with_pool_triples(recipe: Recipe, rules: RuleSet, weight: float) -> Recipe:
+    def collate_with_triples(sets: Sequence[WeightedSet], step: int, shapes: ShapeCache) -> PyTree:
+        return recipe.collate([*sets, *pool_triples(sets, rules, weight)], step, shapes=shapes)
+
+    return replace(recipe, collate=collate_with_triples)
 
 
 def training_edits(model: Model, pairs: Sequence[Pair], config: RunSettings) -> Edits | None:

@@ -52,16 +52,33 @@ def epoch_sampler(
     batch_size: int,
     seed: Sequence[int],
     widths: Int[np.ndarray, "examples arrays"] | None = None,
+    pools: Int[np.ndarray, " examples"] | None = None,
 ) -> Sampler:
-    """Takes each example once an epoch. Examples of equal `widths` are batched together, which saves padding."""
+    """Makes a sampler that takes each example once in an epoch.
+
+    Args:
+        examples: the training data.
+        batch_size: how many examples a step takes.
+        seed: fixes the order.
+        widths: the padded widths of each example. Examples of equal widths are batched together, to save padding.
+        pools: a number below `len(examples)` for each example. Examples with the same number are kept next to each
+            other, so that they are nearly always in one batch.
+    """
     if not examples:
         raise InputError("there are no examples to train on")
     steps_per_epoch = math.ceil(len(examples) / batch_size)
+    if pools is not None and widths is not None:
+        widths_of_pool = np.zeros_like(widths)
+        np.maximum.at(widths_of_pool, pools, widths)
+        widths = widths_of_pool[pools]
 
     @lru_cache(maxsize=1)
     def batches_of(epoch: int) -> list[Int[np.ndarray, " batch"]]:
         rng = np.random.default_rng([*seed, _SHUFFLING_STREAM, epoch])
         order = rng.permutation(len(examples))
+        if pools is not None:
+            place_of_pool = rng.permutation(len(examples))
+            order = order[np.argsort(place_of_pool[pools[order]], kind="stable")]
         if widths is not None:
             order = order[buckets.by_width(widths[order])]
         batches = np.split(order, range(batch_size, len(order), batch_size))

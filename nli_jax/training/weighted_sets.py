@@ -24,6 +24,8 @@ class WeightedSet(NamedTuple):
         variant: which output the rules' transformations take, where they have several.
         probabilities: a soft label, as a probability for each label. It replaces `label` in the cross-entropy.
         transformed: texts to use in place of the outputs of transformations, by the term as a rule writes it.
+        pool: a name for sets that have sentences in common, such as their premise. The sets of one pool share their
+            dropout masks, so the model scores each of their distinct pairs only once.
 
     >>> WeightedSet(("A dog is running.", "A pet is moving."), "entailment", label_weight=1 / 32).pair
     ('A dog is running.', 'A pet is moving.')
@@ -40,6 +42,7 @@ class WeightedSet(NamedTuple):
     variant: int = 0
     probabilities: Mapping[str, float] | None = None
     transformed: Mapping[str, str] | None = None
+    pool: str | None = None
 
     @property
     def pair(self) -> TextPair:

@@ -27,8 +27,11 @@ COMMON = {
 }
 RECIPES = {
     "paper": {"preset": "paper", "search.aggregate": "max"},
-    "default without edits": {"search.weight": 0.0},
-    "chains": {"rules": "R5", "search.strategy": "chains", "search.edits_per_seed": 2, "search.sets": 4},
+    "default without edits": {"search.weight": 0.0, "in_batch.pool_weight": 0.0},
+    "chains": {
+        **{"rules": "R5", "in_batch.pool_weight": 0.0},
+        **{"search.strategy": "chains", "search.edits_per_seed": 2, "search.sets": 4},
+    },
     "claims": {"rules": "claims", "search.weight": 0.0, "regularise.batch_size": 4},
 }
 
