@@ -14,8 +14,9 @@ from nli_jax.scoring.scorer import Caveats
 from nli_jax.scoring.violation import Violation
 from nli_jax.settings.base import Fraction
 
-FORMAT_VERSION = 3
-"""Of audit.json. Version 1 states no version, and ends at `truncated`. Version 2 has no `pools` and no settings."""
+FORMAT_VERSION = 4
+"""The version of audit.json. Version 1 states no version, and ends at `truncated`. Version 2 has no `pools` and no
+settings. Version 3 has no confident violations, no entailment recall and no pooled rates for triples."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,25 @@ class RuleCounts:
     """How many more groundings there would be, but that a transformation did not apply or a bound cell was empty."""
     sampled: bool = False
     """Whether a large pool gave only a sample of its groundings."""
+    confident_violations: int | None = None
+    """How many violations rest only on predictions with a probability of 0.65 or more. The others involve a near tie.
+    A model can lower this count by being less confident everywhere, so read it beside the log loss."""
+
+
+@dataclass(frozen=True)
+class TripleCounts:
+    """The violations of all rules of three variables together, as Li et al. 2019 report them for R5 to R8."""
+
+    triples: int
+    """How many triples of sentences have all the predictions that the rules need."""
+    body: int
+    """How many of them satisfy the body of at least one rule."""
+    violations: int
+    """How many of them violate at least one rule."""
+    global_rate: Fraction | None
+    """The violations as a share of all triples."""
+    conditional_rate: Fraction | None
+    """The violations as a share of the triples that satisfy a body."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +109,22 @@ class Audit(Recorded):
     """For a model behind a URL: what its server refused or changed, and how often it disagrees with itself."""
     checks: tuple[Check, ...] = field(default=(), compare=False)
     """Of the gates that were set."""
+    entailment_recall: Fraction | None = None
+    """The share of the pairs labelled entailment that are predicted to be so. It falls if a model avoids violations of
+    transitivity by predicting entailment less often."""
+    triples: TripleCounts | None = None
+    """The pooled violation rates of the rules of three variables, if there are several such rules."""
+
+    @property
+    def violations(self) -> int:
+        """The violations of all rules together."""
+        return sum(rule.violations for rule in self.rules.values())
+
+    @property
+    def confident_violations(self) -> int | None:
+        """The confident violations of all rules together. An audit stored by release 0.2.0 or earlier has None."""
+        counts = [rule.confident_violations for rule in self.rules.values()]
+        return None if None in counts else sum(count or 0 for count in counts)
 
     @property
     def passed(self) -> bool:
@@ -128,7 +164,9 @@ class Audit(Recorded):
             "undecoded": self.undecoded_accuracy is not None and f"{percent(self.undecoded_accuracy)} accuracy",
             "heuristic": self.heuristic and f"{percent(self.heuristic[1])} on {self.heuristic[0]:,} guessed labels",
             "balanced": self.auc is not None and ranking,
+            "recall": self.entailment_recall is not None and f"{percent(self.entailment_recall)} of the entailments",
             "predicted": ", ".join(predicted),
+            "triples": self.triples and _describe_triples(self.triples),
             "unanswered": self.unanswered and f"{self.unanswered:,} of the pairs put to the model; they are left out",
             "server": "; ".join(served.changes),
             "noise": served.asked_twice and f"{_noise(served)} labels changed on asking again",
@@ -141,11 +179,10 @@ class Audit(Recorded):
         return [(name, str(fact)) for name, fact in facts.items() if fact]
 
     def _rows(self) -> list[list[str]]:
-        rows = [
-            [name, f"{r.groundings:,}", f"{r.body:,}", f"{r.violations:,}", percent(r.rate), interval(r.ci95)]
-            for name, r in self.rules.items()
-        ]
-        rows = [["rule", "groundings", "body holds", "violations", "rate", "95% interval"], *rows]
+        rows = [["rule", "groundings", "body holds", "violations", "confident", "rate", "95% interval"]]
+        for name, rule in self.rules.items():
+            counts = rule.groundings, rule.body, rule.violations, rule.confident_violations
+            rows.append([name, *map(_format_count, counts), percent(rule.rate), interval(rule.ci95)])
         if not any(r.not_applicable for r in self.rules.values()):
             return rows
         left_out = ["not applicable", *(f"{r.not_applicable:,}" for r in self.rules.values())]
@@ -172,11 +209,20 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     if any(audit.auc is not None for audit in audits):
         rows.append(row("entailment, balanced accuracy", lambda audit: percent(audit.balanced_accuracy)))
         rows.append(row("entailment, AUC", lambda audit: "-" if audit.auc is None else f"{audit.auc:.4f}"))
+    if any(audit.entailment_recall is not None for audit in audits):
+        rows.append(row("entailment, recall", lambda audit: percent(audit.entailment_recall)))
     for label in dict.fromkeys(label for audit in audits for label in audit.predicted):
         counts = (audit.predicted.get(label) for audit in audits)
         rows.append([f"predicted {label}", *(percent(None if n is None else n / (pairs or 1)) for n in counts)])
     for name in dict.fromkeys(name for audit in audits for name in audit.rules):
         rows.append([f"{name} rate", *(_rate(audit.rules.get(name)) for audit in audits)])
+    if any(audit.triples for audit in audits):
+        triples = [audit.triples or TripleCounts(0, 0, 0, None, None) for audit in audits]
+        rows.append(["triples, global rate", *(percent(counts.global_rate) for counts in triples)])
+        rows.append(["triples, conditional rate", *(percent(counts.conditional_rate) for counts in triples)])
+    if any(audit.rules for audit in audits):
+        rows.append(row("all violations", lambda audit: f"{audit.violations:,}"))
+        rows.append(row("confident violations", lambda audit: _format_count(audit.confident_violations)))
     if any(audit.unanswered for audit in audits):
         rows.append(row("unanswered pairs", lambda audit: f"{audit.unanswered:,}"))
     served = [audit.served or Caveats() for audit in audits]
@@ -191,6 +237,17 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     if any(audit.evidence for audit in audits):
         rows.append(row("evidence", lambda audit: audit.evidence or "auto"))
     return rows
+
+
+def _format_count(count: int | None) -> str:
+    return "-" if count is None else f"{count:,}"
+
+
+def _describe_triples(counts: TripleCounts) -> str:
+    return (
+        f"{counts.violations:,} violate a rule: {percent(counts.global_rate)} of all {counts.triples:,} (global), and "
+        f"{percent(counts.conditional_rate)} of the {counts.body:,} where a body holds (conditional)"
+    )
 
 
 def _nats(audit: Audit) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from nli_jax.auditing.result import Audit, RuleCounts
+from nli_jax.auditing.result import Audit, RuleCounts, TripleCounts
 from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
 from nli_jax.base.statistics import ByGroup, Ratio, auc, balanced_accuracy
 from nli_jax.data.pairs import Pair
@@ -23,6 +23,7 @@ from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, warn_of_truncation
 from nli_jax.scoring.sets import SetScores, judge
 from nli_jax.scoring.violation import Violation
+from nli_jax.settings.search import CONFIDENT
 from nli_jax.text.labels import agree
 
 ACCURACY = ""
@@ -83,6 +84,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
     accuracy = PooledCounts(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
     entailed = np.array([label == "entailment" for label in gold], bool)[judged]
     entailment = scorer.labels.index("entailment")
+    predicts_entailment = answers[judged].argmax(axis=1) == entailment
     measures = {ACCURACY: accuracy, **rates}
     own = scorer.undecoded() if labelled.any() else None
     undecoded = predicted_labels(own.labels, own(sample.text_pairs(sample.given))) if own else None
@@ -98,7 +100,7 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         truncated=scorer.truncated,
         worst=tuple(worst),
         accuracy_ci95=accuracy.ci95,
-        balanced_accuracy=balanced_accuracy(entailed, answers[judged].argmax(axis=1) == entailment),
+        balanced_accuracy=balanced_accuracy(entailed, predicts_entailment),
         auc=auc(entailed, answers[judged, entailment]),
         log_loss=_log_loss((right * answers.astype(float)).sum(axis=1)[judged]),
         unanswered=int((~answered(probabilities)).sum()),
@@ -113,6 +115,8 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         undecoded_accuracy=_accuracy(gold, undecoded) if undecoded else None,
         heuristic=None if heuristic is None else (sum(map(bool, guessed)), heuristic),
         pools={name: (_listed(each.hits), _listed(each.trials)) for name, each in measures.items()},
+        entailment_recall=float(predicts_entailment[entailed].mean()) if entailed.any() else None,
+        triples=_count_triples(rules, scorer.labels, sample, keys, probabilities),
     )
     return Tally(result, measures, answers, partial(_violations, rules, scorer, sample, keys, probabilities))
 
@@ -174,7 +178,7 @@ def _count(
 ) -> tuple[RuleCounts, PooledCounts, list[Violation]]:
     """For a plan of one rule. The model has been run by now: this is array arithmetic."""
     body, violations, undecided = np.zeros((3, sample.pools))
-    count, left_out, complete, loss = 0, 0, 0, 0.0
+    count, left_out, complete, confident, loss = 0, 0, 0, 0, 0.0
     worst: dict[tuple[str, ...], Violation] = {}
     for scores, pools, not_applicable in _judged(plan, sample, keys, probabilities):
         body += np.bincount(pools, scores.body[:, 0], len(body))
@@ -187,6 +191,7 @@ def _count(
         complete += int((~gaps).sum())
         loss += float(scores.losses.sum(dtype=np.float64))
         broken = np.flatnonzero(scores.violated[:, 0])
+        confident += int((scores.confidences[broken, 0] >= CONFIDENT).sum())
         broken = broken[np.argsort(-scores.losses[broken, 0], kind="stable")]
         for row in broken[np.sort(np.unique(pools[broken], return_index=True)[1])[:WORST_KEPT]]:  # one a pool
             case = replace(scores, notes=scorer.notes).case(row, 0, scorer.labels)
@@ -201,5 +206,26 @@ def _count(
         mean_loss=loss / complete if complete else None,
         not_applicable=left_out,
         sampled=sample.is_sampled(plan.rules.rules[0]),
+        confident_violations=confident,
     )
     return counts, rate, sorted(worst.values(), key=lambda case: -case.loss)[:WORST_KEPT]
+
+
+def _count_triples(
+    rules: RuleSet, labels: tuple[str, ...], sample: Sample, keys: Keys, probabilities: Probabilities
+) -> TripleCounts | None:
+    """Pools the rules of three variables, if there are several. A triple counts once, however many it violates."""
+    triple_rules = rules.plain.with_arity([3])
+    if len(triple_rules) < 2:
+        return None
+    triples = body = violations = 0
+    # Rules without transformations get the same triples in the same order, so their chunks line up.
+    chunks_by_rule = [_judged(plan_of(rule, labels), sample, keys, probabilities) for rule in triple_rules]
+    for chunks in zip(*chunks_by_rule, strict=True):
+        scores_by_rule = [scores for scores, _, _ in chunks]
+        is_complete = np.hstack([scores.judged for scores in scores_by_rule]).all(axis=1)
+        triples += int(is_complete.sum())
+        body += int(np.hstack([scores.body for scores in scores_by_rule])[is_complete].any(axis=1).sum())
+        violations += int(np.hstack([scores.violated for scores in scores_by_rule])[is_complete].any(axis=1).sum())
+    global_rate, conditional_rate = violations / triples if triples else None, violations / body if body else None
+    return TripleCounts(triples, body, violations, global_rate, conditional_rate)

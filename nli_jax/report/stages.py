@@ -29,8 +29,10 @@ def describe_effect(audits: Mapping[str, Audit]) -> str:
         return ""
     name = "its control, which took the same steps with the rules' weight at 0"
     name = name if "control" in audits else "the model before regularising (this run has no control)"
-    earlier, later = (sum(rule.violations for rule in audit.rules.values()) for audit in (reference, after))
-    sentence = f"Compared with {name}, the regularised model has {later:,} violations in place of {earlier:,}"
+    sentence = (
+        f"Compared with {name}, the regularised model has {after.violations:,} violations in place of "
+        f"{reference.violations:,}"
+    )
     if after.accuracy is None or reference.accuracy is None:
         return f"{sentence}."
     first, second = (audit.by_pool(ACCURACY) for audit in (reference, after))

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
-from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, log_loss, recall_score, roc_auc_score
 
 from nli_jax import InputError, Pair, audit, score
+from nli_jax.auditing.result import TripleCounts
 from nli_jax.base.statistics import clustered_wilson
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.rules import RuleSet
@@ -42,6 +43,32 @@ def test_counts_equal_a_plain_loop(rules):
         assert counts.mean_loss == pytest.approx(np.mean([plain_loss(rule, s, arbitrary) for s in sets]), abs=1e-6)
 
 
+def test_a_violation_is_confident_only_if_every_prediction_behind_it_is():
+    # For each pair: the probability of contradiction in the given order, and in the reverse order.
+    contradiction = {"sure": (0.9, 0.1), "tie forwards": (0.6, 0.1), "tie backwards": (0.9, 0.4), "fine": (0.9, 0.9)}
+
+    def predict(premise, hypothesis):
+        probability = contradiction[premise][0] if premise in contradiction else contradiction[hypothesis][1]
+        return [0.0, 1 - probability, probability]
+
+    result = audit(FunctionScorer(predict), [(name, f"not {name}") for name in contradiction], rules="R2")
+    assert (result.violations, result.confident_violations, result.rules["R2"].confident_violations) == (3, 1, 1)
+
+
+def test_pooled_rates_count_each_triple_once():
+    rules = load_rules("R2,R5,R6,R7,R8")
+    overlapping = replace(rules.rules[1], name="R5 again")
+    result = audit(FunctionScorer(arbitrary), PAIRS, rules=RuleSet((*rules, overlapping)))
+
+    triples = [triple for pool in POOLS for triple in permutations(pool, 3)]
+    verdicts = np.array([[plain_verdict(rule, triple, arbitrary) for rule in rules.rules[1:]] for triple in triples])
+    body, violations = verdicts.any(axis=1).sum(axis=0)
+    assert 0 < violations < body < len(triples)
+    assert result.triples == TripleCounts(len(triples), body, violations, violations / len(triples), violations / body)
+    assert f"{violations} violate a rule" in str(result)
+    assert audit(FunctionScorer(arbitrary), PAIRS).triples is None  # R5 alone has its own rate
+
+
 def test_a_constant_model_breaks_nothing_and_the_audit_shows_why():
     result = audit(FunctionScorer(lambda *_: certain("entailment")), PAIRS)
     assert [rule.violations for rule in result.rules.values()] == [0] * 5
@@ -66,6 +93,7 @@ def test_balanced_accuracy_and_auc_are_scikit_learns(labels):
     entailed, answers = gold[labelled] == "entailment", answers[labelled]
     assert result.auc == pytest.approx(roc_auc_score(entailed, answers[:, column]))
     assert result.balanced_accuracy == pytest.approx(balanced_accuracy_score(entailed, answers.argmax(1) == column))
+    assert result.entailment_recall == pytest.approx(recall_score(entailed, answers.argmax(1) == column))
 
 
 def test_log_loss_is_scikit_learns_on_the_labelled_pairs():

@@ -19,7 +19,7 @@ from tests.support import ROOT, FunctionScorer, certain
 
 REPAIR = "repair --model a --train b --dev c --out d"
 STORED = ROOT / "tests" / "stored"
-BASELINES = [STORED / f"audit-v{version}.json" for version in (1, 2, 3)]
+BASELINES = [STORED / f"audit-v{version}.json" for version in (1, 2, 3, 4)]
 """Of `write_predictions(wrong=20, broken=18)`: accuracy is 90%, and R2's rate 10%."""
 
 
@@ -82,8 +82,8 @@ def test_a_baseline_of_something_else_is_refused(gate, baseline, tmp_path):
 def test_a_baseline_is_paired_so_that_it_sees_what_a_comparison_sees(gate):
     """12 more wrong answers of 200, and none mended. An old baseline cannot tell, and so does not pass."""
     fallen = [gate("--baseline", baseline, wrong=32) for baseline in BASELINES]
-    assert [result.status for result in fallen] == [1, 1, 1]
-    assert ["too old for the paired test" in result.err for result in fallen] == [True, True, False]
+    assert [result.status for result in fallen] == [1, 1, 1, 1]
+    assert ["too old for the paired test" in result.err for result in fallen] == [True, True, False, False]
 
 
 def model_that(says):
