@@ -103,10 +103,13 @@ class ModelSourceConfig(PluginConfig):
     """The most tokens that a transformer reads of a pair. By default its tokenizer's limit."""
 
 
+PrecisionName = Literal["float32", "bfloat16", "int8", "auto"]
+
+
 class PrecisionConfig(ModelSourceConfig):
     HEADING = ModelSourceConfig.HEADING
 
-    precision: Literal["float32", "bfloat16", "int8", "auto"] | None = None
+    precision: PrecisionName | None = None
     """Of matrix products; auto is the fastest here. By default float32 to measure, and auto to search and train."""
 
 

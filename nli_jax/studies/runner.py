@@ -84,7 +84,7 @@ def run_study(
     """For each row, a result for each seed."""
     if cluster:
         cluster.finish(_tasks(study, workspace, seeds))
-    return [[_result(row, workspace, seed, workspace.data_root(study, row)) for seed in seeds] for row in study.rows]
+    return [[_result(study, row, workspace, seed) for seed in seeds] for row in study.rows]
 
 
 def _tasks(study: Study, workspace: Workspace, seeds: Sequence[int]) -> dict[str, Task]:
@@ -97,7 +97,7 @@ def _tasks(study: Study, workspace: Workspace, seeds: Sequence[int]) -> dict[str
         return name
 
     for (number, row), seed in product(enumerate(study.rows, 1), seeds):
-        measure = partial(_in_job, _result, row, workspace, seed, workspace.data_root(study, row))
+        measure = partial(_in_job, _result, study, row, workspace, seed)
         tasks[f"the measures of row {number}, seed {seed}"] = Task(measure, [added(run, seed) for run in row.runs])
     return tasks
 
@@ -107,8 +107,8 @@ def _in_job(work: Callable[..., object], *arguments: Any) -> None:
     work(*arguments)
 
 
-def _result(row: Row, workspace: Workspace, seed: int, root: str) -> Result:
-    parts = [(measure, _part(measure, row, workspace, seed, root)) for measure in row.measures]
+def _result(study: Study, row: Row, workspace: Workspace, seed: int) -> Result:
+    parts = [(measure, _part(measure, study, row, workspace, seed)) for measure in row.measures]
     figures = {}
     for measure, part in parts:
         for column, figure in part["figures"].items():
@@ -133,17 +133,18 @@ def _describe_field(value: object) -> str:
     return getattr(value, "__name__", str(value))
 
 
-def _part(measure: Measure, row: Row, workspace: Workspace, seed: int, root: str) -> Result:
-    sets = workspace.sets(measure, seed, root)
+def _part(measure: Measure, study: Study, row: Row, workspace: Workspace, seed: int) -> Result:
+    sets = workspace.sets(measure, seed, workspace.data_root(study, row))
     if row.run is None:
         return _majority(measure, sets)
     folder = workspace.finished(row.run, seed)
     transforms = plugins_of(workspace.config(row.run))
     rules = load_rules(measure.rules, transforms) if isinstance(measure, Violations) else RuleSet(())
     asked = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
-    file = folder / f"measure-{digest(folder, asked, sets)}.json"
+    file = folder / f"measure-{digest(folder, asked, study.precision, sets)}.json"
     if not file.exists():
-        write_json(file, _measure(measure, load(folder, transforms=transforms), sets, rules, seed, transforms))
+        model = load(folder, transforms=transforms, precision=study.precision)
+        write_json(file, _measure(measure, model, sets, rules, seed, transforms))
     return read_json(file)
 
 
@@ -165,9 +166,14 @@ def _measure(
     figures: dict[str, Any] = {}
     if counted.accuracy is not None:
         figures |= {"accuracy": counted.accuracy, "log loss": counted.log_loss}
-    figures |= {f"says {label[:3]}": count / counted.pairs for label, count in counted.predicted.items()}
+    if counted.entailment_recall is not None:
+        figures["entailment recall"] = counted.entailment_recall
+    figures |= {f"predicted {label}": count / counted.pairs for label, count in counted.predicted.items()}
     for name, rule in counted.rules.items():
         figures |= {name: rule.rate, f"{name} body": rule.body}
+    if counted.triples:
+        figures |= {"global rate": counted.triples.global_rate, "conditional rate": counted.triples.conditional_rate}
+    figures |= {"violations": counted.violations, "confident violations": counted.confident_violations}
     return {"figures": figures}
 
 

@@ -12,6 +12,7 @@ from nli_jax.logic.library import Rules
 from nli_jax.models.model import Model
 from nli_jax.settings.base import plain
 from nli_jax.settings.search import AttackSettings
+from nli_jax.settings.shared import PrecisionName
 from nli_jax.training.config import settings_of
 
 NO_RULES = {"search.weight": 0.0, "in_batch.weight": 0.0}
@@ -54,8 +55,11 @@ class Selected:
 
 @dataclass(frozen=True)
 class Accuracy:
+    """The accuracy on `data`, or on its first `limit` pairs, as a column of that name. Heuristic labels count too."""
+
     column: str
     data: str | Selected
+    limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,10 @@ class Study:
     control: Mapping[str, Any] = field(default_factory=dict)
     """The labels in which a row's baseline differs from it. By default the first row's last label."""
     seeds: Sequence[int] = (0,)
+    columns: Sequence[str] = ()
+    """The columns of the Markdown table, in order. By default it has all, and the CSV and JSON files always do."""
+    precision: PrecisionName = "float32"
+    """The precision of the matrix products when a transformer is measured. bfloat16 and int8 are faster."""
 
     @property
     def baseline_labels(self) -> Mapping[str, Any]:

@@ -20,6 +20,7 @@ Results = Sequence[Sequence[Mapping[str, Any]]]
 
 def markdown(study: Study, results: Results, note: str) -> str:
     labels, columns = _headers(study, results)
+    columns = list(study.columns or columns)
     figures = [
         (row, [_cell(c, _values(seeds, c)) for c in columns]) for row, seeds in zip(study.rows, results, strict=True)
     ]
@@ -72,15 +73,17 @@ def draw(study: Study, plot: Plot, results: Results, path: Path) -> None:
         panels.setdefault(row.labels[plot.panels], []).append((row.labels[plot.x], seeds))
     figure = Figure(figsize=(1.5 + 4.5 * len(panels), 3.8), layout="constrained")
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    are_counts = any(isinstance(value, int) for seeds in results for value in _values(seeds, plot.columns[0]))
+    scale = 1 if are_counts else 100
     for axes, (title, points) in zip(all_axes, panels.items(), strict=True):
         for column in plot.columns:
-            series = [[100 * value for value in _values(seeds, column)] for _, seeds in points]
+            series = [[scale * value for value in _values(seeds, column)] for _, seeds in points]
             means = [mean(values) if values else float("nan") for values in series]
             spreads = [stdev(values) if len(values) > 1 else 0 for values in series]
             axes.errorbar([str(x) for x, _ in points], means, spreads, marker="o", label=column)
         axes.set(title=title, xlabel=plot.x)
         axes.grid(alpha=0.3)
-    all_axes[0].set_ylabel("percent")
+    all_axes[0].set_ylabel("count" if are_counts else "percent")
     figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=150)
 

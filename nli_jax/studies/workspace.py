@@ -20,7 +20,7 @@ from nli_jax.jobs.select import select
 from nli_jax.jobs.train_parser import train_parser
 from nli_jax.settings.base import dotted
 from nli_jax.settings.run import RunSettings
-from nli_jax.studies.spec import NO_RULES, Measure, Row, Run, Selected, Study, TrainedParser, Violations
+from nli_jax.studies.spec import NO_RULES, Accuracy, Measure, Row, Run, Selected, Study, TrainedParser, Violations
 from nli_jax.training.config import load_config
 from nli_jax.training.data import read_configured
 from nli_jax.training.parser_run import PARSER_RESULTS
@@ -48,7 +48,8 @@ class Workspace:
     def sets(self, measure: Measure, seed: int, root: str) -> list[SentenceSet]:
         if isinstance(measure, Violations) and isinstance(measure.data, str):
             return as_sets(locate(measure.data, root), self._data)[: measure.limit]
-        return [*map(SentenceSet.of, self.pairs(measure.data, seed, root))]
+        limit = measure.limit if isinstance(measure, Accuracy) else None
+        return [*map(SentenceSet.of, self.pairs(measure.data, seed, root)[:limit])]
 
     def pairs(self, data: str | Selected, seed: int, root: str) -> list[Pair]:
         if isinstance(data, str):
