@@ -1,8 +1,9 @@
-"""The Decomposable Attention Model and a language model on SNLI, without rules. Sized for two CPU cores.
+"""Trains the Decomposable Attention Model (DAM, Parikh et al. 2016) on SNLI's labels, without rules.
 
     nli-jax run snli_dam --config.data.root=$DATA
 
-docs/results.md lists the files that $DATA must hold. It takes 25 to 60 minutes on one core.
+It also trains a small language model, with which a later search judges whether a sentence is fluent.
+docs/results.md lists the files that $DATA must hold, and gives the accuracy and the training time.
 """
 
 from ml_collections import ConfigDict
@@ -17,9 +18,15 @@ def get_config() -> ConfigDict:
                 "dev": "snli/snli_1.0_dev.jsonl.gz",
                 "vectors": "vectors/glove.cc.300d.txt.gz",
             },
-            "model": {"dropout": 0.03},
-            "lm": {"epochs": 2.0, "size": 256, "embedding_size": 128, "words": 5000},
-            "train": {"epochs": 8.0, "weight_decay": 0.05},
+            "model": {"dropout": 0.08},
+            "lm": {"epochs": 1.0, "size": 128, "embedding_size": 64, "words": 4000, "batch_size": 256},
+            "train": {
+                "epochs": 9.0,
+                "optimizer": "muon",
+                "learning_rate": 3e-3,
+                "batch_size": 256,
+                "weight_decay": 0.1,
+            },
             "regularise": {"epochs": 0.0},
         }
     )

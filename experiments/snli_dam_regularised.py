@@ -1,8 +1,9 @@
-"""Fine-tunes the run of `snli_dam` by the default recipe: a teacher, and the rules on each pair and an edit of it.
+"""Fine-tunes the run of `snli_dam` with the rules, by the default recipe.
 
     nli-jax run snli_dam_regularised --config.data.root=$DATA --config.init_from=runs/snli_dam
 
-docs/results.md has its figures.
+The recipe applies the rules to each pair in both orders, to a random edit of each pair, and to the triples that a
+premise forms with its hypotheses. docs/method.md explains it, and docs/results.md has its results.
 """
 
 from ml_collections import ConfigDict
@@ -16,7 +17,13 @@ def get_config() -> ConfigDict:
             "init_from": "runs/snli_dam",
             "lm": {"epochs": 0.0},
             "train": {"epochs": 0.0},
-            "regularise": {"epochs": 4.0, "learning_rate": 7e-4, "weight_decay": 0.05},
+            "regularise": {
+                "epochs": 0.5,
+                "optimizer": "muon",
+                "learning_rate": 1e-3,
+                "batch_size": 256,
+                "weight_decay": 0.1,
+            },
         }
     )
     return config

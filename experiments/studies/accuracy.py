@@ -1,20 +1,21 @@
-"""Table 3: accuracy before and after regularising, beside the control, on each corpus.
+"""Repeats Table 3 of Minervini & Riedel 2018: accuracy before and after fine-tuning with rules, on each corpus.
 
-nli-jax study accuracy --preset cpu --config.data.root=$DATA
+    nli-jax study accuracy --preset cpu --config.data.root=$DATA
+
+Add `--rows snli` or `--rows multinli` to run one corpus only.
 """
 
 from nli_jax.experiments.studies.presets import Preset
 
-from nli_jax.studies.spec import Accuracy, Row, Study
+from nli_jax.studies.spec import CONTROL_LABEL, Accuracy, Study
 
 
 def get_study(preset: Preset) -> Study:
     rows = []
     for corpus, test in preset.tests.items():
-        data = preset.corpora[corpus]
-        dev = data.get("data.dev", preset.training.get("data.dev"))
-        measures = [Accuracy("dev", dev), Accuracy("test", test)] if dev else [Accuracy("test", test)]
-        for model in preset.models if corpus == preset.corpus else preset.further_corpus_models:
-            for stage, run in preset.stages(model, corpus).items():
-                rows.append(Row({"corpus": corpus, "model": model, "stage": stage}, run, measures))
-    return Study("Accuracy before and after regularising", rows, control={"stage": "λ = 0"})
+        measures = [Accuracy("test", test)]
+        if dev := preset.trained("dam", corpus).settings.get("data.dev"):
+            measures.insert(0, Accuracy("dev", dev))
+        for model in preset.models:
+            rows += preset.before_and_after(model, measures, corpus)
+    return Study("Accuracy before and after fine-tuning with rules", rows, control={"stage": CONTROL_LABEL})

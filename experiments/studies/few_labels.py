@@ -1,39 +1,53 @@
-"""Few labels, with rules on unlabelled text (Li et al. 2019): an encoder with a new head, at equal steps.
+"""Trains DistilBERT on few labels, with rules of three variables on unlabelled captions (Li et al. 2019).
 
-nli-jax study few_labels --config.data.root=$DATA
+    nli-jax study few_labels --config.data.root=$DATA
 
-As in that paper, the encoder first learns the labels alone, and every row goes on from there. It is then its own
-teacher, with no anchor. The unlabelled pairs are the rest of the training file. The triples are captions of one image,
-and those that are measured are of other images.
+It follows the published DistilBERT run of the Pylon library (Ahmed et al. 2022). The encoder first learns 5,500 labels
+for one epoch. It then takes a second epoch, mixed with 5,000 triples of COCO captions to which R5 to R8 are applied
+with the product t-norm and no teacher. The control takes the same steps without the rules. The triples that are
+measured describe other images. docs/results.md says how to make the two files of triples.
 """
 
-from nli_jax.studies.spec import Row, Run, Study, Violations, sweep
+from nli_jax.studies.spec import CONTROL_LABEL, NO_RULES, Accuracy, Row, Run, Study, Violations
 
-RULES = "R2,R3,R4,R5"
-MEASURES = [Violations("snli/snli_1.0_test.jsonl.gz", RULES, 2000), Violations("mscoco_triples/test.tsv", "R5")]
-COMMON = {
-    **{"data.train": "snli/snli_1.0_train.jsonl.gz", "data.limit": 20_000, "data.dev_from_train": 50},
-    **{"rules": RULES, "search.weight": 0.0, "anchor": False, "data.labelled_only": True},
-    **{f"{phase}.batch_size": 16 for phase in ("train", "regularise")},
-    **{"train.learning_rate": 1e-4, "regularise.learning_rate": 1e-4, "model.freeze": 1},
+RULES = "R5,R6,R7,R8"
+MEASURES = [Accuracy("accuracy", "snli/snli_1.0_test.jsonl.gz"), Violations("mscoco_triples/test.tsv", RULES)]
+SHARED = {
+    "data.train": "snli/snli_1.0_train.jsonl.gz",
+    "data.labels": 5500,
+    "data.labelled_only": True,
+    "data.dev_from_train": 100,
+    "rules": RULES,
+    "precision": "auto",
 }
-EPOCHS = {1000: 4, 10_000: 1}
-TAUGHT = {"train.epochs": 0, "regularise.steps": 100, "model.hidden_dropout": 0.0, "in_batch.weight": 0.01}
-"""The teacher does the work. A larger weight on the rules' own loss makes so weak a model say contradiction less."""
-WAYS = {
-    "none": {"in_batch.weight": 0.0},
-    "labelled": {},
-    "all": {"data.labelled_only": False, "data.unlabelled": "mscoco_triples/train.tsv"},
+ON_LABELS = {
+    "init_from": "distilbert/distilbert-base-uncased",
+    "train.epochs": 1,
+    "train.batch_size": 8,
+    "train.learning_rate": 5e-5,
+    "regularise.epochs": 0,
+}
+WITH_RULES = {
+    "data.unlabelled": "mscoco_triples/train.tsv",
+    "train.epochs": 0,
+    "regularise.epochs": 1,
+    "regularise.batch_size": 8,
+    "regularise.learning_rate": 2e-5,
+    "anchor": False,
+    "in_batch.method": "penalty",
+    "in_batch.pool_weight": 0.0,
+    "search.weight": 0.0,
 }
 
 
 def get_study() -> Study:
-    rows = []
-    for point in sweep(labels=list(EPOCHS), rules=list(WAYS)):
-        common = COMMON | {"data.labels": (labels := point["labels"])}
-        first = {"init_from": "sentence-transformers/all-MiniLM-L6-v2", "train.epochs": EPOCHS[labels]}
-        start = Run(str(labels), common | first | {"regularise.epochs": 0})
-        second = {"init_from": start} | TAUGHT | WAYS[point["rules"]]
-        run = Run("{labels}-{rules}".format(**point), common | second, is_control=point["rules"] == "none")
-        rows.append(Row(point, run, MEASURES))
-    return Study("Few labels, with rules on the labelled pairs or on all", rows, seeds=(0, 1, 2))
+    start = Run("distilbert", SHARED | ON_LABELS)
+    second_epoch = SHARED | WITH_RULES | {"init_from": start}
+    runs = {
+        CONTROL_LABEL: Run("distilbert-control", second_epoch | NO_RULES, is_control=True),
+        "R5 to R8": Run("distilbert-rules", second_epoch),
+    }
+    rows = [Row({"rules": name}, run, MEASURES) for name, run in runs.items()]
+    columns = ["accuracy", "global rate", "conditional rate", "R5", "R6", "R7", "R8", "predicted entailment"]
+    title = "DistilBERT with 5,500 labels, and rules on unlabelled triples"
+    return Study(title, rows, seeds=(0, 1, 2), columns=columns, precision="auto")

@@ -1,29 +1,30 @@
-"""What the paper never measured: search against in-batch losses against swapped pairs, at equal steps.
+"""Goes from the paper's method towards the default recipe one part at a time, at equal steps.
 
-nli-jax study methods --preset cpu --config.data.root=$DATA
+    nli-jax study methods --preset cpu --config.data.root=$DATA
+
+The paper applies the rules only to searched edits. The other rows apply them to the batch's own pairs, with and without
+a teacher, or use no rules and train on reversed pairs instead.
 """
 
-from nli_jax.experiments.studies.presets import Preset
+from nli_jax.experiments.studies.presets import PAPERS_METHOD, Preset
 
-from nli_jax.studies.spec import NO_RULES, Row, Study, Violations
+from nli_jax.studies.spec import CONTROL_LABEL, NO_RULES, Row, Study, Violations
 
-REPLAY = {"search.strategy": "beam", "search.every": 10, "search.seeds": 64, "search.edits_per_seed": 16}
+IN_BATCH = {"in_batch.weight": 0.5}
+VARIANTS = {
+    CONTROL_LABEL: NO_RULES,
+    "reversed pairs": NO_RULES | {"swap": 0.25},
+    "search": {},
+    "in-batch": NO_RULES | IN_BATCH,
+    "in-batch and search": IN_BATCH,
+    "in-batch and a teacher": NO_RULES | IN_BATCH | {"in_batch.method": "teach"},
+}
 
 
 def get_study(preset: Preset) -> Study:
-    search = {"search.weight": preset.search_weight}
-    in_batch = {"in_batch.weight": preset.tuning["in_batch.weight"] or 0.5}
-    variants = {
-        "λ = 0": {},
-        "swapped pairs": {"swap": 0.25},
-        "in-batch": in_batch,
-        "search": search,
-        "in-batch and search": search | in_batch,
-        "in-batch and a replayed beam": search | in_batch | REPLAY,
-        "in-batch and a teacher": in_batch | {"in_batch.method": "teach"},
-    }
     measures = (Violations(preset.test), preset.attack("random"), preset.attack("beam"))
     rows = [
-        Row({"method": name}, preset.tuned("dam", NO_RULES | changes), measures) for name, changes in variants.items()
+        Row({"method": name}, preset.fine_tuned("dam", changes, recipe=PAPERS_METHOD), measures)
+        for name, changes in VARIANTS.items()
     ]
-    return Study(f"Ways to teach DAM the rules, on {preset.test}", rows)
+    return Study(f"Ways to fine-tune DAM with the rules, on {preset.test}", rows)

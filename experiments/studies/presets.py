@@ -1,86 +1,122 @@
-"""The data, sizes and training settings of the paper's studies. All start from the run preset `paper`."""
+"""The data, model sizes and training settings that the studies of Minervini & Riedel 2018 run with.
+
+A study says what to compare, and a preset says at what scale. `--preset` chooses one of `PRESETS`.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nli_jax.studies.spec import NO_RULES, FreshAttack, Run, TrainedParser
+from nli_jax.studies.spec import CONTROL_LABEL, NO_RULES, FreshAttack, Measure, Row, Run
 from nli_jax.training.config import settings_of
 
-Settings = Mapping[str, Any]
+ConfigValues = Mapping[str, Any]
+"""Values of a run's config, by dotted key."""
+
+DEFAULT_RECIPE, PAPERS_METHOD = "default", "paper"
+QUERIES_PER_SEED = 40
+"""The budget of an attack that follows the paper, for each pair that it starts from."""
 
 
 @dataclass(frozen=True)
 class Preset:
-    corpora: Mapping[str, Settings]
-    """The settings that are particular to each corpus. The first is the one that single-corpus studies use."""
-    tests: Mapping[str, str]
-    models: Mapping[str, Settings]
-    training: Settings
-    tuning: Settings
-    weight_key: str
-    """The λ that the `weights` study varies, over `weights`."""
-    weights: Sequence[float]
-    set_sizes: Sequence[int] = (100, 500, 1000)
-    published: str = "published/snli_genadv_{model}_{k}_test.jsonl.gz"
-    attack_seeds: int = 500
-    weights_model: str = "dam"
-    further_corpus_models: Sequence[str] = ("dam",)
-    """The models that are trained on the other corpora too."""
-    model_tuning: Mapping[str, Settings] = field(default_factory=dict)
-    """Where a model's fine-tuning differs from `tuning`."""
+    """Everything about a study's runs that does not depend on the question that the study asks.
 
-    @property
-    def search_weight(self) -> float:
-        """λ for the studies of search, which need one even where the preset does not search."""
-        return self.tuning["search.weight"] or 0.1
+    Attributes:
+        corpora: the config values that are particular to each corpus. Studies of one corpus use the first.
+        tests: the test set of each corpus.
+        models: the config values that are particular to each architecture.
+        training: the config values for training on labels alone, and for the language model.
+        fine_tuning: the optimiser and the number of epochs of fine-tuning. All models and recipes share them.
+        recipes: the ways to fine-tune with rules, by name. Studies of one recipe use the first.
+        weight_keys: the config keys that the study `weights` sets to each λ.
+        weights: the values of λ that it tries.
+        weights_model: the architecture that it trains.
+        set_sizes: the numbers of pairs in the adversarial sets of Table 5.
+        published_sets: the file names of the paper's own adversarial sets, or an empty text if there are none.
+        attack_seeds: how many pairs an attack starts from.
+    """
+
+    corpora: Mapping[str, ConfigValues]
+    tests: Mapping[str, str]
+    models: Mapping[str, ConfigValues]
+    training: ConfigValues
+    fine_tuning: ConfigValues
+    recipes: Mapping[str, ConfigValues]
+    weight_keys: Sequence[str]
+    weights: Sequence[float]
+    weights_model: str = "dam"
+    set_sizes: Sequence[int] = (100, 500, 1000)
+    published_sets: str = "published/snli_genadv_{model}_{k}_test.jsonl.gz"
+    attack_seeds: int = 500
 
     @property
     def corpus(self) -> str:
+        """The name of the first corpus."""
         return next(iter(self.corpora))
 
     @property
     def test(self) -> str:
+        """The test set of the first corpus."""
         return self.tests[self.corpus]
 
     def attack(self, strategy: str = "beam", examples: int = 0) -> FreshAttack:
-        return FreshAttack(self.test, self.attack_seeds, 40 * self.attack_seeds, examples, strategy, "paper")
+        """Returns the measure that attacks a model with the paper's edits. The model needs a language model."""
+        budget = QUERIES_PER_SEED * self.attack_seeds
+        return FreshAttack(self.test, self.attack_seeds, budget, examples, strategy, preset="paper")
+
+    def language_model(self, corpus: str | None = None) -> Run:
+        """Returns the run that trains only the language model, which judges the fluency of edited sentences."""
+        corpus = corpus or self.corpus
+        return Run(f"{corpus}-lm", {**self.training, **self.corpora[corpus], "train.epochs": 0, "regularise.epochs": 0})
 
     def trained(self, model: str, corpus: str | None = None) -> Run:
-        """A model trained without rules. DAM's run trains the corpus's language model, and the others borrow it."""
+        """Returns the run that trains an architecture on labels alone."""
         corpus = corpus or self.corpus
-        lm = {} if model == "dam" else {"lm.epochs": 0, "lm_from": self.trained("dam", corpus)}
-        settings = {
-            "preset": "paper",
-            **self.training,
-            **self.corpora[corpus],
-            "model.architecture": model,
-            **self.models[model],
-        }
-        return Run(f"{corpus}-{model}", {**settings, **lm, "regularise.epochs": 0})
+        settings = {**self.training, **self.corpora[corpus], "model.architecture": model, **self.models[model]}
+        return Run(f"{corpus}-{model}", settings | {"lm.epochs": 0, "regularise.epochs": 0})
 
-    def tuned(self, model: str, changes: Settings | None = None, corpus: str | None = None) -> Run:
-        """That model, fine-tuned with rules. Its name lists the `changes` that differ from this preset's settings."""
+    def fine_tuned(
+        self, model: str, changes: ConfigValues | None = None, *, corpus: str | None = None, recipe: str | None = None
+    ) -> Run:
+        """Returns the run that fine-tunes `trained(model)` with rules.
+
+        Args:
+            model: the architecture.
+            changes: config values that replace the recipe's. The run's name lists them.
+            corpus: by default the first.
+            recipe: by default the first.
+        """
+        recipe = recipe or next(iter(self.recipes))
         start = self.trained(model, corpus)
-        usual = {**start.settings, **self.tuning, **self.model_tuning.get(model, {})}
-        usual |= self.corpora[corpus or self.corpus]
-        usual |= {"init_from": start, "lm_from": "", "lm.epochs": 0, "train.epochs": 0}
-        changed = {key: value for key, value in sorted((changes or {}).items()) if usual.get(key) != value}
-        name = "+".join([f"{start.name}-tuned", *(f"{key}={value}" for key, value in changed.items())])
-        settings = usual | changed
+        unchanged = {**start.settings, **self.fine_tuning, **self.recipes[recipe]}
+        unchanged |= {"init_from": start, "lm_from": self.language_model(corpus), "train.epochs": 0}
+        changed = {key: value for key, value in sorted((changes or {}).items()) if unchanged.get(key) != value}
+        name = "+".join([f"{start.name}-{recipe}", *(f"{key}={value}" for key, value in changed.items())])
+        settings = unchanged | changed
         return Run(name, settings, is_control=NO_RULES.items() <= settings.items())
 
-    def stages(self, model: str, corpus: str | None = None) -> dict[str, Run]:
-        """Before, the control at equal steps, and after."""
-        control, after = (self.tuned(model, changes, corpus) for changes in (NO_RULES, {}))
-        return {"before": self.trained(model, corpus), "λ = 0": control, "regularised": after}
+    def before_and_after(self, model: str, measures: Sequence[Measure], corpus: str | None = None) -> list[Row]:
+        """Returns a row for the model before fine-tuning, and for each recipe a row with rules and one without."""
+        labels = {"corpus": corpus or self.corpus, "model": model}
+        rows = [Row(labels | {"recipe": "none", "stage": "before"}, self.trained(model, corpus), measures)]
+        for recipe in self.recipes:
+            for stage, changes in ((CONTROL_LABEL, NO_RULES), ("regularised", {})):
+                run = self.fine_tuned(model, changes, corpus=corpus, recipe=recipe)
+                rows.append(Row(labels | {"recipe": recipe, "stage": stage}, run, measures))
+        return rows
 
 
-def _optimiser(name: str, rate: float, size: int, dropout: float) -> Settings:
-    shared = {"optimizer": name, "learning_rate": rate, "schedule": "constant", "batch_size": 32}
-    phases = {f"{phase}.{key}": value for phase in ("train", "regularise") for key, value in shared.items()}
+def _published_model(optimizer: str, learning_rate: float, size: int, dropout: float) -> ConfigValues:
+    each_phase = {"optimizer": optimizer, "learning_rate": learning_rate, "schedule": "constant", "batch_size": 32}
+    phases = {f"{phase}.{key}": value for phase in ("train", "regularise") for key, value in each_phase.items()}
     return {"model.size": size, "model.dropout": dropout, **phases}
+
+
+def _section(config: str, *sections: str) -> ConfigValues:
+    """Returns the values of a shipped config whose keys are in one of the sections, such as `model`."""
+    return {key: value for key, value in settings_of(config).items() if key.partition(".")[0] in sections}
 
 
 _PAPER = Preset(
@@ -90,79 +126,64 @@ _PAPER = Preset(
     },
     tests={"snli": "tfds:snli/test", "multinli": "tfds:multi_nli/validation_matched"},
     models={
-        "dam": _optimiser("adagrad", 0.05, 200, 0.2),
-        "esim": _optimiser("adam", 4e-4, 300, 0.5),
-        "cbilstm": _optimiser("adam", 1e-3, 300, 0.0),
+        "dam": _published_model("adagrad", 0.05, size=200, dropout=0.2),
+        "esim": _published_model("adam", 4e-4, size=300, dropout=0.5),
+        "cbilstm": _published_model("adam", 1e-3, size=300, dropout=0.0),
     },
     # The paper does not say how long the first training or the language model's took: those epochs are our choice.
     training={"data.vectors": "glove.840B.300d", "model.vector_norm": 1.0, "train.epochs": 20, "lm.epochs": 3},
-    tuning={"regularise.epochs": 10, "search.weight": 0.1, "in_batch.weight": 0.0, "search.parser": "stanza"},
-    weight_key="search.weight",
+    fine_tuning={"regularise.epochs": 10},
+    recipes={PAPERS_METHOD: {"preset": "paper", "search.parser": "stanza"}},
+    weight_keys=["search.weight"],
     weights=(0.0, 1e-4, 1e-3, 1e-2, 0.1, 1.0),
     weights_model="esim",
-    further_corpus_models=("dam", "esim", "cbilstm"),
 )
 
-_AUTHORS = replace(
-    _PAPER,
-    tuning={
-        **{"regularise.epochs": 10, "search.weight": 0.0, "in_batch.weight": 0.01, "in_batch.aggregate": "sum"},
-        "in_batch.rules": Path(__file__).with_name("authors.rules"),
-    },
-    weight_key="in_batch.weight",
-)
+_AUTHORS_RUNS = {
+    "preset": "paper",
+    "search.weight": 0.0,
+    "in_batch.weight": 0.01,
+    "in_batch.aggregate": "sum",
+    "in_batch.rules": Path(__file__).with_name("authors.rules"),
+}
+_AUTHORS = replace(_PAPER, recipes={"authors": _AUTHORS_RUNS, **_PAPER.recipes}, weight_keys=["in_batch.weight"])
 
-_BOTH_TERMS = {"search.aggregate": "mean", "in_batch.weight": 0.5, "in_batch.rules": "R2,R3,R4"}
-_SNLI_TEST = "snli/snli_1.0_test.jsonl.gz"
-_DAM = settings_of("snli_dam")
-
+_RECURRENT_ON_CPU = {"model.size": 100, "model.dropout": 0.05, "train.learning_rate": 5e-3}
 _CPU = Preset(
     corpora={
         "snli": {},
         "multinli": {
-            **{"data.train": "multinli/multinli_1.0_train.jsonl.gz", "data.dev": "", "data.dev_from_train": 2000},
-            **{"lm.epochs": 1, "train.epochs": 5, "regularise.epochs": 1},
-            "search.parser": "none",  # one trained on SNLI's captions is no guide to these genres
+            "data.train": "multinli/multinli_1.0_train.jsonl.gz",
+            "data.dev": "",
+            "data.dev_from_train": 2000,
         },
     },
-    tests={"snli": _SNLI_TEST, "multinli": "multinli/multinli_1.0_dev_matched.jsonl.gz"},
+    tests={"snli": "snli/snli_1.0_test.jsonl.gz", "multinli": "multinli/multinli_1.0_dev_matched.jsonl.gz"},
     models={
         "dam": {},
-        "esim": {"model.size": 100, "train.epochs": 2, "train.learning_rate": 2e-3},
-        "cbilstm": {"model.size": 100, "train.epochs": 3, "train.learning_rate": 2e-3},
+        "esim": _RECURRENT_ON_CPU | {"train.epochs": 2},
+        "cbilstm": _RECURRENT_ON_CPU | {"train.epochs": 3},
     },
-    training=_DAM,
-    tuning={
-        **{"regularise.epochs": 0.5, "regularise.learning_rate": 4e-4, "regularise.weight_decay": 0.05},
-        **{"search.weight": 0.1, "search.sets": 4, "search.seeds": 8, "search.edits_per_seed": 6, **_BOTH_TERMS},
-        "search.parser": TrainedParser(_DAM["data.dev"], _SNLI_TEST, _DAM["data.vectors"], size=128, epochs=2),
-    },
-    weight_key="in_batch.weight",
-    weights=(0.0, 0.03, 0.1, 0.5, 3.0),
-    model_tuning={
-        # Nothing in its shape favours symmetry, so it needs many more steps, which are affordable only without search.
-        "cbilstm": {
-            **{"regularise.epochs": 2, "regularise.learning_rate": 3e-3},
-            **{"in_batch.weight": 1.0, "search.weight": 0.0},
-        }
-    },
+    training=settings_of("snli_dam"),
+    fine_tuning=_section("snli_dam_regularised", "regularise"),
+    recipes={DEFAULT_RECIPE: {}, PAPERS_METHOD: _section("snli_dam_paper", "preset", "search")},
+    weight_keys=["in_batch.weight", "search.weight"],
+    weights=(0.0, 0.01, 0.1, 1.0, 3.0),
+    set_sizes=(1000,),
+    attack_seeds=200,
 )
 
 _SYNTHETIC = Preset(
     corpora={"synthetic": {"data.train": "synthetic:train", "data.dev": "synthetic:dev"}},
     tests={"synthetic": "synthetic:test"},
     models={"dam": {}, "esim": {"model.size": 24}, "cbilstm": {}},
-    training={
-        key: value for key, value in settings_of("quickstart").items() if key.startswith(("model.", "lm.", "train."))
-    },
-    tuning={
-        **{"regularise.epochs": 5.0, "regularise.learning_rate": 2e-3},
-        **{"search.weight": 0.3, "search.parser": "none", **_BOTH_TERMS},
-    },
-    weight_key="in_batch.weight",
+    training=_section("quickstart", "model", "lm", "train"),
+    fine_tuning=_section("quickstart", "regularise"),
+    recipes={DEFAULT_RECIPE: {}, PAPERS_METHOD: {"preset": "paper", "search.parser": "none"}},
+    weight_keys=["in_batch.weight", "search.weight"],
     weights=(0.0, 0.1, 1.0),
     set_sizes=(20,),
-    published="",
+    published_sets="",
     attack_seeds=20,
 )
 

@@ -1,28 +1,28 @@
-"""Does search pay? A small DAM is taught without edits, with random ones and with searched ones, in about equal time.
+"""Asks whether search pays. DAM is fine-tuned without edits, with random edits and with searched edits, in equal time.
 
-nli-jax study search --config.data.root=$DATA --config.data.limit=50000
+    nli-jax study search --preset cpu --config.data.root=$DATA
 
-Each row's steps are set so that it trains about as long as the others on a CPU. The control takes the default's.
+A step costs more the more edits it scores, so each row takes fewer epochs by that factor. The factors were measured on
+one CPU core. The control takes the steps of the row with random edits, which is the default recipe.
 """
 
-from nli_jax.studies.spec import FreshAttack, Row, Run, Study, Violations
-from nli_jax.training.config import settings_of
+from nli_jax.experiments.studies.presets import Preset
 
-TEST = "snli/snli_1.0_test.jsonl.gz"
-WAYS = {
-    "λ = 0": {"regularise.steps": 300, "search.weight": 0.0, "in_batch.weight": 0.0},
-    "no edits": {"regularise.steps": 250, "search.weight": 0.0},
-    "random edits": {"regularise.steps": 300},
-    "worst of 8 edits": {"regularise.steps": 215, "search.edits_per_seed": 8},
+from nli_jax.studies.spec import CONTROL_LABEL, NO_RULES, Row, Study, Violations
+
+VARIANTS = {
+    CONTROL_LABEL: (NO_RULES, 1.0),
+    "none": ({"search.weight": 0.0}, 0.6),
+    "one at random": ({}, 1.0),
+    "the worst of 8": ({"search.edits_per_seed": 8}, 2.0),
 }
+"""For each row, its changes to the recipe, and the time of one of its steps relative to the default recipe's."""
 
 
-def get_study() -> Study:
-    start = Run("dam", settings_of("snli_dam") | {"train.epochs": 6, "lm.epochs": 1, "dev_pairs": 1000})
-    common = settings_of("snli_dam_regularised") | {"init_from": start, "data.dev": "", "data.dev_from_train": 200}
-    measures = [Violations(TEST), FreshAttack(TEST, 50, 10_000)]
-    rows = [
-        Row({"edits": way}, Run(way.replace(" ", "-"), common | changes, is_control=way == "λ = 0"), measures)
-        for way, changes in WAYS.items()
-    ]
-    return Study(f"Does search pay? On {TEST}", rows, seeds=(0, 1, 2))
+def get_study(preset: Preset) -> Study:
+    measures = [Violations(preset.test), preset.attack()]
+    rows = []
+    for name, (changes, step_time) in VARIANTS.items():
+        epochs = round(preset.fine_tuning["regularise.epochs"] / step_time, 3)
+        rows.append(Row({"edits": name}, preset.fine_tuned("dam", changes | {"regularise.epochs": epochs}), measures))
+    return Study(f"No edits, random edits and searched edits in equal time, on {preset.test}", rows)

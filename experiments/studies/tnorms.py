@@ -1,22 +1,16 @@
-"""DAM regularised under each t-norm, at the same λ.
+"""Compares the t-norms that turn a rule into a loss. DAM is fine-tuned with each of them, at the same λ.
 
 nli-jax study tnorms --preset cpu --config.data.root=$DATA
 """
 
 from nli_jax.experiments.studies.presets import Preset
 
-from nli_jax.studies.spec import NO_RULES, Row, Study, Violations
+from nli_jax.logic.losses import TNORMS
+from nli_jax.studies.spec import CONTROL_LABEL, NO_RULES, Row, Study, Violations
 
 
 def get_study(preset: Preset) -> Study:
-    variants = {
-        "λ = 0": NO_RULES,
-        "godel": {},
-        "product": {"tnorm": "product"},
-        "lukasiewicz": {"tnorm": "lukasiewicz"},
-    }
-    rows = [
-        Row({"t-norm": name}, preset.tuned("dam", changes), [Violations(preset.test)])
-        for name, changes in variants.items()
-    ]
+    variants = {CONTROL_LABEL: NO_RULES} | {name: {"tnorm": name} for name in TNORMS}
+    measures = [Violations(preset.test)]
+    rows = [Row({"t-norm": name}, preset.fine_tuned("dam", changes), measures) for name, changes in variants.items()]
     return Study(f"T-norms, on {preset.test}", rows)

@@ -1,24 +1,29 @@
-"""Table 5: every model's accuracy on the adversarial sets of every model, the published ones and ours.
+"""Repeats Table 5 of Minervini & Riedel 2018: each model's accuracy on the adversarial set of each model.
 
-nli-jax study transfer --preset cpu --config.data.root=$DATA
+    nli-jax study transfer --preset cpu --config.data.root=$DATA
+
+A model's adversarial set holds the k test pairs on which it is least consistent before fine-tuning, and their reverses.
+The columns named "our" are the sets of the models trained here, so a model's own set is on the diagonal. The columns
+named "published" are the paper's sets. The labels of the reversed pairs are mostly heuristic, so the last row gives the
+accuracy of always predicting the most frequent label.
 """
 
 from nli_jax.experiments.studies.presets import Preset
 
-from nli_jax.studies.spec import Accuracy, Row, Selected, Study, sweep
+from nli_jax.studies.spec import CONTROL_LABEL, Accuracy, Row, Selected, Study
 
 
 def get_study(preset: Preset) -> Study:
-    sets = list(sweep(model=list(preset.models), k=preset.set_sizes))
-    published = [Accuracy("published {model} {k}".format(**s), preset.published.format(**s)) for s in sets]
-    ours = [
-        Accuracy("our {model} {k}".format(**s), Selected(preset.trained(s["model"]), preset.test, s["k"])) for s in sets
-    ]
-    measures = (published if preset.published else []) + ours
-    rows = [
-        Row({"model": model, "stage": stage}, run, measures)
-        for model in preset.models
-        for stage, run in preset.stages(model).items()
-    ]
+    our_sets, published_sets = [], []
+    for model in preset.models:
+        for k in preset.set_sizes:
+            our_sets.append(Accuracy(f"our {model} {k}", Selected(preset.trained(model), preset.test, k)))
+            if preset.published_sets:
+                file = preset.published_sets.format(model=model, k=k)
+                published_sets.append(Accuracy(f"published {model} {k}", file))
+
+    measures = our_sets + published_sets
+    rows = [row for model in preset.models for row in preset.before_and_after(model, measures)]
+    rows.append(Row({"corpus": preset.corpus, "model": "majority label"}, None, measures))
     title = f"Accuracy on adversarial sets from {preset.test}, whose reversed labels are mostly heuristic"
-    return Study(title, [*rows, Row({"model": "majority label"}, None, measures)], control={"stage": "λ = 0"})
+    return Study(title, rows, control={"stage": CONTROL_LABEL})
