@@ -1,274 +1,238 @@
-"""Beam search over several edits, led by how near each candidate comes to a violation.
+"""A beam search that combines several edits, guided by how near each candidate comes to breaking a rule.
 
-The inconsistency loss is flat wherever a rule is comfortably kept, so the guide is `Plan.margins`. Each seed has a line
-of search for each group of rules that share pairs, and the lines that are nearest get the queries.
+The inconsistency loss is flat wherever a rule is comfortably satisfied, so the guide is the *margin* (`Plan.margins`),
+which is negative while a rule holds and positive once it is broken. Each seed has one *line* of search for each group
+of rules that need the same pairs of sentences. One round of the search:
 
-The paper's edits are endless and mostly poor, so a line climbs through them. Proposals are few and good, so a line
-tries them alone, and joins two only when none is left. How such seeds have fared then says more than the margin.
+1. picks the lines with the highest priority, at most one for each seed;
+2. expands each of them, by choosing a parent from its beam and listing children that have one more move;
+3. queries the model on the first few children of each line that are fluent; and
+4. keeps the candidates with the largest margins as the line's new beam.
+
+A line ends when its seed is broken, or when it runs out of candidates. The priority in step 1 and all of step 2 depend
+on the kind of edits, and belong to one of the two policies in `beam_policies.py`.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress, groupby, islice
-from operator import attrgetter
-from statistics import fmean
 
 import numpy as np
 
 from nli_jax.logic.plan import Plan, by_pairs
 from nli_jax.scoring.sets import SetScores, score_sets
-from nli_jax.search.candidates import Candidate, Candidates, Texts, grounded, propose, variants
-from nli_jax.search.editor import Seed
-from nli_jax.search.edits import Edits
+from nli_jax.search.beam_policies import (
+    BeamNode,
+    BeamPolicy,
+    Expansion,
+    HillClimbing,
+    ProposalsInOrder,
+    SearchLine,
+    SuccessRate,
+)
+from nli_jax.search.bound import Bound
+from nli_jax.search.candidates import Candidate, Candidates, grounded, variants
 from nli_jax.search.state import Offer, SearchState, Target
 
-MAX_MOVES, MAX_PROPOSED_MOVES = 4, 2
 LM_ROWS = 32
-"""The fewest candidates that the language model gets at a time. Its chunks should be no smaller."""
-_WIDTH = 3
-_CHILDREN = 2
-"""Of one parent, in one round; more when few lines are left."""
-_DRAWS = 32
-_LM_TURN, _LM_DEPTH = 4, 36
-"""The fewest candidates that the language model gets from a queue at a time, and how far down it looks."""
+"""How many candidates the search aims to give the language model in one call. Its chunks should be no smaller."""
+_LM_MIN_PER_LINE = 4
+"""The fewest candidates that one call of the language model takes from a line's queue."""
+_LM_MAX_DEPTH = 36
+"""How far down a line's queue the language model looks for fluent candidates in one round."""
+_BEAM_WIDTH = 3
+"""How many candidates a line keeps."""
 _LINES_PER_ROUND = 16
-_TIRING = 0.15
-"""The margin that a line or a parent must gain in a round to keep its place."""
+"""How many lines a round expands. With many seeds left, it expands a sixteenth of them if that is more."""
+_CHILDREN_PER_LINE = 2
+"""How many candidates a line scores in one round. It scores more when few lines are left."""
 _PATIENCE = 6
-_FIRST_TRY = 8
-"""The queries, for each seed of a wave, that are made before the next wave."""
-_TRUST, _BENEFIT_OF_DOUBT = 2.0, 20
-"""The weight of a group's record beside a line's margin, and the queries for which it is credited with one find."""
-_HEED_OF_MARGIN = 0.2
-"""The weight of a seed's own margin, among proposals."""
+"""A line ends after this many rounds in a row in which it had no candidate to score."""
+_FIRST_QUERIES_PER_SEED = 8
+"""How many queries are made for each seed of a wave, before the next wave starts."""
 
-
-@dataclass(eq=False)
-class _Group:
-    """Rules that share pairs. Margins do not compare across groups: edits barely move some, so their record counts."""
-
-    plan: Plan
-    whole: "_Group | None" = None
-    """Where this has only some of the rules' seeds: the group of them all, whose record it starts from."""
-    queries: int = 0
-    finds: int = 0
-
-    @property
-    def record(self) -> float:
-        doubt = math.exp(-self.whole.record) if self.whole else _BENEFIT_OF_DOUBT
-        return math.log((self.finds + 1) / (self.queries + doubt))
-
-    def credit(self, queries: int = 0, finds: int = 0) -> None:
-        self.queries, self.finds = self.queries + queries, self.finds + finds
-        if self.whole:
-            self.whole.credit(queries, finds)
-
-
-@dataclass(eq=False)
-class _Node:
-    candidate: Candidate
-    margin: float
-    rounds: int = 0
-
-
-@dataclass(eq=False)
-class _Line:
-    target: Target
-    group: _Group
-    root: _Node
-    beam: list[_Node]
-    tried: set[tuple[Texts, int]]
-    variants: Iterator[Candidate]
-    rounds: int = 0
-    idle: int = 0
-
-    @property
-    def plan(self) -> Plan:
-        return self.group.plan
-
-    @property
-    def promise(self) -> float:
-        return self.beam[0].margin - _TIRING * self.rounds + _TRUST * self.group.record
-
-    @property
-    def promise_of_proposals(self) -> float:
-        """Short texts go first: they cost less to score, and make the clearer finds."""
-        characters = fmean(map(len, self.root.candidate.texts))
-        record_for_cost = self.group.record - math.log(characters)
-        return _HEED_OF_MARGIN * self.root.margin - 2 * _TIRING * self.rounds + _TRUST * record_for_cost
+_CandidatesByLine = dict[SearchLine, list[Candidate]]
 
 
 def beam_search(state: SearchState, targets: Sequence[Target]) -> Candidates:
-    """A `Strategy`."""
-    beam = _Beam(state)
-    beam.add(targets)
-    beam.run()
+    """Searches until every target is broken, nothing is left to try, or the budget is spent. It is a `Strategy`.
+
+    Args:
+        state: the model, the rules, the edits, the fluency bound and the budget of queries.
+        targets: the seeds to edit. Each collects the adversarial examples that come from it.
+
+    Returns:
+        The candidates that broke a rule.
+    """
+    search = _BeamSearch(state)
+    search.add_targets(targets)
+    search.run()
     return state.violations(targets)
 
 
-def search_in_waves(state: SearchState, waves: Iterator[list[Target]], share: float) -> None:
-    """Tries each wave of seeds briefly before the next is checked, so that finds come at once from a long file.
+def search_in_waves(state: SearchState, waves: Iterator[list[Target]], max_queries_per_seed: float) -> None:
+    """Runs the beam search briefly on each wave of seeds as it arrives, and then to the end on all of them.
 
-    `share` is the most queries that this may take for each seed, if enough are to be left for checking the rest.
+    The first adversarial examples from a long file then come at once, and not after all its seeds have been screened.
+
+    Args:
+        state: as for `beam_search`.
+        waves: successive lists of targets. Each target collects the adversarial examples that come from it.
+        max_queries_per_seed: the most that a brief run may spend, so that enough is left to screen the later seeds.
     """
-    beam, allowed = _Beam(state), 0.0
+    search = _BeamSearch(state)
+    overspent = 0.0  # a run ends only after a whole round, and the next wave pays for the excess
     for wave in waves:
-        beam.add(wave)
-        allowed += min(_FIRST_TRY, share) * len(wave)
-        before = state.scorer.queries
-        beam.run(until=before + allowed)
-        allowed = min(allowed - (state.scorer.queries - before), 0)
-    beam.run()
+        search.add_targets(wave)
+        allowance = min(_FIRST_QUERIES_PER_SEED, max_queries_per_seed) * len(wave) - overspent
+        queries_before = state.scorer.queries
+        search.run(until_queries=queries_before + allowance)
+        overspent = max(state.scorer.queries - queries_before - allowance, 0)
+    search.run()
 
 
-class _Beam:
-    """A search that can take more seeds as it goes."""
+class _BeamSearch:
+    """The loop that both policies share. More targets can be added between runs."""
 
     def __init__(self, state: SearchState) -> None:
-        self._hunt, self._proposed = state, state.edits.are_ranked
-        self._groups: dict[tuple[Plan, tuple[int, ...]], _Group] = {}
-        self._plans = by_pairs(state.plan, state.scorer.labels)
-        self._promise = attrgetter("promise_of_proposals" if self._proposed else "promise")
-        self._lines: list[_Line] = []
+        self._state = state
+        self._policy: BeamPolicy = (
+            ProposalsInOrder(state.edits, state.bound) if state.edits.are_ranked else HillClimbing(state.edits)
+        )
+        self._rule_groups = by_pairs(state.plan, state.scorer.labels)
+        self._success_rates: dict[tuple[Plan, tuple[int, ...]], SuccessRate] = {}
+        self._lines: list[SearchLine] = []
 
-    def add(self, targets: Sequence[Target]) -> None:
-        """Among proposals, seeds to which the model gives the same labels share a record."""
-        for plan in self._plans:
+    def add_targets(self, targets: Sequence[Target]) -> None:
+        """Starts a line for each target and each group of rules that can be judged on its seed."""
+        for plan in self._rule_groups:
             seeds = [Candidate.unedited(target.seed[: plan.rules.arity]) for target in targets]
-            scores = score_sets(self._hunt.scorer, grounded(plan, seeds))
-            answers = scores.probabilities.argmax(axis=-1).tolist()
-            for target, root, labels in zip(targets, _nodes(seeds, scores), answers, strict=True):
+            scores = score_sets(self._state.scorer, grounded(plan, seeds))
+            predictions = scores.probabilities.argmax(axis=-1).tolist()  # [targets, pairs]
+            for target, root, labels in zip(targets, _make_nodes(seeds, scores), predictions, strict=True):
                 if root.margin > -np.inf:
-                    group = self._group(plan, tuple(labels) if self._proposed else ())
-                    others = variants(plan, target.seed)
-                    self._lines.append(_Line(target, group, root, [root], {root.candidate.key}, others))
+                    line = SearchLine(
+                        target=target,
+                        plan=plan,
+                        success_rate=self._success_rate(plan, self._policy.seed_category(labels)),
+                        root=root,
+                        beam=[root],
+                        tried={root.candidate.key},
+                        variants=variants(plan, target.seed),
+                    )
+                    self._lines.append(line)
 
-    def run(self, until: float = math.inf) -> None:
-        """Goes on until nothing is left to try, the budget is spent, or a round ends with `until` queries made."""
-        while self._hunt.scorer.queries < until:
-            self._lines = [line for line in self._lines if not line.target.finds and line.idle < _PATIENCE]
-            nearest = {line.target: line for line in sorted(self._lines, key=self._promise)}
-            count = max(_LINES_PER_ROUND, len(nearest) // 16)
-            chosen = sorted(nearest.values(), key=lambda line: -self._promise(line))[:count]
-            by_plan = sorted(chosen, key=lambda line: (line.plan.pairs, str(line.plan.rules)))
-            if not chosen or not _advance(self._hunt, by_plan):
+    def run(self, until_queries: float = math.inf) -> None:
+        """Runs rounds until no line is left, the budget is spent, or the count of queries reaches `until_queries`."""
+        while self._state.scorer.queries < until_queries:
+            lines = self._pick_lines()
+            if not lines or not self._run_round(lines):
                 return
 
-    def _group(self, plan: Plan, labels: tuple[int, ...]) -> _Group:
-        return self._groups.setdefault((plan, labels), _Group(plan, self._group(plan, ()) if labels else None))
+    def _pick_lines(self) -> list[SearchLine]:
+        """Drops the lines that have ended, and returns those for the next round, sorted by their group of rules."""
+        self._lines = [line for line in self._lines if not line.target.finds and line.idle_visits < _PATIENCE]
+        priority = self._policy.priority
+        best_by_target = {line.target: line for line in sorted(self._lines, key=priority)}  # the last one stays
+        count = max(_LINES_PER_ROUND, len(best_by_target) // 16)
+        picked = sorted(best_by_target.values(), key=priority, reverse=True)[:count]
+        return sorted(picked, key=lambda line: (line.plan.pairs, str(line.plan.rules)))
 
+    def _run_round(self, lines: list[SearchLine]) -> bool:
+        """Expands the lines, queries the model and updates their beams. Returns False if the budget ran out."""
+        state = self._state
+        count = max(_CHILDREN_PER_LINE, _LINES_PER_ROUND // len(lines))
+        expansions = self._policy.expand(lines, count)
+        queues = {line: _queue_with_variants(line, expansions[line], count) for line in lines}
+        if state.edits.are_mostly_fluent:  # it is then cheaper to check the fluency of the violations alone
+            selected = _take_first(queues, count)
+        else:
+            selected = _take_first_fluent(queues, count, state.bound)
 
-def _nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[_Node]:
-    plan = scores.grounding.plan
-    leads = plan.leads(scores.probabilities)
-    margins = np.where(scores.judged, plan.margins(leads), -np.inf)
-    return list(map(_Node, candidates, margins.max(axis=-1).tolist()))
+        for plan, lines_of_plan in groupby(lines, lambda line: line.plan):
+            nodes_by_line = self._score(plan, {line: selected[line] for line in lines_of_plan})
+            if nodes_by_line is None:
+                return False
+            for line, nodes in nodes_by_line.items():
+                self._update_line(line, expansions[line].parent, nodes)
+        return True
 
-
-def _advance(state: SearchState, lines: list[_Line]) -> bool:
-    """One round for these lines, which come sorted by plan. False once the budget is spent."""
-    wanted = max(_CHILDREN, _LINES_PER_ROUND // len(lines))
-    if proposals := state.edits if state.edits.are_ranked else None:
-        parents = _proposed_parents(state, proposals, lines, wanted)
-        children = {line: _untried(proposals, line, parents[line]) for line in lines}
-    else:
-        parents = {line: _best_parent(line) for line in lines}
-        children = {line: _children(state, line, parents[line]) for line in lines}
-    queues = {line: _with_variants(line, parents[line], children[line], wanted) for line in lines}
-    # Where most edits pass the bound, it is cheaper to check only the violations.
-    chosen = _first(queues, wanted) if state.edits.are_mostly_fluent else _first_fluent(state, queues, wanted)
-    for plan, grouped in groupby(lines, lambda line: line.plan):
-        members, before = list(grouped), state.scorer.queries
-        offers = [offer for line in members for offer in chosen[line]]
-        scores = state.put(plan, offers)
+    def _score(self, plan: Plan, selected: _CandidatesByLine) -> dict[SearchLine, list[BeamNode]] | None:
+        """Queries the model on the candidates of one group of rules. Returns None if the budget did not cover all."""
+        queries_before = self._state.scorer.queries
+        offers = [Offer(line.target, candidate) for line in selected for candidate in selected[line]]
+        scores = self._state.put(plan, offers)
         if len(scores.total) < len(offers):
-            return False
-        nodes = iter(_nodes([offer.candidate for offer in offers], scores))
-        for group, count in Counter(line.group for line in members for _ in chosen[line]).items():
-            group.credit(queries=(state.scorer.queries - before) * count // len(offers))
-        for line in members:
-            line.group.credit(finds=bool(line.target.finds))
-            grown = [*line.beam, *islice(nodes, len(chosen[line]))]
-            if proposals:
-                grown = [node for node in grown if len(node.candidate.moves) < MAX_PROPOSED_MOVES]
-            line.beam = sorted(grown, key=lambda node: -node.margin)[:_WIDTH]
-            line.idle = 0 if chosen[line] else line.idle + 1
-            line.rounds += 1
-            parents[line].rounds += 1
-    return True
+            return None
+
+        # Each success rate is charged for the queries in proportion to its candidates.
+        queries = self._state.scorer.queries - queries_before
+        for success_rate, count in Counter(line.success_rate for line in selected for _ in selected[line]).items():
+            success_rate.add(queries=queries * count // len(offers))
+        nodes = iter(_make_nodes([offer.candidate for offer in offers], scores))
+        return {line: list(islice(nodes, len(candidates))) for line, candidates in selected.items()}
+
+    def _update_line(self, line: SearchLine, parent: BeamNode, new_nodes: list[BeamNode]) -> None:
+        """Records the outcome of a line's round, and keeps the best of its old and new nodes."""
+        if line.target.finds:
+            line.success_rate.add(successes=1)
+        eligible = [node for node in line.beam + new_nodes if self._policy.may_join_beam(node.candidate)]
+        line.beam = sorted(eligible, key=lambda node: -node.margin)[:_BEAM_WIDTH]
+        line.idle_visits = 0 if new_nodes else line.idle_visits + 1
+        line.visits += 1
+        parent.visits += 1
+
+    def _success_rate(self, plan: Plan, category: tuple[int, ...]) -> SuccessRate:
+        """Returns the rate that a category of seeds shares under a group of rules. The category () is all seeds."""
+        if (plan, category) not in self._success_rates:
+            overall = self._success_rate(plan, ()) if category else None
+            self._success_rates[plan, category] = SuccessRate(overall)
+        return self._success_rates[plan, category]
 
 
-def _best_parent(line: _Line) -> _Node:
-    return max(line.beam, key=lambda node: node.margin - 2 * _TIRING * node.rounds, default=line.root)
+def _make_nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[BeamNode]:
+    """Gives each candidate the largest margin of its rules, or -inf if none of them could be judged on it."""
+    plan = scores.grounding.plan
+    margins = np.where(scores.judged, plan.margins(plan.leads(scores.probabilities)), -np.inf)  # [candidates, rules]
+    return list(map(BeamNode, candidates, margins.max(axis=-1).tolist()))
 
 
-def _proposed_parents(state: SearchState, proposals: Edits, lines: list[_Line], wanted: int) -> dict[_Line, _Node]:
-    """The seed while it has a move left, and then the best candidate that has one and is within the bound."""
-    while True:
-        if proposals.widen(_seed(line) for line in lines if len(_untried(proposals, line, line.root)) < wanted):
-            continue
-        parents = {line: line.root if _untried(proposals, line, line.root) else _best_parent(line) for line in lines}
-        passed, _ = state.bound.check([node.candidate for node in parents.values()])
-        spent = [
-            (line, node)
-            for (line, node), fluent in zip(parents.items(), passed, strict=True)
-            if node in line.beam and not (fluent and _untried(proposals, line, node))
-        ]
-        if not spent:
-            return parents
-        for line, node in spent:
-            line.beam.remove(node)
+def _queue_with_variants(line: SearchLine, expansion: Expansion, count: int) -> list[Candidate]:
+    """Queues the parent under the next outputs of the rules' transformations, and then its children.
+
+    Those variants take half of the line's `count` places in the round, or all if there are no children.
+    """
+    parent, children = expansion
+    next_variants = islice(line.variants, count // 2 if children else count)
+    return [parent.candidate._replace(variant=seed.variant) for seed in next_variants] + children
 
 
-def _untried(proposals: Edits, line: _Line, parent: _Node) -> list[Candidate]:
-    children: dict[tuple[Texts, int], Candidate] = {}
-    for child in map(parent.candidate.then, proposals.ranked(_seed(line), line.target.rng)):
-        if child.key not in line.tried and (parent is line.root or len(child.moves) > 1):
-            children.setdefault(child.key, child)
-    return list(children.values())
+def _take_first(queues: _CandidatesByLine, count: int) -> _CandidatesByLine:
+    """Takes the first `count` candidates of each queue, and marks them as tried."""
+    selected = {line: queue[:count] for line, queue in queues.items()}
+    for line, candidates in selected.items():
+        line.tried.update(candidate.key for candidate in candidates)
+    return selected
 
 
-def _seed(line: _Line) -> Seed:
-    return line.target.seed[: line.plan.rules.arity]
+def _take_first_fluent(queues: _CandidatesByLine, count: int, bound: Bound) -> _CandidatesByLine:
+    """Takes the first `count` fluent candidates of each queue, and marks them and the rejected ones as tried.
 
-
-def _children(state: SearchState, line: _Line, parent: _Node) -> list[Candidate]:
-    """In the order to try them: the parent with another good candidate's last move, then with new ones."""
-    drawn = propose(state.edits, _seed(line), _DRAWS, line.target.rng, set(), parent.candidate)
-    crossed = [
-        parent.candidate.then(move) for node in line.beam if node is not parent for move in node.candidate.moves[-1:]
-    ]
-    return [c for c in (*crossed[:1], *drawn) if c.key not in line.tried and len(c.moves) <= MAX_MOVES]
-
-
-def _with_variants(line: _Line, parent: _Node, edited: list[Candidate], wanted: int) -> list[Candidate]:
-    """The transformations' next outputs go first, and take half of a round's places, or all if there is no edit."""
-    others = islice(line.variants, wanted // 2 if edited else wanted)
-    return [*(parent.candidate._replace(variant=other.variant) for other in others), *edited]
-
-
-def _first(queues: dict[_Line, list[Candidate]], wanted: int) -> dict[_Line, list[Offer]]:
-    for line, queue in queues.items():
-        line.tried.update(candidate.key for candidate in queue[:wanted])
-    return {line: [Offer(line.target, each) for each in queue[:wanted]] for line, queue in queues.items()}
-
-
-def _first_fluent(state: SearchState, queues: dict[_Line, list[Candidate]], wanted: int) -> dict[_Line, list[Offer]]:
-    """The language model is asked only down each queue, until enough have passed."""
-    chosen: dict[_Line, list[Offer]] = {line: [] for line in queues}
+    The language model reads a slice of every queue at a time, and stops reading a queue once enough have passed.
+    """
+    selected: _CandidatesByLine = {line: [] for line in queues}
     end = 0
-    while waiting := [
-        line for line in queues if len(chosen[line]) < wanted and end < min(len(queues[line]), _LM_DEPTH)
-    ]:
-        start, end = end, end + max(_LM_TURN, LM_ROWS // len(waiting))
-        asked = [(line, candidate) for line in waiting for candidate in queues[line][start:end]]
-        passed, _ = state.bound.check([candidate for _, candidate in asked])
-        for line, candidate in compress(asked, ~passed):
+    while True:
+        unfilled = [line for line in queues if len(selected[line]) < count and end < len(queues[line])]
+        if not unfilled or end >= _LM_MAX_DEPTH:
+            return selected
+        start, end = end, end + max(_LM_MIN_PER_LINE, LM_ROWS // len(unfilled))
+        batch = [(line, candidate) for line in unfilled for candidate in queues[line][start:end]]
+        is_fluent, _ = bound.check([candidate for _, candidate in batch])
+        for line, candidate in compress(batch, ~is_fluent):
             line.tried.add(candidate.key)
-        for line, candidate in compress(asked, passed):
-            if len(chosen[line]) < wanted and candidate.key not in line.tried:
-                chosen[line].append(Offer(line.target, candidate))
+        for line, candidate in compress(batch, is_fluent):
+            if len(selected[line]) < count and candidate.key not in line.tried:
+                selected[line].append(candidate)
                 line.tried.add(candidate.key)
-    return chosen
