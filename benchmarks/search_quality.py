@@ -10,7 +10,7 @@ import numpy as np
 import nli_jax
 from nli_jax.base.formatting import table
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.search.finds import Attack
+from nli_jax.search.result import Attack
 from nli_jax.text.edits import ALIGNED, KINDS
 
 VARIANTS = {

@@ -39,7 +39,7 @@ from .scoring.loading import load_lm as load_lm
 from .scoring.scorer import Predictions as Predictions
 from .scoring.violation import Violation as Violation
 from .search.edits import Proposer as Proposer
-from .search.finds import Attack as Attack
+from .search.result import Attack as Attack
 from .settings.measuring import AuditSettings as AuditSettings
 from .settings.measuring import CheckSettings as CheckSettings
 from .settings.measuring import CompareSettings as CompareSettings

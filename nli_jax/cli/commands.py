@@ -87,7 +87,7 @@ def attack(
     For example: nli-jax attack --model runs/quickstart --data synthetic:test --max-seeds 20 --out runs/finds
     """
     from nli_jax.report.finds import describe_attack
-    from nli_jax.search.finds import InterruptedAttack
+    from nli_jax.search.result import InterruptedAttack
 
     try:
         if (result := nli_jax.attack(model, data, settings=settings)) is not None:

@@ -29,7 +29,7 @@ from nli_jax.scoring.violation import Violation
 from nli_jax.search.attack import search
 from nli_jax.search.candidates import sample_pairs
 from nli_jax.search.editor import CORPUS_SENTENCES
-from nli_jax.search.finds import Attack, InterruptedAttack, of_cause
+from nli_jax.search.result import Attack, InterruptedAttack, describe_cause
 from nli_jax.settings.base import job
 from nli_jax.settings.search import AttackSettings
 
@@ -136,7 +136,9 @@ def _write(result: Attack, folder: Path, row_of: Callable[[Violation], dict[str,
     facts = page.facts(result.settings) | ({"Precision": result.precision} if result.precision else {})
     facts |= {"Stopped": "early, by Ctrl-C or a signal"} if result.interrupted else {}
     common = dict(islice(result.causes.items(), _CAUSES_IN_REPORT))
-    cases: dict[str, Sequence[Violation]] = {of_cause(len(finds), cause): finds for cause, finds in common.items()}
+    cases: dict[str, Sequence[Violation]] = {
+        describe_cause(len(finds), cause): finds for cause, finds in common.items()
+    }
     cases["Finds with other causes"] = [find for find in result.finds if find.cause not in common]
     cases["Violations in the unedited seeds"] = result.already_broken
     summary, files = {"": result.to_dict()}, f"{FINDS} and {_ALREADY_BROKEN}"

@@ -6,7 +6,7 @@ from typing import Any
 from nli_jax.data.pairs import Pair
 from nli_jax.jobs.attack import attack
 from nli_jax.models.model import Model
-from nli_jax.search.finds import Attack
+from nli_jax.search.result import Attack
 from nli_jax.settings.run import RunSettings
 
 

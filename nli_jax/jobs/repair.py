@@ -48,7 +48,7 @@ from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import CachedScorer
-from nli_jax.search.finds import Attack
+from nli_jax.search.result import Attack
 from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
 from nli_jax.training.checkpoint_selection import candidate_name, check_above_chance

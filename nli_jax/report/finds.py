@@ -9,7 +9,7 @@ from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.rules import Rule, RuleSet, Term
 from nli_jax.report.marks import Run, changed, edited, folded, with_quote
 from nli_jax.scoring.violation import Violation
-from nli_jax.search.finds import Attack
+from nli_jax.search.result import Attack
 
 _SHOWN = 5
 _MARKS = {"removed": ("[-", "-]"), "added": ("{+", "+}")}

@@ -1,4 +1,4 @@
-"""An attack: edit seeds that break no rule until they do, or the queries run out."""
+"""An attack: it edits seeds that violate no rule until they do, or until the budget of queries is spent."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,11 +23,11 @@ from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Texts, make_seed
 from nli_jax.search.causes import with_shared_causes
 from nli_jax.search.editor import MAX_EDITED_TOKENS, Seed
-from nli_jax.search.finds import Attack, InterruptedAttack
 from nli_jax.search.kinds import choose_kinds
 from nli_jax.search.passages import to_edit
 from nli_jax.search.random_edits import random_edits
-from nli_jax.search.screening import Screen
+from nli_jax.search.result import Attack, InterruptedAttack
+from nli_jax.search.screening import SeedScreener
 from nli_jax.search.state import SearchState, Strategy, Target
 from nli_jax.search.trees import editable, with_trees
 from nli_jax.settings.search import QUERIES_PER_SEED, AttackSettings
@@ -35,9 +35,12 @@ from nli_jax.text.encoding import TextPair
 from nli_jax.text.sentence import Sentence
 
 STRATEGIES: dict[str, Strategy] = {"beam": beam_search, "random": random_edits}
-_FIRST_WAVE, _LARGEST_WAVE = 16, 64
-_PASSAGE = 60
-"""The tokens beyond which proposers get one sentence of a text."""
+_FIRST_WAVE = 16
+"""How many seeds are screened and searched first. Each later wave is as large as all those before it."""
+_LARGEST_WAVE = 64
+"""The most seeds in one wave."""
+_PASSAGE_TOKENS = 60
+"""A text with more tokens than this counts as a passage, and proposers edit only one of its sentences."""
 
 
 def search(
@@ -45,10 +48,25 @@ def search(
     pairs: Sequence[Pair],
     rules: RuleSet,
     settings: AttackSettings,
-    made: dict[str, Any],
+    recorded_settings: dict[str, Any],
     saved: Sequence[Violation] = (),
 ) -> Attack:
-    """`made` becomes the result's settings. The `saved` finds of a seed that is not broken again are kept."""
+    """Searches for adversarial examples, starting from the pairs on which the model violates no rule.
+
+    Args:
+        scorer: the model.
+        pairs: the seeds, in the order to try them.
+        rules: the rules to violate.
+        settings: the strategy, the kinds of edit, the fluency bound and the budget.
+        recorded_settings: what the result stores as its settings.
+        saved: adversarial examples from an interrupted attack. Each is kept unless its seed is broken again.
+
+    Returns:
+        The adversarial examples, with the counts of seeds and queries.
+
+    Raises:
+        InterruptedAttack: on Ctrl-C. It holds the result so far.
+    """
     plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
     needs_lm = settings.lm or scorer.lm or min(settings.limits) < math.inf
     lm = language_model_for(scorer, settings.lm) if needs_lm else None
@@ -56,40 +74,40 @@ def search(
     fluency = search_fluency(lm, LM_ROWS, for_language_model(scorer.precision, lm.gains)) if lm else None
     bound, strategy = Bound(fluency, *settings.limits), STRATEGIES[settings.strategy]
 
-    distinct = list(dict.fromkeys(_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
+    distinct = list(dict.fromkeys(_seed_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
     max_seeds = settings.max_seeds or len(distinct)
     budget = settings.budget or QUERIES_PER_SEED * min(max_seeds, len(distinct))
 
     budgeted = BudgetedScorer(scorer)
     exact = budgeted.exact()
-    screen = Screen(budgeted, exact, plan, distinct, max_seeds, budget)
+    screen = SeedScreener(budgeted, exact, plan, distinct, max_seeds, budget)
     in_waves = strategy is beam_search and not kinds.drawn  # the paper's edits learn from all the seeds
-    clean = screen.take(_FIRST_WAVE if in_waves else max_seeds)
-    if not clean and not screen.seeds_broken:
+    consistent = screen.take(_FIRST_WAVE if in_waves else max_seeds)
+    if not consistent and not screen.seeds_broken:
         raise InputError(
             f"nothing to attack: it takes a seed that a rule fits, and a budget of at least {2 * len(plan.pairs)}"
         )
 
-    given = sentences_of(pairs)
-    longest = _PASSAGE if kinds.tiers else MAX_EDITED_TOKENS
-    seeds = [_seed(texts, given, longest) for texts in clean]
+    sentences = sentences_of(pairs)
+    longest = _PASSAGE_TOKENS if kinds.tiers else MAX_EDITED_TOKENS
+    seeds = [_editable_seed(texts, sentences, longest) for texts in consistent]
     donors = {}
     if kinds.drawn:
-        parsed = with_trees([sentence for each in seeds for sentence in each], settings.parser)
-        seeds = [tuple(replace(s, brackets=parsed[s.text].brackets) for s in each) for each in seeds]
+        parsed = with_trees([sentence for seed in seeds for sentence in seed], settings.parser)
+        seeds = [tuple(replace(s, brackets=parsed[s.text].brackets) for s in seed) for seed in seeds]
         donors = sentences_of(settings.corpus or pairs) | parsed
     edits = kinds.edits(lm, donors)
     targets: list[Target] = []
 
-    def admit(clean: Sequence[Texts], seeds: Sequence[Seed]) -> list[Target]:
+    def admit(consistent: Sequence[Texts], seeds: Sequence[Seed]) -> list[Target]:
         first = len(targets)
-        for texts, each in zip(clean, seeds, strict=True):
-            targets.append(Target(len(targets), each, Random(f"{settings.seed} {texts}")))
+        for texts, seed in zip(consistent, seeds, strict=True):
+            targets.append(Target(len(targets), seed, Random(f"{settings.seed} {texts}")))
         return targets[first:]
 
     def later_waves() -> Iterator[list[Target]]:
-        while clean := screen.take(min(len(targets), _LARGEST_WAVE)):
-            yield admit(clean, [_seed(texts, given, longest) for texts in clean])
+        while consistent := screen.take(min(len(targets), _LARGEST_WAVE)):
+            yield admit(consistent, [_editable_seed(texts, sentences, longest) for texts in consistent])
 
     def result(interrupted: bool) -> Attack:
         finds = [find for target in targets for find in target.finds]
@@ -107,7 +125,7 @@ def search(
             queries=budgeted.queries,
             budget=budget,
             interrupted=interrupted,
-            settings=made,
+            settings=recorded_settings,
             precision=scorer.precision,
             evidence=scorer.evidence,
             unanswered=budgeted.unanswered,
@@ -128,10 +146,10 @@ def search(
                 on_queries=lambda queries: bar.update(queries - bar.n),
                 on_find=settings.on_find or (lambda find: None),
             )
-            first = admit(clean, seeds)
+            first = admit(consistent, seeds)
             if in_waves:
-                share = budget / 2 / min(max_seeds, len(distinct))
-                search_in_waves(state, chain([first], later_waves()), share)
+                max_queries_per_seed = budget / 2 / min(max_seeds, len(distinct))
+                search_in_waves(state, chain([first], later_waves()), max_queries_per_seed)
             else:
                 strategy(state, first)
     except KeyboardInterrupt:
@@ -142,10 +160,11 @@ def search(
     return result(interrupted=False)
 
 
-def _texts(pair: TextPair, plan: Plan) -> Texts:
+def _seed_texts(pair: TextPair, plan: Plan) -> Texts:
     return tuple(sentence.text for sentence in make_seed(pair, {}, plan.rules.arity))
 
 
-def _seed(texts: Texts, given: dict[str, Sentence], longest: int) -> Seed:
+def _editable_seed(texts: Texts, sentences: dict[str, Sentence], longest: int) -> Seed:
+    """Replaces each passage by its sentence that is most relevant to the other side of the pair."""
     others = texts[-1], *texts[:1] * len(texts)
-    return tuple(to_edit(given[text], other, longest) for text, other in zip(texts, others, strict=False))
+    return tuple(to_edit(sentences[text], other, longest) for text, other in zip(texts, others, strict=False))

@@ -33,7 +33,7 @@ from nli_jax.search.beam_policies import (
 )
 from nli_jax.search.bound import Bound
 from nli_jax.search.candidates import Candidate, Candidates, grounded, variants
-from nli_jax.search.state import Offer, SearchState, Target
+from nli_jax.search.state import SearchState, Target, Trial
 
 LM_ROWS = 32
 """How many candidates the search aims to give the language model in one call. Its chunks should be no smaller."""
@@ -161,16 +161,16 @@ class _BeamSearch:
     def _score(self, plan: Plan, selected: _CandidatesByLine) -> dict[SearchLine, list[BeamNode]] | None:
         """Queries the model on the candidates of one group of rules. Returns None if the budget did not cover all."""
         queries_before = self._state.scorer.queries
-        offers = [Offer(line.target, candidate) for line in selected for candidate in selected[line]]
-        scores = self._state.put(plan, offers)
-        if len(scores.total) < len(offers):
+        trials = [Trial(line.target, candidate) for line in selected for candidate in selected[line]]
+        scores = self._state.query(plan, trials)
+        if len(scores.total) < len(trials):
             return None
 
         # Each success rate is charged for the queries in proportion to its candidates.
         queries = self._state.scorer.queries - queries_before
         for success_rate, count in Counter(line.success_rate for line in selected for _ in selected[line]).items():
-            success_rate.add(queries=queries * count // len(offers))
-        nodes = iter(_make_nodes([offer.candidate for offer in offers], scores))
+            success_rate.add(queries=queries * count // len(trials))
+        nodes = iter(_make_nodes([trial.candidate for trial in trials], scores))
         return {line: list(islice(nodes, len(candidates))) for line, candidates in selected.items()}
 
     def _update_line(self, line: SearchLine, parent: BeamNode, new_nodes: list[BeamNode]) -> None:

@@ -150,7 +150,7 @@ class HillClimbing:
         """Gives the best parent the last move of another good candidate (a crossover), and then new random moves."""
         parent = line.best_parent()
         last_moves = [node.candidate.moves[-1] for node in line.beam if node is not parent and node.candidate.moves]
-        crossover = [parent.candidate.then(move) for move in last_moves[:1]]
+        crossover = [parent.candidate.with_move(move) for move in last_moves[:1]]
         mutations = propose(self.edits, line.seed, self.DRAWS, line.target.rng, set(), parent.candidate)
         untried = (child for child in crossover + mutations if child.key not in line.tried)
         return Expansion(parent, [child for child in untried if len(child.moves) <= self.MAX_MOVES])
@@ -215,7 +215,7 @@ class ProposalsInOrder:
         """Adds each of the seed's ranked moves to the parent, and returns the distinct results not yet tried."""
         children: dict[tuple[Texts, int], Candidate] = {}
         for move in self.edits.ranked(line.seed, line.target.rng):
-            child = parent.candidate.then(move)
+            child = parent.candidate.with_move(move)
             replaces_parents_move = parent is not line.root and len(child.moves) == 1
             if child.key not in line.tried and not replaces_parents_move:
                 children.setdefault(child.key, child)

@@ -1,4 +1,4 @@
-"""The bound on fluency: on an edited sentence's perplexity, and on the surprise where each edit is."""
+"""The fluency bound (Eq. 5 of Minervini & Riedel 2018), which rejects edits that make a sentence unnatural."""
 
 import math
 import re
@@ -18,15 +18,19 @@ from nli_jax.text.edits import Edit
 LM_ROUND = 8
 """How many candidates the language model judges in one call on a CPU."""
 _PER_ADDED_WORD = 3.0
-"""In nats. Even a fitting word makes a text less likely."""
+"""The surprise in nats that each added word is allowed, because even a fitting word makes a text less likely."""
 _FOLLOWING = re.compile(r"(?:\s*(?:[\w'’]+|\S)){0,2}")
 
 
 @dataclass(frozen=True)
 class Bound:
-    """An edited sentence's perplexity may be at most `max_perplexity`, and `max_ratio` times that of its seed.
+    """Limits on how much less fluent an edit may make a sentence.
 
-    The `surprises` of its edits may be at most `max_surprise`.
+    Attributes:
+        fluency: the language model.
+        max_ratio: the most that the edits may multiply a sentence's perplexity by.
+        max_perplexity: the highest perplexity of an edited sentence.
+        max_surprise: the highest value of `surprises` for any one edit.
     """
 
     fluency: Fluency | None
@@ -40,12 +44,18 @@ class Bound:
 
     @property
     def exact(self) -> "Bound":
+        """The same bound, with the language model in float32."""
         return replace(self, fluency=self.fluency and self.fluency.exact)
 
     def check(
         self, candidates: Sequence[Candidate]
     ) -> tuple[Bool[np.ndarray, " candidates"], Float[np.ndarray, "candidates 2"]]:
-        """Which candidates pass, and the perplexity before and after of the sentence whose own rose most in each."""
+        """Tests candidates against the limits.
+
+        Returns:
+            Whether each candidate passes, and the perplexity before and after the edits of its sentence whose
+            perplexity rose most. Those are NaN for a candidate with no edit.
+        """
         passed, worst = np.ones(len(candidates), bool), np.full((len(candidates), 2), np.nan)
         edited = [
             (row, old, new)
@@ -62,8 +72,10 @@ class Bound:
                 worst[rows[index]] = perplexities[index]
         if self.fluency and self.max_surprise < math.inf:
             placed = [(row, *edit) for row in np.flatnonzero(passed).tolist() for edit in candidates[row].edits]
-            found = surprises(self.fluency, [(candidates[row].seed[position], edit) for row, position, edit in placed])
-            passed[np.array([row for row, _, _ in placed], int)[~(found <= self.max_surprise)]] = False
+            edit_surprises = surprises(
+                self.fluency, [(candidates[row].seed[position], edit) for row, position, edit in placed]
+            )
+            passed[np.array([row for row, _, _ in placed], int)[~(edit_surprises <= self.max_surprise)]] = False
         return passed, worst
 
 
@@ -82,9 +94,9 @@ def fluency_bound(lm: LanguageModel, max_ratio: float = PAPERS_MAX_RATIO, max_pe
 
 
 def surprises(fluency: Fluency, edits: Sequence[tuple[str, Edit]]) -> Float[np.ndarray, " edits"]:
-    """How much less likely, in nats, each edit makes its own span of its sentence and the two words after it.
+    """Measures how much less likely, in nats, each edit makes its span and the two words after it.
 
-    A mean over the sentence hides one absurd word, and this does not. Each word that an edit adds is allowed for.
+    Perplexity is a mean over the sentence, so it hides a single absurd word. This local measure does not.
     """
     texts, added = [], []
     for sentence, edit in edits:

@@ -1,4 +1,4 @@
-"""Counting a search's queries."""
+"""Counts the queries of a search against its budget."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from nli_jax.text.encoding import TextPair
 
 
 class BudgetedScorer(CachedScorer):
-    """A query is a distinct ordered pair put to the model. Answers are remembered, so asking again is free."""
+    """A scorer that counts its queries. A query is a distinct ordered pair, and a repeated one comes from the cache."""
 
     def __init__(self, scorer: Scorer) -> None:
         super().__init__(scorer)
@@ -19,10 +19,11 @@ class BudgetedScorer(CachedScorer):
 
     @property
     def unanswered(self) -> int:
-        return sum(not answered(answer) for answer in self._answers.values())
+        return sum(not answered(prediction) for prediction in self._answers.values())
 
     def reserve(self, pairs: Iterable[TextPair], budget: int) -> bool:
-        """Pays for all of `pairs` if that keeps the queries within `budget`, and otherwise for none."""
+        """Counts all of `pairs` as queries if that stays within `budget`, and otherwise none. Returns whether it
+        did."""
         new = set(pairs) - self._paid
         affordable = self.queries + len(new) <= budget
         if affordable:

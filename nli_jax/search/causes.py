@@ -1,16 +1,17 @@
-"""What finds have in common."""
+"""Groups adversarial examples by their cause, which is a short description of the edit that broke the rule."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from nli_jax.scoring.violation import Change, Violation
 from nli_jax.text.vocabulary import tokenise
 
-_SHARED = 3
-"""How many finds must take out or put in a word for that to be their cause."""
+_MIN_SHARED = 3
+"""How many examples must remove or add the same word before that word counts as their cause."""
 _NEGATIONS = {"n't": "not", "cannot": "not"} | {word: word for word in ("not", "no", "never", "nobody", "none")}
-_BY_KIND = {
+_CAUSE_BY_KIND = {
     **dict.fromkeys(("word", "fill"), "replace a word"),
     **dict.fromkeys(("insert", "phrase"), "add a detail"),
     **{kind: f"change a {kind}" for kind in ("number", "date", "name", "quantifier")},
@@ -20,45 +21,52 @@ _BY_KIND = {
     "antonym": "put in an opposite",
     "hypernym": "put in a broader word",
 }
-_VAGUE = _BY_KIND["word"], _BY_KIND["insert"], _BY_KIND["remove"]
+_VAGUE_CAUSES = _CAUSE_BY_KIND["word"], _CAUSE_BY_KIND["insert"], _CAUSE_BY_KIND["remove"]
 _FROM = "come from"
 
 
 def cause_of(edits: Sequence[Change], variant: int) -> str:
-    """Completes "12 finds ...".
+    """Describes some edits by a verb phrase, which completes a sentence such as "12 adversarial examples ...".
 
     >>> cause_of([Change(0, "negation", 4, 8, "runs", "does not run")], 0)
     'add "not"'
     """
-    return " and ".join(sorted(set(map(_general, edits)))) or ("vary a transformation" if variant else "need no edit")
+    return " and ".join(sorted(set(map(_general_cause, edits)))) or (
+        "vary a transformation" if variant else "need no edit"
+    )
 
 
-def with_shared_causes(finds: Sequence[Violation]) -> list[Violation]:
-    """Where several finds of a vague cause turn on one word, that word is their cause."""
-    options = [_specific(find) for find in finds]
-    causes = [find.cause for find in finds]
-    while common := Counter(cause for own in options for cause in own).most_common(1):
-        ((cause, count),) = common
-        if count < _SHARED:
+def with_shared_causes(examples: Sequence[Violation]) -> list[Violation]:
+    """Replaces a vague cause, such as "replace a word", by the word itself where several examples share that word."""
+    options = [_specific_causes(example) for example in examples]
+    causes = [example.cause for example in examples]
+    while most_common := Counter(chain.from_iterable(options)).most_common(1):
+        ((cause, count),) = most_common
+        if count < _MIN_SHARED:
             break
-        for index, own in enumerate(options):
-            if cause in own:
+        for index, possible_causes in enumerate(options):
+            if cause in possible_causes:
                 causes[index], options[index] = cause, []
-    return [replace(find, cause=cause) for find, cause in zip(finds, causes, strict=True)]
+    return [replace(example, cause=cause) for example, cause in zip(examples, causes, strict=True)]
 
 
-def _general(edit: Change) -> str:
+def _general_cause(edit: Change) -> str:
     old, new = ({_NEGATIONS[w] for w in tokenise(text) if w in _NEGATIONS} for text in (edit.old, edit.new))
     if old != new:
         return f'add "{min(new - old)}"' if new - old else f'drop "{min(old - new)}"'
-    return _BY_KIND.get(edit.kind, f"{_FROM} {edit.kind}")
+    return _CAUSE_BY_KIND.get(edit.kind, f"{_FROM} {edit.kind}")
 
 
-def _specific(find: Violation) -> list[str]:
-    if len(find.edits) != 1 or not (find.cause in _VAGUE or find.cause.startswith(_FROM)):
+def _specific_causes(example: Violation) -> list[str]:
+    """Names the words that an example's only edit removes and adds. Other examples have no specific cause."""
+    if len(example.edits) != 1 or not (example.cause in _VAGUE_CAUSES or example.cause.startswith(_FROM)):
         return []
-    (edit,) = find.edits
+    (edit,) = example.edits
     old, new = ([w for w in tokenise(text) if w.isalnum() and w not in ("a", "an")] for text in (edit.old, edit.new))
-    gone, come = (" ".join(word for word in own if word not in rest) for own, rest in ((old, new), (new, old)))
-    taken = [f'{"replace" if come else "remove"} "{gone}"'] * bool(gone)
-    return taken + [f'{"put in" if gone else "add"} "{come}"'] * bool(come)
+    removed = " ".join(word for word in old if word not in new)
+    added = " ".join(word for word in new if word not in old)
+    if removed and added:
+        return [f'replace "{removed}"', f'put in "{added}"']
+    if removed:
+        return [f'remove "{removed}"']
+    return [f'add "{added}"'] if added else []

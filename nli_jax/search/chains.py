@@ -1,4 +1,4 @@
-"""Sets of kindred sentences, for rules such as transitivity whose body rarely holds by chance."""
+"""Substitution sets of related sentences, for rules such as transitivity whose body rarely holds by chance."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,14 +11,15 @@ from nli_jax.text.encoding import TextPair
 from nli_jax.text.transforms.passages import join
 
 MAX_ORDERS = 1000
-"""The most sets that one seed offers."""
+"""The most candidates that one seed gives."""
 
 
 class Chains:
-    """A `Strategy`: every order of a seed's sentences and `size` more, so the model's own entailments form the chains.
+    """A `Strategy` that gathers `size` sentences related to a seed, and offers them with the seed's in every order.
 
-    The others are those paired with the seed's in the data, then its two sentences joined, then edits of it. They
-    are not held to the fluency bound.
+    Some of those orders follow the model's own entailments, and so satisfy the body of transitivity. The related
+    sentences are first those that the data pairs with the seed's, then the seed's two sentences joined, and then edits
+    of the seed. The fluency bound does not apply to them.
     """
 
     def __init__(self, pairs: Iterable[TextPair], size: int) -> None:
@@ -32,21 +33,21 @@ class Chains:
         state.edits.complete([target.seed for target in targets])
         candidates, seed_numbers = [], []
         for number, target in enumerate(targets):
-            for order in permutations(self._kin(state, target), len(target.seed)):
+            for order in permutations(self._related_sentences(state, target), len(target.seed)):
                 candidates.append(Candidate(order, (), order))
                 seed_numbers.append(number)
         return CandidateList(candidates, seed_numbers, are_fluent=True)
 
-    def _kin(self, state: SearchState, target: Target) -> list[str]:
-        own = list(dict.fromkeys(sentence.text for sentence in target.seed))
-        partners = [partner for text in own for partner in self._partners.get(text, ())]
-        wanted = len(own) + self._size
-        kin = [*own, *target.rng.sample(partners, min(len(partners), wanted))]
-        if len(set(kin)) < wanted:
-            kin += islice(join(own[0], own[-1]), 1)
+    def _related_sentences(self, state: SearchState, target: Target) -> list[str]:
+        seed_texts = list(dict.fromkeys(sentence.text for sentence in target.seed))
+        partners = [partner for text in seed_texts for partner in self._partners.get(text, ())]
+        wanted = len(seed_texts) + self._size
+        related = [*seed_texts, *target.rng.sample(partners, min(len(partners), wanted))]
+        if len(set(related)) < wanted:
+            related += islice(join(seed_texts[0], seed_texts[-1]), 1)
             for edited in propose(state.edits, target.seed, self._size, target.rng, set()):
-                kin += edited.sentences
-        kin = list(dict.fromkeys(kin))[:wanted]
-        while perm(len(kin), len(target.seed)) > MAX_ORDERS and len(kin) > len(target.seed):
-            kin.pop()
-        return kin
+                related += edited.sentences
+        related = list(dict.fromkeys(related))[:wanted]
+        while perm(len(related), len(target.seed)) > MAX_ORDERS and len(related) > len(target.seed):
+            related.pop()
+        return related

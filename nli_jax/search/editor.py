@@ -22,9 +22,13 @@ from nli_jax.text.sentence import Sentence, Span
 from nli_jax.text.vocabulary import count_tokens
 
 REPLACEMENT_WORDS = 1024
+"""How many of the most frequent words may replace another word."""
 CORPUS_SENTENCES = 20_000
+"""How many sentences of the corpus supply the phrases that are inserted."""
 MAX_INSERTED_TOKENS = 6
+"""The length of the longest phrase that is inserted."""
 MAX_EDITED_TOKENS = 200
+"""A sentence with more tokens than this is not edited."""
 
 _PLAIN_PHRASE = re.compile(r"[a-z]+(?:[ -][a-z]+)*")
 _ENCLOSING = re.compile(r'["“”()\[\]]')
@@ -34,12 +38,17 @@ _TRIES = 4
 T = TypeVar("T")
 
 Seed = tuple[Sentence, ...]
+"""The sentences that a search starts from, one for each variable of the rules."""
 Move = tuple[tuple[int, Edit], ...]
 """Edits that are made together, each with the position of its sentence in the seed."""
 
 
 class Site(NamedTuple):
-    """A place in a sentence. `make` takes a phrase from one of the `pools`, or nothing if there are none."""
+    """A place in a sentence where an edit can be made.
+
+    `make` builds the edit. It takes a phrase from one of the `pools`, or no argument if there are none, as for a
+    removal.
+    """
 
     make: Callable[..., Edit]
     pools: Sequence[Sequence[str]] = ()
@@ -49,18 +58,29 @@ class Site(NamedTuple):
 
 
 class _Choices(NamedTuple):
-    """A sentence's sites, with a row for each pool of each. Every kind of edit is as likely, then each of its sites."""
+    """The sampling distribution over a sentence's edits, with one row for each pool of each site.
+
+    Every kind of edit is equally likely, and within a kind so is every site.
+    """
 
     sites: list[Site]
     chances: Float[np.ndarray, " rows"]
     rows: Int[np.ndarray, "rows 3"]
-    """The site, and where the pool's phrases start among the editor's, and how many they are."""
+    """For each row: the index of the site, the start of the pool in the editor's list of phrases, and the pool's
+    size."""
     present: Int[np.ndarray, " words"]
-    """A phrase may not start or end with the sentence's own words: a small model likes "in a park in a pool"."""
+    """The sentence's words. A phrase may not start or end with one, as a small language model rates repetitions such as
+    "in a park in a pool" too highly."""
 
 
 class Editor:
-    """Replaces a word with one of the commonest `words`, removes a subtree, or inserts one from the `corpus`."""
+    """Draws the paper's edits: it replaces a word, removes a subtree, or inserts a subtree.
+
+    Args:
+        words: the words that may replace others, most frequent first.
+        corpus: the sentences whose subtrees may be inserted.
+        kinds: the kinds of edit to draw.
+    """
 
     def __init__(self, words: Sequence[str], corpus: Iterable[Sentence], kinds: Sequence[str] = KINDS) -> None:
         self._kinds = [kind for kind in KINDS if kind in kinds]
@@ -80,44 +100,62 @@ class Editor:
         self.phrases = list(dict.fromkeys(["", *self._lexicon.words, *chain(*self._phrases.values())]))
         self.takes_an = np.array([*map(edits.takes_an, self.phrases)])
         self._numbers = {phrase: number for number, phrase in enumerate(self.phrases)}
-        ends, self._ends = numbered([(each.partition(" ")[0], each.rpartition(" ")[2]) for each in self.phrases])
+        ends, self._ends = numbered([(text.partition(" ")[0], text.rpartition(" ")[2]) for text in self.phrases])
         self._end_words = {word: number for number, word in enumerate(ends)}
         self._listed, self._starts = np.zeros(0, int), dict[int, int]()
         self._choices = lru_cache(maxsize=8192)(self._find_choices)
         self._aligned_sites = lru_cache(maxsize=8192)(self._find_aligned_sites)
 
     def sites(self, sentence: Sentence) -> list[Site]:
+        """Lists the places where the sentence can be edited."""
         return self._choices(sentence).sites
 
     def moves(self, seed: Seed, draws: int, rng: Random) -> Iterator[Move]:
-        """Those of that many draws that succeed."""
-        is_aligned = [rng.random() < self.aligned_share for _ in range(draws if self.aligned_share else 0)]
-        plain = (
+        """Yields random moves. There are fewer than `draws` if some draws fail or repeat."""
+        is_aligned = [rng.random() < self.aligned_share for _ in range(draws)] if self.aligned_share else []
+        single_edits = (
             ((position, self.sites(seed[position])[site].edit(self.phrases[phrase])),)
             for position, site, phrase in self.draw(seed, draws - sum(is_aligned), rng).tolist()
         )
-        yield from filter(None, (self._draw_aligned(seed, rng) if each else next(plain, ()) for each in is_aligned))
-        yield from plain
+        for aligned in is_aligned:
+            if move := (self._draw_aligned(seed, rng) if aligned else next(single_edits, ())):
+                yield move
+        yield from single_edits
 
     def draw(self, seed: Seed, draws: int, rng: Random) -> Int[np.ndarray, "distinct 3"]:
-        """Edits of one sentence, as numbers: its position, the place among its `sites`, and that among `phrases`."""
-        own = [self._choices(sentence) for sentence in seed]
-        positions = np.repeat(np.arange(len(seed)), [len(each.rows) for each in own])
-        ends, rows = np.concatenate([each.chances for each in own]).cumsum(), np.concatenate([e.rows for e in own])
-        first, second = np.frombuffer(rng.randbytes(8 * draws), "<u4").reshape(2, draws) / 2**32
-        row = np.searchsorted(ends, first * len(seed), "right")
-        row, second = row[row < len(rows)], second[row < len(rows)]  # a sentence with no site wastes its share
-        phrase = self._listed[rows[row, 1] + (second * rows[row, 2]).astype(int)]
-        drawn = np.stack([positions[row], rows[row, 0], phrase], axis=1)
-        keys = (drawn[:, 1] * len(seed) + drawn[:, 0]) * len(self.phrases) + phrase
-        drawn = drawn[np.sort(np.unique(keys, return_index=True)[1])]
-        present = np.zeros((len(seed), len(self._end_words)), bool)
-        for position, each in enumerate(own):
-            present[position, each.present] = True
-        return drawn[~present[drawn[:, :1], self._ends[drawn[:, 2]]].any(axis=1)]
+        """Draws single edits of a seed, as integers.
+
+        Returns:
+            A row for each distinct edit: the position of the sentence, an index into its `sites`, and an index into
+            `phrases`.
+        """
+        choices = [self._choices(sentence) for sentence in seed]
+        positions = np.repeat(np.arange(len(seed)), [len(choice.rows) for choice in choices])
+        cumulative_chances = np.concatenate([choice.chances for choice in choices]).cumsum()
+        rows = np.concatenate([choice.rows for choice in choices])
+
+        for_row, for_phrase = (
+            np.frombuffer(rng.randbytes(8 * draws), "<u4").reshape(2, draws) / 2**32
+        )  # uniform in [0, 1)
+        row = np.searchsorted(cumulative_chances, for_row * len(seed), "right")
+        succeeded = row < len(rows)  # a sentence with no site wastes its share of the draws
+        row, for_phrase = row[succeeded], for_phrase[succeeded]
+        site, pool_start, pool_size = rows[row].T
+        phrase = self._listed[pool_start + (for_phrase * pool_size).astype(int)]
+        drawn = np.stack([positions[row], site, phrase], axis=1)
+
+        keys = (site * len(seed) + positions[row]) * len(self.phrases) + phrase
+        first_occurrences = np.sort(np.unique(keys, return_index=True)[1])
+        drawn = drawn[first_occurrences]
+
+        has_word = np.zeros((len(seed), len(self._end_words)), bool)
+        for position, choice in enumerate(choices):
+            has_word[position, choice.present] = True
+        repeats_a_word = has_word[drawn[:, :1], self._ends[drawn[:, 2]]].any(axis=1)
+        return drawn[~repeats_a_word]
 
     def draw_one(self, seed: Seed, position: int, rng: Random) -> Move:
-        """One random edit of the sentence at `position`, or () if none was found.
+        """Draws one edit of the sentence at `position`, or returns () if none was found.
 
         It is as likely as under `draw`. This is far faster for a sentence that is edited once, as in training, because
         it does not list all the sentence's sites.
@@ -155,24 +193,29 @@ class Editor:
         return _Choices([site for site, _ in sites], np.array([chance for *_, chance in pools]), rows, present)
 
     def _start(self, pool: Sequence[str]) -> int:
-        """In `_listed`, which gets a pool's phrases when it is first used. All pools live as long as the editor."""
+        """Returns where a pool's phrases start in `_listed`, and appends them there on first use.
+
+        A pool is known by its `id`, which is safe because all pools live as long as the editor.
+        """
         if id(pool) not in self._starts:
             self._starts[id(pool)] = len(self._listed)
             self._listed = np.append(self._listed, [self._numbers[phrase] for phrase in pool])
         return self._starts[id(pool)]
 
     def _draw_aligned(self, seed: Seed, rng: Random) -> Move:
-        """A seed's further sentences are copies of its second, and change with it."""
+        """Replaces two aligned words by the same new word. Any copies of the hypothesis in the seed change with it."""
         if len(seed) < 2 or not (sites := self._aligned_sites(*seed[:2])):
             return ()
         spans, choices = rng.choice(sites)
         if (word := rng.choice(choices)) in _words(seed[0]) | _words(seed[1]):
             return ()
-        made = [edits.replace(s.text, *span, word)._replace(kind=ALIGNED) for s, span in zip(seed, spans, strict=False)]
-        return tuple((position, made[min(position, 1)]) for position in range(len(seed)))
+        replacements = [
+            edits.replace(s.text, *span, word)._replace(kind=ALIGNED) for s, span in zip(seed, spans, strict=False)
+        ]
+        return tuple((position, replacements[min(position, 1)]) for position in range(len(seed)))
 
     def _find_aligned_sites(self, *pair: Sentence) -> list[tuple[list[Span], Sequence[str]]]:
-        """The last words of matched phrases, with the words that could stand in both places."""
+        """Finds the last words of aligned phrases, each with the words that would fit in both sentences."""
         from nli_jax.align.aligner import unaligned
         from nli_jax.align.phrases import to_edits
         from nli_jax.checkpoints.aligners import plain_aligner
@@ -204,7 +247,8 @@ class Editor:
     def _alternatives(
         self, sentence: Sentence, positions: Iterable[int] | None = None
     ) -> Iterator[tuple[int, Sequence[str]]]:
-        """The words that could replace the token at each of `positions`, or at all. Tokens with none are left out."""
+        """Yields the words that could replace each token, or each token at `positions`. Tokens with none are left
+        out."""
         text, spans, tree = sentence.text, sentence.spans, sentence.tree
         padded = ((0, 0), *spans, (0, 0))
         for position in range(len(spans)) if positions is None else positions:
@@ -223,8 +267,10 @@ class Editor:
             if role == "verb modifier" and tokens[first - 1] == head and not self._lexicon.fits("", head, tokens[last]):
                 continue
             comma_before, comma_after = first > 0 and tokens[first - 1] == ",", tokens[last] == ","
-            last += comma_after and (comma_before or first == 0)
-            first -= comma_before and (comma_after or not tokens[last].isalnum())
+            if comma_after and (comma_before or first == 0):
+                last += 1
+            if comma_before and (comma_after or not tokens[last].isalnum()):
+                first -= 1
             start, end = sentence.spans[first][0], sentence.spans[last - 1][1]
             if not _ENCLOSING.search(text, start, end) and not text.startswith(("'", "’", "-"), end):
                 yield Site(partial(edits.remove, text, start, end))
@@ -245,9 +291,10 @@ class Editor:
 
 
 def make_editor(lm: LanguageModel | None, corpus: Mapping[str, Sentence], kinds: Sequence[str]) -> Editor:
-    """Takes the commonest words from the language model, which has seen more text, or failing that from the corpus.
+    """Makes an `Editor` whose replacement words are the most frequent ones of the language model.
 
-    The built-in pairs then count too, so that a file of a few rows still has words to choose from.
+    Without a word-level language model, the words are counted in the corpus and in the built-in pairs, so that a file
+    of a few rows still gives words to choose from.
     """
     if lm and lm.words:
         return Editor(lm.words, corpus.values(), kinds)
@@ -261,7 +308,7 @@ def _words(sentence: Sentence) -> frozenset[str]:
 
 
 def _pick(options: Sequence[T], rng: Random) -> T:
-    """`rng.choice`, at a third of its cost."""
+    """Picks an option at random, as `rng.choice` does, in a third of the time."""
     return options[int(rng.random() * len(options))]
 
 

@@ -1,4 +1,4 @@
-"""The kinds of edit by name, and which an attack makes unless it is told."""
+"""The kinds of edit by name, and the default choice among them."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from nli_jax.logic.plugins import Transforms, by_name
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.runtime.precision import FLOAT32
 from nli_jax.search.editor import make_editor
-from nli_jax.search.edits import Edits, Proposer, each
+from nli_jax.search.edits import Edits, Proposer, one_at_a_time
 from nli_jax.search.filling import FIRST_GAPS, LATER_GAPS, TRAINED_GAPS, Filler
 from nli_jax.search.related import antonyms, hypernyms
 from nli_jax.search.trees import with_trees
@@ -27,8 +27,8 @@ from nli_jax.text.sentence import Sentence
 log = logging.getLogger(__name__)
 
 
-_DRAWN = (*KINDS, ALIGNED)
-_BY_RULE = {
+_RANDOM_KINDS = (*KINDS, ALIGNED)
+_RULE_BASED = {
     "negation": rewrites.negations,
     "quantifier": rewrites.quantifiers,
     "number": rewrites.numbers,
@@ -37,60 +37,74 @@ _BY_RULE = {
 }
 _FROM_WORDNET = {"antonym": antonyms, "hypernym": hypernyms}
 _FROM_MLM = ("fill", "phrase")
-PROPOSED = (*_FROM_MLM, *_BY_RULE, *_FROM_WORDNET)
+PROPOSED = (*_FROM_MLM, *_RULE_BASED, *_FROM_WORDNET)
 
 Proposers = Sequence[Proposer] | Mapping[str, Proposer]
-"""A mapping names the kind of each one's edits. Otherwise the function's name does."""
+"""A user's proposers. A mapping names the kind of each one's edits, and in a list the function's name does."""
 
 
-class Kinds(NamedTuple):
+class ChosenKinds(NamedTuple):
+    """The kinds of edit that one attack or training run makes."""
+
     drawn: list[str]
-    """The paper's, which an `Editor` draws at random."""
+    """The names of the paper's kinds, which an `Editor` draws at random."""
     tiers: list[dict[str, Proposer]]
-    """The others, as `Edits` takes them. Empty if there are none."""
+    """The proposers of all other kinds, cheapest tier first, as `Edits` takes them."""
 
     def edits(self, lm: LanguageModel | None, corpus: Mapping[str, Sentence]) -> Edits:
-        """The paper's take their words and subtrees from the language model and the `corpus`."""
+        """Makes the `Edits`. The paper's kinds take their words from the language model and their subtrees from
+        `corpus`.
+        """
         return Edits(self.tiers, make_editor(lm, corpus, self.drawn) if self.drawn else None, corpus)
 
 
 def choose_kinds(
     names: Sequence[str] | None,
-    own: Proposers,
+    proposers: Proposers,
     lm: LanguageModel | None,
     mlm: Name | None,
     transforms: Transforms = None,
     to_train: bool = False,
     precision: str = FLOAT32,
-) -> Kinds:
-    """By default, a search with a pretrained language model takes a masked one too. Any other downloads none.
+) -> ChosenKinds:
+    """Resolves the names of kinds of edit, and loads the models and lexicons that they need.
 
-    `to_train` puts each gap of the masked model in a tier of its own, as training needs only one edit of a sentence.
-    Most of its calls then have only a few gaps, so they take one row each.
+    Args:
+        names: the kinds of edit. By default a search with a pretrained language model makes the kinds that need a
+            masked language model, and any other search makes the paper's, which need no download.
+        proposers: the user's own kinds of edit.
+        lm: the search's language model.
+        mlm: the name of the masked language model.
+        transforms: the user's functions, which `names` may refer to.
+        to_train: whether each masked word gets a tier of its own. Training needs only one edit of a sentence, so this
+            saves forward passes.
+        precision: the precision of the masked language model.
     """
-    yours = by_name(transforms)
-    named = _named(own) | {name: yours[name] for name in names or () if name in yours.keys() - {*_DRAWN, *PROPOSED}}
+    plugins = by_name(transforms)
+    named = _proposers_by_name(proposers) | {
+        name: plugins[name] for name in names or () if name in plugins.keys() - {*_RANDOM_KINDS, *PROPOSED}
+    }
     if names is None:
         names = default_kinds(bool(mlm or (lm and not lm.words)))
     check_names(names, named)
     if not (names or named):
         raise InputError("`edits` is empty, and there are no `proposers`")
-    if taken := named.keys() & {*_DRAWN, *PROPOSED}:
+    if taken := named.keys() & {*_RANDOM_KINDS, *PROPOSED}:
         raise InputError(f"{min(taken)} is a built-in kind of edit; give your proposer another name")
-    filler = _filler(mlm, precision, 1 if to_train else 2) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
-    by_rule = {kind: each(rewrite) for kind, rewrite in _BY_RULE.items()}
+    filler = _load_filler(mlm, precision, 1 if to_train else 2) if mlm or not set(names).isdisjoint(_FROM_MLM) else None
+    by_rule = {kind: one_at_a_time(rewrite) for kind, rewrite in _RULE_BASED.items()}
     first = {**named, "negation": by_rule.pop("negation")}
     related = {kind: _from_wordnet(kind) for kind in _FROM_WORDNET if kind in names}
     if filler and to_train:
-        gaps = (_filling(filler, related, slice(gap, gap + 1)) for gap in range(TRAINED_GAPS))
+        gaps = (_masked_lm_tier(filler, related, slice(gap, gap + 1)) for gap in range(TRAINED_GAPS))
         tiers: list[Mapping[str, Proposer]] = [first, by_rule, *gaps, {"phrase": filler.phrases}]
     elif filler:
-        likeliest, others = (_filling(filler, related, among) for among in (FIRST_GAPS, LATER_GAPS))
+        likeliest, others = (_masked_lm_tier(filler, related, among) for among in (FIRST_GAPS, LATER_GAPS))
         tiers = [first, by_rule, likeliest, others | {"phrase": filler.phrases}]
     else:
         tiers = [first, by_rule | related]
     chosen = ({kind: tier[kind] for kind in tier if kind in names or kind in named} for tier in tiers)
-    return Kinds([kind for kind in names if kind in _DRAWN], [tier for tier in chosen if tier])
+    return ChosenKinds([kind for kind in names if kind in _RANDOM_KINDS], [tier for tier in chosen if tier])
 
 
 def make_edits(
@@ -130,50 +144,54 @@ def make_edits(
 
 
 def default_kinds(has_pretrained_models: bool) -> Sequence[str]:
-    """The paper's edits cost next to nothing and need no download. The others need a masked language model."""
-    return _available() if has_pretrained_models else KINDS
+    """Returns the kinds that need a masked language model if pretrained models are in use, and otherwise the
+    paper's."""
+    return _available_kinds() if has_pretrained_models else KINDS
 
 
-def check_names(names: Sequence[str], own: Transforms | Mapping[str, Proposer]) -> None:
-    yours = own if isinstance(own, Mapping) else by_name(own)
-    if not set(names) <= {*_DRAWN, *PROPOSED, *yours}:
-        kinds = ", ".join((*PROPOSED, *_DRAWN))
+def check_names(names: Sequence[str], plugins: Transforms | Mapping[str, Proposer]) -> None:
+    """Refuses a name that is neither a built-in kind of edit nor one of the user's functions."""
+    by_their_names = plugins if isinstance(plugins, Mapping) else by_name(plugins)
+    if not set(names) <= {*_RANDOM_KINDS, *PROPOSED, *by_their_names}:
+        kinds = ", ".join((*PROPOSED, *_RANDOM_KINDS))
         raise InputError(f"the kinds of edit are {kinds} and functions among `transforms`, not {','.join(names)!r}")
 
 
-def _filling(filler: Filler, related: Mapping[str, Proposer], among: slice) -> dict[str, Proposer]:
-    """WordNet does not know which sense a word has here, so the masked model vets its words."""
-    vetted = {kind: filler.vetting(proposer, among) for kind, proposer in related.items()}
+def _masked_lm_tier(filler: Filler, related: Mapping[str, Proposer], among: slice) -> dict[str, Proposer]:
+    """Makes the proposers for some masked words. WordNet ignores the word's sense, so the masked model filters its
+    edits.
+    """
+    vetted = {kind: filler.filtered(proposer, among) for kind, proposer in related.items()}
     return {**vetted, "fill": partial(filler.words, among=among)}
 
 
-def _named(own: Proposers) -> dict[str, Proposer]:
-    listed = list(own.values()) if isinstance(own, Mapping) else own
+def _proposers_by_name(proposers: Proposers) -> dict[str, Proposer]:
+    listed = list(proposers.values()) if isinstance(proposers, Mapping) else proposers
     if not isinstance(listed, Sequence) or not all(map(callable, listed)):
         raise InputError("proposers is a list of functions, or a dict of them by name")
-    if isinstance(own, Mapping):
-        return {str(name): proposer for name, proposer in own.items()}
-    named = {getattr(proposer, "__name__", type(proposer).__name__).strip("<>"): proposer for proposer in own}
-    if len(named) < len(own):
+    if isinstance(proposers, Mapping):
+        return {str(name): proposer for name, proposer in proposers.items()}
+    named = {getattr(proposer, "__name__", type(proposer).__name__).strip("<>"): proposer for proposer in proposers}
+    if len(named) < len(proposers):
         raise InputError("two proposers have the same name; pass a dict that names each")
     return named
 
 
-def _available() -> Sequence[str]:
+def _available_kinds() -> Sequence[str]:
     if find_wordnet():
         return PROPOSED
     log.info("there is no WordNet here, so no antonyms or hypernyms are tried")
     return [kind for kind in PROPOSED if kind not in _FROM_WORDNET]
 
 
-def _filler(name: Name | None, precision: str, rows: int) -> Filler:
+def _load_filler(name: Name | None, precision: str, rows: int) -> Filler:
     if name is None:
         log.info("proposing words with %s; `mlm` names another", DEFAULT_MLM)
     try:
         return Filler(read_masked_model(as_given(name or DEFAULT_MLM)), precision, rows)
     except InputError as error:
         raise InputError(
-            f'{error}. The edits fill and phrase need that masked model. `edits="{",".join(_BY_RULE)}"` need none, '
+            f'{error}. The edits fill and phrase need that masked model. `edits="{",".join(_RULE_BASED)}"` need none, '
             f"""nor do the paper's `edits="{",".join(KINDS)}"`, which read less well"""
         ) from error
 
@@ -181,4 +199,4 @@ def _filler(name: Name | None, precision: str, rows: int) -> Filler:
 def _from_wordnet(kind: str) -> Proposer:
     if not (folder := find_wordnet()):
         raise InputError(f"the edit {kind} needs WordNet; install Debian's wordnet-base, or set WNSEARCHDIR to a copy")
-    return each(partial(_FROM_WORDNET[kind], open_wordnet(folder)))
+    return one_at_a_time(partial(_FROM_WORDNET[kind], open_wordnet(folder)))

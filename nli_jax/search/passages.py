@@ -1,4 +1,4 @@
-"""In a passage, a search edits one sentence, and judges the fluency of that alone."""
+"""Attacks on long texts. A search edits one sentence of a passage, and judges the fluency of that sentence alone."""
 
 from dataclasses import dataclass
 
@@ -10,16 +10,17 @@ from nli_jax.text.sentence import Sentence
 
 @dataclass(frozen=True)
 class Excerpt(Sentence):
-    """A sentence, with the rest of its passage."""
+    """A sentence, with the text that comes before and after it in its passage."""
 
     before: str = ""
     after: str = ""
 
 
 def to_edit(text: Sentence, other: str, longest: int) -> Sentence:
-    """`text` itself, or if it has more than `longest` tokens, the sentence of it that is best evidence for `other`.
+    """Chooses the part of a text to edit: all of a short text, or a passage's sentence that is most relevant to
+    `other`.
 
-    A single sentence stays whole unless it is too long to edit.
+    A text is short if it has at most `longest` tokens. A single sentence stays whole unless it is too long to edit.
 
     >>> to_edit(Sentence("The shop is old. The shop shuts at six. It sells tea."), "The shop shuts early.", 10).text
     'The shop shuts at six.'

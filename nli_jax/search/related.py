@@ -1,4 +1,4 @@
-"""Proposers of a word's opposite, or of a broader word, from WordNet and in the inflection of the word that goes."""
+"""Proposers that replace a word by its antonym or its hypernym from WordNet, with the same inflection."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,12 +8,12 @@ from nli_jax.text import edits
 from nli_jax.text.sentence import Sentence, Span
 from nli_jax.text.transforms.words import BE, DETERMINERS, FUNCTION_WORDS, PREPOSITIONS, SUBJECTS, tags, word_set
 
-_STIFF = word_set(
+_TOO_GENERAL = word_set(
     "organism creature artifact instrumentality structure device part material substance matter unit act activity "
     "event state condition quality standard measure region area point location body group adult male female "
     "equipment covering"
 )
-"""True of much, and so said of little."""
+"""Hypernyms that are true of so many things that nobody would use them in a sentence."""
 _VERB_TAGS = ("VBG", "VBZ", "VBD", "VBN")
 _UPOS = {"n": "NOUN", "v": "VERB", "a": "ADJ"}
 
@@ -26,15 +26,17 @@ class _Word(NamedTuple):
 
 
 def antonyms(wordnet: WordNet, text: str) -> Iterator[str]:
-    for word in _words(text):
+    """Yields the text with one word at a time replaced by its opposite."""
+    for word in _tagged_words(text):
         yield from _replaced(text, word, wordnet.opposites(word.lemma, word.pos))
 
 
 def hypernyms(wordnet: WordNet, text: str) -> Iterator[str]:
-    for word in _words(text):
+    """Yields the text with one noun at a time replaced by a broader noun."""
+    for word in _tagged_words(text):
         if word.pos == "n":
             yield from _replaced(
-                text, word, [other for other in wordnet.broader(word.lemma) if other not in _STIFF][:1]
+                text, word, [other for other in wordnet.broader(word.lemma) if other not in _TOO_GENERAL][:1]
             )
 
 
@@ -50,24 +52,25 @@ def _replaced(text: str, word: _Word, lemmas: list[str]) -> Iterator[str]:
                 yield edits.replace(text, *word.span, form).apply(text)
 
 
-def _words(text: str) -> Iterator[_Word]:
-    """Those whose part of speech is plain from their neighbours. A noun in a compound is left out."""
+def _tagged_words(text: str) -> Iterator[_Word]:
+    """Yields the words whose part of speech is clear from their neighbours. A noun within a compound is left out."""
     from lemminflect import getAllLemmas
 
     sentence = Sentence(text)
     tokens = ["", *sentence.tokens, ""]
-    for at, span in enumerate(sentence.spans):
-        previous, token, following = tokens[at].lower(), tokens[at + 1], tokens[at + 2].lower()
+    for index, span in enumerate(sentence.spans):
+        previous, token, following = tokens[index].lower(), tokens[index + 1], tokens[index + 2].lower()
         word = token.lower()
-        if word in FUNCTION_WORDS or not (token.islower() or at == 0):
+        if word in FUNCTION_WORDS or not (token.islower() or index == 0):
             continue
-        if found := _part_of_speech(previous, word, following):
-            pos, tag = found
+        if tagging := _part_of_speech(previous, word, following):
+            pos, tag = tagging
             lemmas = (word,) if pos == "a" else getAllLemmas(word, _UPOS[pos]).get(_UPOS[pos], ())
             yield from (_Word(span, lemma, pos, tag) for lemma in lemmas[:1])
 
 
 def _part_of_speech(previous: str, word: str, following: str) -> tuple[str, str] | None:
+    """Guesses a word's WordNet part of speech and its Penn Treebank tag, or returns None if they are unclear."""
     can_be = tags(word)
     before, after = (frozenset() if other in FUNCTION_WORDS else tags(other) for other in (previous, following))
     in_phrase = not previous or previous in DETERMINERS or previous in PREPOSITIONS - {"to"} or "ADJ" in before

@@ -20,9 +20,9 @@ from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.scoring.sets import score_sets
+from nli_jax.search.array_candidates import ArrayCandidates
 from nli_jax.search.bound import LM_ROUND, Bound
 from nli_jax.search.candidates import CandidateList, Candidates, Texts, make_seed, propose, variants
-from nli_jax.search.drawn import Drawn
 from nli_jax.search.editor import Seed
 from nli_jax.search.edits import Edits
 from nli_jax.text.encoding import TextPair
@@ -91,7 +91,7 @@ def perturb_seeds(
     edits.clear_cache()
     editor, has_plain_rules = edits.editor, all(rule.is_plain for rule in plan.rules)
     if editor and seeds and has_plain_rules and not (edits.are_ranked or editor.aligned_share):
-        return Drawn(editor, seeds, generators, draws)
+        return ArrayCandidates(editor, seeds, generators, draws)
     edits.complete(seeds)
     edited = [
         candidate
@@ -99,7 +99,7 @@ def perturb_seeds(
         for candidate in propose(edits, seed, draws, generator, set())
     ]
     varied = [candidate for seed in seeds for candidate in islice(variants(plan, seed), draws // 2)]
-    return CandidateList.by_own_seed(edited + varied)
+    return CandidateList.grouped_by_seed(edited + varied)
 
 
 def rerank(

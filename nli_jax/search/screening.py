@@ -1,4 +1,4 @@
-"""Sorting seeds into those that break no rule, which are attacked, and those that already do."""
+"""Separates the seeds that violate no rule, which are attacked, from those that violate one without any edit."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from nli_jax.scoring.sets import score_sets
 from nli_jax.scoring.violation import Violation
 from nli_jax.search.budget import BudgetedScorer
 from nli_jax.search.candidates import Candidate, Texts
-from nli_jax.search.state import make_find
+from nli_jax.search.state import make_adversarial_example
 
 
-class Screen:
-    """Takes the seeds in order, until `wanted` are clean or half of the `budget` has gone to them."""
+class SeedScreener:
+    """Scores seeds in order, until `wanted` of them are consistent or half of the `budget` has been spent on them."""
 
     def __init__(
         self, scorer: BudgetedScorer, exact: Scorer, plan: Plan, seeds: Sequence[Texts], wanted: int, budget: int
@@ -27,23 +27,23 @@ class Screen:
         self.already_broken: list[Violation] = []
 
     def take(self, count: int) -> list[Texts]:
-        """The next `count` seeds that break no rule. Fewer, if no more will come."""
-        clean: list[Texts] = []
+        """Returns the next `count` seeds that violate no rule, or fewer if the seeds or the budget run out."""
+        consistent: list[Texts] = []
         broken: list[Texts] = []
-        before = self._scorer.queries
-        limit = min(before + self._budget // 2 - self.queries, self._budget)
-        while block := self._affordable(min(count, self._wanted) - len(clean), limit):
+        queries_before = self._scorer.queries
+        limit = min(queries_before + self._budget // 2 - self.queries, self._budget)
+        while block := self._affordable(min(count, self._wanted) - len(consistent), limit):
             scores = score_sets(self._exact, ground_sets(self._plan, block))
             tested = (scores.judged == scores.grounding.applies).all(axis=1) & scores.judged.any(axis=1)
             for texts, violated, is_tested in zip(block, scores.violated, tested, strict=True):
                 if violated.any():
                     broken.append(texts)
                 elif is_tested:  # else an answer is missing or no rule applies, and it counts as not tried
-                    clean.append(texts)
-        self._wanted -= len(clean)
-        self.queries += self._scorer.queries - before
-        self._note(broken)
-        return clean
+                    consistent.append(texts)
+        self._wanted -= len(consistent)
+        self.queries += self._scorer.queries - queries_before
+        self._record_violations(broken)
+        return consistent
 
     def _affordable(self, count: int, limit: int) -> list[Texts]:
         block: list[Texts] = []
@@ -54,11 +54,13 @@ class Screen:
                 self._seeds = iter(())
         return block
 
-    def _note(self, broken: list[Texts]) -> None:
+    def _record_violations(self, broken: list[Texts]) -> None:
         violated = score_sets(self._exact, ground_sets(self._plan, broken)).violated
-        finds = []
+        violations = []
         for row, rule in np.argwhere(violated).tolist():
             number, seed = self.seeds_broken + row, Candidate(broken[row], (), broken[row])
-            finds.append(make_find(self._exact, self._plan, rule, number, seed, self._scorer.queries))
-        self.already_broken += finds
+            violations.append(
+                make_adversarial_example(self._exact, self._plan, rule, number, seed, self._scorer.queries)
+            )
+        self.already_broken += violations
         self.seeds_broken += len(broken)

@@ -1,4 +1,4 @@
-"""Getting a tree for each sentence that a search will edit."""
+"""Gives a parse tree to each sentence that a search will edit."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def editable(sentences: Collection[Sentence]) -> list[Sentence]:
-    """Those that are short enough to edit. Says how many are not."""
+    """Returns the sentences that are short enough to edit, and logs a warning with the number of the others."""
     short = [sentence for sentence in sentences if len(sentence.spans) <= MAX_EDITED_TOKENS]
     if too_long := len(sentences) - len(short):
         log.warning("%d sentences have more than %d tokens and will not be edited", too_long, MAX_EDITED_TOKENS)
@@ -20,13 +20,16 @@ def editable(sentences: Collection[Sentence]) -> list[Sentence]:
 
 
 def with_trees(sentences: Sequence[Sentence], parser_name: str | PathLike[str]) -> dict[str, Sentence]:
-    """The sentences by text, those without a tree parsed if there is a parser. Says once what is left without one."""
+    """Returns the sentences by their text, after parsing those that have no tree, if a parser is available.
+
+    It logs one warning with the number of sentences that still have no tree.
+    """
     by_text = {sentence.text: sentence for sentence in sentences}
-    bare = [sentence.text for sentence in editable(by_text.values()) if not sentence.tree]
-    parser = find_parser(parser_name) if bare or parser_name != "auto" else None  # looking for stanza imports torch
+    unparsed = [sentence.text for sentence in editable(by_text.values()) if not sentence.tree]
+    parser = find_parser(parser_name) if unparsed or parser_name != "auto" else None  # looking for stanza imports torch
     if parser:
-        by_text |= {sentence.text: sentence for sentence in parser.parse(bare)}
-    if left := sum(not by_text[text].tree for text in bare):
+        by_text |= {sentence.text: sentence for sentence in parser.parse(unparsed)}
+    if left := sum(not by_text[text].tree for text in unparsed):
         advice = "" if parser else "; stanza with its English model would parse them"
         log.warning(
             "%s of %s sentences have no parse tree, so only word edits apply to them%s",

@@ -235,7 +235,7 @@ def edited_copies(edits: Edits, pairs: Sequence[Pair]) -> list[Pair]:
     """Makes one random edit of each pair, which depends only on its position and its texts."""
     seeds = [make_seed(pair.texts, edits.sentences, 2) for pair in pairs]
     drawn = edits.draw([(seed, (0, 1), Random(f"{n} {pairs[n].texts}")) for n, seed in enumerate(seeds)])
-    edited = (Candidate.unedited(seed).then(moves[0]) for seed, moves in zip(seeds, drawn, strict=True) if moves)
+    edited = (Candidate.unedited(seed).with_move(moves[0]) for seed, moves in zip(seeds, drawn, strict=True) if moves)
     return [Pair(candidate.sentences[0], candidate.sentences[1]) for candidate in edited]
 
 

@@ -15,7 +15,7 @@ from nli_jax.auditing.result import TripleCounts
 from nli_jax.base.statistics import clustered_wilson
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.rules import RuleSet
-from nli_jax.search.finds import Attack
+from nli_jax.search.result import Attack
 from nli_jax.text.labels import LABELS, TWO_LABELS
 from tests.support import FunctionScorer, arbitrary, certain, plain_loss, plain_verdict, rule_sets
 

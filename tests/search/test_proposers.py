@@ -14,8 +14,8 @@ import nli_jax
 from nli_jax.checkpoints.hub.pretrained import read_masked_model
 from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.search import related
-from nli_jax.search.edits import each
-from nli_jax.search.filling import Filler, Guess
+from nli_jax.search.edits import one_at_a_time
+from nli_jax.search.filling import Completion, Filler
 from nli_jax.search.kinds import PROPOSED
 from nli_jax.text import edits, rewrites
 from tests.pretrained import MINILM, save_gpt2, save_masked
@@ -32,7 +32,7 @@ def test_a_gap_is_filled_as_in_transformers(kind, tied, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     network = transformers.AutoModelForMaskedLM.from_pretrained(folder).eval()
     compared = 0
-    for pieces, guesses in zip(gapped, Filler(read_masked_model(folder)).guesses(gapped), strict=True):
+    for pieces, guesses in zip(gapped, Filler(read_masked_model(folder)).completions(gapped), strict=True):
         ids = tokenizer("[MASK]".join(piece.rstrip() for piece in pieces), return_tensors="pt").input_ids
         with torch.no_grad():
             theirs = network(ids).logits[ids == tokenizer.convert_tokens_to_ids("[MASK]")][0].softmax(-1)
@@ -53,9 +53,9 @@ class Scripted(Filler):
     """Guesses the same words for every gap."""
 
     def __init__(self, **probabilities):
-        self.answer, self.asked = [Guess(*each) for each in probabilities.items()], []
+        self.answer, self.asked = [Completion(*each) for each in probabilities.items()], []
 
-    def guesses(self, texts):
+    def completions(self, texts):
         self.asked += texts
         return [self.answer for _ in texts]
 
@@ -63,7 +63,7 @@ class Scripted(Filler):
 def test_only_likely_new_words_in_the_same_inflection_are_put_in():
     filler = Scripted(owl=0.2, dog=0.2, dogs=0.1, horses=0.1, singing=0.1, the=0.1, rape=0.1, Paris=0.05, hen=0.02)
     assert filler.words([("A dog is running.", "It is running.")]) == [["A dog is singing.", "An owl is running."]]
-    vetted = filler.vetting(each(lambda text: [text.replace("dog", word) for word in ("hen", "organism")]))
+    vetted = filler.filtered(one_at_a_time(lambda text: [text.replace("dog", word) for word in ("hen", "organism")]))
     assert vetted([("A dog is running.", ""), ("It is.", "")]) == [["A hen is running."], []]
 
 

@@ -70,7 +70,7 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
         best.setdefault(candidate.seed, candidate)
 
     ranked = functools.partial(
-        rerank, FunctionScorer(arbitrary), load_rules(), CandidateList.by_own_seed(candidates), 5
+        rerank, FunctionScorer(arbitrary), load_rules(), CandidateList.grouped_by_seed(candidates), 5
     )
     winners, judged, rejected = ranked(Bound(fluency, max_ratio=0.95))
     assert [example.sentences for example in winners] == [candidate.sentences for candidate in best.values()][:5]

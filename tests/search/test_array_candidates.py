@@ -8,8 +8,8 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.scoring.local import ModelScorer
+from nli_jax.search.array_candidates import ArrayCandidates
 from nli_jax.search.candidates import CandidateList, make_seed
-from nli_jax.search.drawn import Drawn
 from nli_jax.search.editor import make_editor
 from nli_jax.search.reranking import rerank
 from nli_jax.text.edits import KINDS
@@ -24,7 +24,7 @@ SENTENCES, PLAN = sentences_of(PAIRS), compile_rules(load_rules(), LABELS)
 @pytest.fixture(scope="module")
 def drawn():
     seeds = [make_seed(pair.texts, SENTENCES, 3) for pair in PAIRS[:40:8]]
-    return Drawn(make_editor(None, SENTENCES, KINDS), seeds, [Random(n) for n in range(5)], 60)
+    return ArrayCandidates(make_editor(None, SENTENCES, KINDS), seeds, [Random(n) for n in range(5)], 60)
 
 
 def test_the_arrays_stand_for_the_candidates_texts(drawn):
@@ -41,7 +41,7 @@ def test_spliced_ids_are_those_of_the_text(drawn):
 
 
 def test_winners_are_those_of_ranking_the_texts(drawn, tiny_run):
-    scorer, written = FunctionScorer(arbitrary), CandidateList.by_own_seed(list(drawn))
+    scorer, written = FunctionScorer(arbitrary), CandidateList.grouped_by_seed(list(drawn))
     assert rerank(scorer, PLAN.rules, drawn, 3) == rerank(scorer, PLAN.rules, written, 3)
     scorer = ModelScorer(nli_jax.load(tiny_run))
     rankings = (rerank(scorer, PLAN.rules, candidates, 5) for candidates in (drawn, written))

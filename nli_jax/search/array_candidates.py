@@ -1,4 +1,4 @@
-"""The paper's edits of many seeds, held as arrays. A candidate gets its text only if it nears the top of a ranking."""
+"""The paper's edits of many seeds, held as arrays. A candidate's text is built only if it ranks near the top."""
 
 from collections.abc import Sequence
 from random import Random
@@ -13,8 +13,8 @@ from nli_jax.text.sentence import Sentence
 from nli_jax.text.unmade import Spliced
 
 
-class Drawn:
-    """`Candidates` as arrays: the distinct results of drawing one edit of each seed that many times."""
+class ArrayCandidates:
+    """`Candidates` that are stored as integers. They are the distinct results of `draws` single edits of each seed."""
 
     are_fluent = False
 
@@ -31,10 +31,14 @@ class Drawn:
     def __getitem__(self, index: int) -> Candidate:
         seed, (position, site, phrase) = self._seeds[self.seed_numbers[index]], self._edits[index].tolist()
         edit = self._editor.sites(seed[position])[site].edit(self._editor.phrases[phrase])
-        return Candidate.unedited(seed).then(((position, edit),))
+        return Candidate.unedited(seed).with_move(((position, edit),))
 
     def grounded(self, plan: Plan) -> Grounding:
-        """For a plan whose rules are plain. Each site makes two gaps, for "a" and "an"; so does a sentence's end."""
+        """Lists the text pairs that the rules need, without building the texts. The rules must have no transformations.
+
+        An edited sentence is a gap and a phrase that fills it. Each site has two gaps, since the article before it
+        depends on whether the phrase takes "a" or "an". An unedited sentence is a gap at its end with the empty phrase.
+        """
         places, starts = list[tuple[str, Site | None]](), dict[Sentence, int]()
         for sentence in dict.fromkeys(sentence for seed in self._seeds for sentence in seed):
             starts[sentence] = len(places)
@@ -45,19 +49,19 @@ class Drawn:
         keys, numbers = np.unique(np.concatenate([gap * size + phrase, unedited.ravel() * size]), return_inverse=True)
         sets = numbers[len(self) :].reshape(unedited.shape)[self._owners]
         sets[np.arange(len(self)), position] = numbers[: len(self)]
-        (gaps, gap), (phrases, phrase) = (np.unique(each, return_inverse=True) for each in np.divmod(keys, size))
+        (gaps, gap), (phrases, phrase) = (np.unique(column, return_inverse=True) for column in np.divmod(keys, size))
 
         def make(gap: int, phrase: str) -> str:
             text, site = places[gaps[gap] // 2]
             return site.edit(phrase).apply(text) if site else text
 
-        around = [_around(places[each // 2], "oqq" if each % 2 else "qq") for each in gaps.tolist()]
-        texts = Spliced(around, [self._editor.phrases[each] for each in phrases.tolist()], np.c_[gap, phrase], make)
+        around = [_text_around(places[index // 2], "oqq" if index % 2 else "qq") for index in gaps.tolist()]
+        texts = Spliced(around, [self._editor.phrases[index] for index in phrases.tolist()], np.c_[gap, phrase], make)
         return Grounding(plan, texts, sets[:, np.array(plan.sources)])
 
 
-def _around(place: tuple[str, Site | None], probe: str) -> tuple[str, str]:
-    """What an edit leaves before and after a phrase that starts as `probe` does."""
+def _text_around(place: tuple[str, Site | None], probe: str) -> tuple[str, str]:
+    """Returns the text that an edit leaves before and after a phrase which starts with the same letter as `probe`."""
     text, site = place
     if not site:
         return text, ""
