@@ -176,4 +176,4 @@ if __name__ == "__main__":
     parser.add_argument("--summaries", type=int, default=130, help="of SummEdits")
     parser.add_argument("--cache", type=Path, default=Path("runs/evidence"), help="keeps the model's predictions")
     given = parser.parse_args()
-    cases[given.case](given)
+    cases[given.violation](given)

@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768")
     arguments = parser.parse_args()
     model = CachedScorer(as_scorer(nli_jax.load(arguments.model)))
-    {"pairs": pairs, "groups": groups}[arguments.case](model, arguments.data)
+    {"pairs": pairs, "groups": groups}[arguments.violation](model, arguments.data)
 
 
 if __name__ == "__main__":

@@ -327,4 +327,4 @@ if __name__ == "__main__":
     add("--tune-every", type=int, default=1, metavar="N", help="thresholds from every Nth tuning claim; 0 for none")
     add("--tuning", action="store_true")
     given = parser.parse_args()
-    CASES[given.case](given)
+    CASES[given.violation](given)

@@ -10,9 +10,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import nli_jax
 from nli_jax.models.hub.bert import Bert
-from nli_jax.models.layers import Row
+from nli_jax.models.layers import TokenRow
 from nli_jax.models.model import Model
-from nli_jax.models.weights import needs_of
+from nli_jax.models.weights import trace_weights
 from nli_jax.text.labels import LABELS
 
 _SPECIAL = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
@@ -30,7 +30,9 @@ def written(folder: Path, texts: Iterable[str], is_tiny: bool) -> Path:
     sizes = {"vocab_size": tokenizer.get_vocab_size(), "num_hidden_layers": 1 if is_tiny else 6, "type_vocab_size": 1}
     sizes |= {"hidden_size": 24, "intermediate_size": 48} if is_tiny else {}
     family, rng, row = Bert(**sizes), np.random.default_rng(0), {"ids": np.zeros(2, np.int32)}  # type: ignore[arg-type]
-    needs = needs_of(lambda weights: family.head(weights, family.body(weights, Row.of(row)), range(len(LABELS))))
+    needs = trace_weights(
+        lambda weights: family.head(weights, family.body(weights, TokenRow.of(row)), range(len(LABELS)))
+    )
     weights = {
         name: rng.standard_normal(need.shape, np.float32) * need.shape[-1] ** -0.5 + name.endswith("Norm.weight")
         for name, need in needs.items()

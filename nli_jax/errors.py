@@ -8,25 +8,25 @@ from os import PathLike
 
 
 class NliJaxError(Exception):
-    """A fault that the user can mend."""
+    """The base class of errors that the user can fix."""
 
     def __str__(self) -> str:
-        """A message may quote a user's file, and a terminal must not obey that."""
+        """Escapes control characters, since a message may quote a user's file."""
         return "".join(mark if mark.isprintable() or mark == "\n" else ascii(mark)[1:-1] for mark in super().__str__())
 
 
 class InputError(NliJaxError, ValueError):
-    """A file, flag or argument is wrong."""
+    """A file, a flag or an argument is wrong. The message says which, and for a file gives the line."""
 
     @classmethod
     def at(cls, source: str | PathLike[str], line: int, message: str, column: int | None = None) -> "InputError":
-        """An error in the `file:line:column: message` form that editors link to."""
+        """Makes an error in the `file:line:column: message` form that editors link to."""
         place = f"{source}:{line}" if column is None else f"{source}:{line}:{column}"
         return cls(f"{place}: {message}")
 
 
 class StorageError(NliJaxError, OSError):
-    """A result could not be written, as when the disk is full. What was there before is whole."""
+    """A result could not be written, as when the disk is full. The earlier results are intact."""
 
 
 class DivergenceError(NliJaxError):
@@ -41,5 +41,5 @@ class DivergenceError(NliJaxError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Of a device. XLA has no class for it."""
+    """Tells whether a device ran out of memory. XLA has no exception class for that."""
     return not isinstance(error, NliJaxError) and "RESOURCE_EXHAUSTED" in str(error)

@@ -20,7 +20,7 @@ from nli_jax.checkpoints import aligners, export, run_folder
 from nli_jax.cli.commands import app
 from nli_jax.logic.library import load_rules
 from nli_jax.settings.base import dotted
-from nli_jax.training.data import Data
+from nli_jax.training.data import RunData
 from tests import small_config
 from tests.small_config import SMALL_CONFIG, STORED
 from tests.support import read_json_lines
@@ -120,7 +120,7 @@ def test_an_unfinished_repair_of_version_1_with_transitivity_keeps_its_sample_of
     """That release drew pairs, not pools, whatever the rules."""
     config = shutil.copytree(STORED / "unfinished-repair-v1", tmp_path / "resumed") / ".training" / "config.json"
     train, dev = (nli_jax.read_pairs(f"synthetic:{split}", limit=64) for split in ("train", "dev"))
-    digest = Data(train, Random(0).sample(dev, 30), []).digest(True)
+    digest = RunData(train, Random(0).sample(dev, 30), []).digest(True)
     then = {"rules": "R2,R5", "rule_text": str(load_rules("R2,R5")), "data": digest}
     config.write_text(json.dumps(json.loads(config.read_text()) | then))
     monkeypatch.chdir(STORED)

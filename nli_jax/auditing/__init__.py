@@ -1,1 +1,1 @@
-"""Counting rule violations on natural pairs."""
+"""Audits: counting a model's violations on given data, comparing models, and gating them in CI."""

@@ -23,13 +23,14 @@ log = logging.getLogger(__name__)
 def hardest(
     scorer: Scorer, pairs: Sequence[Pair], k: int, rules: RuleSet, provided: Iterable[Pair] = ()
 ) -> list[dict[str, Any]]:
-    """The `k` pairs with the highest J(S) + J(S′), each followed by its reverse.
+    """Selects the `k` pairs with the highest inconsistency loss in both orders, each followed by its reverse.
 
-    A rule with a transformation takes a pair forwards only, and adds the pairs that it makes in place of the reverse.
+    A rule with a transformation takes a pair only in its given order, and adds the pairs that it makes. No pair is
+    written twice, and one that is already there as another's reverse does not count towards `k`.
 
-    A reverse's `label_source` is "provided" if it is labelled in `provided`, "original" if in `pairs`, "implied" for a
-    contradiction, which is symmetric, and otherwise "heuristic": neutral, which is wrong for a paraphrase or a more
-    specific hypothesis. No pair is written twice, and one that is there as another's reverse takes no place of its own.
+    The `label_source` of a reverse is "provided" if `provided` labels it, "original" if `pairs` does, and "implied" for
+    a contradiction, which is symmetric. Otherwise it is "heuristic", and the label is neutral, which is wrong for a
+    paraphrase or a more specific hypothesis.
     """
     if rules.arity > 2:
         raise InputError("pairs are selected by rules of one or two variables; choose those with `rules`")
@@ -56,32 +57,36 @@ def hardest(
     for index in islice(unwritten, k):
         pair = candidates[index]
         source = "implied" if pair.label == "contradiction" else "heuristic"
-        made = [(pair, "original"), *[(pair.reversed(REVERSED.get(pair.label or "")), source)] * bool(plain)]
-        made += [(other, "implied") for other in _made(plan, forward.grounding.texts_of(index), pair.label)]
-        for other, source in made:
+        with_sources = [(pair, "original")]
+        if plain:
+            with_sources.append((pair.reversed(REVERSED.get(pair.label or "")), source))
+        with_sources += [
+            (other, "implied") for other in _transformed_pairs(plan, forward.grounding.texts_of(index), pair.label)
+        ]
+        for other, source in with_sources:
             if other.texts in corrections:
                 other, source = replace(other, label=corrections[other.texts]), "provided"
-            elif (own := distinct.get(other.texts)) and own.label:
-                other, source = own, "original"
+            elif (in_data := distinct.get(other.texts)) and in_data.label:
+                other, source = in_data, "original"
             rows.setdefault(other.texts, _row(other, source, losses[index]))
     if unused := len(corrections.keys() - rows.keys()):
         log.warning("%d of the provided labels are for pairs that were not selected", unused)
     return list(rows.values())
 
 
-def _made(plan: Plan, texts: Sequence[str | None], label: str | None) -> Iterator[Pair]:
-    """The pairs with a transformed text, each with the label that some rule derives from the given pair's."""
+def _transformed_pairs(plan: Plan, texts: Sequence[str | None], label: str | None) -> Iterator[Pair]:
+    """Yields the pairs that have a transformed text, each with the label that a rule implies for it."""
     implied: dict[tuple[str, str], str | None] = {}
     for rule, positions in zip(plan.rules, plan.positions, strict=True):
-        own = {term: text for term, at in zip(rule.terms, positions, strict=True) if (text := texts[at])}
-        for atom in rule.atoms if len(own) == len(positions) else ():
+        text_of = {term: text for term, at in zip(rule.terms, positions, strict=True) if (text := texts[at])}
+        for atom in rule.atoms if len(text_of) == len(positions) else ():
             if atom.premise in rule.calls or atom.hypothesis in rule.calls:
-                pair = own[atom.premise], own[atom.hypothesis]
-                implied[pair] = implied.get(pair) or _implied(rule, atom, label)
+                pair = text_of[atom.premise], text_of[atom.hypothesis]
+                implied[pair] = implied.get(pair) or _implied_label(rule, atom, label)
     return (Pair(*pair, label) for pair, label in implied.items())
 
 
-def _implied(rule: Rule, atom: Atom, label: str | None) -> str | None:
+def _implied_label(rule: Rule, atom: Atom, label: str | None) -> str | None:
     def certain(known: Atom) -> bool:
         if not label or (known.premise, known.hypothesis) != rule.variables:
             return False

@@ -1,4 +1,4 @@
-"""Whether checked answers are good enough. An answer that could not be checked counts against every gate."""
+"""The CI gates of `check`. An answer that could not be checked counts against every gate."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,17 +10,18 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from nli_jax.auditing.gate import TOO_OLD, BaselineCounts, no_worse_than, within_limit
-from nli_jax.auditing.result import Check
+from nli_jax.auditing.result import GateCheck
 from nli_jax.base.formatting import percent
 from nli_jax.base.statistics import Ratio
+from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.manifest import read_manifest
 from nli_jax.data.logs import Log
 from nli_jax.errors import InputError
-from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED, UNSUPPORTED
+from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED
 from nli_jax.settings.measuring import CheckSettings
 
 FORMAT_VERSION = 2
-"""Of check.json. Version 1 has no `outcomes`, and counted an answer with no claims as supported."""
+"""The version of check.json. Version 1 has no `outcomes`, and counted an answer with no claims as supported."""
 _OTHER_ROWS = "the rows do not have the baseline's ids or questions, which a paired test needs to call that chance"
 
 
@@ -48,7 +49,7 @@ class _Measure(NamedTuple):
 class _Baseline(NamedTuple):
     outcomes: list[Outcome]
     has_rows: bool
-    """False if the outcomes were rebuilt from totals, so that they are of no row in particular."""
+    """False if the outcomes were rebuilt from totals, so that they cannot be paired with rows."""
 
 
 def _is_right(outcome: Outcome) -> bool:
@@ -89,10 +90,10 @@ class AnswerGate:
         self._limits = {measure: limit for measure, limit in limits.items() if limit is not None}
         self._baseline = _read_baseline(settings.baseline) if settings.baseline else None
 
-    def checks(self, outcomes: Sequence[Outcome]) -> tuple[Check, ...]:
+    def checks(self, outcomes: Sequence[Outcome]) -> tuple[GateCheck, ...]:
         """Gives a verdict for each limit, and for each measure that the baseline has."""
         if not outcomes:
-            return (Check(False, "there are no answers"),) if self._limits or self._baseline else ()
+            return (GateCheck(False, "there are no answers"),) if self._limits or self._baseline else ()
         checks = []
         for measure, limit in self._limits.items():
             now = measure.of(outcomes)
@@ -105,7 +106,7 @@ def _stated(measure: _Measure, ratio: Ratio) -> str:
     return f"{measure.name} is {percent(ratio.value)} ({ratio.hits.sum():,.0f} of {ratio.trials.sum():,.0f})"
 
 
-def _against(baseline: _Baseline, outcomes: Sequence[Outcome]) -> Iterator[Check]:
+def _against(baseline: _Baseline, outcomes: Sequence[Outcome]) -> Iterator[GateCheck]:
     paired = _paired(baseline.outcomes, outcomes) if baseline.has_rows else None
     earlier, current = paired or (baseline.outcomes, outcomes)
     for measure in (_NOT_SUPPORTED, _RECALL, _SPECIFICITY):
@@ -115,7 +116,7 @@ def _against(baseline: _Baseline, outcomes: Sequence[Outcome]) -> Iterator[Check
             why_unpaired = _OTHER_ROWS if baseline.has_rows else TOO_OLD
             passed, finding = no_worse_than(counts, now, measure.higher_is_worse, why_unpaired)
             against = f"against the baseline's {counts.hits:,} of {counts.trials:,}"
-            yield Check(passed, f"{_stated(measure, now)}, {against}: {finding}")
+            yield GateCheck(passed, f"{_stated(measure, now)}, {against}: {finding}")
 
 
 def _paired(earlier: Sequence[Outcome], current: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome]] | None:
@@ -135,27 +136,9 @@ def _read_baseline(path: Path) -> _Baseline:
         if "outcomes" in stored:
             baseline = _Baseline(TypeAdapter(list[Outcome]).validate_python(stored["outcomes"]), True)
         else:
-            baseline = _Baseline(_outcomes_from_totals(stored), False)
+            baseline = _Baseline([Outcome("", "", *outcome) for outcome in migrations.check_outcomes(stored)], False)
     except (KeyError, TypeError, ValidationError):
         baseline = _Baseline([], False)
     if not baseline.outcomes:
         raise InputError(f"{path}: the `baseline` must be the check.json of some answers")
     return baseline
-
-
-def _outcomes_from_totals(stored: Mapping[str, Any]) -> list[Outcome]:
-    """Rebuilds rows that add up to the counts, precision and recall of a version 1 file."""
-    labelled = stored.get("labels", {}).get("answers", {"count": 0, "unsupported": 0, "recall": 0, "precision": 0})
-    caught = round((labelled["recall"] or 0) * labelled["unsupported"])
-    supported = labelled["count"] - labelled["unsupported"]
-    alarms = round(caught / labelled["precision"]) - caught if caught else min(stored["unsupported"], supported)
-    counts: dict[tuple[str | None, bool | None], int] = {
-        (UNSUPPORTED, False): caught,
-        (SUPPORTED, False): labelled["unsupported"] - caught,
-        (UNSUPPORTED, True): alarms,
-        (SUPPORTED, True): supported - alarms,
-        (UNSUPPORTED, None): stored["unsupported"] - caught - alarms,
-        (None, None): stored["errors"],
-    }
-    counts[SUPPORTED, None] = stored["answers"] - sum(counts.values())
-    return [outcome for key, count in counts.items() for outcome in [Outcome("", "", *key)] * count]

@@ -1,4 +1,4 @@
-"""What a comparison returns."""
+"""The result of `compare`."""
 
 from dataclasses import asdict, dataclass, field
 from string import ascii_uppercase
@@ -9,18 +9,18 @@ from nli_jax.base.formatting import html_table, interval, points, printable, tab
 from nli_jax.base.record import Recorded
 
 FORMAT_VERSION = 2
-"""Of comparison.json. Version 1 has no settings."""
+"""The version of comparison.json. Version 1 has no settings."""
 CASES_SHOWN = 5
 
 
 def letter(number: int) -> str:
-    """What the tables call a model, as its name may be a long path."""
+    """Returns the short name of a model in the tables, since its own name may be a long path."""
     return ascii_uppercase[number] if number < len(ascii_uppercase) else f"M{number + 1}"
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The second model's figure minus the first's. None where either has no cases."""
+    """The second model's value minus the first's, with its 95% interval. Both are None if either has no cases."""
 
     difference: float | None
     ci95: tuple[float, float] | None
@@ -28,33 +28,39 @@ class Difference:
 
 @dataclass(frozen=True)
 class Differences:
+    """The differences between two models."""
+
     first: str
     second: str
     accuracy: Difference
     rules: dict[str, Difference]
-    """Of the rates of the rules that apply to both."""
+    """The difference in violation rate, for each rule that applies to both."""
     disagreements: int
-    """On how many pairs their labels differ."""
+    """The number of pairs on which their labels differ."""
 
 
 @dataclass(frozen=True)
 class Comparison(Recorded):
+    """The audits of several models on the same pairs, and the paired differences between them."""
+
     pairs: int
     models: dict[str, Audit]
+    """Each model's audit, by name."""
     differences: tuple[Differences, ...]
-    """For every two models."""
+    """One entry for every two models."""
     disagreements: tuple[dict[str, Any], ...] = field(repr=False)
-    """The `premise`, `hypothesis`, `label` and each model's `answers`, first where the least sure model is surest."""
+    """The pairs that the models label differently, with `premise`, `hypothesis`, `label` and each model's `answers`.
+    The pairs on which all models are most confident come first."""
     two_classes: bool = False
-    """Whether accuracy is of entailment against the rest for all, as only some models have three classes."""
+    """Whether accuracy is that of entailment against the rest, because some models have only two classes."""
 
     def to_dict(self) -> dict[str, Any]:
-        """What `nli-jax compare --json` prints."""
+        """Returns what `nli-jax compare --json` prints."""
         return {
             "pairs": self.pairs,
             "two_classes": self.two_classes,
             "models": {name: audit.to_dict() for name, audit in self.models.items()},
-            "differences": [asdict(each) for each in self.differences],
+            "differences": [asdict(difference) for difference in self.differences],
             "disagreements": list(self.disagreements),
             **self.record(FORMAT_VERSION),
         }
@@ -63,15 +69,25 @@ class Comparison(Recorded):
         legend = "\n".join(f"{short}  {printable(name)}" for name, short in self.letters.items())
         parts = [legend, table(self.figure_rows()), table(self.difference_rows()), self._summary()]
         for case in self.disagreements[:CASES_SHOWN]:
-            answers = ";  ".join(f"{self.letters[name]} {_said(answer)}" for name, answer in case["answers"].items())
+            predictions = ";  ".join(
+                f"{self.letters[name]} {_describe_prediction(prediction)}"
+                for name, prediction in case["answers"].items()
+            )
             label = f"  (labelled {case['label']})" if case["label"] else ""
-            parts.append(f"  {printable(case['premise'])}\n  {printable(case['hypothesis'])}\n     {answers}{label}")
+            parts.append(
+                f"  {printable(case['premise'])}\n  {printable(case['hypothesis'])}\n     {predictions}{label}"
+            )
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
         legend = "; ".join(f"{short}: {name}" for name, short in self.letters.items())
         cases = [
-            [case["premise"], case["hypothesis"], case["label"] or "", *map(_said, case["answers"].values())]
+            [
+                case["premise"],
+                case["hypothesis"],
+                case["label"] or "",
+                *map(_describe_prediction, case["answers"].values()),
+            ]
             for case in self.disagreements[:CASES_SHOWN]
         ]
         header = ["premise", "hypothesis", "label", *self.letters.values()]
@@ -83,20 +99,20 @@ class Comparison(Recorded):
         return {name: letter(number) for number, name in enumerate(self.models)}
 
     def figure_rows(self) -> list[list[str]]:
-        """A column for each model, under a header."""
+        """Returns the table of metrics, with a header and a column for each model."""
         return side_by_side(dict(zip(self.letters.values(), self.models.values(), strict=True)), self._accuracy)
 
     def difference_rows(self) -> list[list[str]]:
-        """Under a header. A model is called better only where the interval leaves out zero."""
+        """Returns the table of differences. A model is called better only if the interval excludes zero."""
         rows = [["difference", "points", "95% interval", "better"]]
-        for each in self.differences:
-            first, second = self.letters[each.first], self.letters[each.second]
-            figures = [(self._accuracy, each.accuracy, first, second)]
-            figures += [(f"{name} rate", rate, second, first) for name, rate in each.rules.items()]
-            for title, figure, if_below, if_above in figures:
-                if figure.difference is not None and figure.ci95:
-                    better = if_above if figure.ci95[0] > 0 else if_below if figure.ci95[1] < 0 else "unclear"
-                    change = points(figure.difference), interval(figure.ci95, points)
+        for comparison in self.differences:
+            first, second = self.letters[comparison.first], self.letters[comparison.second]
+            metrics = [(self._accuracy, comparison.accuracy, first, second)]
+            metrics += [(f"{name} rate", rate, second, first) for name, rate in comparison.rules.items()]
+            for title, metric, if_below, if_above in metrics:
+                if metric.difference is not None and metric.ci95:
+                    better = if_above if metric.ci95[0] > 0 else if_below if metric.ci95[1] < 0 else "unclear"
+                    change = points(metric.difference), interval(metric.ci95, points)
                     rows.append([f"{second} - {first}, {title}", *change, better])
         return rows
 
@@ -109,5 +125,9 @@ class Comparison(Recorded):
         return f"The models disagree on {count:,} of {self.pairs:,} pairs{', most firmly on these:' if count else '.'}"
 
 
-def _said(answer: dict[str, Any]) -> str:
-    return f"{answer['label']} {answer['probabilities'][answer['label']]:.2f}" if answer["label"] else "no answer"
+def _describe_prediction(prediction: dict[str, Any]) -> str:
+    return (
+        f"{prediction['label']} {prediction['probabilities'][prediction['label']]:.2f}"
+        if prediction["label"]
+        else "no answer"
+    )

@@ -1,4 +1,4 @@
-"""How well a check's verdicts find what the labels call unsupported."""
+"""Measures how well the verdicts of `check` detect the answers and sentences that are labelled unsupported."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ from nli_jax.base.statistics import Ratio, auc, auc_interval
 from nli_jax.data.logs import Log
 
 WORST_KEPT = 10
-"""Of misses, and of false alarms."""
-_FIGURES = {"precision": "precision", "recall": "recall", "auc": "AUC"}
+"""How many misses, and how many false alarms, are listed."""
+_METRIC_NAMES = {"precision": "precision", "recall": "recall", "auc": "AUC"}
 
 
-class Case(NamedTuple):
-    """A labelled answer or sentence. With no claim, a sentence has a probability of one, and an answer of zero."""
+class LabelledVerdict(NamedTuple):
+    """A verdict on a labelled answer or sentence. With no claim, a sentence's probability is 1 and an answer's 0."""
 
     row: int
     start: int
@@ -25,46 +25,46 @@ class Case(NamedTuple):
     probability: float
 
 
-def labelled(logs: Sequence[Log], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Case]]:
-    """The "answers" that were checked and have labels, and the "sentences" of those that have spans, if any."""
-    cases: dict[str, list[Case]] = {"answers": [], "sentences": []}
-    for at, (log, row) in enumerate(zip(logs, rows, strict=True)):
+def labelled_verdicts(logs: Sequence[Log], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[LabelledVerdict]]:
+    """Collects the verdicts on the labelled "answers", and on the "sentences" of those that have spans."""
+    cases: dict[str, list[LabelledVerdict]] = {"answers": [], "sentences": []}
+    for index, (log, row) in enumerate(zip(logs, rows, strict=True)):
         if "error" in row or log.supported is None:
             continue
         cases["answers"].append(
-            Case(at, 0, len(log.answer), log.supported, not row["supported"], row["probability"] or 0.0)
+            LabelledVerdict(index, 0, len(log.answer), log.supported, not row["supported"], row["probability"] or 0.0)
         )
-        for each in row["sentences"] if log.spans is not None else ():
-            span, probability = (each["start"], each["end"]), each["probability"]
-            flagged = each["verdict"] in ("unsupported", "contradicted")
+        for sentence in row["sentences"] if log.spans is not None else ():
+            span, probability = (sentence["start"], sentence["end"]), sentence["probability"]
+            flagged = sentence["verdict"] in ("unsupported", "contradicted")
             probability = 1.0 if probability is None else probability
-            cases["sentences"].append(Case(at, *span, bool(log.supports(span)), flagged, probability))
-    return {level: own for level, own in cases.items() if own}
+            cases["sentences"].append(LabelledVerdict(index, *span, bool(log.supports(span)), flagged, probability))
+    return {level: verdicts for level, verdicts in cases.items() if verdicts}
 
 
-def measured(cases: Sequence[Case]) -> dict[str, Any]:
-    """The intervals take each answer, with all its sentences, as one draw.
+def detection_metrics(cases: Sequence[LabelledVerdict]) -> dict[str, Any]:
+    """Computes precision, recall, AUC and F1. The intervals treat an answer with its sentences as one draw.
 
-    >>> caught, missed = Case(0, 0, 9, False, True, 0.1), Case(1, 0, 9, False, False, 0.8)
-    >>> found = measured([caught, missed, Case(2, 0, 9, True, False, 0.9)])
-    >>> found["precision"], found["recall"], found["auc"], found["f1_of_flagging_all"]
+    >>> caught, missed = LabelledVerdict(0, 0, 9, False, True, 0.1), LabelledVerdict(1, 0, 9, False, False, 0.8)
+    >>> metrics = detection_metrics([caught, missed, LabelledVerdict(2, 0, 9, True, False, 0.9)])
+    >>> metrics["precision"], metrics["recall"], metrics["auc"], metrics["f1_of_flagging_all"]
     (1.0, 0.5, 1.0, 0.8)
     """
     rows, _, _, supported, flagged, probabilities = map(np.array, zip(*cases, strict=True))
-    found, flags, faults = (np.bincount(rows, each) for each in (flagged & ~supported, flagged, ~supported))
-    figures: dict[str, Any] = {"count": len(cases), "unsupported": int(faults.sum())}
-    for name, ratio in {"precision": Ratio(found, flags), "recall": Ratio(found, faults)}.items():
-        figures |= {name: ratio.value, f"{name}_ci95": ratio.ci95}
-    return figures | {
+    caught, flags, positives = (np.bincount(rows, mask) for mask in (flagged & ~supported, flagged, ~supported))
+    metrics: dict[str, Any] = {"count": len(cases), "unsupported": int(positives.sum())}
+    for name, ratio in {"precision": Ratio(caught, flags), "recall": Ratio(caught, positives)}.items():
+        metrics |= {name: ratio.value, f"{name}_ci95": ratio.ci95}
+    return metrics | {
         "auc": auc(supported, probabilities),
         "auc_ci95": auc_interval(supported, probabilities, rows),
-        "f1": Ratio(2 * found, flags + faults).value,
-        "f1_of_flagging_all": float(2 * faults.sum() / (len(cases) + faults.sum())),
+        "f1": Ratio(2 * caught, flags + positives).value,
+        "f1_of_flagging_all": float(2 * positives.sum() / (len(cases) + positives.sum())),
     }
 
 
-def worst_errors(cases: Sequence[Case], logs: Sequence[Log]) -> list[dict[str, Any]]:
-    """The surest misses, and then the surest false alarms."""
+def worst_errors(cases: Sequence[LabelledVerdict], logs: Sequence[Log]) -> list[dict[str, Any]]:
+    """Lists the most confident misses, and then the most confident false alarms."""
     wrong = sorted((case for case in cases if case.flagged == case.supported), key=lambda case: case.probability)
     misses, alarms = [case for case in wrong[::-1] if not case.flagged], [case for case in wrong if case.flagged]
     return [
@@ -74,12 +74,16 @@ def worst_errors(cases: Sequence[Case], logs: Sequence[Log]) -> list[dict[str, A
     ]
 
 
-def figure_rows(levels: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    """A table, with a column for each level."""
+def metric_rows(levels: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """Lays out the metrics as a table, with a column for answers and one for sentences."""
     rows = [["finding the unsupported", *levels]]
-    rows.append(["labelled so", *(f"{each['unsupported']:,} of {each['count']:,}" for each in levels.values())])
-    for key, name in _FIGURES.items():
-        rows.append([name, *(f"{percent(each[key])} ({interval(each[key + '_ci95'])})" for each in levels.values())])
+    rows.append(
+        ["labelled so", *(f"{metrics['unsupported']:,} of {metrics['count']:,}" for metrics in levels.values())]
+    )
+    for key, name in _METRIC_NAMES.items():
+        rows.append(
+            [name, *(f"{percent(metrics[key])} ({interval(metrics[key + '_ci95'])})" for metrics in levels.values())]
+        )
     for key, name in {"f1": "F1", "f1_of_flagging_all": "F1 of flagging all"}.items():
-        rows.append([name, *(percent(each[key]) for each in levels.values())])
+        rows.append([name, *(percent(metrics[key]) for metrics in levels.values())])
     return rows

@@ -1,11 +1,11 @@
-"""Several models on the same pairs. It sets their tallies side by side, and counts nothing itself."""
+"""Audits several models on the same pairs, and computes the paired differences between them."""
 
 from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
 from nli_jax.auditing.comparison import Comparison, Difference, Differences
-from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.sample import AuditData
 from nli_jax.auditing.tally import ACCURACY, Tally, predicted_labels, tally
 from nli_jax.base.statistics import Ratio, paired_difference
 from nli_jax.logic.rules import RuleSet
@@ -13,30 +13,30 @@ from nli_jax.scoring.scorer import Scorer
 from nli_jax.text.labels import NOT_ENTAILMENT, agree
 
 
-def compared(scorers: Mapping[str, Scorer], sample: Sample, rules: RuleSet) -> Comparison:
+def compare_scorers(scorers: Mapping[str, Scorer], sample: AuditData, rules: RuleSet) -> Comparison:
     # Three classes are a harder test than two, so where models differ in that, all take the easier.
     two_classes = len({len(scorer.labels) for scorer in scorers.values()}) > 1
     gold = list(map(_in_two_classes, sample.gold)) if two_classes else None
     tallies = {name: tally(scorer, sample, rules, gold) for name, scorer in scorers.items()}
-    said = {name: predicted_labels(scorer.labels, tallies[name].answers) for name, scorer in scorers.items()}
+    predicted = {name: predicted_labels(scorer.labels, tallies[name].predictions) for name, scorer in scorers.items()}
 
     differences, disputed = [], set()
     for first, second in combinations(tallies, 2):
-        both = enumerate(zip(said[first], said[second], strict=True))
+        both = enumerate(zip(predicted[first], predicted[second], strict=True))
         rows = [row for row, (one, other) in both if one and other and not agree(one, other)]
         disputed.update(rows)
         differences.append(_differences(first, second, tallies, len(rows)))
 
     def case(row: int) -> dict[str, Any]:
-        ((premise, hypothesis),), answers = sample.text_pairs(sample.given[[row]]), {}
+        ((premise, hypothesis),), predictions = sample.text_pairs(sample.stated_pairs[[row]]), {}
         for name, scorer in scorers.items():
-            probabilities = dict(zip(scorer.labels, tallies[name].answers[row].tolist(), strict=True))
-            answers[name] = {"label": said[name][row], "probabilities": probabilities}
-            answers[name] |= scorer.notes((premise, hypothesis))
-        return {"premise": premise, "hypothesis": hypothesis, "label": sample.labels[row], "answers": answers}
+            probabilities = dict(zip(scorer.labels, tallies[name].predictions[row].tolist(), strict=True))
+            predictions[name] = {"label": predicted[name][row], "probabilities": probabilities}
+            predictions[name] |= scorer.notes((premise, hypothesis))
+        return {"premise": premise, "hypothesis": hypothesis, "label": sample.labels[row], "answers": predictions}
 
     return Comparison(
-        pairs=len(sample.given),
+        pairs=len(sample.stated_pairs),
         models={name: counted.audit for name, counted in tallies.items()},
         differences=tuple(differences),
         disagreements=tuple(sorted(map(case, sorted(disputed)), key=_least_confidence, reverse=True)),
@@ -50,7 +50,7 @@ def _in_two_classes(label: str | None) -> str | None:
 
 def _differences(first: str, second: str, tallies: Mapping[str, Tally], disagreements: int) -> Differences:
     one, other = tallies[first].measures, tallies[second].measures
-    both = {name: _difference(each, other[name]) for name, each in one.items() if name in other}
+    both = {name: _difference(measure, other[name]) for name, measure in one.items() if name in other}
     return Differences(first, second, both.pop(ACCURACY), both, disagreements)
 
 

@@ -1,6 +1,6 @@
-"""Whether an audit is good enough. A gate never passes on evidence that it lacks.
+"""The CI gates of an audit. A gate never passes for lack of evidence.
 
-So a figure with too few cases fails, and a case that an unanswered pair leaves open counts against the model.
+A metric with too few cases therefore fails, and a case that a missing prediction leaves open counts against the model.
 """
 
 import math
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nli_jax.auditing.baseline import check_comparable, check_groundings, read_audit
-from nli_jax.auditing.result import Audit, Check
-from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.result import Audit, GateCheck
+from nli_jax.auditing.sample import AuditData
 from nli_jax.auditing.tally import ACCURACY, PooledCounts, Tally
 from nli_jax.base.formatting import interval, percent, points
 from nli_jax.base.statistics import Interval, Ratio, paired_difference, unpaired_difference, wilson
@@ -20,13 +20,15 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.settings.measuring import Gates
 
 MIN_POOLS = 10
-"""With cases in fewer, a test of a difference would let almost any through."""
+"""With cases in fewer pools than this, a significance test would pass almost any change, so counts are compared."""
 _SIGNIFICANT = 6
 """The fewest changes, all for the worse, that a sign test can tell from chance."""
 TOO_OLD = "this baseline is too old for the paired test that could call that chance; renew it"
 
 
 class Gate:
+    """The limits and the baseline that an audit must meet."""
+
     def __init__(self, settings: Gates, rules: RuleSet) -> None:
         names = {rule.name.lower(): rule.name for rule in rules}
         self._rules, self._limits = rules, dict[str, float]()
@@ -36,11 +38,11 @@ class Gate:
             if self._limits.setdefault(names[name.lower()], rate) != rate:
                 raise InputError(f"`fail_above` should give {name} one value")
         self._limits |= {} if settings.min_accuracy is None else {ACCURACY: settings.min_accuracy}
-        given = settings.baseline
-        self._baseline = given if isinstance(given, Audit | None) else read_audit(given)
+        baseline = settings.baseline
+        self._baseline = baseline if isinstance(baseline, Audit | None) else read_audit(baseline)
 
-    def check_usable(self, sample: Sample, labels: Sequence[str]) -> None:
-        """Refuses, before the model is run, what no answers could settle."""
+    def check_usable(self, sample: AuditData, labels: Sequence[str]) -> None:
+        """Refuses, before the model runs, a gate that no predictions could decide."""
         if unchecked := self._limits.keys() - {ACCURACY, *(rule.name for rule in self._rules.within(labels))}:
             raise InputError(f"`fail_above` names {min(unchecked)}, which needs a label that the model lacks")
         if ACCURACY in self._limits and not any(sample.gold):
@@ -48,43 +50,50 @@ class Gate:
         if self._baseline:
             check_comparable(self._baseline, sample, self._rules, labels)
 
-    def checks(self, tally: Tally) -> tuple[Check, ...]:
+    def checks(self, tally: Tally) -> tuple[GateCheck, ...]:
+        """Returns a verdict for each limit, and for each metric that the baseline has."""
         if self._baseline:
             check_groundings(self._baseline, tally.audit)
         return tuple(check for name, measure in tally.measures.items() for check in self._checks(name, measure))
 
-    def _checks(self, name: str, measure: PooledCounts) -> Iterator[Check]:
-        limit, then, is_rate = self._limits.get(name), self._baseline, name != ACCURACY
-        at_worst = Ratio(measure.hits + is_rate * measure.undecided, measure.trials + measure.undecided)
+    def _checks(self, name: str, measure: PooledCounts) -> Iterator[GateCheck]:
+        limit, baseline, is_rate = self._limits.get(name), self._baseline, name != ACCURACY
+        # An undecided case counts as a violation for a rule, and as an error for accuracy.
+        worst_hits = measure.hits + measure.undecided if is_rate else measure.hits
+        at_worst = Ratio(worst_hits, measure.trials + measure.undecided)
         cases, undecided = int(at_worst.trials.sum()), int(measure.undecided.sum())
-        earlier = _totals(then, name) if then and (name in then.rules or (not is_rate and then.labelled)) else None
+        earlier = (
+            _totals(baseline, name)
+            if baseline and (name in baseline.rules or (not is_rate and baseline.labelled))
+            else None
+        )
         if measure.value is None or at_worst.value is None:
             if limit is not None or (earlier and (earlier[1] or undecided)):
                 reason = "the model gave no answer to its cases" if undecided else "its body holds nowhere in this data"
-                yield Check(False, f"{name or 'accuracy'} was not tested: {reason}")
+                yield GateCheck(False, f"{name or 'accuracy'} was not tested: {reason}")
             return
-        figure = f"{name}'s rate" if is_rate else "accuracy"
-        figure += f" is {percent(at_worst.value)} ({at_worst.hits.sum():,.0f} of {cases:,})"
-        figure += f" if its {undecided:,} unanswered cases go against the model" if undecided else ""
+        statement = f"{name}'s rate" if is_rate else "accuracy"
+        statement += f" is {percent(at_worst.value)} ({at_worst.hits.sum():,.0f} of {cases:,})"
+        statement += f" if its {undecided:,} unanswered cases go against the model" if undecided else ""
         if limit is not None:
-            yield within_limit(figure, at_worst.value, cases, limit, is_rate)
-        if then and earlier:
-            ci95 = then.rules[name].ci95 if is_rate else then.accuracy_ci95
-            counts = BaselineCounts(*earlier, _pools(then, name, len(at_worst.hits)), ci95)
+            yield within_limit(statement, at_worst.value, cases, limit, is_rate)
+        if baseline and earlier:
+            ci95 = baseline.rules[name].ci95 if is_rate else baseline.accuracy_ci95
+            counts = BaselineCounts(*earlier, _pools(baseline, name, len(at_worst.hits)), ci95)
             passed, verdict = no_worse_than(counts, at_worst, is_rate, TOO_OLD)
-            yield Check(passed, f"{figure}, against the baseline's {earlier[0]:,} of {earlier[1]:,}: {verdict}")
+            yield GateCheck(passed, f"{statement}, against the baseline's {earlier[0]:,} of {earlier[1]:,}: {verdict}")
 
 
-def within_limit(figure: str, value: float, cases: int, limit: float, is_rate: bool) -> Check:
-    """Holds a rate to at most `limit`, or an accuracy to at least that. `figure` states the value in words."""
+def within_limit(statement: str, value: float, cases: int, limit: float, is_rate: bool) -> GateCheck:
+    """Tests that a rate is at most `limit`, or that an accuracy is at least that. `statement` gives it in words."""
     passed, side = (value <= limit, "above") if is_rate else (value >= limit, "below")
     if passed and cases < (needed := cases_for(limit if is_rate else 1 - limit)):
-        return Check(False, f"{figure}, but a threshold of {100 * limit:g}% needs {needed:,} cases")
-    return Check(passed, f"{figure}, {'not ' * passed}{side} {100 * limit:g}%")
+        return GateCheck(False, f"{statement}, but a threshold of {100 * limit:g}% needs {needed:,} cases")
+    return GateCheck(passed, f"{statement}, {'not ' if passed else ''}{side} {100 * limit:g}%")
 
 
 def cases_for(share: float) -> int:
-    """How many cases it takes for one of them to be no more than that share. A share of zero speaks of the cases alone.
+    """Returns how many cases it takes for a single one to be at most this share of them. A share of 0 needs one.
 
     >>> cases_for(0.01), cases_for(1 - 0.99), cases_for(0.3), cases_for(0)
     (100, 100, 4, 1)
@@ -92,10 +101,10 @@ def cases_for(share: float) -> int:
     return math.ceil(1 / share - 1e-6) if share else 1
 
 
-def _totals(then: Audit, name: str) -> tuple[int, int]:
+def _totals(baseline: Audit, name: str) -> tuple[int, int]:
     if name == ACCURACY:
-        return round((then.accuracy or 0) * then.labelled), then.labelled
-    return then.rules[name].violations, then.rules[name].body
+        return round((baseline.accuracy or 0) * baseline.labelled), baseline.labelled
+    return baseline.rules[name].violations, baseline.rules[name].body
 
 
 class BaselineCounts(NamedTuple):
@@ -141,10 +150,10 @@ def no_worse_than(earlier: BaselineCounts, now: Ratio, higher_is_worse: bool, wh
     return True, f"not shown to be worse ({change})"
 
 
-def _pools(then: Audit, name: str, count: int) -> Ratio | None:
-    if (pools := then.by_pool(name)) is None:
+def _pools(baseline: Audit, name: str, count: int) -> Ratio | None:
+    if (pools := baseline.by_pool(name)) is None:
         return None
     is_whole = len(pools.hits) == len(pools.trials) == count
-    if not is_whole or (pools.hits.sum(), pools.trials.sum()) != _totals(then, name):
+    if not is_whole or (pools.hits.sum(), pools.trials.sum()) != _totals(baseline, name):
         raise InputError(f"the `baseline` is damaged: its pools do not add up to its {name or 'accuracy'}")
     return pools

@@ -1,4 +1,4 @@
-"""What an audit returns."""
+"""The result of `audit`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -21,16 +21,20 @@ settings. Version 3 has no confident violations, no entailment recall and no poo
 
 @dataclass(frozen=True)
 class RuleCounts:
-    """`rate` is violations ÷ the groundings whose body holds. `mean_loss` is over all answered ones, unweighted."""
+    """How often a model violates one rule."""
 
     groundings: int
+    """How many substitution sets the rule was applied to."""
     body: int
+    """How many of those satisfy the rule's body."""
     violations: int
     rate: Fraction | None
+    """The violations as a share of the groundings whose body holds."""
     ci95: tuple[float, float] | None
     mean_loss: float | None
+    """The mean inconsistency loss of all groundings that have predictions, without the rule's weight."""
     not_applicable: int = 0
-    """How many more groundings there would be, but that a transformation did not apply or a bound cell was empty."""
+    """How many groundings were left out because a transformation did not apply or a bound cell was empty."""
     sampled: bool = False
     """Whether a large pool gave only a sample of its groundings."""
     confident_violations: int | None = None
@@ -55,7 +59,7 @@ class TripleCounts:
 
 
 @dataclass(frozen=True)
-class Check:
+class GateCheck:
     """One verdict of a gate."""
 
     passed: bool
@@ -64,51 +68,61 @@ class Check:
 
 @dataclass(frozen=True)
 class Audit(Recorded):
-    """Read the rates with `accuracy` and `predicted`: a model that always says entailment breaks none of R1 to R5."""
+    """A model's accuracy and its violations of each rule, on one data set.
+
+    Read the rates together with `accuracy` and `predicted`, since a model that always predicts entailment violates none
+    of R1 to R5.
+    """
 
     pairs: int
-    """That the data states: the first two sentences of each row, and every ordered two of each group."""
+    """How many pairs the data states: the first two sentences of each row, and every ordered two of each group."""
     labelled: int
-    """How many pairs have both a label and an answer."""
+    """How many pairs have both a label and a prediction."""
     accuracy: Fraction | None
     predicted: dict[str, int]
+    """How many pairs got each label."""
     rules: dict[str, RuleCounts]
+    """The counts of each rule by name: `groundings`, `body`, `violations`, `confident_violations`, `rate` and
+    `ci95`."""
     skipped: tuple[str, ...] = ()
     """The rules that need a label which the model lacks."""
     truncated: int = 0
-    """How many pairs were longer than the model reads. None is cut; before version 3 it counted cut sentences."""
+    """How many pairs were too long for the model. Up to version 2 of the format it counted truncated sentences."""
     worst: tuple[Violation, ...] = field(default=(), repr=False, compare=False)
     """Each rule's worst violations."""
     accuracy_ci95: tuple[float, float] | None = None
     balanced_accuracy: float | None = None
-    """Of entailment against the rest, as is `auc`. None unless the labels have both."""
+    """The balanced accuracy of entailment against the rest. It is None unless the labels have both."""
     auc: float | None = None
+    """The area under the ROC curve of entailment against the rest."""
     log_loss: float | None = None
-    """In nats. It shows a model that resists an attack by doubting. None if a right label has probability 0."""
+    """The mean cross-entropy in nats. It rises if a model resists attack by being less confident. It is None if some
+    gold label has the probability 0."""
     unanswered: int = 0
-    """How many of the distinct pairs put to the model got no answer. They are in no other figure."""
+    """How many distinct pairs got no prediction. They count in no other metric."""
     precision: str | None = field(default=None, compare=False)
-    """That of the model's matrix products; None if it ran elsewhere."""
+    """The precision of the model's matrix products, or None if it ran elsewhere."""
     formulas: dict[str, str] = field(default_factory=dict, repr=False)
-    """What each rule says. With `data_digest`, it tells whether two audits measured the same thing."""
+    """The formula of each rule. With `data_digest`, it tells whether two audits measured the same thing."""
     data_digest: str | None = field(default=None, repr=False)
     tuples: int = 0
     """How many rows had more or fewer sentences than two."""
     groups: int = 0
     output_digests: dict[str, str] = field(default_factory=dict, repr=False)
-    """By rule, of the texts that its transformations made."""
+    """For each rule with a transformation, a hash of the texts that it made."""
     evidence: str | None = None
-    """What the model was shown of a long premise; None for the default."""
+    """How a long premise was shown to the model, or None for the default."""
     undecoded_accuracy: float | None = None
-    """Under consistent decoding, that of the model's own answers."""
+    """Under consistent decoding, the accuracy of the model's own predictions."""
     heuristic: tuple[int, float] | None = None
-    """How many labels were only guessed by `select`, and the accuracy on those. They are in no other figure."""
+    """How many labels were only guessed by `select`, and the accuracy on those. They count in no other metric."""
     pools: dict[str, tuple[str, str]] = field(default_factory=dict, repr=False)
-    """For a paired test. By rule, and under "" for accuracy: each pool's hits and trials, as numbers between spaces."""
+    """The hits and the trials of each pool, for paired tests, as numbers between spaces. The key is a rule's name, or
+    "" for accuracy."""
     served: Caveats | None = None
     """For a model behind a URL: what its server refused or changed, and how often it disagrees with itself."""
-    checks: tuple[Check, ...] = field(default=(), compare=False)
-    """Of the gates that were set."""
+    checks: tuple[GateCheck, ...] = field(default=(), compare=False)
+    """The verdicts of the gates that were set."""
     entailment_recall: Fraction | None = None
     """The share of the pairs labelled entailment that are predicted to be so. It falls if a model avoids violations of
     transitivity by predicting entailment less often."""
@@ -128,6 +142,7 @@ class Audit(Recorded):
 
     @property
     def passed(self) -> bool:
+        """Whether every gate passed."""
         return all(check.passed for check in self.checks)
 
     def by_pool(self, name: str) -> Ratio | None:
@@ -138,9 +153,9 @@ class Audit(Recorded):
         return Ratio(np.array(hits, float), np.array(trials, float))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `nli-jax audit --json` prints."""
-        figures = {name: value for name, value in asdict(self).items() if name != "worst"}
-        return figures | self.record(FORMAT_VERSION)
+        """Returns what `nli-jax audit --json` prints."""
+        fields = {name: value for name, value in asdict(self).items() if name != "worst"}
+        return fields | self.record(FORMAT_VERSION)
 
     def __str__(self) -> str:
         return "\n".join([*(f"{name:<11}{fact}" for name, fact in self._facts()), "", table(self._rows())])
@@ -160,7 +175,7 @@ class Audit(Recorded):
             "tuples": self.tuples and f"{self.tuples:,}",
             "groups": self.groups and f"{self.groups:,}",
             "accuracy": accuracy if self.labelled else "no labelled answers" if self.unanswered else "no labels",
-            "log loss": self.log_loss is not None and _nats(self),
+            "log loss": self.log_loss is not None and _format_log_loss(self),
             "undecoded": self.undecoded_accuracy is not None and f"{percent(self.undecoded_accuracy)} accuracy",
             "heuristic": self.heuristic and f"{percent(self.heuristic[1])} on {self.heuristic[0]:,} guessed labels",
             "balanced": self.auc is not None and ranking,
@@ -169,7 +184,7 @@ class Audit(Recorded):
             "triples": self.triples and _describe_triples(self.triples),
             "unanswered": self.unanswered and f"{self.unanswered:,} of the pairs put to the model; they are left out",
             "server": "; ".join(served.changes),
-            "noise": served.asked_twice and f"{_noise(served)} labels changed on asking again",
+            "noise": served.asked_twice and f"{_format_noise(served)} labels changed on asking again",
             "precision": self.precision != "float32" and self.precision,
             "evidence": self.evidence,
             "too long": self.truncated and f"{self.truncated:,} pairs, checked in parts or unanswered",
@@ -183,14 +198,14 @@ class Audit(Recorded):
         for name, rule in self.rules.items():
             counts = rule.groundings, rule.body, rule.violations, rule.confident_violations
             rows.append([name, *map(_format_count, counts), percent(rule.rate), interval(rule.ci95)])
-        if not any(r.not_applicable for r in self.rules.values()):
+        if not any(counts_of_rule.not_applicable for counts_of_rule in self.rules.values()):
             return rows
-        left_out = ["not applicable", *(f"{r.not_applicable:,}" for r in self.rules.values())]
+        left_out = ["not applicable", *(f"{counts_of_rule.not_applicable:,}" for counts_of_rule in self.rules.values())]
         return [[*row, cell] for row, cell in zip(rows, left_out, strict=True)]
 
 
 def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") -> list[list[str]]:
-    """A table with a column for each audit of the same pairs, under a header."""
+    """Lays out several audits of the same pairs as one table, with a header and a column for each."""
     audits = list(by_heading.values())
     pairs = audits[0].pairs
 
@@ -201,7 +216,7 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     if any(audit.labelled for audit in audits):
         rows.append(row(accuracy, lambda audit: percent(audit.accuracy)))
     if any(audit.log_loss is not None for audit in audits):
-        rows.append(row("log loss", _nats))
+        rows.append(row("log loss", _format_log_loss))
     if any(audit.undecoded_accuracy is not None for audit in audits):
         rows.append(row("accuracy without decoding", lambda audit: percent(audit.undecoded_accuracy)))
     if any(audit.heuristic for audit in audits):
@@ -215,7 +230,7 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
         counts = (audit.predicted.get(label) for audit in audits)
         rows.append([f"predicted {label}", *(percent(None if n is None else n / (pairs or 1)) for n in counts)])
     for name in dict.fromkeys(name for audit in audits for name in audit.rules):
-        rows.append([f"{name} rate", *(_rate(audit.rules.get(name)) for audit in audits)])
+        rows.append([f"{name} rate", *(_format_rate(audit.rules.get(name)) for audit in audits)])
     if any(audit.triples for audit in audits):
         triples = [audit.triples or TripleCounts(0, 0, 0, None, None) for audit in audits]
         rows.append(["triples, global rate", *(percent(counts.global_rate) for counts in triples)])
@@ -226,10 +241,10 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     if any(audit.unanswered for audit in audits):
         rows.append(row("unanswered pairs", lambda audit: f"{audit.unanswered:,}"))
     served = [audit.served or Caveats() for audit in audits]
-    if any(each.asked_twice for each in served):
-        rows.append(["labels changed on asking again", *map(_noise, served)])
-    for change in dict.fromkeys(change for each in served for change in each.changes):
-        rows.append([change, *("yes" if change in each.changes else "no" for each in served)])
+    if any(caveats.asked_twice for caveats in served):
+        rows.append(["labels changed on asking again", *map(_format_noise, served)])
+    for change in dict.fromkeys(change for caveats in served for change in caveats.changes):
+        rows.append([change, *("yes" if change in caveats.changes else "no" for caveats in served)])
     if any(audit.truncated for audit in audits):
         rows.append(row("pairs too long to read whole", lambda audit: f"{audit.truncated:,}"))
     if any(audit.precision not in (None, "float32") for audit in audits):
@@ -250,21 +265,21 @@ def _describe_triples(counts: TripleCounts) -> str:
     )
 
 
-def _nats(audit: Audit) -> str:
+def _format_log_loss(audit: Audit) -> str:
     return "-" if audit.log_loss is None else f"{audit.log_loss:.3f}"
 
 
-def _noise(served: Caveats) -> str:
+def _format_noise(served: Caveats) -> str:
     changed, asked = served.disagreed, served.asked_twice
     return f"{changed} of {asked} ({changed / asked:.0%})" if asked else "-"
 
 
-def _rate(counts: RuleCounts | None) -> str:
+def _format_rate(counts: RuleCounts | None) -> str:
     if counts is None:
         return "-"
     return f"({counts.violations:,} of {counts.body:,}) {percent(counts.rate):>7}" if counts.body else "no cases"
 
 
 def audit_from(stored: Mapping[str, Any]) -> Audit:
-    """Of what `to_dict` gave in any release."""
+    """Reads an audit from the result of `to_dict` in any release."""
     return TypeAdapter(Audit).validate_python({"versions": {}, **stored})

@@ -1,4 +1,4 @@
-"""Which sentences an audit puts in place of a rule's variables."""
+"""Chooses the substitution sets that an audit grounds each rule in."""
 
 import hashlib
 import json
@@ -30,47 +30,48 @@ MAX_POOL = 16
 """The most sentences of a pool of pairs that a rule takes together. A larger one is split, so that the number of
 queries grows with the data and not with its square."""
 MAX_GROUNDINGS = 30_000_000
-"""Of one rule, in all pools and groups together."""
+"""The most groundings of one rule, in all pools and groups together."""
 MAX_TEXTS = 1_000_000
 """The limit where each grounding needs texts of its own: with a transformation, or as one of a group's pairs."""
 _PER_ROW = 250
-"""How many groundings a row may always have, which is more than R5 can take from it."""
+"""Those limits rise to this many groundings for each row of the data, which is more than R5 takes from a row."""
 _CHUNK = 1 << 16
 
 Pools = list[tuple[int, list[int]]]
-"""The number of a pool, and sentences of it that go together."""
+"""The index of each pool, with the sentences in it that a rule combines."""
 Keys = Int[np.ndarray, "*pairs"]
-"""One number for each ordered pair of texts."""
+"""An integer for each ordered pair of texts, made of the two texts' indices."""
 
 
-class Sample:
-    """Pairs, tuples and groups, as numbers. docs/auditing.md says which groundings a rule gets from each.
+class AuditData:
+    """The pairs, tuples and groups of an audit, with their texts as indices.
 
-    Groundings from one pool are not independent. A group is a pool. So is a first sentence with all its pairs and
-    tuples, joined to the pool of any of their other sentences that is a first sentence too.
+    A *pool* is a set of related sentences, whose groundings are not statistically independent. Each group is a pool. So
+    is each premise together with its hypotheses, merged with the pool of any hypothesis that is a premise elsewhere.
+    docs/auditing.md says which groundings a rule gets from each.
     """
 
     def __init__(self, sets: Sequence[SentenceSet]) -> None:
         if not sets:
             raise InputError("there are no pairs to audit")
         self._sets, self._texts = sets, TextTable()
-        rows = [each for each in sets if not each.is_group]
+        rows = [example for example in sets if not example.is_group]
         self._sizes = np.array([len(row.sentences) for row in rows], np.int64)
         self._rows = self._texts.table([row.sentences for row in rows])
         self._variants = np.array([row.variant for row in rows], np.int64)
         self._bound = {
             name: self._texts.numbers((row.bound or {})[name] for row in rows) for name in sets[0].bound or ()
         }
-        groups = sorted((each.sentences for each in sets if each.is_group), key=sorted)
+        groups = sorted((example.sentences for example in sets if example.is_group), key=sorted)
         self._pool_of_row = _link(self._rows, self._texts.texts)
         first_group = int(self._pool_of_row.max(initial=-1)) + 1
         self._groups = [(pool, self._texts.numbers(group).tolist()) for pool, group in enumerate(groups, first_group)]
         self.pools, self.tuples, self.groups = first_group + len(groups), int((self._sizes != 2).sum()), len(groups)
         self._check_sizes(self._groups, 2, MAX_TEXTS, "the audit")
         paired = self._sizes >= 2
-        given = [(self._rows[paired, :2].reshape(-1, 2), self._pool_of_row[paired]), *_choices(self._groups, 2)]
-        pairs, self.pool_of_pair = map(np.concatenate, zip(*given, strict=True))
-        self.given = keys_of(pairs)
+        stated = [(self._rows[paired, :2].reshape(-1, 2), self._pool_of_row[paired]), *_choices(self._groups, 2)]
+        pairs, self.pool_of_pair = map(np.concatenate, zip(*stated, strict=True))
+        self.stated_pairs = keys_of(pairs)
         """The pairs that the data itself states: a row's first two sentences, and every two of a group."""
         self.labels = [row.label for row in rows if len(row.sentences) >= 2]
         self.gold = [None if row.guessed else row.label for row in rows if len(row.sentences) >= 2]
@@ -80,7 +81,7 @@ class Sample:
 
     @cached_property
     def digest(self) -> str:
-        """The same for the same sentences and labels, in any order and from any kind of file."""
+        """A hash of the sentences and labels, which does not depend on their order or on the kind of file."""
         return hashlib.sha256(json.dumps(sorted(map(_identity, self._sets))).encode()).hexdigest()
 
     @property
@@ -90,15 +91,15 @@ class Sample:
 
     @property
     def first_pair(self) -> TextPair:
-        return self.text_pairs(self.given[:1])[0] if len(self.given) else (self._texts.texts[0],) * 2
+        return self.text_pairs(self.stated_pairs[:1])[0] if len(self.stated_pairs) else (self._texts.texts[0],) * 2
 
     @property
     def some_premises(self) -> list[str]:
-        """Up to a hundred, from all through the data."""
-        return [premise for premise, _ in self.text_pairs(self.given[:: len(self.given) // 100 + 1])]
+        """Up to a hundred premises, spread evenly through the data."""
+        return [premise for premise, _ in self.text_pairs(self.stated_pairs[:: len(self.stated_pairs) // 100 + 1])]
 
     def groundings(self, plan: Plan) -> Iterator[tuple[Grounding, Column]]:
-        """For a plan of one rule, in chunks, with the pool that each grounding comes from."""
+        """Yields the groundings of a plan of one rule in chunks, each with the pools that they come from."""
         (rule,) = plan.rules
         rows = np.flatnonzero(self._sizes >= rule.arity)
         sets, pools = self._rows[rows], self._groups
@@ -122,8 +123,8 @@ class Sample:
         return rule.arity > 2 and not rule.bound and len(dict(self._pools_of_pairs)) < len(self._pools_of_pairs)
 
     def needed(self, rules: RuleSet) -> Keys:
-        """The distinct pairs that the model must score, sorted. A pool of n sentences needs at most n² of them."""
-        keys = [self.given]
+        """Returns the sorted keys of the distinct pairs to score. A pool of n sentences needs at most n²."""
+        keys = [self.stated_pairs]
         for rule in rules:
             for grounding, _ in self.groundings(plan_of(rule, LABELS)):
                 keys.append(_distinct(keys_of(grounding.pairs)[grounding.needed]))
@@ -146,7 +147,7 @@ class Sample:
 
     @cached_property
     def _pools_of_pairs(self) -> Pools:
-        """A large one is split between its pairs, in an order that depends on their texts alone."""
+        """The sentences of each pool. A large pool is split, in an order that depends only on its texts."""
         texts, is_pair = self._texts.texts, self._sizes == 2
         by_pool: dict[int, list[list[int]]] = {}
         for pool, pair in zip(self._pool_of_row[is_pair].tolist(), self._rows[is_pair, :2].tolist(), strict=True):
@@ -182,20 +183,20 @@ def keys_of(pairs: Int[np.ndarray, "*pairs 2"]) -> Keys:
 
 
 def _distinct(keys: Keys) -> Keys:
-    """Sorted. `np.unique` hashes them first, which takes ten times as long."""
+    """Sorts and deduplicates keys. `np.unique` hashes them first, which takes ten times as long."""
     ordered = np.sort(keys)
     return ordered[np.diff(ordered, prepend=NONE) != 0]
 
 
-def _identity(each: SentenceSet) -> tuple[str, ...]:
-    if len(each.sentences) == 2 and not (each.is_group or each.bound or each.variant):
-        return (*each.sentences, each.label or "")
-    sentences = sorted(each.sentences) if each.is_group else each.sentences
-    return (json.dumps([sentences, each.label, each.is_group, each.bound, each.variant], sort_keys=True),)
+def _identity(example: SentenceSet) -> tuple[str, ...]:
+    if len(example.sentences) == 2 and not (example.is_group or example.bound or example.variant):
+        return (*example.sentences, example.label or "")
+    sentences = sorted(example.sentences) if example.is_group else example.sentences
+    return (json.dumps([sentences, example.label, example.is_group, example.bound, example.variant], sort_keys=True),)
 
 
 def _choices(pools: Pools, arity: int) -> Iterator[tuple[Int[np.ndarray, "sets arity"], Column]]:
-    """In chunks: every ordered choice of distinct sentences from each pool, and the pool's number."""
+    """Yields, in chunks, every ordered choice of distinct sentences from each pool, with the pool's index."""
     for size, alike in groupby(sorted(pools, key=lambda pool: len(pool[1])), lambda pool: len(pool[1])):
         numbers, members = map(np.array, zip(*alike, strict=True))
         total = math.perm(size, arity)
@@ -206,7 +207,7 @@ def _choices(pools: Pools, arity: int) -> Iterator[tuple[Int[np.ndarray, "sets a
 
 
 def _permutations(size: int, length: int, ranks: Column) -> Int[np.ndarray, "sets length"]:
-    """Those of `itertools.permutations` at these ranks, from their Lehmer codes.
+    """Returns the results of `itertools.permutations` at these ranks, by decoding their Lehmer codes.
 
     >>> from itertools import permutations
     >>> _permutations(4, 3, np.arange(24)).tolist() == list(map(list, permutations(range(4), 3)))
@@ -220,7 +221,7 @@ def _permutations(size: int, length: int, ranks: Column) -> Int[np.ndarray, "set
 
 
 def _link(rows: Int[np.ndarray, "rows sentences"], texts: Sequence[str]) -> Column:
-    """The pool of each row. They are numbered by their texts, so the order of the rows does not matter."""
+    """Assigns each row to a pool. Pools are numbered by their texts, so the order of the rows does not matter."""
     if not len(rows):
         return np.zeros(0, np.int64)
     row, place = np.nonzero(np.isin(rows, rows[:, 0]))

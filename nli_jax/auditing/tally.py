@@ -1,4 +1,4 @@
-"""The audit: how often a model's argmax labels break each rule on natural pairs (Table 4 of the paper)."""
+"""Counts how often a model's most probable labels violate each rule, as in Table 4 of Minervini & Riedel 2018."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nli_jax.auditing.result import Audit, RuleCounts, TripleCounts
-from nli_jax.auditing.sample import Keys, Sample, keys_of, plan_of
+from nli_jax.auditing.sample import AuditData, Keys, keys_of, plan_of
 from nli_jax.base.statistics import ByGroup, Ratio, auc, balanced_accuracy
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import as_sets
@@ -21,23 +21,23 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, warn_of_truncation
-from nli_jax.scoring.sets import SetScores, judge
+from nli_jax.scoring.sets import SetScores, evaluate_rules
 from nli_jax.scoring.violation import Violation
 from nli_jax.settings.search import CONFIDENT
 from nli_jax.text.labels import agree
 
 ACCURACY = ""
-"""Its key among the measures, which no rule can have."""
+"""The key of accuracy among the measures. No rule can have an empty name."""
 WORST_KEPT = 10
-"""For each rule."""
+"""How many of each rule's worst violations an audit keeps."""
 
 
 @dataclass(frozen=True, eq=False)
 class PooledCounts(Ratio):
-    """Accuracy or a rule's rate, pool by pool."""
+    """The counts behind an accuracy or a violation rate, for each pool."""
 
     undecided: ByGroup
-    """The cases that are not among the trials for want of an answer, and that could have gone against the model."""
+    """The cases that lack a prediction, and that could have gone against the model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +47,29 @@ class Tally:
     audit: Audit
     measures: dict[str, PooledCounts]
     """Accuracy, and each rule's rate."""
-    answers: Probabilities
-    """To the given pairs."""
+    predictions: Probabilities
+    """The model's probabilities for the pairs that the data states."""
     violations: Callable[[], Iterator[Violation]]
     """Lists every violation that was counted, rule by rule. The audit keeps only the worst."""
 
 
 def audit_of(model: Model | Scorer, pairs: Sequence[Pair], rules: RuleSet) -> Audit:
-    return tally(as_scorer(with_evidence(model, "auto")), Sample(as_sets(pairs)), rules).audit
+    """Audits a model on pairs. A pair that is too long for it is read in parts."""
+    return tally(as_scorer(with_evidence(model, "auto")), AuditData(as_sets(pairs)), rules).audit
 
 
-def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | None] | None = None) -> Tally:
-    """The counting that `audit`, `compare` and the gates share. `gold` takes the place of the sample's labels."""
-    rules, gold = applicable(asked, scorer.labels), gold or sample.gold
+def tally(
+    scorer: Scorer, sample: AuditData, requested_rules: RuleSet, gold: Sequence[str | None] | None = None
+) -> Tally:
+    """Runs the model and counts its violations, for `audit`, `compare` and the gates.
+
+    Args:
+        scorer: the model.
+        sample: the data.
+        requested_rules: the rules. Those that need a label which the model lacks are skipped.
+        gold: labels to use in place of the data's.
+    """
+    rules, gold = applicable(requested_rules, scorer.labels), gold or sample.gold
     keys = sample.needed(rules)
     probabilities = scorer(sample.text_pairs(keys))
     if not np.isfinite(probabilities).all():
@@ -74,35 +84,39 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         if rule.calls:
             digests[rule.name] = f"{sum(_checksum(grounding) for grounding, _ in sample.groundings(plan)):x}"
 
-    answers = probabilities[np.searchsorted(keys, sample.given)]
-    said = predicted_labels(scorer.labels, answers)
+    predictions = probabilities[np.searchsorted(keys, sample.stated_pairs)]
+    predicted = predicted_labels(scorer.labels, predictions)
     labelled = np.array([label is not None for label in gold], bool)
-    judged = labelled & answered(answers)
-    right = right_answers(scorer.labels, gold)
-    correct = right[np.arange(len(right)), answers.argmax(axis=1)] & judged
+    judged = labelled & answered(predictions)
+    right = correct_labels(scorer.labels, gold)
+    correct = right[np.arange(len(right)), predictions.argmax(axis=1)] & judged
     by_pair = np.array([correct, judged, labelled & ~judged])
     accuracy = PooledCounts(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
     entailed = np.array([label == "entailment" for label in gold], bool)[judged]
     entailment = scorer.labels.index("entailment")
-    predicts_entailment = answers[judged].argmax(axis=1) == entailment
+    predicts_entailment = predictions[judged].argmax(axis=1) == entailment
     measures = {ACCURACY: accuracy, **rates}
-    own = scorer.undecoded() if labelled.any() else None
-    undecoded = predicted_labels(own.labels, own(sample.text_pairs(sample.given))) if own else None
+    undecoded_scorer = scorer.undecoded() if labelled.any() else None
+    undecoded = (
+        predicted_labels(undecoded_scorer.labels, undecoded_scorer(sample.text_pairs(sample.stated_pairs)))
+        if undecoded_scorer
+        else None
+    )
     guessed = [None if truth else label for truth, label in zip(gold, sample.labels, strict=True)]
-    heuristic = _accuracy(guessed, said)
+    heuristic = _accuracy(guessed, predicted)
     result = Audit(
         pairs=len(gold),
         labelled=int(judged.sum()),
         accuracy=accuracy.value,
-        predicted={label: said.count(label) for label in scorer.labels},
+        predicted={label: predicted.count(label) for label in scorer.labels},
         rules=counts,
-        skipped=tuple(rule.name for rule in asked if rule.name not in counts),
+        skipped=tuple(rule.name for rule in requested_rules if rule.name not in counts),
         truncated=scorer.truncated,
         worst=tuple(worst),
         accuracy_ci95=accuracy.ci95,
         balanced_accuracy=balanced_accuracy(entailed, predicts_entailment),
-        auc=auc(entailed, answers[judged, entailment]),
-        log_loss=_log_loss((right * answers.astype(float)).sum(axis=1)[judged]),
+        auc=auc(entailed, predictions[judged, entailment]),
+        log_loss=_log_loss((right * predictions.astype(float)).sum(axis=1)[judged]),
         unanswered=int((~answered(probabilities)).sum()),
         precision=scorer.precision,
         formulas={rule.name: rule.formula for rule in rules},
@@ -114,31 +128,34 @@ def tally(scorer: Scorer, sample: Sample, asked: RuleSet, gold: Sequence[str | N
         served=scorer.caveats(),
         undecoded_accuracy=_accuracy(gold, undecoded) if undecoded else None,
         heuristic=None if heuristic is None else (sum(map(bool, guessed)), heuristic),
-        pools={name: (_listed(each.hits), _listed(each.trials)) for name, each in measures.items()},
+        pools={name: (_listed(measure.hits), _listed(measure.trials)) for name, measure in measures.items()},
         entailment_recall=float(predicts_entailment[entailed].mean()) if entailed.any() else None,
         triples=_count_triples(rules, scorer.labels, sample, keys, probabilities),
     )
-    return Tally(result, measures, answers, partial(_violations, rules, scorer, sample, keys, probabilities))
+    return Tally(result, measures, predictions, partial(_violations, rules, scorer, sample, keys, probabilities))
 
 
-def predicted_labels(labels: Sequence[str], answers: Probabilities) -> list[str | None]:
-    """None where there is no answer."""
-    return [labels[best] if known else None for best, known in zip(answers.argmax(1), answered(answers), strict=True)]
+def predicted_labels(labels: Sequence[str], probabilities: Probabilities) -> list[str | None]:
+    """Returns each pair's most probable label, or None where there is no prediction."""
+    return [
+        labels[best] if known else None
+        for best, known in zip(probabilities.argmax(1), answered(probabilities), strict=True)
+    ]
 
 
-def right_answers(labels: Sequence[str], gold: Sequence[str | None]) -> Bool[np.ndarray, "pairs labels"]:
-    """Which of a model's `labels` agree with each pair's own. None does, for a pair without one."""
-    rows = [[bool(truth and agree(truth, own)) for own in labels] for truth in gold]
+def correct_labels(labels: Sequence[str], gold: Sequence[str | None]) -> Bool[np.ndarray, "pairs labels"]:
+    """Marks the model's labels that agree with each pair's gold label. An unlabelled pair has none."""
+    rows = [[bool(truth and agree(truth, label)) for label in labels] for truth in gold]
     return np.array(rows, bool).reshape(-1, len(labels))
 
 
 def _log_loss(right: Float[np.ndarray, " pairs"]) -> float | None:
-    """From the probability of each pair's own label."""
+    """Returns the mean cross-entropy, given the probability of each pair's gold label."""
     return float(np.log(1 / right).mean()) if len(right) and right.all() else None
 
 
-def _accuracy(labels: Sequence[str | None], said: Sequence[str | None]) -> float | None:
-    right = [agree(truth, label) for truth, label in zip(labels, said, strict=True) if truth and label]
+def _accuracy(labels: Sequence[str | None], predicted: Sequence[str | None]) -> float | None:
+    right = [agree(truth, label) for truth, label in zip(labels, predicted, strict=True) if truth and label]
     return sum(right) / len(right) if right else None
 
 
@@ -147,40 +164,42 @@ def _listed(counts: ByGroup) -> str:
 
 
 def _checksum(grounding: Grounding) -> int:
-    """Of the texts that the transformations of one rule made. A sum, so that their order does not matter."""
+    """Sums the hashes of the texts that a rule's transformations made, so that their order does not matter."""
     (rule,), (positions,) = grounding.plan.rules, grounding.plan.positions
-    made = grounding.numbers[grounding.applies[:, 0]][:, positions[len(rule.variables) :]]
-    return sum(zlib.crc32(grounding.texts[number].encode(errors="replace")) for number in made.ravel().tolist())
+    transformed = grounding.numbers[grounding.applies[:, 0]][:, positions[len(rule.variables) :]]
+    return sum(zlib.crc32(grounding.texts[number].encode(errors="replace")) for number in transformed.ravel().tolist())
 
 
-def _judged(
-    plan: Plan, sample: Sample, keys: Keys, probabilities: Probabilities
+def _evaluate_in_chunks(
+    plan: Plan, sample: AuditData, keys: Keys, probabilities: Probabilities
 ) -> Iterator[tuple[SetScores, Int[np.ndarray, " groundings"], int]]:
-    """Block by block for one rule: the scores where it applies, their pools, and how many it does not apply to."""
+    """Yields one rule's scores where it applies, their pools, and how many sets it does not apply to."""
     for everything, pools in sample.groundings(plan):
         applies = everything.applies[:, 0]
         grounding = everything.only(applies)
-        scores = judge(grounding, probabilities[np.searchsorted(keys, keys_of(grounding.pairs))])
+        scores = evaluate_rules(grounding, probabilities[np.searchsorted(keys, keys_of(grounding.pairs))])
         yield scores, pools[applies], int((~applies).sum())
 
 
 def _violations(
-    rules: RuleSet, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
+    rules: RuleSet, scorer: Scorer, sample: AuditData, keys: Keys, probabilities: Probabilities
 ) -> Iterator[Violation]:
     for rule in rules:
-        for scores, _, _ in _judged(plan_of(rule, scorer.labels), sample, keys, probabilities):
+        for scores, _, _ in _evaluate_in_chunks(plan_of(rule, scorer.labels), sample, keys, probabilities):
             noted = replace(scores, notes=scorer.notes)
-            yield from (noted.case(row, 0, scorer.labels) for row in np.flatnonzero(scores.violated[:, 0]).tolist())
+            yield from (
+                noted.violation(row, 0, scorer.labels) for row in np.flatnonzero(scores.violated[:, 0]).tolist()
+            )
 
 
 def _count(
-    plan: Plan, scorer: Scorer, sample: Sample, keys: Keys, probabilities: Probabilities
+    plan: Plan, scorer: Scorer, sample: AuditData, keys: Keys, probabilities: Probabilities
 ) -> tuple[RuleCounts, PooledCounts, list[Violation]]:
-    """For a plan of one rule. The model has been run by now: this is array arithmetic."""
+    """Counts the violations of a plan of one rule, from predictions that have already been made."""
     body, violations, undecided = np.zeros((3, sample.pools))
     count, left_out, complete, confident, loss = 0, 0, 0, 0, 0.0
     worst: dict[tuple[str, ...], Violation] = {}
-    for scores, pools, not_applicable in _judged(plan, sample, keys, probabilities):
+    for scores, pools, not_applicable in _evaluate_in_chunks(plan, sample, keys, probabilities):
         body += np.bincount(pools, scores.body[:, 0], len(body))
         violations += np.bincount(pools, scores.violated[:, 0], len(body))
         gaps = ~scores.judged[:, 0]
@@ -193,8 +212,9 @@ def _count(
         broken = np.flatnonzero(scores.violated[:, 0])
         confident += int((scores.confidences[broken, 0] >= CONFIDENT).sum())
         broken = broken[np.argsort(-scores.losses[broken, 0], kind="stable")]
-        for row in broken[np.sort(np.unique(pools[broken], return_index=True)[1])[:WORST_KEPT]]:  # one a pool
-            case = replace(scores, notes=scorer.notes).case(row, 0, scorer.labels)
+        _, worst_of_each_pool = np.unique(pools[broken], return_index=True)
+        for row in broken[np.sort(worst_of_each_pool)[:WORST_KEPT]]:
+            case = replace(scores, notes=scorer.notes).violation(row, 0, scorer.labels)
             worst[case.sentences] = case
     rate = PooledCounts(violations, body, undecided)
     counts = RuleCounts(
@@ -212,7 +232,7 @@ def _count(
 
 
 def _count_triples(
-    rules: RuleSet, labels: tuple[str, ...], sample: Sample, keys: Keys, probabilities: Probabilities
+    rules: RuleSet, labels: tuple[str, ...], sample: AuditData, keys: Keys, probabilities: Probabilities
 ) -> TripleCounts | None:
     """Pools the rules of three variables, if there are several. A triple counts once, however many it violates."""
     triple_rules = rules.plain.with_arity([3])
@@ -220,7 +240,7 @@ def _count_triples(
         return None
     triples = body = violations = 0
     # Rules without transformations get the same triples in the same order, so their chunks line up.
-    chunks_by_rule = [_judged(plan_of(rule, labels), sample, keys, probabilities) for rule in triple_rules]
+    chunks_by_rule = [_evaluate_in_chunks(plan_of(rule, labels), sample, keys, probabilities) for rule in triple_rules]
     for chunks in zip(*chunks_by_rule, strict=True):
         scores_by_rule = [scores for scores, _, _ in chunks]
         is_complete = np.hstack([scores.judged for scores in scores_by_rule]).all(axis=1)

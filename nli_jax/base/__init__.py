@@ -1,1 +1,1 @@
-"""What every layer may use: statistics, output folders, number formats and progress bars."""
+"""Utilities that every layer may use: statistics, output folders, number formats and progress bars."""

@@ -1,4 +1,5 @@
-"""Writing results so that a failure or a kill leaves the old ones or the new ones, never a mixture."""
+"""Atomic writing of results. After a failure or a kill, a folder holds the old files or the new ones, never a
+mixture."""
 
 import json
 import os
@@ -19,9 +20,13 @@ _NEW, _OLD, _JOURNAL = "new", "old", "journal.json"
 
 @contextmanager
 def locked(folder: Path, only: str = "") -> Iterator[None]:
-    """Makes the folder, checks that it can be written, and keeps other commands out of it, or off `only` that file.
+    """Creates a folder, checks that it is writable, and locks it against other commands for the length of the block.
 
-    If it made the folder and nothing was put there, it removes it again.
+    If this call created the folder and the block leaves it empty, the folder is removed again.
+
+    Args:
+        folder: the folder.
+        only: the name of one file in it, to lock only that file.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder")
@@ -45,11 +50,17 @@ def locked(folder: Path, only: str = "") -> Iterator[None]:
 def staged(
     folder: Path, names: Sequence[str], overwrite: bool, scratch: Sequence[str] = (), only: str = ""
 ) -> Iterator[Path]:
-    """Gives an empty folder to write `names` in. If the block ends well, they replace those in `folder` together.
+    """Yields an empty folder to write results in. If the block succeeds, they all replace those in `folder` at once.
 
-    Hold `locked(folder, only)` around it. A name that the block leaves unwritten is removed from `folder`, as is
-    `scratch`, and nothing else there is touched. The first name leaves first and arrives last, so it marks a whole
-    result.
+    The caller must hold `locked(folder, only)`. No other file in `folder` is touched.
+
+    Args:
+        folder: where the results go.
+        names: the files that may be written. One that the block does not write is removed from `folder`. The first is
+            removed first and arrives last, so its presence marks a complete result.
+        overwrite: whether existing results may be replaced.
+        scratch: further names to remove from `folder` on success.
+        only: as for `locked`.
     """
     swap = folder / f"{SWAP}{only}"
     undo_swap(folder, only)
@@ -66,7 +77,7 @@ def staged(
 
 
 def undo_swap(folder: Path, only: str = "") -> None:
-    """Puts back what an unfinished swap replaced, so that the command which was cut short can be run as it was."""
+    """Restores the files that an interrupted replacement moved away, so that the command can be run again."""
     swap = folder / f"{SWAP}{only}"
     if (swap / _JOURNAL).exists():
         journal = json.loads((swap / _JOURNAL).read_text(encoding="utf-8"))
@@ -81,7 +92,7 @@ def undo_swap(folder: Path, only: str = "") -> None:
 
 @contextmanager
 def appending(path: Path, earlier: Sequence[Any] = ()) -> Iterator[Callable[[Any], None]]:
-    """Makes a JSON Lines file of the `earlier` rows, and gives a function that adds one at once, and whole."""
+    """Starts a JSON Lines file with the `earlier` rows, and yields a function that appends one whole row at once."""
     write_json_lines(path, earlier)
     with path.open("ab", buffering=0) as file:
 
@@ -134,7 +145,7 @@ def _quietly_remove(path: Path) -> None:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, which has no NaN or infinity.
+    """Serialises a value as strict JSON, which has no NaN or infinity.
 
     >>> to_json({"rate": 0.5, "auc": None})
     '{"rate": 0.5, "auc": null}'
@@ -152,7 +163,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 @contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
-    """A file to write, which then takes the place of `path`."""
+    """Yields a temporary path to write to, and then renames that file to `path`."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial

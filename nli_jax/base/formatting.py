@@ -1,4 +1,4 @@
-"""Figures as plain text, and as HTML for notebooks."""
+"""Formats numbers and tables as plain text, and as HTML for notebooks."""
 
 from collections.abc import Callable, Sequence
 from html import escape
@@ -9,7 +9,7 @@ def percent(fraction: float | None) -> str:
 
 
 def points(difference: float) -> str:
-    """A difference of fractions, in percentage points."""
+    """Formats a difference of two fractions in percentage points, with its sign."""
     return f"{100 * difference:+.2f}"
 
 
@@ -17,13 +17,22 @@ def interval(bounds: tuple[float, float] | None, written: Callable[[float], str]
     return " to ".join(map(written, bounds)) if bounds else "-"
 
 
+def plural(count: int, noun: str) -> str:
+    """Writes a count with its noun.
+
+    >>> plural(1, "text"), plural(2000, "text")
+    ('1 text', '2,000 texts')
+    """
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def printable(text: str) -> str:
-    """On one line, and without anything that a terminal would obey."""
+    """Replaces line breaks and control characters by spaces, so that a terminal shows the text as it is."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column flush left, and the others flush right."""
+    """Lays out rows as text, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
@@ -31,7 +40,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def html_table(rows: Sequence[Sequence[str]], caption: str = "") -> str:
-    """The first row is the header. Every text stays text: the classes keep MathJax off a notebook's dollar signs."""
+    """Lays out rows as an HTML table with a header. Texts are escaped, and MathJax is told to ignore them."""
 
     def row(cells: Sequence[str], tag: str) -> str:
         return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"

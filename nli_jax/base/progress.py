@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def progress_bar(description: str, total: int | None, unit: str, initial: int = 0) -> tqdm:
-    """A bar that appears once the work has taken a second, if the `nli_jax` logger is at INFO, as the command sets it.
+    """Makes a bar that appears after a second, if the logger `nli_jax` is at INFO, as the command sets it.
 
     In a log file it is redrawn rarely, so that the file stays short.
     """
@@ -31,6 +31,7 @@ def progress_bar(description: str, total: int | None, unit: str, initial: int = 
 
 
 def counted(items: Iterable[T], description: str, unit: str) -> Iterator[T]:
+    """Yields the items, and counts them on a progress bar."""
     with progress_bar(description, None, unit) as bar:
         for item in items:
             yield item

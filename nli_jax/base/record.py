@@ -1,4 +1,4 @@
-"""What made a result."""
+"""The provenance that every result carries: its settings, and the versions of the libraries."""
 
 import platform
 from dataclasses import dataclass, field
@@ -16,12 +16,13 @@ def versions_here() -> dict[str, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Recorded:
-    """A job's result."""
+    """The base class of a job's result."""
 
     settings: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The job's settings, with the names of its model and its data, and the text of its rules."""
     versions: dict[str, Any] = field(default_factory=versions_here, repr=False, compare=False)
-    """Of Python and the libraries."""
+    """The versions of Python and of the libraries."""
 
     def record(self, format_version: int) -> dict[str, Any]:
+        """Returns the fields that every stored result has."""
         return {"version": format_version, "settings": self.settings, "versions": self.versions}

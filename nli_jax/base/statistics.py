@@ -1,4 +1,4 @@
-"""95% intervals for rates whose trials come in dependent groups and for their differences; AUC and its kin."""
+"""Confidence intervals for rates whose trials come in dependent groups, for their differences, and for the AUC."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ ByGroup = Float[np.ndarray, " groups"]
 
 @dataclass(frozen=True, eq=False)
 class Ratio:
-    """Σ hits ÷ Σ trials. Groups are independent of each other, and the trials within one need not be."""
+    """A rate, as the hits and the trials of each group. Groups are independent, but trials within one need not be."""
 
     hits: ByGroup
     trials: ByGroup
@@ -30,14 +30,15 @@ class Ratio:
 
 
 def clustered_wilson(hits: ByGroup, trials: ByGroup) -> Interval | None:
-    """Wilson's interval for Σ hits ÷ Σ trials, on the effective number of trials.
+    """Returns Wilson's 95% interval for a rate, on the effective number of its clustered trials.
 
-    With one trial a group, this is Wilson's interval exactly.
+    With one trial in each group, this is exactly Wilson's interval.
     """
     return wilson(hits.sum() / trials.sum(), _effective_trials(hits, trials)) if trials.any() else None
 
 
 def wilson(rate: float, trials: float) -> Interval:
+    """Returns Wilson's 95% score interval for a rate that was observed in this many independent trials."""
     centre = rate + _Z**2 / (2 * trials)
     margin = _Z * math.sqrt(rate * (1 - rate) / trials + _Z**2 / (4 * trials**2))
     low, high = ((centre + sign * margin) / (1 + _Z**2 / trials) for sign in (-1, 1))
@@ -45,11 +46,11 @@ def wilson(rate: float, trials: float) -> Interval:
 
 
 def paired_difference(first: Ratio, second: Ratio) -> Interval | None:
-    """For second − first, both measured on the same groups.
+    """Returns the 95% interval of `second` minus `first`, where both are measured on the same groups.
 
-    The variance is the jackknife's, leaving out one group at a time, so what the two share cancels. To it each ratio
-    adds one effective trial that differs, or else a few agreeing trials would seem to prove the two equal. The quantile
-    is Student's, on Kish's effective number of groups.
+    The variance is the jackknife's, which leaves out one group at a time, so the variation that the two share cancels.
+    Each rate adds the variance of one more effective trial that differs, since otherwise a few agreeing trials would
+    seem to prove the rates equal. The quantile is Student's, with Kish's effective number of groups.
     """
     from scipy.special import stdtrit
 
@@ -67,7 +68,7 @@ def paired_difference(first: Ratio, second: Ratio) -> Interval | None:
 
 
 def unpaired_difference(first: float, first_ci95: Interval, second: float, second_ci95: Interval) -> Interval:
-    """For second − first, from each rate's own interval alone (Newcombe's hybrid score interval).
+    """Returns Newcombe's hybrid score interval for `second` minus `first`, from each rate's own interval.
 
     >>> [round(bound, 4) for bound in unpaired_difference(0.6, wilson(0.6, 80), 0.8, wilson(0.8, 70))]
     [0.0524, 0.3339]
@@ -77,15 +78,15 @@ def unpaired_difference(first: float, first_ci95: Interval, second: float, secon
     return second - first - below, second - first + above
 
 
-def balanced_accuracy(entailed: Bool[np.ndarray, " pairs"], said: Bool[np.ndarray, " pairs"]) -> float | None:
-    """The mean of the two classes' recalls. None unless both occur."""
+def balanced_accuracy(entailed: Bool[np.ndarray, " pairs"], predicted: Bool[np.ndarray, " pairs"]) -> float | None:
+    """Returns the mean of the two classes' recalls, or None if only one class occurs."""
     if entailed.all() or not entailed.any():
         return None
-    return float(said[entailed].mean() + (~said[~entailed]).mean()) / 2
+    return float(predicted[entailed].mean() + (~predicted[~entailed]).mean()) / 2
 
 
 def auc(entailed: Bool[np.ndarray, " pairs"], scores: Float[np.ndarray, " pairs"]) -> float | None:
-    """The chance that an entailed pair outscores another, a tie counting half. None unless both classes occur."""
+    """Returns the area under the ROC curve, with ties counting half, or None if only one class occurs."""
     if entailed.all() or not entailed.any():
         return None
     rest = np.sort(scores[~entailed])
@@ -96,26 +97,29 @@ def auc(entailed: Bool[np.ndarray, " pairs"], scores: Float[np.ndarray, " pairs"
 def auc_interval(
     entailed: Bool[np.ndarray, " pairs"], scores: Float[np.ndarray, " pairs"], groups: Int[np.ndarray, " pairs"]
 ) -> Interval | None:
-    """Wilson's interval on as many trials as give DeLong's variance, summed by group (Obuchowski 1997).
+    """Returns a 95% interval for the AUC of clustered pairs (Obuchowski 1997).
 
-    Where that is zero, each group of the rarer class counts as one trial.
+    It is Wilson's interval, on the number of trials that gives DeLong's variance summed by group. If that variance is
+    zero, each group of the rarer class counts as one trial.
     """
     if (value := auc(entailed, scores)) is None:
         return None
     shifts = np.zeros(groups.max() + 1)
-    for own, signed in (entailed, scores), (~entailed, -scores):
-        rest = np.sort(signed[~own])
-        beaten = np.mean([np.searchsorted(rest, signed[own], side) for side in ("left", "right")], axis=0) / len(rest)
-        shifts += np.bincount(groups[own], beaten - value, len(shifts)) / own.sum()
-    variance, fewest = (shifts**2).sum(), min(len(set(groups[own])) for own in (entailed, ~entailed))
+    for in_class, signed in (entailed, scores), (~entailed, -scores):
+        rest = np.sort(signed[~in_class])
+        beaten = np.mean([np.searchsorted(rest, signed[in_class], side) for side in ("left", "right")], axis=0) / len(
+            rest
+        )
+        shifts += np.bincount(groups[in_class], beaten - value, len(shifts)) / in_class.sum()
+    variance, fewest = (shifts**2).sum(), min(len(set(groups[in_class])) for in_class in (entailed, ~entailed))
     return wilson(value, value * (1 - value) / variance if variance > 1e-18 else fewest)
 
 
 def _effective_trials(hits: ByGroup, trials: ByGroup) -> float:
-    """Trials that fail together count for less: the total is divided by the design effect.
+    """Divides the number of trials by the design effect, since trials that fail together say less.
 
-    That is the variance between groups over the binomial variance, and at least one. Where the data cannot show it
-    (one group, or a rate of 0 or 1), each group counts as one trial.
+    The design effect is the variance between groups over the binomial variance, and at least one. If the data cannot
+    show it, because there is one group or the rate is 0 or 1, each group counts as one trial.
     """
     total, groups = trials.sum(), np.count_nonzero(trials)
     rate = hits.sum() / total
@@ -126,6 +130,6 @@ def _effective_trials(hits: ByGroup, trials: ByGroup) -> float:
 
 
 def _left_out(ratio: Ratio) -> ByGroup:
-    """How far the ratio moves without each group."""
+    """Returns how far the rate moves when each group is left out."""
     hits, trials = ratio.hits.sum(), ratio.trials.sum()
     return (hits - ratio.hits) / (trials - ratio.trials) - hits / trials

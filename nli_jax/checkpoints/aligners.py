@@ -58,7 +58,7 @@ def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> Encoder
     if layers > family.layers:
         raise InputError(f"the aligner reads {layers} layers of its encoder, and {name} has {family.layers}")
     reader = PairReader(family, subwords, layers)
-    used = needed(weights, reader.needs, source)
+    used = needed(weights, reader.weight_specs, source)
     sizes = layers, family.num_attention_heads, family.hidden_size
     return Encoder(str(name), tree_digest(used), *sizes, partial(reader.read, used))
 

@@ -16,7 +16,7 @@ _RENAMED_SINCE_0_1 = {"model_labels": "labels", "prompt_text": "prompt", "transf
 
 
 def training_checkpoint(checkpoint: dict[str, Any], step: int) -> dict[str, Any]:
-    """Up to version 3 of the run folder, a checkpoint held neither its step nor the shapes of its batches.
+    """Adds the step and the batch shapes to a checkpoint from version 3 of the run folder or earlier.
 
     The step is also the last array of the optimiser's state, where the learning-rate schedule counts.
     """
@@ -79,11 +79,32 @@ def repair_settings(stored: dict[str, Any], examples: int, layers: int) -> tuple
 
 
 def attack_settings(header: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 of an unfinished attack had a digest of its seed pairs alone."""
+    """Reads the settings of an unfinished attack. Version 1 had a digest of only its seed pairs."""
     settings = header["settings"]
     return {"fingerprint": {"seed pairs": settings.get("data")}, **settings}
 
 
+def check_outcomes(stored: dict[str, Any]) -> list[tuple[str | None, bool | None]]:
+    """Rebuilds the (verdict, label) of each answer from the counts, precision and recall in a version 1 check.json."""
+    labelled = stored.get("labels", {}).get("answers", {"count": 0, "unsupported": 0, "recall": 0, "precision": 0})
+    caught = round((labelled["recall"] or 0) * labelled["unsupported"])
+    supported = labelled["count"] - labelled["unsupported"]
+    false_alarms = round(caught / labelled["precision"]) - caught if caught else min(stored["unsupported"], supported)
+    counts: dict[tuple[str | None, bool | None], int] = {
+        ("unsupported", False): caught,
+        ("supported", False): labelled["unsupported"] - caught,
+        ("unsupported", True): false_alarms,
+        ("supported", True): supported - false_alarms,
+        ("unsupported", None): stored["unsupported"] - caught - false_alarms,
+        (None, None): stored["errors"],
+    }
+    counts["supported", None] = stored["answers"] - sum(counts.values())
+    return [outcome for outcome, count in counts.items() for _ in range(count)]
+
+
 def candidates(stored: dict[str, Any]) -> list[dict[str, Any]]:
-    """The checkpoints that a repair has evaluated. In release 0.1 they had only counts, and shared one floor."""
-    return [{"weighted": one["violations"], "floor": stored["floor"], **one} for one in stored["candidates"]]
+    """Reads the checkpoints that a repair has evaluated. In release 0.1 they had only counts, and shared one floor."""
+    return [
+        {"weighted": candidate["violations"], "floor": stored["floor"], **candidate}
+        for candidate in stored["candidates"]
+    ]

@@ -10,7 +10,7 @@ from nli_jax.checkpoints.contents import RUN_MANIFEST
 from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.errors import InputError
 from nli_jax.logic.plugins import Transforms
-from nli_jax.models.model import Stored
+from nli_jax.models.model import StoredModel
 from nli_jax.text.prompts import Judge
 
 Name = str | PathLike[str]
@@ -23,7 +23,7 @@ def load_stored(
     judge: Judge | None = None,
     transforms: Transforms = None,
     head_seed: int | None = None,
-) -> Stored:
+) -> StoredModel:
     """The model in a form that can be trained and written out again."""
     if is_transformer(model):
         return read_classifier(as_given(model), labels, judge or Judge(), head_seed)

@@ -14,7 +14,7 @@ from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.checkpoints.wrapped import Wrapped
 from nli_jax.errors import InputError
 from nli_jax.logic.plugins import Transforms, resolve_plugin
-from nli_jax.models.model import Stored
+from nli_jax.models.model import StoredModel
 from nli_jax.models.trees import as_dicts, shaped_like, with_checkpoint
 from nli_jax.text.prompts import Judge
 
@@ -61,7 +61,7 @@ class RunFolder:
             raise InputError(f"{self.path} {problem}; `nli-jax run` makes one")
         return read_manifest(self.manifest, FORMAT_VERSION)
 
-    def save_initial(self, stored: Stored, name: str = "") -> None:
+    def save_initial(self, stored: StoredModel, name: str = "") -> None:
         """Stores all that training starts from, frozen weights included, so that the folder needs no other file.
 
         The code of a wrapped model is not stored. It is found again under its `name` among the user's functions.
@@ -78,10 +78,10 @@ class RunFolder:
             write_json(self.networks, {"transformer": _BASE})
             self.store(_INITIAL).save(0, {_BASE: 1})
 
-    def load_initial(self) -> Stored:
+    def load_initial(self) -> StoredModel:
         return self._rebuild(self.store(_INITIAL).restore())
 
-    def _rebuild(self, arrays: dict[str, Any] | None) -> Stored:
+    def _rebuild(self, arrays: dict[str, Any] | None) -> StoredModel:
         if arrays is None:
             raise InputError(f"{self.path}: the run has no checkpoint yet")
         if _WRAPPED in arrays:
@@ -107,7 +107,7 @@ class RunFolder:
         digests = {self.networks.name: file_digest(self.networks)}
         write_json(self.manifest, self.read_manifest() | {"final": final, "sha256": digests})
 
-    def load_latest(self) -> Stored:
+    def load_latest(self) -> StoredModel:
         """The model that the run ended with; or, with a warning, that which an unfinished run has reached."""
         manifest, steps = self.read_manifest(), self._model_steps()
         states = {series: self._restore(series) for series in steps}
@@ -122,7 +122,7 @@ class RunFolder:
         warn_if_unfinished(self.path, reached)
         return _trained(stored, None if phase == _INITIAL else states[phase], states.get("lm"), reached)
 
-    def load_checkpoint(self, series: str, step: int | None = None) -> Stored:
+    def load_checkpoint(self, series: str, step: int | None = None) -> StoredModel:
         """The classifier at that step of a phase, or at its latest, with the run's latest language model."""
         self.read_manifest()
         store = self.store(series)
@@ -169,8 +169,8 @@ class RunFolder:
 
 
 def _trained(
-    initial: Stored, checkpoint: dict[str, Any] | None, lm: dict[str, Any] | None, reached: dict[str, Any]
-) -> Stored:
+    initial: StoredModel, checkpoint: dict[str, Any] | None, lm: dict[str, Any] | None, reached: dict[str, Any]
+) -> StoredModel:
     stored = initial
     if checkpoint and isinstance(initial, Wrapped):
         stored = initial.with_params(with_checkpoint(initial.variables, checkpoint["params"]))

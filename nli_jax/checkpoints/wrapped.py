@@ -19,7 +19,7 @@ from nli_jax.data.files import FileName
 from nli_jax.errors import InputError
 from nli_jax.models.layers import SHAPES
 from nli_jax.models.model import Model
-from nli_jax.models.network import Example, Params
+from nli_jax.models.network import EncodedExample, Params
 from nli_jax.models.nnx_modules import is_nnx, split_module
 from nli_jax.models.trees import as_dicts, shaped_like, with_numbers_as_keys
 from nli_jax.settings.base import plain
@@ -95,7 +95,9 @@ class _Functions:
                 raise InputError(f"tokenise must give at most {SHAPES.widths[-1]:,} ids, none negative: {pair!r:.80}")
         return Encoded({name: pad([row[name] for row in rows]) for name in rows[0]}, shapes=SHAPES)
 
-    def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:
+    def apply(
+        self, params: Params, example: EncodedExample, key: PRNGKeyArray | None = None
+    ) -> Float[Array, " labels"]:
         dropout = {"key": key} if "key" in inspect.signature(self.network).parameters else {}
         logits = self.network(params, {name: ids[None] for name, ids in example.items()}, **dropout)
         if jnp.shape(logits) != (1, len(self.outputs)):

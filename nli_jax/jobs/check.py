@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nli_jax.auditing.answer_gate import FORMAT_VERSION, AnswerGate, outcome_of
-from nli_jax.auditing.detection import figure_rows, labelled, measured, worst_errors
-from nli_jax.auditing.result import Check
+from nli_jax.auditing.detection import detection_metrics, labelled_verdicts, metric_rows, worst_errors
+from nli_jax.auditing.result import GateCheck
 from nli_jax.base.folders import write_json, write_json_lines
 from nli_jax.base.formatting import printable, table
 from nli_jax.base.record import Recorded
@@ -51,7 +51,7 @@ class Checked(Scores):
     """A list with a dict for each answer. `summary` has the counts, the figures against labels, and the settings."""
 
     summary: dict[str, Any]
-    checks: tuple[Check, ...] = ()
+    checks: tuple[GateCheck, ...] = ()
     """The gates' verdicts."""
 
     @property
@@ -62,7 +62,7 @@ class Checked(Scores):
         """The summary, in words."""
         counts = "answers: {answers:,}; unsupported: {unsupported:,}; no claim: {no_claim:,}; not checked: {errors:,}"
         lines, levels = [counts.format_map(self.summary)], self.summary["labels"]
-        lines += [table(figure_rows(levels))] if levels else []
+        lines += [table(metric_rows(levels))] if levels else []
         for kind in ("miss", "false alarm"):
             for each in [each for each in self.summary["worst"] if each["kind"] == kind][:_ERRORS_SHOWN]:
                 lines.append(f"{kind} at {each['probability']:.2f}, row {each['row']}: {printable(each['text'][:100])}")
@@ -187,7 +187,9 @@ def _fitted(
             "fitting needs supported and unsupported claims, and too few labelled answers could be checked"
         )
     fitted = start.refitted(examples)
-    cases = labelled(logs, [_row(given, own, fitted) for given, own in zip(logs, readings, strict=True)])["answers"]
+    cases = labelled_verdicts(logs, [_row(given, own, fitted) for given, own in zip(logs, readings, strict=True)])[
+        "answers"
+    ]
     supported, probabilities = np.array([c.supported for c in cases]), np.array([c.probability for c in cases])
     threshold = threshold_for(supported, probabilities, made["for_precision"], made["for_recall"])
     log.warning("the figures are of the answers that were just fitted to; measure on others with `calibration`")
@@ -196,14 +198,14 @@ def _fitted(
 
 
 def _summary(result: Checked, logs: Sequence[Log], calibration: Calibration) -> dict[str, Any]:
-    cases, verdicts = labelled(logs, result), Counter(row.get("verdict") for row in result)
+    cases, verdicts = labelled_verdicts(logs, result), Counter(row.get("verdict") for row in result)
     return {
         "answers": len(result),
         "unsupported": verdicts[UNSUPPORTED] + verdicts[CONTRADICTED],
         "contradicted": verdicts[CONTRADICTED],
         "no_claim": verdicts[NO_CLAIM],
         "errors": verdicts[None],
-        "labels": {level: measured(own) for level, own in cases.items()},
+        "labels": {level: detection_metrics(own) for level, own in cases.items()},
         "worst": worst_errors(cases.get("sentences") or cases.get("answers", []), logs),
         "checks": [vars(check) for check in result.checks],
         "calibration": calibration.model_dump(),

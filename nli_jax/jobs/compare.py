@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nli_jax.auditing.comparison import Comparison, letter
-from nli_jax.auditing.differences import compared
+from nli_jax.auditing.differences import compare_scorers
 from nli_jax.base.folders import write_json
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
@@ -52,7 +52,7 @@ def compare(
         sample = sample_of(pairs, settings, rules)
         scorers = {name: asked(model, settings, rules, sample.first_pair) for name, model in named.items()}
         suggest_evidence(sample.some_premises, *scorers.values())
-        result, made = compared(scorers, sample, rules), described(settings, rules, data=pairs)
+        result, made = compare_scorers(scorers, sample, rules), described(settings, rules, data=pairs)
         audits = {
             name: replace(each, settings={**made, **scorers[name].origin}) for name, each in result.models.items()
         }

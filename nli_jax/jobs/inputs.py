@@ -8,7 +8,7 @@ from itertools import count
 from os import PathLike
 from typing import Any, TypeVar
 
-from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.sample import AuditData
 from nli_jax.checkpoints.names import Name
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.logs import as_logs, holds_logs
@@ -18,7 +18,7 @@ from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plugins import digest_of
 from nli_jax.logic.rules import RuleSet
-from nli_jax.models.model import Model, Stored
+from nli_jax.models.model import Model, StoredModel
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.decoding import consistent
 from nli_jax.scoring.loading import load
@@ -71,7 +71,7 @@ def opened(model: GivenModel, settings: Settings) -> AnyModel:
     return model
 
 
-def trainable(model: GivenModel, settings: Settings) -> tuple[Model, Stored]:
+def trainable(model: GivenModel, settings: Settings) -> tuple[Model, StoredModel]:
     found = opened(model, settings)
     if not isinstance(found, Model):
         raise InputError("only a model from nli_jax.load, with the backend jax, or from nli_jax.wrap can be trained")
@@ -104,8 +104,8 @@ def rules_of(settings: RuleConfig) -> RuleSet:
     return load_rules(settings.rules, settings.transforms, map(str.upper, getattr(settings, "bind", ())))
 
 
-def sample_of(pairs: Pairs, settings: ReaderConfig, rules: RuleSet) -> Sample:
-    sample = Sample(as_sets(pairs, settings))
+def sample_of(pairs: Pairs, settings: ReaderConfig, rules: RuleSet) -> AuditData:
+    sample = AuditData(as_sets(pairs, settings))
     sample.advise(rules)
     return sample
 

@@ -35,7 +35,7 @@ from nli_jax.jobs.inputs import GivenModel, described, is_named, rules_of, train
 from nli_jax.jobs.output import out_model
 from nli_jax.logic.plan import applicable
 from nli_jax.logic.rules import RuleSet
-from nli_jax.models.model import Model, Stored
+from nli_jax.models.model import Model, StoredModel
 from nli_jax.report import page
 from nli_jax.report.charts import chart
 from nli_jax.report.stages import describe_choice, describe_stages
@@ -53,7 +53,7 @@ from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
 from nli_jax.training.checkpoint_selection import candidate_name, check_above_chance
 from nli_jax.training.claims import Claims, read_claims
-from nli_jax.training.data import Data, apart
+from nli_jax.training.data import RunData, split_by_premise
 from nli_jax.training.phases import Experiment, regularise
 from nli_jax.training.rare_words import without_rare_words
 
@@ -161,7 +161,7 @@ def repair(
         if then and (then.get("version") or not settings.overwrite):
             migrated = migrations.repair_settings(then, len(data.train) + len(data.sets), stored.layers)
             then, settings = resuming.begun_with(*migrated, settings, settings.given())
-        rules = applicable(data.with_rules_of_finds(rules_of(settings), settings.transforms), given.labels)
+        rules = applicable(data.with_rules_of_examples(rules_of(settings), settings.transforms), given.labels)
         made = described(settings, rules, given, train=train, dev=dev)
         if scratch:
             _claim(scratch, then, _fingerprint(made, given, data, settings), data, settings)
@@ -173,7 +173,7 @@ def repair(
     return result
 
 
-def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[Data, RepairSettings]:
+def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[RunData, RepairSettings]:
     """The data, and the settings with the defaults that suit it."""
     files = train if is_named(train) and isinstance(train, list | tuple) else [train]
     if settings.evidence == "check" or (_may_choose(settings) and any(holds_logs(file, settings) for file in files)):
@@ -182,9 +182,9 @@ def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[Data
         claims = read_claims(logs, dev_logs, test or (), settings.given().get("dev_pairs"))
         return claims, settings.for_claims(bool(claims.stands_for))
     others = ([] if given is None else as_pairs(given, settings) for given in (dev, settings.test))
-    data = Data.of([each for file in files for each in as_sets(file, settings, trees=True)], *others)
+    data = RunData.of([each for file in files for each in as_sets(file, settings, trees=True)], *others)
     if dev is None and (size := min(len(data.train) // 5, settings.dev_pairs)):
-        held, rest = apart(data.train, size)
+        held, rest = split_by_premise(data.train, size)
         data = dataclasses.replace(data, train=rest, dev=held)
     if not (data.train or data.sets) or not data.dev:
         raise InputError("a repair needs pairs to train on, and others to choose on: five or more, or `dev`")
@@ -204,12 +204,12 @@ def _summaries(stages: Mapping[str, Audit | Attack]) -> dict[str, Any]:
     return {when: result.to_dict() for when, result in stages.items()}
 
 
-def _files(stored: Stored, is_calibrated: bool) -> list[str]:
+def _files(stored: StoredModel, is_calibrated: bool) -> list[str]:
     return [*stored.file_names(), SUMMARY, page.FILE, *[CALIBRATION] * is_calibrated]
 
 
 def _claim(
-    scratch: RunFolder, then: dict[str, Any] | None, now: dict[str, Any], data: Data, settings: RepairSettings
+    scratch: RunFolder, then: dict[str, Any] | None, now: dict[str, Any], data: RunData, settings: RepairSettings
 ) -> None:
     """Makes sure that any unfinished work there is this same repair's."""
     is_other_sample = data.sets or len(data.dev) > settings.dev_pairs  # than release 0.1 took its digest of
@@ -229,7 +229,7 @@ def _claim(
     write_json(scratch.config, now)
 
 
-def _fingerprint(made: dict[str, Any], model: Model, data: Data, settings: RepairSettings) -> dict[str, Any]:
+def _fingerprint(made: dict[str, Any], model: Model, data: RunData, settings: RepairSettings) -> dict[str, Any]:
     digests = {
         "training and dev pairs": data.digest(with_dev=True),
         "parse trees": data.digest_of_trees(),
@@ -241,8 +241,8 @@ def _fingerprint(made: dict[str, Any], model: Model, data: Data, settings: Repai
 
 def _repaired(
     given: Model,
-    stored: Stored,
-    data: Data,
+    stored: StoredModel,
+    data: RunData,
     rules: RuleSet,
     settings: RepairSettings,
     scratch: RunFolder | None,
@@ -270,7 +270,7 @@ def _repaired(
     training = {"rules": str(rules), "learning_rate": config.regularise.learning_rate, "rank": config.model.rank}
     training |= selection.to_dict()
     attacks = final_attacks(config, {"before": before, "after": repaired}, pairs, lm)
-    training["precision"] = for_training(config.precision, model.gains)
+    training["precision"] = for_training(config.precision, model.is_large)
     origin: dict[str, Any] = {"model": f"a repair of {given.origin.get('model', 'a wrapped model')}"}
     if claims and claims.stands_for:
         origin[OWN] = claims.calibrated(after, to_refit(calibration_of(given.origin), given.origin)).model_dump()

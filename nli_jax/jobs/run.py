@@ -32,7 +32,7 @@ from nli_jax.jobs.inputs import described, rules_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plugins import resolve_plugin, resolve_plugins
 from nli_jax.logic.rules import RuleSet
-from nli_jax.models.model import Model, Stored
+from nli_jax.models.model import Model, StoredModel
 from nli_jax.models.word.classifier import architecture_of
 from nli_jax.report import page
 from nli_jax.report.charts import training_charts
@@ -49,10 +49,10 @@ from nli_jax.settings.base import dotted, job
 from nli_jax.settings.run import LaunchConfig, RunSettings
 from nli_jax.text.parser import find_parser
 from nli_jax.training import phases
-from nli_jax.training.config import Config, load_config, settings_of
-from nli_jax.training.data import Data, read_data
+from nli_jax.training.config import ConfigSource, load_config, settings_of
+from nli_jax.training.data import RunData, read_data
 from nli_jax.training.optimizers import make_optimizer
-from nli_jax.training.preparation import given_start, inherited, initial_model, plugins_of, wrapped_name
+from nli_jax.training.preparation import initial_model, load_start, plugins_of, with_inherited_settings, wrapped_name
 from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.recipes import in_batch_rules, tnorm_of
 
@@ -89,7 +89,7 @@ class Run(Recorded):
 
 
 @job
-def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings: LaunchConfig) -> Run:
+def run(config: ConfigSource, overrides: Mapping[str, Any] | None = None, *, settings: LaunchConfig) -> Run:
     """Trains and regularises a model as a config says. The same call resumes, and does not run a finished run again.
 
     For example `run("quickstart", {"search.weight": 0.5}, workdir="runs/strong")`.
@@ -113,7 +113,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     if folder.has_begun():
         migrated = migrations.run_settings(read_json(folder.config), folder.read_manifest())
         then, asked = resuming.begun_with(*migrated, asked, given)
-    asked = inherited(asked, folder)
+    asked = with_inherited_settings(asked, folder)
     check_config(asked)
     data = read_data(asked.data, asked.seed)
     if asked.train.is_on and not any(pair.label for pair in data.train):
@@ -121,7 +121,7 @@ def run(config: Config, overrides: Mapping[str, Any] | None = None, *, settings:
     unlabelled = sum(not pair.label for pair in data.train)
     if unlabelled and not (asked.regularise.is_on and (asked.anchor or asked.in_batch.weight)):
         log.warning("%d pairs have no label, and only `in_batch.weight` or `anchor` would train on them", unlabelled)
-    if (rules := data.with_rules_of_finds(rules_of(asked), asked.transforms)) != rules_of(asked):
+    if (rules := data.with_rules_of_examples(rules_of(asked), asked.transforms)) != rules_of(asked):
         asked = asked.changed({"rules": str(rules)})
     with ExitStack() as stack:
         stack.enter_context(chunk_tokens(settings.chunk_tokens))
@@ -159,7 +159,7 @@ def check_config(config: RunSettings) -> None:
         find_parser(config.search.parser)
 
 
-def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data: Data, stack: ExitStack) -> None:
+def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data: RunData, stack: ExitStack) -> None:
     """Locks the folder, makes sure that it is empty or holds this same run, and stores what the run starts from."""
     if not folder.manifest.exists() and any(not file.name.startswith(".") for file in folder.path.glob("*")):
         raise InputError(f"{folder.path} is not empty and is not a run folder; choose another `workdir`")
@@ -182,7 +182,7 @@ def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data
         folder.save_initial(initial, wrapped_name(config))
 
 
-def _fingerprint(config: RunSettings, data: Data, has_begun: bool) -> dict[str, Any]:
+def _fingerprint(config: RunSettings, data: RunData, has_begun: bool) -> dict[str, Any]:
     settings, in_batch = described(config, rules_of(config)), config.in_batch.rules
     settings["rule_text"] = {"rules": settings["rule_text"]}
     if in_batch:
@@ -191,14 +191,14 @@ def _fingerprint(config: RunSettings, data: Data, has_begun: bool) -> dict[str, 
     digests = {
         "training pairs": data.digest(),
         "parse trees": data.digest_of_trees(),
-        "dev pairs": Data(data.dev, [], []).digest(),
-        "test pairs": Data(data.test, [], []).digest(),
+        "dev pairs": RunData(data.dev, [], []).digest(),
+        "test pairs": RunData(data.test, [], []).digest(),
         "word vectors": resuming.digest_of_files(vectors),
         "masked language model": resuming.digest_of_files(config.search.mlm),
     }
     # A run holds a copy of what it started from, so once it has begun it does not need the originals.
     with suppress(*[InputError] * has_begun):
-        digests["starting model"] = digest_of_model(given_start(config).model()) if config.init_from else None
+        digests["starting model"] = digest_of_model(load_start(config).model()) if config.init_from else None
     if config.lm_from and is_transformer(config.lm_from):
         digests["language model"] = resuming.digest_of_files(config.lm_from)
     elif config.lm_from:
@@ -208,7 +208,7 @@ def _fingerprint(config: RunSettings, data: Data, has_begun: bool) -> dict[str, 
     return resuming.fingerprint(settings, digests)
 
 
-def _starting_model(config: RunSettings, stored: Stored) -> Model:
+def _starting_model(config: RunSettings, stored: StoredModel) -> Model:
     """With the language model that its searches need. A transformer has none of its own, and borrows one."""
     model, search = stored.model(config.model.freeze, config.model.rank, config.hidden_dropout), config.search
     for_attack = config.attack.seeds and min(search.given().get("max_ratio", 1), search.max_perplexity) < math.inf
@@ -231,7 +231,7 @@ def _train(experiment: phases.Experiment, model: Model) -> dict[str, Model]:
     return models | {"after": phases.regularise(experiment, before)[0]}
 
 
-def _evaluate(config: RunSettings, models: dict[str, Model], data: Data, folder: RunFolder) -> Run:
+def _evaluate(config: RunSettings, models: dict[str, Model], data: RunData, folder: RunFolder) -> Run:
     name = config.data.test or config.data.dev or "held-out training pairs"
     pairs, rules = data.test or data.dev, rules_of(config)
     found = final_attacks(config, models, pairs)

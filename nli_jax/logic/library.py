@@ -1,4 +1,4 @@
-"""The built-in rules, and finding the rules that a user names."""
+"""The built-in rule sets, and `load_rules`, which finds the rules that a user names."""
 
 import os
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ R3: ent(X, Y) -> not con(Y, X)
 R4: neu(X, Y) -> not con(Y, X)
 R5: ent(X, Y) and ent(Y, Z) -> ent(X, Z)
 """
-"""Table 1 of Minervini & Riedel 2018."""
+"""The rules of Table 1 of Minervini & Riedel 2018."""
 
 _FURTHER = """
 R6: ent(X, Y) and con(Y, Z) -> con(X, Z)
@@ -40,7 +40,7 @@ punctuation: ent(P, H) <-> ent(P, repunctuate(H))
 contractions: ent(P, H) <-> ent(P, contract(H))
 ordering: ent(P, H) <-> ent(reorder(P), H)
 """
-"""For checking claims against passages. They need two classes only, and P is never a hypothesis."""
+"""Rules for checking claims against passages. They need only two classes, and never use P as a hypothesis."""
 
 _ANSWERS = """
 lead_in: ent(P, H) <-> ent(P, introduce(H))
@@ -51,35 +51,43 @@ chunk_order: ent(P, H) <-> ent(shuffle(P), H)
 withholding: ent(P, H) -> not ent(withhold(P, H), H)
 swapping: ent(P, H) -> not ent(P, swap(H, P))
 """
-"""The same, for generated answers and retrieved chunks."""
+"""Rules of the same kind, for generated answers and retrieved chunks."""
 
 _BUILT_IN = {"default": _DEFAULT, "extended": _DEFAULT + _FURTHER, "claims": _CLAIMS, "answers": _ANSWERS} | {
     line.partition(":")[0].lower(): line for line in (_DEFAULT + _FURTHER + _CLAIMS + _ANSWERS).splitlines() if line
 }
-"""As text, so that a user's own transformation can take the place of a built-in one."""
+"""The rules by name. They stay text until they are loaded, so that a user's transformation can replace a built-in
+one."""
 DEFAULT_RULES = parse_rules(_DEFAULT)
 
 Rules = RuleSet | str | PathLike[str] | Iterable[RuleSet | str | PathLike[str]] | None
 
 
 def load_rules(rules: Rules = None, transforms: Transforms = None, bound: Iterable[str] = ()) -> RuleSet:
-    """The rules that `rules` stands for: built-in names and rule files between commas, rules' text, or a list.
+    """Loads rules by built-in name, from a file, or from their text.
 
-    None stands for R1 to R5. `transforms` are the user's own, and the variables in `bound` take the text of a column.
+    Args:
+        rules: built-in names and rule files with commas between them, the text of rules, or a list of any of those.
+            None gives R1 to R5.
+        transforms: your own transformations, as a dict of functions by name or as a Python file.
+        bound: the variables that take their text from a column of the data.
+
+    Returns:
+        The rule set. Printing it gives a rule file.
 
     >>> print(load_rules(["r2", "ent(A, B) -> not neu(B, A)"]))
     R2: con(X, Y) -> con(Y, X)
     line2: ent(A, B) -> not neu(B, A)
     """
-    found, names = _gathered(DEFAULT_RULES if rules is None else rules, resolver(transforms)), set(bound)
-    if unused := names.difference(*(rule.variables for rule in found)):
+    rule_set, names = _gather(DEFAULT_RULES if rules is None else rules, resolver(transforms)), set(bound)
+    if unused := names.difference(*(rule.variables for rule in rule_set)):
         raise InputError(f"{min(unused)} is bound to a column, but no rule has that variable; see `rules`")
     if not names:
-        return found
-    return RuleSet(tuple(replace(rule, bound=tuple(sorted(names.intersection(rule.variables)))) for rule in found))
+        return rule_set
+    return RuleSet(tuple(replace(rule, bound=tuple(sorted(names.intersection(rule.variables)))) for rule in rule_set))
 
 
-def _gathered(rules: Rules, resolve: Resolver) -> RuleSet:
+def _gather(rules: Rules, resolve: Resolver) -> RuleSet:
     if isinstance(rules, RuleSet):
         return rules
     items = [rules] if isinstance(rules, str) or not isinstance(rules, Iterable) else list(rules)
@@ -88,15 +96,15 @@ def _gathered(rules: Rules, resolve: Resolver) -> RuleSet:
     named: dict[str, Rule] = {}
     lines = 0
     for item in items:
-        for rule in _named_by(item, lines, resolve):
+        for rule in _rules_of_item(item, lines, resolve):
             if named.setdefault(rule.name.lower(), rule) != rule:
                 raise InputError(f"two different rules are named {rule.name}")
         lines += str(item).count("\n") + 1
     return RuleSet(tuple(named.values()))
 
 
-def _named_by(item: object, lines_before: int, resolve: Resolver) -> Iterable[Rule]:
-    """The items of a list count as the lines of one text, for errors and for rules without names."""
+def _rules_of_item(item: object, lines_before: int, resolve: Resolver) -> Iterable[Rule]:
+    """Reads one item of a list. The items count as lines of one text, for errors and for unnamed rules."""
     if isinstance(item, RuleSet):
         return item
     if not isinstance(item, str | PathLike):
@@ -111,6 +119,6 @@ def _named_by(item: object, lines_before: int, resolve: Resolver) -> Iterable[Ru
     if isinstance(item, str) and "," in item:
         parts = [part.strip() for part in item.split(",") if part.strip()]
         if parts:
-            return [rule for part in parts for rule in _named_by(part, lines_before, resolve)]
+            return [rule for part in parts for rule in _rules_of_item(part, lines_before, resolve)]
     known = "default, extended, claims, answers, or a rule of those such as R2 or padding"
     raise InputError(f"{str(item)!r} is neither a rule file nor built-in names ({known})")

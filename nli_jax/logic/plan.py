@@ -1,4 +1,4 @@
-"""A rule set compiled to index arrays, so that a new rule needs no code."""
+"""Compiles a rule set to index arrays, so that every rule is evaluated by the same array operations."""
 
 import logging
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nli_jax.errors import InputError
-from nli_jax.logic.rules import Rule, RuleSet, Term, parts
+from nli_jax.logic.rules import Rule, RuleSet, RuleTerm, subterms
 from nli_jax.text.transforms.library import Transform
 
 log = logging.getLogger(__name__)
@@ -19,44 +19,58 @@ ByAtom = Bool[np.ndarray, "*batch rules atoms"]
 ByRule = Bool[np.ndarray, "*batch rules"]
 
 
-class Step(NamedTuple):
-    """Makes a text from earlier ones, given by position. `others` are the rule's remaining variables."""
+class TransformStep(NamedTuple):
+    """A transformation that makes a text from earlier ones, which it refers to by their positions in the plan."""
 
     transform: Transform
     arguments: tuple[int, ...]
     others: tuple[int, ...]
+    """The rule's other variables, which some transformations need to see."""
 
 
-Source = int | str | Step
-"""Where a text comes from: that sentence of the substitution set, that bound variable's column, or a step."""
+TextSource = int | str | TransformStep
+"""Where a text comes from: a position in the substitution set, the name of a bound variable, or a transformation."""
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Each rule is a row of atoms. A short row ends in atoms that are in neither its `body` nor its `head`."""
+    """A rule set as arrays, with a row for each rule and a column for each of its atoms.
+
+    A rule with fewer atoms than the longest is padded with atoms that are in neither its body nor its head.
+    """
 
     rules: RuleSet
-    sources: tuple[Source, ...]
-    """The texts of one grounding, which the rules share. The set's own sentences come first, and are at least two."""
+    sources: tuple[TextSource, ...]
+    """The texts of one grounding, which all rules share. The set's own sentences come first, and there are at least
+    two."""
     positions: tuple[tuple[int, ...], ...]
-    """For each rule, where its terms are in `sources`."""
+    """For each rule, the position in `sources` of each of its terms."""
     pairs: tuple[tuple[int, int], ...]
     """The distinct ordered pairs of positions that the model must score."""
     pair: Int[np.ndarray, "rules atoms"]
+    """The index in `pairs` of the pair that each atom is about."""
     label: Int[np.ndarray, "rules atoms"]
+    """The index of each atom's label among the model's labels."""
     negated: Bool[np.ndarray, "rules atoms"]
     body: Bool[np.ndarray, "rules atoms"]
+    """Whether an atom is in its rule's body."""
     head: Bool[np.ndarray, "rules atoms"]
     both_ways: Bool[np.ndarray, " rules"]
+    """Whether a rule is an equivalence."""
     weights: Float[np.ndarray, " rules"]
 
     @cached_property
     def uses(self) -> Bool[np.ndarray, "rules pairs"]:
-        """Whether the rule names the pair."""
+        """Whether a rule has an atom about a pair."""
         return ((self.pair[..., None] == np.arange(len(self.pairs))) & (self.body | self.head)[..., None]).any(axis=1)
 
     def verdicts(self, predicted: Int[np.ndarray, "*batch pairs"]) -> tuple[ByRule, ByRule]:
-        """Whether each rule's body holds under these labels (either side of an equivalence), and if it is violated."""
+        """Evaluates the rules on predicted labels.
+
+        Returns:
+            Whether each rule's body holds, and whether each rule is violated. For an equivalence, either side counts as
+            the body.
+        """
         holds = self._holds(predicted)
         body, head = _all(holds, self.body), _all(holds, self.head)
         tested = body | (head & self.both_ways)
@@ -65,22 +79,28 @@ class Plan:
     def could_be_violated(
         self, predicted: Int[np.ndarray, "*batch pairs"], known: Bool[np.ndarray, "*batch pairs"]
     ) -> ByRule:
-        """Whether nothing in the labels of the `known` pairs rules a violation out."""
+        """Tells whether each rule could still be violated, when only the `known` pairs have labels."""
         holds, unknown = self._holds(predicted), ~known[..., self.pair]
         may, must = holds | unknown, holds & ~unknown
         backward = _all(may, self.head) & ~_all(must, self.body)
         return (_all(may, self.body) & ~_all(must, self.head)) | (backward & self.both_ways)
 
-    def leads(self, probabilities: Float[np.ndarray, "*batch pairs labels"]) -> Float[np.ndarray, "*batch rules atoms"]:
-        """How firmly each atom holds, in log odds. It is false below zero."""
+    def atom_log_odds(
+        self, probabilities: Float[np.ndarray, "*batch pairs labels"]
+    ) -> Float[np.ndarray, "*batch rules atoms"]:
+        """Returns the log odds of each atom's label against the best other label. It is positive if the atom holds."""
         logs = np.log(probabilities.astype(float).clip(min=1e-30))
         ranked = np.sort(logs, axis=-1)
-        leads = logs - np.where(logs == ranked[..., -1:], ranked[..., -2:-1], ranked[..., -1:])
-        return np.where(self.negated, -1, 1) * leads[..., self.pair, self.label]
+        log_odds = logs - np.where(logs == ranked[..., -1:], ranked[..., -2:-1], ranked[..., -1:])
+        return np.where(self.negated, -1, 1) * log_odds[..., self.pair, self.label]
 
-    def margins(self, leads: Float[np.ndarray, "*batch rules atoms"]) -> Float[np.ndarray, "*batch rules"]:
-        """How near each rule is to a violation, by its least willing atom. It is broken above zero."""
-        body, head = (np.where(side, leads, np.inf).min(axis=-1) for side in (self.body, self.head))
+    def margins(self, log_odds: Float[np.ndarray, "*batch rules atoms"]) -> Float[np.ndarray, "*batch rules"]:
+        """Measures how near each rule is to a violation. A margin is positive if the rule is violated.
+
+        A violation needs every body atom to hold and a head atom to fail. The margin is the log odds of whichever of
+        those conditions is furthest from being met.
+        """
+        body, head = (np.where(side, log_odds, np.inf).min(axis=-1) for side in (self.body, self.head))
         return np.maximum(np.minimum(body, -head), np.where(self.both_ways, np.minimum(head, -body), -np.inf))
 
     def _holds(self, predicted: Int[np.ndarray, "*batch pairs"]) -> ByAtom:
@@ -88,7 +108,7 @@ class Plan:
 
 
 def applicable(rules: RuleSet, labels: Sequence[str]) -> RuleSet:
-    """The rules that a model with these labels can be held to. Says which it cannot."""
+    """Returns the rules that use only these labels, and logs a warning that names the others."""
     kept = rules.within(labels)
     if skipped := ", ".join(rule.name for rule in rules if rule not in kept.rules):
         reason = f"the model only tells {' from '.join(labels)}"
@@ -100,18 +120,18 @@ def applicable(rules: RuleSet, labels: Sequence[str]) -> RuleSet:
 
 @lru_cache(maxsize=64)
 def compile_rules(rules: RuleSet, labels: tuple[str, ...]) -> Plan:
-    """The plan for a model whose outputs are `labels`, in that order. Cached, so that its compilations are reused."""
-    sources: dict[Source, int] = {place: place for place in range(max(rules.arity, 2))}
-    positions = tuple(_place(rule, sources) for rule in rules)
+    """Compiles rules for a model whose outputs are `labels`. Plans are cached, so that `jit` reuses its programs."""
+    sources: dict[TextSource, int] = {place: place for place in range(max(rules.arity, 2))}
+    positions = tuple(_place_terms(rule, sources) for rule in rules)
     pairs: dict[tuple[int, int], int] = {}
     shape = len(rules), max((len(rule.atoms) for rule in rules), default=1)
     (pair, label), (negated, body, head) = np.zeros((2, *shape), np.int32), np.zeros((3, *shape), bool)
-    for row, (rule, at) in enumerate(zip(rules, positions, strict=True)):
+    for row, (rule, term_positions) in enumerate(zip(rules, positions, strict=True)):
         body[row, : len(rule.body)] = head[row, len(rule.body) : len(rule.atoms)] = True
         for column, (atom, (i, j)) in enumerate(zip(rule.atoms, rule.pairs, strict=True)):
             if atom.label not in labels:
                 raise InputError(f"rule {rule.name} needs the label {atom.label}; the model has {', '.join(labels)}")
-            pair[row, column] = pairs.setdefault((at[i], at[j]), len(pairs))
+            pair[row, column] = pairs.setdefault((term_positions[i], term_positions[j]), len(pairs))
             label[row, column], negated[row, column] = labels.index(atom.label), atom.negated
     both_ways = np.array([rule.both_ways for rule in rules], bool)
     weights = np.array([rule.weight for rule in rules], np.float32)
@@ -165,24 +185,24 @@ def training_plan(rules: RuleSet, labels: tuple[str, ...]) -> TrainingPlan:
 
 
 def by_pairs(plan: Plan, labels: tuple[str, ...]) -> list[Plan]:
-    """Its rules in groups. R2 to R4 need the same two pairs, so a try at them need not pay for those of R1 and R5."""
+    """Splits a plan into groups of rules that need the same pairs, so that a search pays only for those pairs."""
     needs = {rule: tuple(uses) for rule, uses in zip(plan.rules, plan.uses.tolist(), strict=True)}
     groups = (tuple(rule for rule in needs if needs[rule] == pairs) for pairs in dict.fromkeys(needs.values()))
     return [compile_rules(RuleSet(rules), labels) for rules in groups]
 
 
-def _place(rule: Rule, sources: dict[Source, int]) -> tuple[int, ...]:
-    """The position of each of the rule's terms among `sources`, to which the new ones are added."""
-    at: dict[Term, int] = {}
+def _place_terms(rule: Rule, sources: dict[TextSource, int]) -> tuple[int, ...]:
+    """Returns the position in `sources` of each of the rule's terms, and adds the sources that are new."""
+    positions: dict[RuleTerm, int] = {}
     for term in rule.terms:
         if isinstance(term, str):
-            source: Source = rule.places.get(term, term)
+            source: TextSource = rule.places.get(term, term)
         else:
-            heeded = rule.variables if term.transform.heeds_others else ()
-            others = tuple(at[name] for name in heeded if name not in set(parts(term)))
-            source = Step(term.transform, tuple(at[argument] for argument in term.arguments), others)
-        at[term] = sources.setdefault(source, len(sources))
-    return tuple(at.values())
+            visible = rule.variables if term.transform.heeds_others else ()
+            others = tuple(positions[name] for name in visible if name not in set(subterms(term)))
+            source = TransformStep(term.transform, tuple(positions[argument] for argument in term.arguments), others)
+        positions[term] = sources.setdefault(source, len(sources))
+    return tuple(positions.values())
 
 
 def _all(holds: ByAtom, side: Bool[np.ndarray, "rules atoms"]) -> ByRule:

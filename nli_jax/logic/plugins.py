@@ -1,4 +1,4 @@
-"""The one way in for users' code: a callable in Python, or its name among `transforms`, which may be a file."""
+"""Finds a user's function, which is given either as a callable or by its name among `transforms`."""
 
 import hashlib
 import inspect
@@ -15,61 +15,70 @@ from nli_jax.errors import InputError
 from nli_jax.settings.base import plain
 from nli_jax.text.transforms.library import NAMES
 
-Function = Callable[..., Any]
-Transforms = Mapping[str, Function] | FileName | None
+Plugin = Callable[..., Any]
+Transforms = Mapping[str, Plugin] | FileName | None
+"""A user's functions: a dict of them by name, or a Python file that defines them."""
 
 _FILE_MODULE = "nli_jax_transforms"
 
 
-def resolve_plugin(given: Any, kind: str, built_in: Mapping[str, Function], transforms: Transforms) -> Any:
-    """The callable itself, or the one of that name.
+def resolve_plugin(choice: Any, kind: str, built_in: Mapping[str, Plugin], transforms: Transforms) -> Any:
+    """Returns the function that a setting stands for.
+
+    Args:
+        choice: a callable, which is returned as it is, or a name in any letter case.
+        kind: what the function is for, to name in an error.
+        built_in: the built-in choices by name.
+        transforms: the user's functions.
 
     >>> resolve_plugin("loud", "metric", {}, {"loud": print})
     <built-in function print>
     """
     known = {**by_name(transforms), **built_in}
-    if not callable(found := given if callable(given) else known.get(str(given).lower())):
+    function = choice if callable(choice) else known.get(str(choice).lower())
+    if not callable(function):
         choices = f"use {', '.join(built_in)}, or " if built_in else "use "
-        raise InputError(f"there is no {kind} {given!r:.60}; {choices}the name of a function among `transforms`")
-    return found
+        raise InputError(f"there is no {kind} {choice!r:.60}; {choices}the name of a function among `transforms`")
+    return function
 
 
-def resolve_plugins(given: Any, kind: str, transforms: Transforms) -> dict[str, Function]:
-    """Of names, with commas between them or in a list, and of callables."""
-    listed: Iterable[Any] = given.replace(",", " ").split() if isinstance(given, str) else given
-    return {getattr(each, "__name__", str(each)): resolve_plugin(each, kind, {}, transforms) for each in listed}
+def resolve_plugins(choices: Any, kind: str, transforms: Transforms) -> dict[str, Plugin]:
+    """Returns several functions by name. They may be a list of names and callables, or names between commas."""
+    listed: Iterable[Any] = choices.replace(",", " ").split() if isinstance(choices, str) else choices
+    return {getattr(choice, "__name__", str(choice)): resolve_plugin(choice, kind, {}, transforms) for choice in listed}
 
 
 def digest_of(transforms: Transforms) -> str | None:
-    """Of a file of functions, or of their source, so that work is not resumed with other ones."""
+    """Returns a hash of the functions' source code, so that work is not resumed after they have changed."""
     if not transforms:
         return None
     text = "".join(read_lines(transforms)) if isinstance(transforms, str | PathLike) else str(plain(transforms))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def by_name(transforms: Transforms) -> dict[str, Function]:
+def by_name(transforms: Transforms) -> dict[str, Plugin]:
+    """Returns the user's functions by their names in lower case, and runs the file that defines them if need be."""
     if isinstance(transforms, str | PathLike):
         transforms = _defined_in(str(local_path(transforms)), digest_of(transforms)) if transforms else None
     if not isinstance(transforms, Mapping | None):
         raise InputError(f"transforms is a dict of functions by name, or a file, not a {type(transforms).__name__}")
-    own: dict[str, Function] = {}
+    functions: dict[str, Plugin] = {}
     for name, function in (transforms or {}).items():
         if not (isinstance(name, str) and name.isidentifier() and callable(function)):
             raise InputError(f"transforms must map names such as 'shout' to functions, not {name!r} to {function!r}")
-        if own.setdefault(name.lower(), function) is not function:
+        if functions.setdefault(name.lower(), function) is not function:
             raise InputError(f"two transformations are named {name}; letter case does not tell them apart")
-    return own
+    return functions
 
 
 @cache
-def _defined_in(path: str, digest: str) -> dict[str, Function]:
-    """A Python file's public functions and classes. It is run again only if its `digest` has changed."""
+def _defined_in(path: str, digest: str) -> dict[str, Plugin]:
+    """Returns a Python file's public functions and classes. The file runs again only if `digest` has changed."""
     try:
         names = runpy.run_path(path, run_name=_FILE_MODULE)
     except Exception as error:  # the file is the user's program
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        raise InputError.at(path, [getattr(error, "lineno", 1), *lines][-1] or 1, reason(error)) from error
+        raise InputError.at(path, [getattr(error, "lineno", 1), *lines][-1] or 1, describe_error(error)) from error
     return {
         name: value
         for name, value in names.items()
@@ -79,5 +88,5 @@ def _defined_in(path: str, digest: str) -> dict[str, Function]:
     }
 
 
-def reason(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -70,7 +70,11 @@ def project(
 
 
 def linked_pairs(plan: Plan) -> list[set[int]]:
-    """Groups the plan's pairs, but for the first, so that no rule spans two groups. Refuses a group that is too big."""
+    """Groups the plan's pairs, apart from the first, so that no rule spans two groups.
+
+    Raises:
+        InputError: if a group has more than `MAX_LINKED` pairs.
+    """
     groups: list[set[int]] = []
     for pairs in _pairs_of_rules(plan):
         overlapping = [group for group in groups if group & pairs]

@@ -12,10 +12,11 @@ Options = tuple[tuple[str, str | int | float], ...]
 
 @dataclass(frozen=True)
 class Call:
-    """A transformation of other terms. `transform` already has the `options`, which are here to be written."""
+    """A transformation applied to other terms. `transform` has the `options` built in, and they are kept for
+    printing."""
 
     transform: Transform
-    arguments: tuple["Term", ...]
+    arguments: tuple["RuleTerm", ...]
     options: Options = ()
 
     def __str__(self) -> str:
@@ -23,24 +24,24 @@ class Call:
         return f"{self.transform.name}({', '.join(written)})"
 
 
-Term = str | Call
-"""A variable's name, or a call."""
+RuleTerm = str | Call
+"""An argument of an atom: the name of a variable, or a transformation of other terms."""
 
 
-def parts(term: Term) -> Iterator[Term]:
-    """The terms inside it, each after its own, and then itself."""
+def subterms(term: RuleTerm) -> Iterator[RuleTerm]:
+    """Yields a term's arguments recursively, innermost first, and then the term itself."""
     for argument in term.arguments if isinstance(term, Call) else ():
-        yield from parts(argument)
+        yield from subterms(argument)
     yield term
 
 
 @dataclass(frozen=True)
 class Atom:
-    """The model gives `label` (or does not, if `negated`) to the pair of terms (`premise`, `hypothesis`)."""
+    """The statement that the model gives `label` to a premise and a hypothesis, or if `negated` that it does not."""
 
     label: str
-    premise: Term
-    hypothesis: Term
+    premise: RuleTerm
+    hypothesis: RuleTerm
     negated: bool = False
 
     def __str__(self) -> str:
@@ -58,7 +59,7 @@ class Rule:
     both_ways: bool = False
     """Whether it is an equivalence: the head implies the body too."""
     bound: tuple[str, ...] = ()
-    """The variables that take the text of a column."""
+    """The variables that take their text from a column of the data, and not from the substitution set."""
 
     @property
     def atoms(self) -> tuple[Atom, ...]:
@@ -69,10 +70,10 @@ class Rule:
         return {atom.label for atom in self.atoms}
 
     @cached_property
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[RuleTerm, ...]:
         """The variables in order of first appearance, and then the calls, each after its arguments."""
-        found = (part for atom in self.atoms for term in (atom.premise, atom.hypothesis) for part in parts(term))
-        return tuple(sorted(dict.fromkeys(found), key=lambda term: isinstance(term, Call)))
+        all_terms = (part for atom in self.atoms for term in (atom.premise, atom.hypothesis) for part in subterms(term))
+        return tuple(sorted(dict.fromkeys(all_terms), key=lambda term: isinstance(term, Call)))
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -84,20 +85,23 @@ class Rule:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it speaks of any sentences at all: it has no transformation and no bound variable."""
+        """Whether the rule holds for any sentences at all, with no transformation and no bound variable."""
         return not self.calls and not self.bound
 
     @cached_property
     def places(self) -> dict[str, int]:
-        """The sentence of a substitution set that each unbound variable takes: the next, in order of appearance.
+        """The position in a substitution set of each unbound variable. They are numbered in order of appearance.
 
-        Where a bound variable may stand for the premise, one that first appears in a hypothesis does not take it.
+        In a rule with a bound variable, a variable that first appears in a hypothesis never takes position 0, since
+        the bound variable may stand for the premise.
         """
-        sides = [(side, term) for atom in self.atoms for side, term in enumerate((atom.premise, atom.hypothesis))]
         places: dict[str, int] = {}
-        for side, name in ((side, part) for side, term in sides for part in parts(term) if isinstance(part, str)):
-            if name not in (*self.bound, *places):
-                places[name] = next(n for n in count(side if self.bound else 0) if n not in places.values())
+        for atom in self.atoms:
+            for side, term in enumerate((atom.premise, atom.hypothesis)):
+                for name in subterms(term):
+                    if isinstance(name, str) and name not in self.bound and name not in places:
+                        lowest = side if self.bound else 0
+                        places[name] = next(place for place in count(lowest) if place not in places.values())
         return places
 
     @property
@@ -112,12 +116,13 @@ class Rule:
 
     @property
     def implications(self) -> list[tuple[tuple[Atom, ...], Atom]]:
-        """Bodies with one atom for a head, which together say what the rule says."""
+        """The rule as a list of (body, one head atom), which together are equivalent to it."""
         backward = [(self.head, atom) for atom in self.body if self.both_ways]
         return [(self.body, atom) for atom in self.head] + backward
 
     @property
     def formula(self) -> str:
+        """The rule as it is written, without its name and weight."""
         body, head = (" and ".join(map(str, side)) or "true" for side in (self.body, self.head))
         return f"{body} {'<->' if self.both_ways else '->'} {head}"
 
@@ -145,14 +150,16 @@ class RuleSet:
 
     @cached_property
     def plain(self) -> "RuleSet":
+        """The rules that have no transformation and no bound variable."""
         return RuleSet(tuple(rule for rule in self if rule.is_plain))
 
     def with_arity(self, arities: Iterable[int]) -> "RuleSet":
+        """Keeps the rules whose number of sentences is one of `arities`."""
         allowed = set(arities)
         return RuleSet(tuple(rule for rule in self if rule.arity in allowed))
 
     def within(self, labels: Iterable[str]) -> "RuleSet":
-        """The rules that speak of no other labels."""
+        """Keeps the rules that use only these labels."""
         allowed = set(labels)
         return RuleSet(tuple(rule for rule in self if rule.labels <= allowed))
 

@@ -21,12 +21,14 @@ from nli_jax.text.labels import LABELS, TWO_LABELS
 
 @dataclass(frozen=True)
 class RuleLoss:
+    """The function that `rule_loss` returns."""
+
     rules: RuleSet
     tnorm: TNorm
 
     @property
     def pairs(self) -> tuple[tuple[int, int], ...]:
-        """The ordered pairs of a set's texts whose logits it takes. Transformed texts follow the set's own."""
+        """The pairs whose logits the loss takes, as positions in a set. Transformed texts follow the set's own."""
         return compile_rules(self.rules, LABELS).pairs
 
     def ground(self, sets: Iterable[Sequence[str]]) -> tuple[list[list[TextPair]], Bool[np.ndarray, "sets rules"]]:

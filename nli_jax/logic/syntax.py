@@ -13,7 +13,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from nli_jax.errors import InputError
-from nli_jax.logic.rules import Atom, Call, Rule, RuleSet, Term
+from nli_jax.logic.rules import Atom, Call, Rule, RuleSet, RuleTerm
 from nli_jax.logic.transforms import Resolver, resolver
 from nli_jax.text.labels import LABELS
 
@@ -38,7 +38,12 @@ _PREDICATES = {spelling: label for label in LABELS for spelling in (label, label
 
 
 def parse_rules(text: str, source: str = "<rules>", resolve: Resolver | None = None) -> RuleSet:
-    """Reads a rule a line. `source` names the text in errors, and `resolve` finds transformations.
+    """Parses a text with one rule on each line.
+
+    Args:
+        text: the rules.
+        source: the file's name, for error messages.
+        resolve: finds the transformations that the rules call. By default it knows the built-in ones.
 
     >>> print(parse_rules("symmetry [0.5]: CON(a, b) => con(b, a)  # a comment"))
     symmetry [0.5]: con(A, B) -> con(B, A)
@@ -46,7 +51,7 @@ def parse_rules(text: str, source: str = "<rules>", resolve: Resolver | None = N
     rules: dict[str, Rule] = {}
     resolve = resolve or resolver()
     for number, written in enumerate(text.split("\n"), 1):
-        line = _Line(written.partition("#")[0].rstrip(), source, number, resolve)
+        line = _LineParser(written.partition("#")[0].rstrip(), source, number, resolve)
         if line.peek() == "version" and line.peek(1) not in (":", "["):
             line.version()
         elif line.peek():
@@ -57,7 +62,7 @@ def parse_rules(text: str, source: str = "<rules>", resolve: Resolver | None = N
     return RuleSet(tuple(rules.values()))
 
 
-class _Line:
+class _LineParser:
     """A recursive-descent parser over the tokens of one line."""
 
     def __init__(self, text: str, source: str, number: int, resolve: Resolver) -> None:
@@ -66,7 +71,7 @@ class _Line:
         self._variables: set[str] = set()
 
     def peek(self, ahead: int = 0) -> str:
-        """The token in its standard spelling, or "" at the end of the line."""
+        """Returns a coming token in its standard spelling, or "" at the end of the line."""
         token = self._tokens[min(self._position + ahead, len(self._tokens) - 1)][0].lower()
         return _SYNONYMS.get(token, token)
 
@@ -124,7 +129,7 @@ class _Line:
         self._expect(")")
         return Atom(label, premise, hypothesis, negated)
 
-    def _term(self, depth: int = 0) -> Term:
+    def _term(self, depth: int = 0) -> RuleTerm:
         if self.peek(1) != "(" or not self.peek().isidentifier():
             return self._variable()
         if depth == MAX_NESTING:
@@ -151,7 +156,7 @@ class _Line:
             raise self._error(str(error)) from None
 
     def _value(self) -> str | int | float:
-        """A number, or a word as it is written."""
+        """Reads an option's value, which is a number or a word."""
         written = self._tokens[self._position][0]
         if not any(map(str.isalnum, written)):
             raise self._unexpected("a number or a word")
@@ -177,17 +182,18 @@ class _Line:
         return token
 
     def _accept(self, token: str) -> bool:
-        found = self.peek() == token
-        self._position += found
-        return found
+        if self.peek() != token:
+            return False
+        self._position += 1
+        return True
 
     def _expect(self, token: str, description: str | None = None) -> None:
         if not self._accept(token):
             raise self._unexpected(description or repr(token))
 
     def _unexpected(self, expected: str) -> InputError:
-        found = self._tokens[self._position][0]
-        return self._error(f"expected {expected}, found {repr(found[:40]) if found else 'the end of the line'}")
+        token = self._tokens[self._position][0]
+        return self._error(f"expected {expected}, found {repr(token[:40]) if token else 'the end of the line'}")
 
     def _error(self, message: str) -> InputError:
         return InputError.at(self._source, self._number, message, self._tokens[self._position][1])

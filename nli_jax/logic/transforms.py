@@ -1,4 +1,4 @@
-"""The transformations that rules can name: users' own functions, and then the built-in ones."""
+"""Finds the transformations that rules call, among the user's own functions and the built-in ones."""
 
 import inspect
 import logging
@@ -8,34 +8,35 @@ from functools import cache, lru_cache, partial
 from itertools import tee
 from typing import Any
 
+from nli_jax.base.formatting import plural
 from nli_jax.errors import InputError
-from nli_jax.logic.plugins import Transforms, by_name, reason
+from nli_jax.logic.plugins import Transforms, by_name, describe_error
 from nli_jax.logic.rules import Options
 from nli_jax.text.transforms.library import NAMES, Transform, built_in
 
 log = logging.getLogger(__name__)
 
-Function = Callable[..., str | Iterable[str] | None]
-"""From one or more texts to a text, to several, or to None where it does not apply."""
+TransformFunction = Callable[..., str | Iterable[str] | None]
+"""A user's transformation. It takes texts, and returns a text, several, or None where it does not apply."""
 Resolver = Callable[[str, int, Options], Transform]
-"""From a call's name, number of arguments and options. Equal calls get the same object."""
+"""Finds a transformation by a call's name, number of arguments and options. Equal calls get the same object."""
 
-_REMEMBERED = 1 << 16
+_CACHED_INPUTS = 1 << 16
 
 
 def resolver(transforms: Transforms = None) -> Resolver:
-    """A user's function takes the place of a built-in one of the same name."""
-    own = by_name(transforms)
+    """Makes a `Resolver` in which a user's function replaces a built-in one of the same name."""
+    plugins = by_name(transforms)
 
     @cache
     def resolve(name: str, arity: int, options: Options) -> Transform:
-        if name in own:
-            return _own(name, arity, own[name], dict(options))
+        if name in plugins:
+            return _users_transform(name, arity, plugins[name], dict(options))
         if name not in NAMES:
-            yours = f"yours are {', '.join(own)}" if own else "give your own with `transforms`"
+            yours = f"yours are {', '.join(plugins)}" if plugins else "give your own with `transforms`"
             raise InputError(f"there is no transformation {name}; the built-in ones are {', '.join(NAMES)}; {yours}")
         if (transform := _built_in(name, options)).arity != arity:
-            raise InputError(f"{name} takes {transform.arity} text{'s' * (transform.arity > 1)}, not {arity}")
+            raise InputError(f"{name} takes {plural(transform.arity, 'text')}, not {arity}")
         return transform
 
     return resolve
@@ -46,8 +47,8 @@ def _built_in(name: str, options: Options) -> Transform:
     return built_in(name, {key: value if isinstance(value, int) else str(value).lower() for key, value in options})
 
 
-def _own(name: str, arity: int, function: Function, options: Mapping[str, Any]) -> Transform:
-    """Its outputs are remembered, as it may be slow or random."""
+def _users_transform(name: str, arity: int, function: TransformFunction, options: Mapping[str, Any]) -> Transform:
+    """Wraps a user's function as a `Transform`. Its outputs are cached, as it may be slow or random."""
     try:
         inspect.signature(function).bind(*[""] * arity, **options)
     except TypeError as error:
@@ -57,7 +58,7 @@ def _own(name: str, arity: int, function: Function, options: Mapping[str, Any]) 
     if name in NAMES:
         log.warning("your %s takes the place of the built-in one", name)
 
-    @lru_cache(maxsize=_REMEMBERED)
+    @lru_cache(maxsize=_CACHED_INPUTS)
     def unread(texts: tuple[str, ...]) -> Iterator[str]:
         return tee(_outputs(name, partial(function, **options), texts), 1)[0]
 
@@ -65,7 +66,7 @@ def _own(name: str, arity: int, function: Function, options: Mapping[str, Any]) 
     return Transform(name, arity, meaning, lambda texts, _others: copy(unread(texts)))
 
 
-def _outputs(name: str, function: Function, texts: tuple[str, ...]) -> Iterator[str]:
+def _outputs(name: str, function: TransformFunction, texts: tuple[str, ...]) -> Iterator[str]:
     try:
         result = function(*texts)
         for text in result if isinstance(result, Iterable) and not isinstance(result, str) else [result]:
@@ -74,4 +75,4 @@ def _outputs(name: str, function: Function, texts: tuple[str, ...]) -> Iterator[
             if text and text.strip():
                 yield text
     except Exception as error:  # the function is the user's program
-        raise InputError(f"the transformation {name} failed on {texts[0][:60]!r}: {reason(error)}") from error
+        raise InputError(f"the transformation {name} failed on {texts[0][:60]!r}: {describe_error(error)}") from error

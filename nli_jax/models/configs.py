@@ -1,4 +1,4 @@
-"""Reading a config.json of `transformers`."""
+"""Reads the config.json of a `transformers` model."""
 
 import dataclasses
 import json
@@ -9,14 +9,15 @@ from nli_jax.errors import InputError
 
 T = TypeVar("T")
 
-Supported = Mapping[str, Any]
-"""The keys that change a network's outputs in ways that are not written here, and the values that they may have."""
+SupportedValues = Mapping[str, Any]
+"""The config keys whose other values would change a network in ways not implemented here, each with the values that
+are."""
 
 OTHER_BACKEND = '`backend="transformers"` can audit and attack it'
 
 
-def from_config(kind: type[T], config: Mapping[str, Any], supported: Supported) -> T:
-    """The dataclass `kind`, filled from config.json. A key of `supported` must be absent, or have one of its values."""
+def from_config(kind: type[T], config: Mapping[str, Any], supported: SupportedValues) -> T:
+    """Fills the dataclass `kind` from config.json, and refuses a value that is not among the `supported` ones."""
     for key, values in {**supported, "quantization_config": (), "transformers_weights": ()}.items():
         if config.get(key) is not None and config[key] not in list(values):
             allowed = f"only {', '.join(map(json.dumps, values))} can be run" if values else "that cannot be run"

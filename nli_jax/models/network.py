@@ -1,4 +1,4 @@
-"""What an NLI model and a language model have in common."""
+"""The base class of NLI models and language models."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -15,30 +15,32 @@ from nli_jax.text.encoding import Encoded, TokenArrays
 Params = dict[str, Any]
 """Flax variables: training changes the collection "params" and leaves the others alone."""
 
-Example = dict[str, Int[Array, " _tokens"]]
+EncodedExample = dict[str, Int[Array, " _tokens"]]
 """One row of a batch."""
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
+    """Parameters, with the hooks that let a model run packed and in reduced precision."""
+
     params: Params
-    """Always in float32."""
+    """The variables, always in float32."""
     _: KW_ONLY
-    apply_packed: Callable[[Params, Example, None], Any] | None = None
-    """`apply_one` for a row of several texts, with a result for each of its slots. See `runtime.packing`."""
+    apply_packed: Callable[[Params, EncodedExample, None], Any] | None = None
+    """The function for a row of several texts, with a result for each slot. See `runtime.packing`."""
     convert: Callable[[Params, str], Params] | None = None
-    """To a reduced precision, once. Without it, every call converts what it multiplies by."""
-    gains: bool = False
+    """Converts the parameters to a reduced precision once. Without it, every call converts its operands."""
+    is_large: bool = False
     """Whether its matrices are large enough for reduced precision to pay."""
 
     def with_params(self, params: Params) -> Self:
-        """The same network with other variables. Scoring, training and `export` all use those that it holds."""
+        """Returns the same network with other variables, which scoring, training and `export` then use."""
         if not isinstance(params, Mapping) or "params" not in params:
             raise InputError('with_params takes all collections, as in model.params | {"params": trained}')
         return replace(self, params=params)
 
     def params_in(self, precision: str) -> Params:
-        """Converted once, and kept for as long as this network is."""
+        """Returns the parameters in a precision. They are converted once, and kept as long as this network is."""
         if not self.convert or precision == FLOAT32:
             return self.params
         if precision not in self._converted:
@@ -51,6 +53,7 @@ class Network:
 
 
 def whole_batch(tokenise: Callable[[Any], Encoded], inputs: Sequence[Any]) -> TokenArrays:
+    """Tokenises and pads inputs, and refuses any that the model cannot read whole."""
     if not inputs:
         raise InputError("there is nothing to encode")
     if cut := (encoded := tokenise(inputs)).truncated:

@@ -14,13 +14,13 @@ from nli_jax.models.trees import as_dicts, is_key, shaped_like
 
 
 def is_nnx(module_or_class: Any) -> bool:
-    """NNX is slow to import, and a program that has one of its modules has imported it."""
+    """Tells whether a module or a class is of Flax NNX, without importing NNX, which is slow."""
     kind = module_or_class if isinstance(module_or_class, type) else type(module_or_class)
     return "flax.nnx" in sys.modules and issubclass(kind, sys.modules["flax.nnx"].Module)
 
 
 def split_module(module: Any) -> tuple[Callable[..., Array], Params]:
-    """Gives `apply(variables, batch, key=None)`, and the variables: the module's `nnx.Param`s and its other state."""
+    """Returns `apply(variables, batch, key=None)` and the variables: the `nnx.Param`s and the other state."""
     from flax import nnx
 
     parts: Any = nnx.split(module, nnx.Param, ...)
@@ -55,7 +55,7 @@ class NnxArchitecture:
         return {"params": as_dicts(trainable)}
 
     def apply(self, variables: Params, premise: Array, *inputs: Any, rngs: PRNGKeyArray | None = None) -> Array:
-        """The compiler drops the initialisation, since its results are replaced."""
+        """Builds the module, and replaces its parameters. The compiler drops the unused initialisation."""
         from flax import nnx
 
         module = self._built(premise, jax.random.key(0) if rngs is None else rngs)
@@ -69,7 +69,7 @@ class NnxArchitecture:
 
 
 def _in_mode(module: Any, has_dropout: bool) -> Any:
-    """Batch normalisation always takes its running averages, because each example is computed by itself."""
+    """Turns dropout on or off. Batch normalisation always uses its running averages, as examples run one by one."""
     module.set_attributes(deterministic=not has_dropout, use_running_average=True, raise_if_not_found=False)
     return module
 

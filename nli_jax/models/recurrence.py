@@ -1,4 +1,4 @@
-"""The layers that word-level classifiers and their language model share."""
+"""The LSTM and the dense layer that word-level classifiers and their language model share."""
 
 from functools import partial
 from typing import Any
@@ -13,18 +13,18 @@ from nli_jax.runtime.precision import dot_general
 
 Dense = partial(nn.Dense, dot_general=dot_general)
 
-State = tuple[Float[Array, " size"], Float[Array, " size"]]
-"""The cell and the output."""
+LstmState = tuple[Float[Array, " size"], Float[Array, " size"]]
+"""The cell state and the hidden state."""
 
 
 def lstm(
     inputs: Float[Array, "tokens gates"],
     recurrent: Float[Array, "size gates"],
-    state: State | None = None,
+    state: LstmState | None = None,
     mask: Bool[Array, " tokens"] | None = None,
     reverse: bool = False,
     continues: Bool[Array, " tokens"] | None = None,
-) -> tuple[State, Float[Array, "tokens size"]]:
+) -> tuple[LstmState, Float[Array, "tokens size"]]:
     """Runs an LSTM over one sequence, and returns its last state and every output.
 
     Args:
@@ -40,10 +40,12 @@ def lstm(
     return last, outputs
 
 
-def _plain_scan(reverse: bool, inputs: Array, recurrent: Array, start: State, flags: Any) -> tuple[State, Array, Array]:
-    """Also returns the previous output that each step read."""
+def _plain_scan(
+    reverse: bool, inputs: Array, recurrent: Array, start: LstmState, flags: Any
+) -> tuple[LstmState, Array, Array]:
+    """Runs the recurrence. Returns the last state, every output, and the previous output that each step read."""
 
-    def step(old: State, token: tuple[Array, Any]) -> tuple[State, Any]:
+    def step(old: LstmState, token: tuple[Array, Any]) -> tuple[LstmState, Any]:
         gates, (is_real, continues) = token
         cell, previous = old if continues is None else (jnp.where(continues, part, 0) for part in old)
         write, forget, read, candidate = jnp.split(gates + dot_general(previous, recurrent), 4)

@@ -1,4 +1,4 @@
-"""Any pytree of arrays as nested dicts and back, so that a state of Flax NNX is stored as Linen's variables are."""
+"""Converts any pytree of arrays to nested dicts and back, so that an NNX state is stored as Linen variables are."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from jaxtyping import PyTree
 from nli_jax.errors import InputError
 
 _NUMBER = "#"
-"""It marks a dict's key that is a number, as stored formats have only text for keys."""
+"""The prefix of a dict key that was an integer, since the stored formats have only text keys."""
 
 
 def as_dicts(tree: PyTree) -> dict[str, Any]:
@@ -57,7 +57,8 @@ def is_key(leaf: Any) -> bool:
 
 
 def _names(path: Any) -> tuple[str, ...]:
-    return tuple(
-        _NUMBER * isinstance(getattr(part, "key", None), int) + jax.tree_util.keystr((part,), simple=True)
-        for part in path
-    )
+    names = []
+    for part in path:
+        prefix = _NUMBER if isinstance(getattr(part, "key", None), int) else ""
+        names.append(prefix + jax.tree_util.keystr((part,), simple=True))
+    return tuple(names)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nli_jax.auditing.detection import figure_rows
+from nli_jax.auditing.detection import metric_rows
 from nli_jax.data.logs import Log
 from nli_jax.evidence.questions import merged
 from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED
@@ -37,7 +37,7 @@ def write_page(
         folder / page.FILE,
         facts=page.facts(summary["settings"]),
         summary=summary,
-        figures=figure_rows(summary["labels"]) if summary["labels"] else [],
+        figures=metric_rows(summary["labels"]) if summary["labels"] else [],
         answers=answers,
         filters={name: f"{_FILTERS[name]} ({count:,})" for name, count in counts.items() if count},
         wrong=counts["wrong"],

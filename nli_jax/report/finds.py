@@ -6,7 +6,7 @@ from typing import Any
 from nli_jax.base.formatting import printable
 from nli_jax.data.predictions import NOT_LABELS
 from nli_jax.logic.library import DEFAULT_RULES
-from nli_jax.logic.rules import Rule, RuleSet, Term
+from nli_jax.logic.rules import Rule, RuleSet, RuleTerm
 from nli_jax.report.marks import Run, changed, edited, folded, with_quote
 from nli_jax.scoring.violation import Violation
 from nli_jax.search.result import Attack
@@ -55,8 +55,8 @@ def describe(find: Violation, rules: RuleSet = DEFAULT_RULES) -> str:
 
 def marked_terms(row: Violation, rule: Rule) -> dict[str, list[Run]]:
     """By term: a variable's text against its seed, and a transformation's against its first argument."""
-    texts: dict[Term, str] = dict(zip(rule.variables, row.sentences, strict=True))
-    runs: dict[Term, list[Run]] = {}
+    texts: dict[RuleTerm, str] = dict(zip(rule.variables, row.sentences, strict=True))
+    runs: dict[RuleTerm, list[Run]] = {}
     for number, (name, seed) in enumerate(zip(rule.variables, row.seed_sentences or row.sentences, strict=True)):
         runs[name] = edited(seed, [edit for edit in row.edits if edit.sentence == number])
     for call in rule.calls:

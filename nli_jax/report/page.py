@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from nli_jax.auditing.comparison import Comparison
-from nli_jax.auditing.result import Audit, Check
+from nli_jax.auditing.result import Audit, GateCheck
 from nli_jax.base.folders import write_bytes
 from nli_jax.base.formatting import percent
 from nli_jax.logic.rules import RuleSet
@@ -35,7 +35,7 @@ class Page:
     attacks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     cases: Mapping[str, Sequence[Violation]] = field(default_factory=dict)
     charts: Sequence[Chart] = ()
-    checks: Sequence[Check] = ()
+    checks: Sequence[GateCheck] = ()
     comparison: Comparison | None = None
     finding: str = ""
     """The main result, in a sentence or two."""

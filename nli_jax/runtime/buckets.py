@@ -1,4 +1,4 @@
-"""Fixed chunks and a few widths, so that the number of compilations is bounded whatever the input."""
+"""Length bucketing: rows are padded to a few widths and run in chunks of fixed size, so that few programs compile."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -21,17 +21,18 @@ T = TypeVar("T")
 BLOCK_ROWS = 8192
 """How many texts or pairs are encoded at once. It bounds the host's memory, as the chunk size bounds the devices'."""
 _CPU_ROWS, _ACCELERATOR_ROWS = 64, 4096
+"""The most rows that a CPU and an accelerator take in one call."""
 ACCELERATOR_TOKENS = 32_768
 """The most tokens that a GPU or TPU takes in one call. Its matrix units need thousands of rows to be kept busy."""
 _SHRINKING = 4
 """An accelerator's last chunk is divided by this for as long as the rows fit, so a few rows cost few operations."""
 _token_limit = ContextVar[int | None]("token_limit", default=None)
-_too_many: dict[tuple[Any, int], int] = {}
-"""For a function and a width, how many rows a device had no memory for."""
+_rows_out_of_memory: dict[tuple[Any, int], int] = {}
+"""For a function and a width, the number of rows that a device had no memory for."""
 
 
 def default_chunk_size() -> int:
-    """The most rows that a device takes in one call."""
+    """Returns the most rows that this device takes in one call."""
     return scaled_chunk(_CPU_ROWS)
 
 
@@ -57,50 +58,50 @@ def chunk_tokens(tokens: int | None) -> Iterator[None]:
 
 
 def _rows_per_call(shapes: BucketShapes, most_rows: int, width: int, rows_left: int) -> int:
-    """How many rows each device takes in the next call."""
+    """Returns how many rows each device takes in the next call."""
     is_cpu, limit = jax.default_backend() == "cpu", _token_limit.get()
-    usual = min(most_rows, (shapes.chunk_tokens if is_cpu else ACCELERATOR_TOKENS) // width)
-    size = max(limit // width if limit else usual, 1)
+    default = min(most_rows, (shapes.chunk_tokens if is_cpu else ACCELERATOR_TOKENS) // width)
+    size = max(limit // width if limit else default, 1)
     while (limit or not is_cpu) and size // _SHRINKING * jax.local_device_count() >= rows_left:
         size //= _SHRINKING
     return int(size)
 
 
-def ahead(items: Iterable[T]) -> Iterator[T]:
-    """Makes each while the caller has the one before, and waits for the devices. None may be None.
+def prefetch(items: Iterable[T]) -> Iterator[T]:
+    """Yields the items, and makes each in a thread while the caller works on the one before. No item may be None.
 
-    >>> list(ahead("abc"))
+    >>> list(prefetch("abc"))
     ['a', 'b', 'c']
     """
-    left, precision = iter(items), jax.default_matmul_precision.value
+    remaining, precision = iter(items), jax.default_matmul_precision.value
 
-    def made() -> T | None:
+    def make_next() -> T | None:
         with jax.default_matmul_precision(precision):
-            return next(left, None)
+            return next(remaining, None)
 
-    item = made()
+    item = make_next()
     with ThreadPoolExecutor(1) as thread:
         while item is not None:
-            following = thread.submit(made)
+            following = thread.submit(make_next)
             yield item
             item = following.result()
 
 
 def row_widths(encoded: Encoded) -> Int[np.ndarray, "rows arrays"]:
-    """The narrowest bucket that holds each row of each array."""
+    """Returns the width of the narrowest bucket that holds each row of each array."""
     return np.stack([_widths(ids, encoded) for ids in _tokens(encoded).values()], axis=1)
 
 
 def by_width(row_widths: Int[np.ndarray, "rows arrays"]) -> Int[np.ndarray, " rows"]:
-    """A stable order in which neighbours share buckets."""
+    """Returns a stable order of the rows in which those of the same buckets are adjacent."""
     return np.lexsort(row_widths.T[::-1])
 
 
 def take(encoded: Encoded, rows: Int[np.ndarray, " rows"] | slice = slice(None)) -> TokenArrays:
-    """Those rows, each array padded to the bucket of its longest row."""
+    """Selects rows, and pads each array to the bucket of its longest selected row."""
     taken = {name: ids[rows] for name, ids in _tokens(encoded).items()}
-    least = encoded.shapes.cpu_width if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
-    needed = {name: max(_widths(ids, encoded).max(), least) for name, ids in taken.items()}
+    min_width = encoded.shapes.cpu_width if jax.default_backend() == "cpu" else encoded.shapes.accelerator_width
+    needed = {name: max(_widths(ids, encoded).max(), min_width) for name, ids in taken.items()}
     padded = {name: encoded.batch[name][rows] for name in encoded.shapes.fixed}
     for name, ids in taken.items():
         width = needed[name]
@@ -117,10 +118,18 @@ def map_chunks(
     advance: Callable[[int], object] = lambda texts: None,
     texts: Int[np.ndarray, " rows"] | None = None,
 ) -> np.ndarray:
-    """`function(params, example)` for each row, in order, computed in chunks on all devices, the widest rows first.
+    """Applies a function to every row, in chunks on all devices. A chunk that runs out of memory is halved.
 
-    `advance` is told of the texts that are done: one a row, unless `texts` counts them. A chunk that does not fit
-    in memory is halved.
+    Args:
+        function: maps the parameters and one example to an array.
+        params: the parameters, which all rows share.
+        encoded: the rows. The widest are run first.
+        chunk_size: the most rows that one device takes in a call.
+        advance: is called with the number of texts in each finished chunk, for a progress bar.
+        texts: the number of texts in each row. By default it is one.
+
+    Returns:
+        The outputs, in the order of the rows.
     """
     widths = row_widths(encoded)
     order = by_width(widths)[::-1]
@@ -132,9 +141,9 @@ def map_chunks(
         start += len(chunks[-1][0])
 
     def run(rows: Int[np.ndarray, " rows"], size: int) -> np.ndarray:
-        """With `size` rows on each device."""
+        """Runs one chunk, with `size` rows on each device."""
         step, width = size * jax.local_device_count(), int(widths[rows[0], 0])
-        if size < _too_many.get((mapped, width), size + 1):
+        if size < _rows_out_of_memory.get((mapped, width), size + 1):
             try:
                 batch = devices.split(take(encoded, np.pad(rows, (0, step - len(rows)), "edge")))
                 with jax.default_matmul_precision(precision):  # a new thread does not inherit it
@@ -145,7 +154,7 @@ def map_chunks(
                     raise
                 if size == 1:
                     raise NliJaxError(f"the device has no memory for one row of {width} tokens") from error
-                _too_many[mapped, width] = size
+                _rows_out_of_memory[mapped, width] = size
                 log.info("the device has no memory for %d rows of %d tokens, so it gets half as many", size, width)
         step = size // 2 * jax.local_device_count()
         return np.concatenate([run(rows[at : at + step], size // 2) for at in range(0, len(rows), step)])

@@ -1,4 +1,4 @@
-"""Spreading rows over devices. Every use of `jax.pmap` is here."""
+"""Data parallelism over devices. Every use of `jax.pmap` is in this module."""
 
 import os
 from collections.abc import Callable
@@ -15,7 +15,7 @@ AXIS = "devices"
 
 
 def replicate(tree: PyTree) -> PyTree:
-    """A copy on every device, made once, so that calls do not copy it again."""
+    """Copies a tree to every local device once, so that later calls need not."""
     return jax.device_put(tree, NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec()))
 
 
@@ -38,12 +38,15 @@ def usable_cores() -> int:
 
 
 def in_flight() -> int:
-    """Calls at once. The host cuts one chunk while another runs, and on a CPU they fill each other's idle cores."""
+    """Returns how many chunks run at once, so that the host prepares one while the device computes another."""
     return min(max(usable_cores(), 4), 8) if jax.default_backend() == "cpu" else 3
 
 
 def precise(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Multiplies in full float32, unless the user has set JAX's matmul precision. Accelerators round by default."""
+    """Wraps a function to multiply in full float32, unless the user has set JAX's matmul precision.
+
+    Accelerators would otherwise round the operands.
+    """
 
     def traced(*arguments: Any) -> Any:
         with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
@@ -60,7 +63,7 @@ def map_rows(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def _first_call_alone(mapped: Callable[..., Any]) -> Callable[..., Any]:
-    """`pmap` makes its cache of compilations in its first call. Threads that made that call together get one each."""
+    """Serialises the first call of a pmapped function, since concurrent first calls would each compile."""
     turn, called = Lock(), False
 
     def call(*arguments: Any) -> Any:
@@ -84,5 +87,5 @@ def map_update(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, 
 
 
 def sum_over_devices(tree: PyTree) -> PyTree:
-    """For a function that `map_update` compiles. The sum is over the devices of all processes."""
+    """Sums a tree over the devices of all processes, inside a function that `map_update` compiles."""
     return jax.lax.psum(tree, AXIS) if jax.device_count() > 1 else tree

@@ -1,7 +1,7 @@
-"""ONNX Runtime's product of bytes, called from within a JAX program on a CPU.
+"""ONNX Runtime's int8 matrix product, called from within a JAX program on a CPU.
 
-Without AMX, XLA multiplies bytes no faster than floats, and this does so twice as fast. Only the product is handed
-over, so every network gains, and the sums are the same whole numbers either way.
+Without AMX instructions, XLA multiplies int8 no faster than float32, and ONNX Runtime is twice as fast. Only the
+product leaves XLA, so every network gains, and the integer results are the same either way.
 """
 
 import importlib.util
@@ -25,8 +25,8 @@ def is_installed() -> bool:
     return all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
 
 
-def handed_over(weight: Int8[np.ndarray, "outputs inputs"]) -> Int32[np.ndarray, ""]:
-    """A number for `product`. The engine keeps the matrix, in its own layout, for as long as this very array lives."""
+def register_matrix(weight: Int8[np.ndarray, "outputs inputs"]) -> Int32[np.ndarray, ""]:
+    """Gives a matrix to ONNX Runtime, and returns its handle. The matrix is freed when that handle is."""
     import onnx
     import onnxruntime
 
@@ -41,14 +41,17 @@ def handed_over(weight: Int8[np.ndarray, "outputs inputs"]) -> Int32[np.ndarray,
 
 
 def product(x: UInt8[Array, "*rows inputs"], handle: ArrayLike, outputs: int) -> Int32[Array, "*rows outputs"]:
-    """Exact, if no two neighbouring inputs' weights add up to more than 128 in size: AVX2 sums those in 16 bits."""
+    """Multiplies by a registered matrix.
+
+    The result is exact if no two adjacent weights sum to more than 128 in magnitude, as AVX2 adds those in 16 bits.
+    """
     sums = jax.ShapeDtypeStruct((*x.shape[:-1], outputs), np.int32)
     return buffer_callback(_multiply, sums, vmap_method="expand_dims")(x, handle)
 
 
 def _multiply(_: Any, sums: Any, x: Any, handle: Any) -> None:
-    """In XLA's own buffers, and on one core: several chunks are in flight, which is faster than sharing out each."""
-    rows, out = (np.asarray(each).reshape(-1, each.shape[-1]) for each in (x, sums))
+    """Runs the product in XLA's own buffers on one core. Running several chunks at once uses the others better."""
+    rows, out = (np.asarray(buffer).reshape(-1, buffer.shape[-1]) for buffer in (x, sums))
     binding = (session := _sessions[np.asarray(handle).item()]).io_binding()
     binding.bind_cpu_input("x", rows)
     binding.bind_output("sums", "cpu", 0, np.int32, out.shape, out.ctypes.data)

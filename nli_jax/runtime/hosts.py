@@ -68,9 +68,10 @@ def _is_alone_on_host() -> bool:
 
 
 def bind_address(coordinator: str) -> str | None:
-    """Where process 0 listens: at that address alone if others can reach it there, and else on every interface.
+    """Returns the address that process 0 listens at, or None for all of the machine's addresses.
 
-    They cannot if it is a gateway's, or if this machine takes its own name for loopback, as Debian's do.
+    It is the coordinator's address if other hosts can reach this one there. They cannot if that is a gateway's address,
+    or if this machine resolves its own name to loopback, as Debian does.
 
     >>> bind_address("127.0.0.1:1234")
     '127.0.0.1:1234'
@@ -87,7 +88,7 @@ def bind_address(coordinator: str) -> str | None:
 
 
 def is_first() -> bool:
-    """Whether this is the process that writes files."""
+    """Tells whether this is process 0, which writes the files."""
     return jax.process_index() == 0
 
 
@@ -97,14 +98,15 @@ def wait_for_all(name: str) -> None:
 
 
 def share_of(items: Sequence[T]) -> Sequence[T]:
+    """Returns this process's share of the items."""
     return items[jax.process_index() :: jax.process_count()]
 
 
 def gather(items: list[Any]) -> list[Any]:
-    """Every process's `items`, which must be JSON values, in the order of the processes."""
+    """Concatenates the `items` of all processes, in the order of the processes. They must be JSON values."""
     if jax.process_count() == 1:
         return items
-    return [item for part in _exchanged(items, multihost_utils.process_allgather) for item in part]
+    return [item for part in _exchange_json(items, multihost_utils.process_allgather) for item in part]
 
 
 def is_leading() -> bool:
@@ -113,32 +115,32 @@ def is_leading() -> bool:
 
 @contextmanager
 def leading() -> Iterator[None]:
-    """For the first process, while the others `follow`. It alone runs the job, so they need not keep in step."""
+    """Makes process 0 the leader within a block. It alone runs the job, and sends tasks to those that `follow`."""
     token = _is_leading.set(True)
     try:
         yield
     finally:
         _is_leading.reset(token)
-        _told(None)
+        _broadcast(None)
 
 
 def with_followers(work: Callable[[Any], Any], task: Any) -> list[Any]:
-    """What each process makes of the task: this one by `work`. Both are JSON values."""
-    _told(task)
+    """Sends a task to all processes, runs `work` on it here, and returns every process's result, as JSON."""
+    _broadcast(task)
     outcome = {"error": "it stopped"}
     try:
         outcome = {"result": work(task)}
     finally:
         outcomes = gather([outcome])
-    for number, each in enumerate(outcomes):
-        if "error" in each:
-            raise NliJaxError(f"process {number} failed: {each['error']}")
-    return [each["result"] for each in outcomes]
+    for number, outcome_of_process in enumerate(outcomes):
+        if "error" in outcome_of_process:
+            raise NliJaxError(f"process {number} failed: {outcome_of_process['error']}")
+    return [finished["result"] for finished in outcomes]
 
 
 def follow(work: Callable[[Any], Any]) -> None:
-    """Does the first process's tasks until it has finished. A fault is raised there."""
-    while (task := _told(None)) is not None:
+    """Runs `work` on the leader's tasks until the leader finishes. Any error is raised in the leader."""
+    while (task := _broadcast(None)) is not None:
         try:
             outcome = {"result": work(task)}
         except Exception as error:
@@ -146,12 +148,12 @@ def follow(work: Callable[[Any], Any]) -> None:
         gather([outcome])
 
 
-def _told(value: Any) -> Any:
-    """The first process's."""
-    return _exchanged(value, lambda array: multihost_utils.broadcast_one_to_all(array)[None])[0]
+def _broadcast(value: Any) -> Any:
+    """Returns the `value` of process 0 in every process."""
+    return _exchange_json(value, lambda array: multihost_utils.broadcast_one_to_all(array)[None])[0]
 
 
-def _exchanged(value: Any, exchange: Callable[[Any], Any]) -> list[Any]:
+def _exchange_json(value: Any, exchange: Callable[[Any], Any]) -> list[Any]:
     text = json.dumps(value).encode()
     longest = int(exchange(np.int32(len(text))).max())
     padded = np.frombuffer(text.ljust(1 << longest.bit_length()), np.uint8)  # few sizes, so few compilations

@@ -1,4 +1,4 @@
-"""Trading memory against time in training."""
+"""Settings that trade memory against time in training."""
 
 import ctypes
 import platform
@@ -16,7 +16,7 @@ R = TypeVar("R")
 LONG_ROW = 1024
 """From this many tokens on, layers are rematerialised unless a setting says otherwise."""
 rematerialising = jax.make_user_context(None)
-"""`with rematerialising(True):` or `False` overrides that choice for the networks that are traced within."""
+"""A context manager. `with rematerialising(True):` or `False` overrides that choice for networks traced in it."""
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 """The numbers of these options in glibc's malloc.h."""
 _FEW_CORES = 8

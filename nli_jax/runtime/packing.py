@@ -1,4 +1,4 @@
-"""Several texts end to end in one row: a transformer then needs next to no padding, and for short texts one shape."""
+"""Sequence packing: several texts share one row, so that a transformer needs almost no padding and few shapes."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -12,8 +12,9 @@ from nli_jax.runtime import buckets
 from nli_jax.text.encoding import PAD, BucketShapes, Encoded
 
 STARTS = "starts"
-"""In a packed example: where each of its texts begins. A slot that holds none is `PAD`."""
+"""The key, in a packed example, of the position where each text begins. An empty slot has `PAD`."""
 SLOTS = 8
+"""The most texts in one row."""
 SHAPES = BucketShapes(
     widths=(96, 128, 192, 256, *range(288, 513, 32), 640, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192),
     chunk_tokens=384,
@@ -29,7 +30,7 @@ def map_packed(
     chunk_size: int,
     advance: Callable[[int], object] = lambda texts: None,
 ) -> np.ndarray:
-    """Like `map_chunks`, for a `function` of a packed example that has a result for each of its slots."""
+    """Packs the texts, runs a `function` that gives a result for each slot, and returns each text's result."""
     rows, row, slot = pack(encoded)
     return buckets.map_chunks(function, params, rows, chunk_size, advance, np.bincount(row))[row, slot]
 
@@ -37,14 +38,22 @@ def map_packed(
 def pack(
     encoded: Encoded, same_width: bool = False, shapes: BucketShapes = SHAPES, slots: int = SLOTS
 ) -> tuple[Encoded, Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
-    """The rows, and each text's row and slot. With `same_width`, all are filled to one that holds the longest.
+    """Packs texts into rows.
 
-    That is for training, where each shape takes long to compile. So past the narrowest it is a power of two.
+    Args:
+        encoded: one text in each row.
+        same_width: whether all rows are filled to one width that holds the longest text. Above the narrowest bucket
+            that width is a power of two. Training uses this, since each of its shapes takes long to compile.
+        shapes: the widths that a row may have.
+        slots: the most texts in a row.
+
+    Returns:
+        The packed rows, each text's row, and each text's slot.
     """
     lengths = (encoded.batch["ids"] != PAD).sum(axis=1)
     longest = int(lengths.max())
     least = longest if longest <= shapes.widths[0] else 1 << (longest - 1).bit_length()
-    row, slot, start = _place(lengths.tolist(), least * same_width, shapes.widths, slots)
+    row, slot, start = _place(lengths.tolist(), least if same_width else 0, shapes.widths, slots)
     text, token = np.nonzero(encoded.batch["ids"] != PAD)
     packed = {name: np.full((row.max() + 1, (start + lengths).max()), PAD, np.int32) for name in encoded.batch}
     for name, ids in encoded.batch.items():
@@ -55,9 +64,9 @@ def pack(
 
 
 def _place(
-    lengths: Sequence[int], least: int = 0, widths: Sequence[int] = SHAPES.widths, slots: int = SLOTS
+    lengths: Sequence[int], min_width: int = 0, widths: Sequence[int] = SHAPES.widths, slots: int = SLOTS
 ) -> Int[np.ndarray, "3 texts"]:
-    """Each text's row, slot and first token. Longest first, each goes to the fullest row that has room for it.
+    """Returns each text's row, slot and first position. Each row is filled greedily with the longest texts that fit.
 
     >>> _place([50, 40, 60, 30]).T.tolist()
     [[1, 0, 0], [1, 1, 50], [0, 0, 0], [0, 1, 60]]
@@ -68,7 +77,7 @@ def _place(
         waiting[length].append(text)
     left, row = sorted(waiting), 0
     while left:
-        width, used = widths[bisect_left(widths, max(left[-1], least))], 0
+        width, used = widths[bisect_left(widths, max(left[-1], min_width))], 0
         for slot in range(slots):
             if not (fitting := bisect_left(left, width - used + 1)):
                 break

@@ -1,1 +1,1 @@
-"""Running models over many texts: buckets, chunks and devices."""
+"""Scoring text pairs with any model: local, served or saved. The rest of the package sees only a `Scorer`."""

@@ -1,4 +1,7 @@
-"""The precision `auto`: the fastest that this device has and this model bears, with close calls settled in float32."""
+"""The precision `auto`, which is the fastest that suits this device and this model.
+
+Low precision can flip a near tie between two labels, so those pairs are scored again in float32.
+"""
 
 import dataclasses
 from weakref import WeakKeyDictionary
@@ -14,40 +17,44 @@ from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
 from nli_jax.text.encoding import TextPair
 
 _TRIAL_PAIRS = 24
+"""How many built-in pairs measure the rounding error of a precision."""
 _MARGIN_PER_ERROR = 3.0
+"""A prediction is a near tie if its log odds are within this many root-mean-square errors of zero."""
 _WIDEST_MARGIN = 0.75
-"""In log odds. Beyond it, so many pairs would be scored twice that the next precision is faster."""
+"""A precision is rejected if it needs a wider margin, in log odds, as too many pairs would be scored twice."""
 _choices = WeakKeyDictionary[Model, tuple[str, float]]()
-"""Each loaded model's precision and margin, so that a service tries them once."""
+"""The precision and the margin chosen for each loaded model, so that the trial runs only once."""
 
 
 def local_scorer(model: Model) -> Scorer:
-    """At the precision that was asked for. If none was, in float32, but `quick` for a search."""
+    """Makes the scorer of a model at its precision. With none set, it is float32, and its `quick` is `auto`."""
     if model.precision == AUTO:
-        precision, margin = _choice(model)
+        precision, margin = _precision_and_margin(model)
         scorer = ModelScorer(model, precision=precision)
-        return scorer if precision == FLOAT32 else CloseCalls(scorer, margin)
-    return ModelScorer(model) if model.precision else _UnlessSearching(model)
+        return scorer if precision == FLOAT32 else NearTieRescorer(scorer, margin)
+    return ModelScorer(model) if model.precision else _DefaultPrecisionScorer(model)
 
 
 def scoring_precision(model: Model) -> str:
-    """The precision of the model's products where no gradient is needed."""
-    return _choice(model)[0] if model.precision == AUTO else model.precision or FLOAT32
+    """Returns the precision of the model's matrix products where no gradient is needed."""
+    return _precision_and_margin(model)[0] if model.precision == AUTO else model.precision or FLOAT32
 
 
-def _choice(model: Model) -> tuple[str, float]:
+def _precision_and_margin(model: Model) -> tuple[str, float]:
     if model not in _choices:
         _choices[model] = _fastest(model)
     return _choices[model]
 
 
-class _UnlessSearching(ModelScorer):
+class _DefaultPrecisionScorer(ModelScorer):
+    """A float32 scorer that lets a search rank its candidates at a faster precision."""
+
     def quick(self) -> Scorer:
         return local_scorer(dataclasses.replace(self.model, precision=AUTO)).quick()
 
 
-class CloseCalls(Wrapper):
-    """Asks the exact model again wherever the two likeliest labels are within `margin` of each other, in log odds."""
+class NearTieRescorer(Wrapper):
+    """Scores a pair again in float32 if its two likeliest labels are within `margin` in log odds."""
 
     def __init__(self, inner: Scorer, margin: float) -> None:
         super().__init__(inner)
@@ -57,7 +64,7 @@ class CloseCalls(Wrapper):
         return inner
 
     def quick(self) -> Scorer:
-        """A search heads for close calls, and confirms its finds anyway."""
+        """Returns the scorer without rescoring. A search meets many near ties, and confirms its results anyway."""
         return self.inner
 
     def warm_up(self) -> None:
@@ -66,26 +73,31 @@ class CloseCalls(Wrapper):
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         probabilities = self.inner(pairs)
-        close = np.flatnonzero(_leads(probabilities, probabilities) < self._margin)
+        close = np.flatnonzero(_top_two_log_odds(probabilities, probabilities) < self._margin)
         probabilities[close] = self.inner.exact()([pairs[row] for row in close])
         return probabilities
 
 
 def _fastest(model: Model) -> tuple[str, float]:
-    """The trial is on the same built-in pairs every time, so no answer depends on which other pairs are asked."""
-    if not (model.gains and faster_here()):
+    """Returns the fastest precision whose rounding error is small enough, and the margin that it needs.
+
+    The trial always uses the same built-in pairs, so that no prediction depends on which other pairs are scored.
+    """
+    if not (model.is_large and faster_here()):
         return FLOAT32, 0.0
     trial = [pair.texts for pair in read_pairs(MODEL_LABELLED, limit=_TRIAL_PAIRS)]
-    right = ModelScorer(model, precision=FLOAT32)(trial)
+    exact = ModelScorer(model, precision=FLOAT32)(trial)
     for precision in faster_here():
-        errors = _leads(ModelScorer(model, precision=precision)(trial), right) - _leads(right, right)
+        errors = _top_two_log_odds(ModelScorer(model, precision=precision)(trial), exact) - _top_two_log_odds(
+            exact, exact
+        )
         margin = _MARGIN_PER_ERROR * float(np.sqrt(np.mean(errors**2)))
         if margin <= _WIDEST_MARGIN:
             return precision, margin
     return FLOAT32, 0.0
 
 
-def _leads(probabilities: Probabilities, ranking: Probabilities) -> Float[np.ndarray, " pairs"]:
-    """The log odds of the label that `ranking` puts first against the one that it puts second."""
+def _top_two_log_odds(probabilities: Probabilities, ranking: Probabilities) -> Float[np.ndarray, " pairs"]:
+    """Returns the log odds between the two labels that `ranking` puts first and second."""
     second, first = np.take_along_axis(probabilities, ranking.argsort(axis=1)[:, -2:], axis=1).clip(min=1e-30).T
     return np.log(first / second)

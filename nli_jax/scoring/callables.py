@@ -1,4 +1,4 @@
-"""Any Python function as a scorer."""
+"""Lets any Python function of a list of pairs serve as a model."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,40 +19,42 @@ from nli_jax.text.labels import in_usual_order, model_labels
 CALL_PAIRS = 256
 """The most pairs that a function is given at once."""
 
-Function = Callable[[list[TextPair]], Sequence[Any]]
-AnyModel = Model | Scorer | Function
+PredictFunction = Callable[[list[TextPair]], Sequence[Any]]
+AnyModel = Model | Scorer | PredictFunction
 
 
 class CallableScorer(Scorer):
-    """The answer to the `first` pair shows which labels the function has."""
+    """A scorer that calls a function. It learns the function's labels from its prediction for the `first` pair."""
 
-    def __init__(self, function: Function, first: TextPair) -> None:
+    def __init__(self, function: PredictFunction, first: TextPair) -> None:
         self._function, self.origin = function, {"model": plain(function)}
-        self._known = dict(zip([first], self._ask([first]), strict=True))
+        self._known = dict(zip([first], self._predict([first]), strict=True))
         self.labels = in_usual_order(self._known[first])
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        answers, new = dict(self._known), [pair for pair in pairs if pair not in self._known]
+        predictions, new = dict(self._known), [pair for pair in pairs if pair not in self._known]
         with progress_bar("scoring", len(new), " pairs") as bar:
             for block in (new[start : start + CALL_PAIRS] for start in range(0, len(new), CALL_PAIRS)):
-                answers |= zip(block, self._ask(block), strict=True)
+                predictions |= zip(block, self._predict(block), strict=True)
                 bar.update(len(block))
-        if odd := next((pair for pair in pairs if len(answers[pair]) != len(self.labels)), None):
-            raise InputError(f"the function's labels were {', '.join(self.labels)}, and are others for {odd}")
-        return np.array([[answers[pair][label] for label in self.labels] for pair in pairs])
+        if mismatched := next((pair for pair in pairs if len(predictions[pair]) != len(self.labels)), None):
+            raise InputError(f"the function's labels were {', '.join(self.labels)}, and are others for {mismatched}")
+        return np.array([[predictions[pair][label] for label in self.labels] for pair in pairs])
 
-    def _ask(self, pairs: list[TextPair]) -> list[dict[str, float]]:
-        answers = list(self._function(pairs))
-        if len(answers) != len(pairs):
-            raise InputError(f"the function gave {len(answers)} answers to {len(pairs)} pairs; it must give one each")
-        return [_by_label(answer, pair) for answer, pair in zip(answers, pairs, strict=True)]
+    def _predict(self, pairs: list[TextPair]) -> list[dict[str, float]]:
+        predictions = list(self._function(pairs))
+        if len(predictions) != len(pairs):
+            raise InputError(
+                f"the function gave {len(predictions)} answers to {len(pairs)} pairs; it must give one each"
+            )
+        return [_by_label(prediction, pair) for prediction, pair in zip(predictions, pairs, strict=True)]
 
 
 @dataclass(frozen=True)
 class _WrappedFunction:
-    """A wrapper that waits for a first pair, as a function's labels are not known before. It is a function itself."""
+    """A function inside a wrapper. The wrapper is built at the first call, when the labels become known."""
 
-    function: Function
+    function: PredictFunction
     wrap: Callable[[Scorer], Scorer]
     first_query: Callable[[TextPair], TextPair]
 
@@ -70,14 +72,20 @@ class _WrappedFunction:
 def wrapped(
     model: AnyModel, wrap: Callable[[Scorer], Scorer], first_query: Callable[[TextPair], TextPair] = lambda pair: pair
 ) -> AnyModel:
-    """Any model inside a wrapper. `first_query` gives a pair that the wrapper will ask about when it is given one."""
+    """Puts any model inside a wrapper, such as consistent decoding.
+
+    Args:
+        model: a model, a scorer or a function.
+        wrap: builds the wrapper around a scorer.
+        first_query: maps a pair to one that the wrapper will score for it. A function's labels are learnt from that.
+    """
     if isinstance(model, Model | Scorer) or not callable(model):
         return wrap(as_scorer(model))
     return _WrappedFunction(model, wrap, first_query)
 
 
 def as_scorer(model: AnyModel, first: TextPair | None = None) -> Scorer:
-    """`first` is a pair that will be scored anyway, which a function needs."""
+    """Returns the scorer of any model. A function needs `first`, a pair that will be scored anyway."""
     if isinstance(model, Scorer):
         return model
     if isinstance(model, Model):
@@ -87,14 +95,15 @@ def as_scorer(model: AnyModel, first: TextPair | None = None) -> Scorer:
     return model.scorer(first) if isinstance(model, _WrappedFunction) else CallableScorer(model, first)
 
 
-def _by_label(answer: Any, pair: TextPair) -> dict[str, float]:
+def _by_label(prediction: Any, pair: TextPair) -> dict[str, float]:
+    """Checks one prediction of a user's function, and returns its probabilities by standard label."""
     try:
-        named = answer if isinstance(answer, Mapping) else {item["label"]: item["score"] for item in answer}
+        named = prediction if isinstance(prediction, Mapping) else {item["label"]: item["score"] for item in prediction}
         written = {name: float(value) for name, value in named.items() if name not in NOT_LABELS}
     except (TypeError, LookupError, ValueError):
         raise InputError(
             "the function must give each pair a dict of every label's probability by name, or the list that a "
-            f"transformers pipeline gives with top_k=None; it gave {' '.join(repr(answer).split())[:80]}"
+            f"transformers pipeline gives with top_k=None; it gave {' '.join(repr(prediction).split())[:80]}"
         ) from None
     values = np.array(list(written.values()))
     labels = model_labels(list(written), "the function's answer")

@@ -17,21 +17,26 @@ from nli_jax.text.encoding import TextPair, numbered
 
 _SMALLEST = 1e-30
 _TIE_BREAK = 1 + 1e-6
+"""The best joint labelling is multiplied by this, so that both directions resolve a tie in the same way."""
 _CLEARLY_LONGER = 1.3
-"""In characters."""
+"""One text is clearly longer than another if it has this many times as many characters."""
 
 
 def consistent(
     model: AnyModel, *, rules: Rules = None, transforms: Transforms = None, method: str = "longer"
 ) -> AnyModel:
-    """A model for `score`, `audit` and `attack` that gives a pair and its reverse labels that are allowed together.
-
-    Of `rules`, it obeys those that relate a pair to its reverse (by default R2 to R4). It obeys none that has a
-    transformation, and takes `transforms` only to read them.
+    """Wraps a model so that it gives a pair and its reverse only labels that the rules allow together.
 
     Args:
-        method: "longer" lets the direction with the clearly longer premise decide alone, so that most natural pairs
-            take one query. "joint" asks `model` both ways, and takes the likeliest two labels.
+        model: a model from `load` or `wrap`, or a function of pairs.
+        rules: of these, the wrapper obeys those that relate a pair to its reverse, which by default are R2 to R4. It
+            obeys no rule that has a transformation.
+        transforms: your own transformations. They are needed only to read the rules.
+        method: with "longer", the direction with the clearly longer premise decides alone, so that most natural pairs
+            take one query. With "joint", the model scores both directions, and the likeliest two labels are taken.
+
+    Returns:
+        A model for `score`, `audit` and `attack`.
 
     >>> from nli_jax import score
     >>> def model(pairs):  # it sees a contradiction only in a hypothesis with "not"
@@ -48,15 +53,17 @@ def consistent(
 
 
 def decodable(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
-    """The rules that speak only of a pair and its reverse."""
+    """Returns the rules that are only about a pair and its reverse, and that use only these labels."""
     between_two = (rule for rule in rules.plain if rule.arity == 2 and all(i != j for i, j in rule.pairs))
     return RuleSet(tuple(between_two)).within(labels)
 
 
 class ConsistentScorer(Wrapper):
-    """A label's score is that of the best allowed joint labelling that has it, normalised. The argmax is the best.
+    """Decodes a pair and its reverse jointly.
 
-    A pair is unanswered if either direction is.
+    A label's score is the probability of the best allowed joint labelling that contains it, normalised over the labels.
+    The argmax of the two directions is thus the best joint labelling. If either direction has no prediction, neither
+    has.
     """
 
     METHOD = "joint"
@@ -82,7 +89,7 @@ class ConsistentScorer(Wrapper):
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         rows, row, direction = without_reverses(*numbered(pairs))
-        both = self.inner([pair[::way] for pair in rows for way in (1, -1)])  # type: ignore[misc]
+        both = self.inner([ordered for first, second in rows for ordered in ((first, second), (second, first))])
         forward, backward = both.astype(float).clip(min=_SMALLEST).reshape(len(rows), 2, -1).swapaxes(0, 1)
         joint = forward[:, :, None] * backward[:, None, :] * self._allowed
         same = np.array([premise == hypothesis for premise, hypothesis in rows])
@@ -95,30 +102,34 @@ class ConsistentScorer(Wrapper):
 
 
 class LongerDecides(ConsistentScorer):
-    """Models are trained on premises that say more than their hypotheses, so that direction's label stands.
+    """Trusts the direction with the longer premise, since models are trained mostly on such pairs.
 
-    Its reverse takes the likeliest label that is allowed with it. Texts of like length are decoded jointly.
+    The reverse takes its likeliest label among those allowed with that one. Texts of similar length are decoded
+    jointly.
     """
 
     METHOD = "longer"
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        premises, hypotheses = np.array([list(map(len, pair)) for pair in pairs]).T
-        leads, follows = premises > _CLEARLY_LONGER * hypotheses, hypotheses > _CLEARLY_LONGER * premises
-        leading, following, even = (list(compress(pairs, kind)) for kind in (leads, follows, ~(leads | follows)))
-        asked = self.inner([*leading, *following, *(pair[::-1] for pair in following)])
-        own, theirs = np.split(asked, [len(leading) + len(following)])
+        premise_lengths, hypothesis_lengths = np.array([list(map(len, pair)) for pair in pairs]).T
+        leads = premise_lengths > _CLEARLY_LONGER * hypothesis_lengths
+        follows = hypothesis_lengths > _CLEARLY_LONGER * premise_lengths
+        is_even = ~(leads | follows)
+        leading, following = list(compress(pairs, leads)), list(compress(pairs, follows))
+        scored = self.inner([*leading, *following, *(pair[::-1] for pair in following)])
+        forward, of_reverses = np.split(scored, [len(leading) + len(following)])
 
-        usable = self._allowed.any(axis=1)
-        beside_theirs = self._allowed[(theirs * usable).argmax(axis=1)] & answered(theirs)[:, None]
-        allowed = np.concatenate([np.tile(usable, (len(leading), 1)), beside_theirs]) & answered(own)[:, None]
-        kept = own.astype(float).clip(min=_SMALLEST) * allowed
+        is_possible = self._allowed.any(axis=1)  # [labels]
+        deciding_labels = (of_reverses * is_possible).argmax(axis=1)
+        allowed_for_following = self._allowed[deciding_labels] & answered(of_reverses)[:, None]
+        allowed = np.concatenate([np.tile(is_possible, (len(leading), 1)), allowed_for_following])
+        masked = forward.astype(float).clip(min=_SMALLEST) * (allowed & answered(forward)[:, None])
+
         decoded = np.zeros((len(pairs), len(self.labels)))
-        decoded[[*np.flatnonzero(leads), *np.flatnonzero(follows)]] = kept / kept.sum(axis=1, keepdims=True).clip(
-            min=_SMALLEST
-        )
-        if even:
-            decoded[~(leads | follows)] = super().score_distinct(even)
+        rows = [*np.flatnonzero(leads), *np.flatnonzero(follows)]
+        decoded[rows] = masked / masked.sum(axis=1, keepdims=True).clip(min=_SMALLEST)
+        if is_even.any():
+            decoded[is_even] = super().score_distinct(list(compress(pairs, is_even)))
         return decoded
 
 

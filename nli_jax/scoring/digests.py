@@ -6,6 +6,6 @@ from nli_jax.models.trees import as_dicts
 
 
 def digest_of_model(model: Model) -> str:
-    """Covers the weights, the architecture and the tokenizer, and the weights of any language model of its own."""
+    """Hashes a model's weights, architecture and tokenizer, and the weights of its language model."""
     arrays = {"classifier": model.params} | ({"lm": model.lm.params} if model.lm else {})
     return model_digest([model.labels, model.stored and model.stored.describe()], as_dicts(arrays))

@@ -1,4 +1,4 @@
-"""Perplexities from a language model."""
+"""Measures the fluency of sentences, as their perplexity under a language model."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
@@ -26,10 +26,11 @@ class Fluency:
 
     @cached_property
     def exact(self) -> Self:
+        """The same language model in float32."""
         return self if self.precision == FLOAT32 else type(self)(self._lm, self._chunk_size)
 
     def perplexities(self, texts: Sequence[str]) -> Float[np.ndarray, " texts"]:
-        """Per token, so that a shorter sentence has no advantage. NaN for a text too long to be read whole."""
+        """Returns each text's perplexity per token, or NaN if the text is too long to be read whole."""
         loss, tokens = self.losses(texts).T
         return np.exp(loss / tokens)
 
@@ -43,7 +44,7 @@ class Fluency:
         return self._lm.sample(self._params, count, jax.random.key(seed))
 
     def losses(self, texts: Sequence[str]) -> Float[np.ndarray, "texts 2"]:
-        """Each text's negative log-likelihood, and the number of tokens that it is summed over."""
+        """Returns each text's negative log-likelihood, and the number of tokens that it is summed over."""
         rows: dict[str, int] = {}
         inverse = [rows.setdefault(text, len(rows)) for text in texts]
         distinct = list(rows)
@@ -62,7 +63,7 @@ class Fluency:
 
 
 class CachedFluency(Fluency):
-    """Puts no text to the language model twice."""
+    """A `Fluency` that scores each distinct text only once."""
 
     def __init__(self, lm: LanguageModel, chunk_size: int | None = None, precision: str = FLOAT32) -> None:
         super().__init__(lm, chunk_size, precision)
@@ -83,7 +84,7 @@ def search_fluency(lm: LanguageModel, sentences: int, precision: str) -> CachedF
 
 
 def search_chunk_size(lm: LanguageModel, sentences: int) -> int:
-    """A search asks about few `sentences` at a time, and one row of a transformer holds several."""
+    """Returns the rows in one call for a search. One packed row of a transformer holds several sentences."""
     return buckets.scaled_chunk(1 if lm.apply_packed else sentences)
 
 

@@ -1,4 +1,4 @@
-"""Labelling every ordered pair of a group together, so that rules of any number of variables hold among them."""
+"""Decodes all ordered pairs of a group of sentences together, so that rules such as transitivity hold among them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -22,43 +22,53 @@ from nli_jax.scoring.scorer import Scorer, answered
 
 MAX_SENTENCES = 20
 MAX_GROUNDINGS = 200_000
-"""Of one rule in one group."""
-_SECONDS = 20
-"""For one call of the solver. The problem is NP-hard, though real models' answers need few changes."""
+"""The most groundings that one rule may have in one group."""
+_SOLVER_SECONDS = 20
+"""The time limit of one call of the solver. The problem is NP-hard, but real predictions need few changes."""
 _INFEASIBLE = 2
 
 
 @dataclass(frozen=True)
 class DecodedGroup:
+    """The labels of all ordered pairs of some sentences, as `decode_group` chose them."""
+
     sentences: tuple[str, ...]
     labels: tuple[tuple[str, ...], ...]
-    """By premise and then by hypothesis, in the order of `sentences`."""
+    """`labels[i][j]` is the label with sentence i as the premise and sentence j as the hypothesis."""
     classes: tuple[tuple[int, ...], ...]
-    """The positions of the sentences that entail each other."""
+    """The classes of sentences that entail each other, as positions in `sentences`."""
     changed: int
-    """How many distinct pairs have another label than the model's own."""
+    """How many distinct pairs got a label other than the model's own prediction."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
 def decode_group(model: AnyModel, sentences: Iterable[str], *, rules: Rules = None) -> DecodedGroup:
-    """The likeliest labels for all pairs of `sentences` that break none of `rules`, and the classes of equal meaning.
+    """Finds the likeliest labels for all ordered pairs of some sentences that violate no rule.
 
-    The result does not depend on the sentences' order. It takes n² queries for n distinct sentences, of at most 20.
+    It takes n² queries for n distinct sentences. The result does not depend on their order.
+
+    Args:
+        model: a model from `load` or `wrap`, or a function of pairs.
+        sentences: at most 20 distinct sentences.
+        rules: the rules to obey. By default they are R1 to R5.
+
+    Returns:
+        The labels, and the classes of sentences that mean the same.
 
     >>> def model(pairs):  # it follows one step, and is unsure of two
     ...     sure = [[0.9, 0.9, 0.4, 0.01][abs(len(p) - len(h))] if "?" not in p + h else 0.01 for p, h in pairs]
-    ...     return [{"entailment": each, "not_entailment": 1 - each} for each in sure]
+    ...     return [{"entailment": p, "not_entailment": 1 - p} for p in sure]
     >>> decode_group(model, ["No", "Why?", "Nah", "Nope"], rules="R1,R5").classes
     ((0, 2, 3), (1,))
     """
-    given = () if isinstance(sentences, str) else tuple(sentences)
-    if not given or not all(isinstance(text, str) and text.strip() for text in given):
+    texts = () if isinstance(sentences, str) else tuple(sentences)
+    if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
         raise InputError("a group is a list of one or more texts, and none of them is empty")
-    check_group(given)
-    scorer = as_scorer(model, (given[0], given[0]))
-    return decode(scorer, group_rules(load_rules(rules), scorer.labels), given)
+    check_group(texts)
+    scorer = as_scorer(model, (texts[0], texts[0]))
+    return decode(scorer, group_rules(load_rules(rules), scorer.labels), texts)
 
 
 def check_group(sentences: Sequence[str]) -> None:
@@ -93,7 +103,7 @@ def decode(scorer: Scorer, rules: RuleSet, sentences: tuple[str, ...]) -> Decode
 
 
 def _pair_numbers(plan: Plan, size: int) -> Int[np.ndarray, "groundings pairs"]:
-    """For every ordered choice of distinct sentences, where its pairs are in the group's table, row by row."""
+    """Returns the pairs of every grounding of a rule, as indices into the group's flattened table of pairs."""
     (rule,) = plan.rules
     if math.perm(size, rule.arity) > MAX_GROUNDINGS:
         raise InputError(f"rule {rule.name} has over {MAX_GROUNDINGS:,} groundings in a group of {size}; leave it out")
@@ -104,7 +114,10 @@ def _pair_numbers(plan: Plan, size: int) -> Int[np.ndarray, "groundings pairs"]:
 def _likeliest(
     probabilities: Float[np.ndarray, "pairs labels"], groundings: Sequence[tuple[Plan, np.ndarray]]
 ) -> Int[np.ndarray, " pairs"]:
-    """An integer program, with a variable for each label of each pair. A grounding joins it only once it is broken."""
+    """Solves an integer program with a binary variable for each label of each pair.
+
+    A grounding's constraints are added only once a solution violates it, which keeps the program small.
+    """
     (count, labels), chosen = probabilities.shape, probabilities.argmax(axis=1)
     costs = -np.log(probabilities.astype(float).clip(min=1e-30)).ravel()
     one_label = LinearConstraint(kron(eye_array(count), np.ones((1, labels))), 1, 1)
@@ -115,25 +128,28 @@ def _likeliest(
             return chosen
         clauses += [clause for plan, pairs in broken for clause in _clauses(plan, pairs, count, labels)]
         obeyed = LinearConstraint(vstack([rows for rows, _ in clauses]), ub=np.hstack([most for _, most in clauses]))
-        options = {"mip_rel_gap": 0, "time_limit": _SECONDS}
+        options = {"mip_rel_gap": 0, "time_limit": _SOLVER_SECONDS}
         result = milp(costs, integrality=1, bounds=Bounds(0, 1), constraints=[one_label, obeyed], options=options)
         if result.status == _INFEASIBLE:
             raise InputError("no model can satisfy these rules; `nli-jax rules` explains them")
         if not result.success:
-            raise InputError(f"the best labels were not found in {_SECONDS} s; decode smaller groups, or fewer rules")
+            raise InputError(
+                f"the best labels were not found in {_SOLVER_SECONDS} s; decode smaller groups, or fewer rules"
+            )
         chosen = result.x.reshape(count, labels).argmax(axis=1)
 
 
 def _clauses(
     plan: Plan, pairs: Int[np.ndarray, "groundings pairs"], count: int, labels: int
 ) -> Iterable[tuple[coo_array, Int[np.ndarray, " groundings"]]]:
-    """Rows and their upper bounds. For each atom of the head: not all of the body's atoms hold while it fails."""
+    """Yields linear constraints with their upper bounds. Each forbids that the body holds and a head atom fails."""
     variables = pairs[:, plan.pair[0]] * labels + plan.label[0]
     body, head = np.flatnonzero(plan.body[0]).tolist(), np.flatnonzero(plan.head[0]).tolist()
-    for given, implied in [(body, head), (head, body)][: 1 + plan.both_ways[0]]:
+    directions = [(body, head), (head, body)] if plan.both_ways[0] else [(body, head)]
+    for assumed, implied in directions:
         for atom in implied:
-            atoms = [*given, atom]
-            breaks_if_on = plan.negated[0, atoms] == (np.arange(len(atoms)) == len(given))
+            atoms = [*assumed, atom]
+            breaks_if_on = plan.negated[0, atoms] == (np.arange(len(atoms)) == len(assumed))
             places = np.repeat(np.arange(len(pairs)), len(atoms)), variables[:, atoms].ravel()
             signs = np.tile(np.where(breaks_if_on, 1.0, -1.0), len(pairs))
             yield coo_array((signs, places), (len(pairs), count * labels)), np.full(len(pairs), breaks_if_on.sum() - 1)

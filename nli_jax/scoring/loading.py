@@ -1,4 +1,4 @@
-"""Loading whatever `--model` and `--lm` name."""
+"""Loads an NLI model or a language model from a hub name, a folder or a URL."""
 
 import dataclasses
 import logging
@@ -19,14 +19,19 @@ from nli_jax.text.prompts import Judge
 log = logging.getLogger(__name__)
 
 DEFAULT_LM = "distilbert/distilgpt2"
-"""For models that have no language model of their own."""
+"""The language model that judges fluency for a model that has none of its own."""
 
 
 @job
 def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
-    """Loads a model by its name on the Hugging Face hub, its URL, or its folder: a run, an export or a transformer.
+    """Loads an NLI model.
 
-    A run's checkpoint loads by its own folder, such as `runs/mine/checkpoints/control` or `.../regularise/2000`.
+    Args:
+        model: a name on the Hugging Face hub, a URL, or the folder of a run, an export or a transformer. One checkpoint
+            of a run loads by its own folder, such as `runs/mine/checkpoints/regularise/2000`.
+
+    Returns:
+        A model that every other function takes. A local one has its `labels` and its `params`.
 
     >>> import nli_jax
     >>> model = nli_jax.load("cross-encoder/nli-MiniLM2-L6-H768", precision="auto")
@@ -43,8 +48,8 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
         if precision not in (None, AUTO) or settings.backend != "jax":
             raise InputError("`precision` and `backend` are for a model that runs here; a server chooses its own")
         scorer = connect(model, judge, settings)
-    elif given := settings.part(ServerConfig):
-        raise InputError(f"`{min(given)}` is for a model behind a URL, which begins with http:// or https://")
+    elif server_settings := settings.part(ServerConfig):
+        raise InputError(f"`{min(server_settings)}` is for a model behind a URL, which begins with http:// or https://")
     elif settings.backend == "jax":
         stored = load_stored(model, labels, judge, settings.transforms)
         return dataclasses.replace(stored.model(), precision=precision, origin=origin)
@@ -57,7 +62,7 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
 
 
 def judge_of(settings: ModelSourceConfig) -> Judge:
-    """A prompt without a slot is the name of a file."""
+    """Collects the prompt, the answers and the length limit. A prompt with no slot is the name of a file."""
     prompt = settings.prompt
     if prompt and "{" not in prompt:
         prompt = "".join(read_lines(prompt)).removesuffix("\n")
@@ -65,17 +70,25 @@ def judge_of(settings: ModelSourceConfig) -> Judge:
 
 
 def load_lm(lm: Name) -> LanguageModel:
-    """Loads a model of the GPT-2 family by hub name or folder, or the language model of a run folder or an export."""
+    """Loads a language model, with which a search judges fluency.
+
+    Args:
+        lm: the hub name or the folder of a model of the GPT-2 family, or a run folder or an export that has a language
+            model.
+
+    Returns:
+        The language model, as in `attack(model, pairs, lm=load_lm("distilbert/distilgpt2"))`.
+    """
     if is_transformer(lm):
         return read_language_model(as_given(lm))
-    found = load(lm).lm
-    if found is None:
+    language_model = load(lm).lm
+    if language_model is None:
         raise InputError(f"{lm}: this run trained no language model")
-    return found
+    return language_model
 
 
 def language_model_for(model: Model | Scorer, lm: LanguageModel | Name | None = None) -> LanguageModel:
-    """The one given, or else the model's own, or else the default."""
+    """Returns `lm` if it is given, otherwise the model's own language model, and otherwise the default."""
     if isinstance(lm, LanguageModel):
         return lm
     if lm is None and model.lm is None:

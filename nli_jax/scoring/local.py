@@ -1,4 +1,4 @@
-"""Running a `Model` on this process's devices."""
+"""Scores pairs with a JAX model on this process's devices."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
@@ -20,7 +20,7 @@ from nli_jax.scoring.word_table import tabulate
 from nli_jax.text.encoding import PAD, TextPair, numbered
 from nli_jax.text.unmade import Among
 
-_WARMED_TOKENS = 2048
+_WARM_UP_TOKENS = 2048
 
 
 class ModelScorer(Scorer):
@@ -44,74 +44,79 @@ class ModelScorer(Scorer):
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         if self.model.apply_both:
             return self.among(*numbered(pairs))
-        answers = self._run(pairs)
-        self.too_long.update(pairs[row] for row in np.flatnonzero(~answered(answers)))
-        return answers
+        probabilities = self._run(pairs)
+        self.too_long.update(pairs[row] for row in np.flatnonzero(~answered(probabilities)))
+        return probabilities
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
         if self.model.apply_both is None or not len(pairs):
             return super().among(texts, pairs)
         rows, row, direction = without_reverses(texts, pairs)
-        answers = self._run(rows)[row, direction]
-        self.too_long.update(Among(texts, pairs[~answered(answers)]))
-        return answers
+        probabilities = self._run(rows)[row, direction]
+        self.too_long.update(Among(texts, pairs[~answered(probabilities)]))
+        return probabilities
 
     def warm_up(self) -> None:
-        """Of a transformer: one pair for each width that it reads, up to 2,048 tokens."""
-        pairs = [("a" + " a" * words, "a") for words in range(0, _WARMED_TOKENS, 4)]
+        """Compiles a transformer for each padded width up to 2,048 tokens, by scoring one pair of each."""
+        pairs = [("a" + " a" * words, "a") for words in range(0, _WARM_UP_TOKENS, 4)]
         encoded = self.model.tokenise(pairs)
-        if "ids" in encoded.batch:
-            shapes, lengths = (
-                SHAPES if self.model.apply_packed else encoded.shapes,
-                (encoded.batch["ids"] != PAD).sum(1),
-            )
-            for row in np.unique(np.searchsorted(shapes.widths, lengths), return_index=True)[1]:
-                self([pairs[row]])
+        if "ids" not in encoded.batch:
+            return
+        shapes = SHAPES if self.model.apply_packed else encoded.shapes
+        lengths = (encoded.batch["ids"] != PAD).sum(axis=1)
+        _, first_of_each_width = np.unique(np.searchsorted(shapes.widths, lengths), return_index=True)
+        for row in first_of_each_width:
+            self([pairs[row]])
 
     @cached_property
     def _in_float32(self) -> Scorer:
         return ModelScorer(self.model, self._chunk_size, FLOAT32)
 
     def share(self, pairs: Sequence[Sequence[str]]) -> list[Any]:
-        """The answers to this process's share of them, as JSON."""
-        own = [(premise, hypothesis) for premise, hypothesis in hosts.share_of(pairs)]
-        return list(self._run_here(own).tolist()) if own else []
+        """Scores this process's share of the pairs in a job of several processes, and returns plain lists."""
+        shard = [(premise, hypothesis) for premise, hypothesis in hosts.share_of(pairs)]
+        return list(self._run_here(shard).tolist()) if shard else []
 
     def _run(self, pairs: Sequence[TextPair]) -> np.ndarray:
         if not (hosts.is_leading() and pairs):
             return self._run_here(pairs)
-        answers, size = list[Any](), buckets.BLOCK_ROWS * jax.process_count()
+        probabilities, size = list[Any](), buckets.BLOCK_ROWS * jax.process_count()
         for start in range(0, len(pairs), size):
             task = {"precision": self.precision, "pairs": list(pairs[start : start + size])}
             shares = hosts.with_followers(lambda task: self.share(task["pairs"]), task)
-            answers += filter(None, chain.from_iterable(zip_longest(*shares)))
-        return np.array(answers, np.float32)
+            probabilities += filter(None, chain.from_iterable(zip_longest(*shares)))
+        return np.array(probabilities, np.float32)
 
     def _run_here(self, pairs: Sequence[TextPair]) -> np.ndarray:
-        """Both ways, if the model has `apply_both`. A pair that would be cut is not run, and gets zeros."""
-        answers = np.zeros((len(pairs), *[2] * bool(self.model.apply_both), len(self.labels)), np.float32)
+        """Scores pairs in blocks, in both orders if the model has `apply_both`. A pair that is too long gets zeros."""
+        directions = (2,) if self.model.apply_both else ()
+        probabilities = np.zeros((len(pairs), *directions, len(self.labels)), np.float32)
         blocks = [slice(start, start + buckets.BLOCK_ROWS) for start in range(0, len(pairs), buckets.BLOCK_ROWS)]
         with progress_bar("scoring", len(pairs), " pairs") as bar:
-            prepared = buckets.ahead(self._prepared(pairs[block]) for block in blocks)
+            prepared = buckets.prefetch(self._prepared(pairs[block]) for block in blocks)
             for block, (whole, run) in zip(blocks, prepared, strict=True):
                 if whole.any():
-                    answers[block][whole] = run(self._chunk_size, bar.update)
-        return answers
+                    probabilities[block][whole] = run(self._chunk_size, bar.update)
+        return probabilities
 
     def _prepared(self, pairs: Sequence[TextPair]) -> tuple[Bool[np.ndarray, " pairs"], Callable[..., np.ndarray]]:
-        """The host's work on a block: which pairs the model reads whole, and the call that scores those."""
+        """Tokenises a block. Returns which pairs the model can read whole, and a function that scores those."""
         model, whole = self.model, np.ones(len(pairs), bool)
         if (encoded := model.tokenise(pairs)).truncated:
             whole[:] = [pair not in encoded.truncated for pair in pairs]
             encoded = encoded._replace(batch={name: ids[whole] for name, ids in encoded.batch.items()})
         function: Callable[..., Any] = model.apply_packed or model.apply_both or model.apply_one
         params, run = self._params, map_packed if model.apply_packed else buckets.map_chunks
-        if model.shortcut and self.precision == FLOAT32 and (tabulated := tabulate(model.shortcut, params, encoded)):
-            function, (params, encoded) = model.shortcut.apply_both, tabulated
+        if (
+            model.word_stages
+            and self.precision == FLOAT32
+            and (tabulated := tabulate(model.word_stages, params, encoded))
+        ):
+            function, (params, encoded) = model.word_stages.apply_both, tabulated
         return whole, partial(run, _with_softmax(computing_in(function, self.precision)), params, encoded)
 
 
 @cache
 def _with_softmax(apply: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """Cached, so that new parameters for the same model reuse its compilations."""
+    """Adds a softmax to a function of logits. It is cached, so that new parameters reuse the compiled program."""
     return lambda params, example: jax.nn.softmax(apply(params, example, None))

@@ -1,4 +1,4 @@
-"""Ordered text pairs in, probabilities out. Audit and search see a model only through this."""
+"""The `Scorer` interface, which maps text pairs to probabilities. Audits and searches see a model only through it."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -26,88 +26,93 @@ Probabilities = Float[np.ndarray, "pairs labels"]
 
 @dataclass(frozen=True)
 class Caveats:
-    """What bears on all of a served model's answers."""
+    """Facts about a served model that affect how far its predictions can be trusted."""
 
     changes: tuple[str, ...] = ()
-    """What its server refused or changed, in words."""
+    """A description of each part of the request that the server refused or changed."""
     asked_twice: int = 0
-    """How many pairs it answered a second time, because it samples."""
+    """How many pairs were sent a second time, because the model samples its answer."""
     disagreed: int = 0
-    """To how many of those it gave another label."""
+    """How many of those got another label the second time."""
 
 
 class Scorer(ABC):
+    """A model as a function from (premise, hypothesis) pairs to probabilities. A subclass defines `score_distinct`."""
+
     labels: tuple[str, ...]
-    """The meaning of each column of probabilities. A pair that the model gave no answer to has a row of zeros."""
+    """The label of each column of probabilities. A pair with no prediction has a row of zeros."""
     lm: LanguageModel | None = None
-    """The judge of fluency that a search uses, unless it is given another."""
+    """The language model that a search judges fluency with, unless it is given another."""
     precision: str | None = None
-    """That of the model's matrix products; None if it runs elsewhere."""
+    """The precision of the model's matrix products, or None for a model that runs elsewhere."""
     evidence: str | None = None
-    """What the model is shown of a long premise, if that was chosen."""
+    """How a long premise is shown to the model, if that was chosen."""
     too_long: Set[TextPair] = frozenset()
-    """The pairs so far that the model could not read whole. It answers none of them; a wrapper may, from parts."""
+    """The pairs so far that the model could not read whole. They get no prediction, unless a wrapper reads them in
+    parts."""
     origin: Mapping[str, Any] = MappingProxyType({})
-    """What a result records of the model: its name, and the settings that it was loaded and wrapped with."""
+    """The model's name and the settings that it was loaded and wrapped with, for a result to record."""
     is_live = True
-    """Whether it can be asked about any pair."""
+    """Whether it can score any pair. A file of saved predictions cannot."""
 
     def __call__(self, pairs: Sequence[TextPair]) -> Probabilities:
-        """A row for each pair, in order. A pair that repeats is scored once."""
+        """Returns a row of probabilities for each pair, in order. A repeated pair is scored once."""
         rows: dict[TextPair, int] = {}
         inverse = [rows.setdefault(pair, len(rows)) for pair in pairs]
         return self.score_distinct(list(rows))[inverse] if rows else np.zeros((0, len(self.labels)), np.float32)
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
-        """The same, for pairs of places in a list of distinct texts."""
+        """Scores pairs that are given as indices into a list of distinct texts."""
         return self(list(Among(texts, pairs)))
 
     @abstractmethod
-    def score_distinct(self, pairs: list[TextPair]) -> Probabilities: ...
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        """Scores a list of pairs that is not empty and has no repeats."""
 
     def notes(self, pair: TextPair) -> dict[str, Any]:
-        """What a row says of a scored pair besides its probabilities."""
+        """Returns the fields that a scored pair's output row has besides its probabilities."""
         return {"too_long": "unanswered: the model cannot read all of it"} if pair in self.too_long else {}
 
     def row(self, pair: TextPair, probabilities: Iterable[float]) -> dict[str, Any]:
-        """A scored pair as `score` gives it."""
+        """Formats a scored pair as a row of the output of `score`."""
         return prediction_row(pair, self.labels, probabilities) | self.notes(pair)
 
     @property
     def truncated(self) -> int:
+        """How many distinct pairs were too long for the model."""
         return len(self.too_long)
 
     def caveats(self) -> Caveats | None:
-        """On its answers so far, if it is served. A model that samples is asked some of its pairs again."""
+        """Returns a served model's caveats so far. A model that samples is sent some of its pairs again for this."""
         return None
 
     def resumable(self, job: object) -> AbstractContextManager[None]:
-        """A job runs within this. If it stops early, what it has paid for is kept for the next with the same JSON."""
+        """Returns a context in which a served model's replies are kept, for the same `job` to resume from."""
         return nullcontext()
 
     def digest(self) -> str | None:
-        """It changes whenever the model does. A model that runs elsewhere has none."""
+        """Returns a hash that changes whenever the model does, or None for a model that runs elsewhere."""
         return None
 
     def warm_up(self) -> None:
-        """Compiles now what it would otherwise compile as pairs of new lengths come."""
+        """Compiles now the programs that would otherwise be compiled when pairs of new lengths arrive."""
         return
 
     def exact(self) -> "Scorer":
-        """The same model in float32, for confirming what this one found. Itself, if it is no less exact."""
+        """Returns the same model in float32, for confirming results. It is this scorer if that is no less exact."""
         return self
 
     def quick(self) -> "Scorer":
-        """The same model as fast as the user allows, for ranking a search's candidates."""
+        """Returns the same model at the fastest precision that the user allows, for ranking candidates."""
         return self
 
     def undecoded(self) -> "Scorer | None":
-        """The same model without consistent decoding, if this has that."""
+        """Returns the same model without consistent decoding, or None if this scorer does not decode."""
         return None
 
 
 class Wrapper(Scorer):
-    """A scorer that answers by asking another, and passes on all else about it. Wrappers nest in any order."""
+    """A scorer that gets its predictions from another, and forwards everything else. Wrappers nest in any order."""
 
     def __init__(self, inner: Scorer) -> None:
         self.inner, self.labels, self.lm, self.precision = inner, inner.labels, inner.lm, inner.precision
@@ -116,7 +121,7 @@ class Wrapper(Scorer):
 
     @abstractmethod
     def around(self, inner: Scorer) -> Scorer:
-        """This wrapper's answers, from another scorer."""
+        """Returns the same wrapper around another scorer."""
 
     def notes(self, pair: TextPair) -> dict[str, Any]:
         return self.inner.notes(pair)
@@ -140,52 +145,61 @@ class Wrapper(Scorer):
         return self._over(self.inner.quick())
 
     def undecoded(self) -> Scorer | None:
-        own = self.inner.undecoded()
-        return own and self.around(own)
+        inner = self.inner.undecoded()
+        return inner and self.around(inner)
 
     def _over(self, inner: Scorer) -> Scorer:
         return self if inner is self.inner else self.around(inner)
 
 
 def answered(probabilities: Float[np.ndarray, "*pairs labels"]) -> Bool[np.ndarray, "*pairs"]:
-    """False where a pair was too long, or a reply could not be parsed. It is counted, and never given a label."""
+    """Tells which pairs have a prediction. One that was too long, or whose reply was unreadable, has none."""
     return np.asarray(probabilities.any(axis=-1))
 
 
 def without_reverses(
     texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]
 ) -> tuple[Among, Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
-    """The distinct unordered pairs, longer text first; then for each of `pairs` its row, and 1 if reversed there."""
+    """Merges each pair with its reverse.
+
+    Returns:
+        The distinct unordered pairs, with the longer text first; the row among those of each of `pairs`; and 1 where a
+        pair is the reverse of its row, or else 0.
+    """
     first, second = pairs.T
     lengths = texts.sizes() if isinstance(texts, Spliced) else np.fromiter(map(len, texts), int, len(texts))
-    turned = lengths[first] < lengths[second]
+    is_reversed = lengths[first] < lengths[second]
     ties = np.flatnonzero((lengths[first] == lengths[second]) & (first != second))
-    turned[ties] = [a < b for a, b in Among(texts, pairs[ties])]
-    keys = np.where(turned, second * len(texts) + first, first * len(texts) + second)
+    is_reversed[ties] = [a < b for a, b in Among(texts, pairs[ties])]
+    keys = np.where(is_reversed, second * len(texts) + first, first * len(texts) + second)
     distinct, row = np.unique(keys, return_inverse=True)
-    return Among(texts, np.stack(np.divmod(distinct, len(texts)), axis=1)), row, turned.astype(int)
+    return Among(texts, np.stack(np.divmod(distinct, len(texts)), axis=1)), row, is_reversed.astype(int)
 
 
 class CachedScorer(Wrapper):
-    """Puts no pair to `inner` twice."""
+    """A wrapper that keeps every prediction, so that the model scores no pair twice."""
 
     def __init__(self, inner: Scorer) -> None:
         super().__init__(inner)
-        self._answers: dict[TextPair, np.ndarray] = {}
+        self._predictions: dict[TextPair, np.ndarray] = {}
 
     def around(self, inner: Scorer) -> Scorer:
         return CachedScorer(inner)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        new = [pair for pair in pairs if pair not in self._answers]
-        self._answers.update(zip(new, self.inner(new), strict=True))
-        return np.array([self._answers[pair] for pair in pairs])
+        new = [pair for pair in pairs if pair not in self._predictions]
+        self._predictions.update(zip(new, self.inner(new), strict=True))
+        return np.array([self._predictions[pair] for pair in pairs])
 
 
 class Predictions(Scorer):
-    """A file of saved predictions, as `score` writes them, in place of a model.
+    """A file of saved predictions, which can be audited in place of a model.
 
-    For example `audit(Predictions("scores.jsonl"), "pairs.csv")`; `needed_pairs` says what the file must hold.
+    For example, `audit(Predictions("scores.jsonl"), "pairs.csv")`. `needed_pairs` lists the pairs that the file must
+    hold.
+
+    Args:
+        path: a file in the format that `score` writes.
     """
 
     is_live = False
@@ -205,17 +219,14 @@ class Predictions(Scorer):
 
 
 def precision_note(scorer: Scorer) -> dict[str, str]:
-    """For a row of answers. One in float32 has none."""
+    """Returns the field that records a low precision in an output row. It is empty for float32."""
     return {"precision": scorer.precision} if scorer.precision and scorer.exact() is not scorer else {}
 
 
 def suggest_evidence(premises: Sequence[str], *scorers: Scorer) -> None:
-    """Unless a scorer selects it already, or all the answers come from files."""
-    if (
-        any(scorer.is_live for scorer in scorers)
-        and not any(scorer.evidence for scorer in scorers)
-        and are_passages(premises)
-    ):
+    """Logs advice to select evidence, if the premises are passages and a model reads them whole."""
+    reads_whole = any(scorer.is_live for scorer in scorers) and not any(scorer.evidence for scorer in scorers)
+    if reads_whole and are_passages(premises):
         log.warning(
             'the premises are passages, which a model trained on sentences reads badly; try `evidence="select"`'
             + ', or for generated answers `evidence="check"`'

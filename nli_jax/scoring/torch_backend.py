@@ -1,4 +1,4 @@
-"""Any sequence classifier that `transformers` can run, as a scorer. No code from its repository is run."""
+"""Scores pairs with any sequence classifier that `transformers` can run. No code from its repository is run."""
 
 import copy
 import importlib.util
@@ -28,7 +28,7 @@ _NO_LIMIT = 1 << 20
 
 
 class TorchScorer(Scorer):
-    """Pairs of the same length go together, so no batch is padded, and a model needs no padding token."""
+    """A PyTorch model. It batches pairs of equal length, so there is no padding and no padding token is needed."""
 
     def __init__(self, name: str | Path, labels: Sequence[str] | None, precision: str | None) -> None:
         if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
@@ -43,7 +43,7 @@ class TorchScorer(Scorer):
         self._order = [outputs.index(label) for label in self.labels]
         self._tokenizer, self._network = _load(source)
         table = getattr(getattr(self._network.base_model, "embeddings", None), "position_embeddings", None)
-        offset = getattr(table, "padding_idx", None)  # RoBERTa's kin count positions from past the padding token
+        offset = getattr(table, "padding_idx", None)  # RoBERTa models count positions from past the padding token
         positions = getattr(self._network.config, "max_position_embeddings", -1) - (0 if offset is None else offset + 1)
         asked = self._wrapping.max_tokens or self._tokenizer.model_max_length
         self._max_tokens = min(asked, positions if positions > 0 else _NO_LIMIT)
@@ -98,7 +98,7 @@ class TorchScorer(Scorer):
 
 
 def _load(source: Source) -> tuple[Any, Any]:
-    """Pickled weights go through torch's loader of tensors alone."""
+    """Loads the tokenizer and the network. Pickled weights go through torch's loader that accepts only tensors."""
     import torch
     import transformers
 

@@ -1,4 +1,4 @@
-"""A broken rule, whether an audit met it or a search made it."""
+"""The record of one violation of a rule, whether an audit met it in the data or a search made it."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -14,7 +14,7 @@ from nli_jax.text.labels import LABELS, NOT_ENTAILMENT
 
 @dataclass(frozen=True)
 class Change:
-    """In the seed's sentence number `sentence` (from 0), the characters `start:end` went from `old` to `new`."""
+    """One edit: the characters `start:end` of the seed's sentence at index `sentence` went from `old` to `new`."""
 
     sentence: int
     kind: str
@@ -26,46 +26,55 @@ class Change:
 
 @dataclass(frozen=True)
 class Violation:
-    """Sentences, one for each of a rule's variables, on which the model's labels break that rule.
+    """Sentences, one for each of a rule's variables, on which the model's labels violate that rule.
 
-    A field can be read by name too, as in a row of violations.jsonl. Those from `edits` on are a search's.
+    The fields from `edits` on are filled in by a search. `violation["loss"]` reads a field too, as in a row of
+    violations.jsonl.
     """
 
     rule: str
+    """The rule's name."""
     sentences: tuple[str, ...]
+    """The sentence of each variable, in order of appearance in the rule."""
     loss: float
+    """The rule's inconsistency loss on these sentences (Eq. 4)."""
     probabilities: tuple[dict[str, Any], ...]
-    """A `score` row for each pair that the rule names."""
+    """A row of `score` for each pair that the rule uses."""
     transformed: dict[str, str] = field(default_factory=dict)
     """The text of each of the rule's transformed terms, such as "pad(P)"."""
     confidence: float = 0.0
-    """The probability of the least sure of the answers that it rests on."""
+    """The probability of the least confident of the predictions that the violation rests on."""
     edits: tuple[Change, ...] = ()
+    """The edits that made it from its seed."""
     seed_sentences: tuple[str, ...] = ()
+    """The sentences before those edits."""
     seed_loss: float | None = None
+    """The rule's loss before those edits."""
     perplexity: float | None = None
-    """Of the edited sentence, or of several the one whose own rose most. None without an edit or a language model."""
+    """The perplexity of the edited sentence, or of the one whose perplexity rose most. It is None without an edit or a
+    language model."""
     seed_perplexity: float | None = None
-    """Of the same sentence before the edit."""
+    """The perplexity of the same sentence before the edit."""
     seed: int = 0
-    """Which of the attack's seeds it came from, counting those that broke no rule, or those that did, from 0."""
+    """The index of its seed. Seeds that broke no rule and seeds that did are each numbered from 0."""
     queries: int = 0
-    """How many the attack had made by then."""
+    """How many queries the attack had made when it found this."""
     variant: int = 0
-    """Which output the transformations took, from 0. An audit takes the first."""
+    """Which output the transformations took, counting from 0. An audit takes the first."""
     cause: str = ""
-    """What its edits do, in words that finds of one sort share, such as 'add "not"'."""
+    """A description of its edits that similar examples share, such as 'add "not"'."""
     minimal: bool = True
-    """Whether it needs each of its edits. False where that was not checked."""
+    """Whether undoing any one edit would remove the violation. It is False if that was not checked."""
 
     @property
     def rank(self) -> tuple[bool, int, float]:
-        """A key that puts the confident first, then those of fewest edits, then the most confident."""
+        """A sort key: confident violations come first, then those with fewer edits, then the more confident."""
         return self.confidence < CONFIDENT, len(self.edits), -self.confidence
 
     @property
     def from_selection(self) -> bool:
-        """Whether the evidence that supported one pair was there for a rejected one too, but was not selected."""
+        """Whether evidence selection caused it: the evidence for one pair was in another's premise, but not
+        selected."""
         rows = [row for row in self.probabilities if "evidence" in row and row.get("entailment") is not None]
         quotes = [_quoted(row, row["evidence"]) for row in rows]
         read = [_quoted(row, row.get("shown", row["evidence"])) for row in rows]
@@ -90,7 +99,7 @@ def _quoted(row: Mapping[str, Any], spans: list[list[int]]) -> list[str]:
 
 
 def violation_from(row: Mapping[str, Any]) -> Violation:
-    """Of what `to_dict` gave in any release."""
+    """Reads a violation from the result of `to_dict` in any release."""
     return _reader().validate_python(row)
 
 

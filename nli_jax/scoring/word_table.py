@@ -1,4 +1,4 @@
-"""Work that depends on one word alone, done once for each distinct word of a block instead of for each token."""
+"""Speeds up word-level models: layers that read a single word run once for each distinct word, not for each token."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from nli_jax.models.model import Shortcut, Tables
+from nli_jax.models.model import Tables, WordStages
 from nli_jax.runtime import devices
 from nli_jax.text.encoding import PAD, BucketShapes, Encoded
 
 ROWS = 8192
-"""Always this many, so that the table's shape adds no compilations."""
+"""The table always has this many rows, so that its shape causes no further compilations."""
 MIN_PAIRS = 256
-"""Fewer do not repay making the table."""
+"""With fewer pairs than this, building the table costs more than it saves."""
 SHAPES = BucketShapes(widths=(16, 20, 24, 28, 32, 40, 48, 64, 128, 256, 512))
 _CHUNK = 256
 
@@ -34,14 +34,14 @@ def join_sides(encoded: Encoded) -> tuple[Int[np.ndarray, " distinct"], Int[np.n
     return words, joined
 
 
-def tabulate(shortcut: Shortcut, params: Any, encoded: Encoded) -> tuple[Any, Encoded] | None:
-    """The parameters and ids that `shortcut.apply_both` takes, or None where it would not pay."""
+def tabulate(stages: WordStages, params: Any, encoded: Encoded) -> tuple[Any, Encoded] | None:
+    """Returns the parameters and the ids for `stages.apply_both`, or None if a table would not save time."""
     if len(encoded.batch["premise"]) < MIN_PAIRS:
         return None
     words, joined = join_sides(encoded)
     if len(words) > ROWS:
         return None
-    tables = _tables(shortcut.per_word, params, np.pad(words, (0, ROWS - len(words))), -(-len(words) // _CHUNK))
+    tables = _tables(stages.per_word, params, np.pad(words, (0, ROWS - len(words))), -(-len(words) // _CHUNK))
     return (params, tables), Encoded(
         {"words": joined}, encoded.truncated, SHAPES._replace(cpu_width=2 * encoded.shapes.cpu_width)
     )
@@ -49,7 +49,7 @@ def tabulate(shortcut: Shortcut, params: Any, encoded: Encoded) -> tuple[Any, En
 
 @partial(jax.jit, static_argnums=0)
 def _tables(per_word: Callable[..., Tables], params: Any, words: Int[Array, " ROWS"], chunks: int) -> Tables:
-    """Only the first `chunks` are filled in. The tables are made where `params` are, and never visit the host."""
+    """Runs `per_word` on the first `chunks` chunks of words. The tables stay on the device of `params`."""
     rows, by_chunk = devices.precise(jax.vmap(per_word, (None, 0))), words.reshape(-1, _CHUNK)
 
     def fill(chunk: int, tables: Tables) -> Tables:

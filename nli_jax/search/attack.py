@@ -71,7 +71,7 @@ def search(
     needs_lm = settings.lm or scorer.lm or min(settings.limits) < math.inf
     lm = language_model_for(scorer, settings.lm) if needs_lm else None
     kinds = choose_kinds(settings.edits, settings.proposers, lm, settings.mlm, settings.transforms)
-    fluency = search_fluency(lm, LM_ROWS, for_language_model(scorer.precision, lm.gains)) if lm else None
+    fluency = search_fluency(lm, LM_ROWS, for_language_model(scorer.precision, lm.is_large)) if lm else None
     bound, strategy = Bound(fluency, *settings.limits), STRATEGIES[settings.strategy]
 
     distinct = list(dict.fromkeys(_seed_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))

@@ -194,7 +194,9 @@ class _BeamSearch:
 def _make_nodes(candidates: Sequence[Candidate], scores: SetScores) -> list[BeamNode]:
     """Gives each candidate the largest margin of its rules, or -inf if none of them could be judged on it."""
     plan = scores.grounding.plan
-    margins = np.where(scores.judged, plan.margins(plan.leads(scores.probabilities)), -np.inf)  # [candidates, rules]
+    margins = np.where(
+        scores.judged, plan.margins(plan.atom_log_odds(scores.probabilities)), -np.inf
+    )  # [candidates, rules]
     return list(map(BeamNode, candidates, margins.max(axis=-1).tolist()))
 
 

@@ -19,11 +19,10 @@ class BudgetedScorer(CachedScorer):
 
     @property
     def unanswered(self) -> int:
-        return sum(not answered(prediction) for prediction in self._answers.values())
+        return sum(not answered(prediction) for prediction in self._predictions.values())
 
     def reserve(self, pairs: Iterable[TextPair], budget: int) -> bool:
-        """Counts all of `pairs` as queries if that stays within `budget`, and otherwise none. Returns whether it
-        did."""
+        """Counts all of `pairs` as queries if that stays within `budget`, and returns whether it did."""
         new = set(pairs) - self._paid
         affordable = self.queries + len(new) <= budget
         if affordable:

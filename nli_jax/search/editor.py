@@ -247,8 +247,7 @@ class Editor:
     def _alternatives(
         self, sentence: Sentence, positions: Iterable[int] | None = None
     ) -> Iterator[tuple[int, Sequence[str]]]:
-        """Yields the words that could replace each token, or each token at `positions`. Tokens with none are left
-        out."""
+        """Yields the words that could replace each token, or each at `positions`, if there are any."""
         text, spans, tree = sentence.text, sentence.spans, sentence.tree
         padded = ((0, 0), *spans, (0, 0))
         for position in range(len(spans)) if positions is None else positions:

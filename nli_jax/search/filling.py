@@ -6,7 +6,7 @@ from itertools import compress, zip_longest
 from typing import NamedTuple
 
 from nli_jax.models.lm.masked import Gapped, MaskedModel
-from nli_jax.models.weights import is_large
+from nli_jax.models.weights import has_large_matrices
 from nli_jax.runtime import buckets, devices
 from nli_jax.runtime.packing import map_packed
 from nli_jax.runtime.precision import AUTO, FLOAT32, computing_in, faster_here
@@ -64,7 +64,7 @@ class Filler:
     def __init__(self, model: MaskedModel, precision: str = FLOAT32, rows: int = 2) -> None:
         self._rows = buckets.scaled_chunk(rows)
         if precision == AUTO:  # rounding can change which words are proposed, but never makes a result wrong
-            precision = (*faster_here(), FLOAT32)[0] if is_large(model.needs) else FLOAT32
+            precision = (*faster_here(), FLOAT32)[0] if has_large_matrices(model.weight_specs) else FLOAT32
         self._model, self._apply = model, computing_in(model.apply_packed, precision)
         self._converted = model.params_in(precision)  # copies of int8 matrices work only while this is kept
         self._params = devices.replicate(self._converted)
@@ -86,8 +86,7 @@ class Filler:
         return [[text for turn in list(zip_longest(*gaps))[:_PER_GAP] for text in turn if text] for gaps in by_gap]
 
     def filtered(self, proposer: Proposer, among: slice = slice(None)) -> Proposer:
-        """Wraps a proposer, so that only those of its new words are kept that the model finds possible in their
-        place."""
+        """Wraps a proposer, and keeps only the new words that the model finds possible in their place."""
 
         def propose(pairs: Sequence[TextPair]) -> list[list[str]]:
             proposed = [list(texts) for texts in proposer(pairs)]

@@ -52,9 +52,7 @@ class ChosenKinds(NamedTuple):
     """The proposers of all other kinds, cheapest tier first, as `Edits` takes them."""
 
     def edits(self, lm: LanguageModel | None, corpus: Mapping[str, Sentence]) -> Edits:
-        """Makes the `Edits`. The paper's kinds take their words from the language model and their subtrees from
-        `corpus`.
-        """
+        """Makes the `Edits`. The paper's kinds take words from the language model and subtrees from `corpus`."""
         return Edits(self.tiers, make_editor(lm, corpus, self.drawn) if self.drawn else None, corpus)
 
 
@@ -144,8 +142,7 @@ def make_edits(
 
 
 def default_kinds(has_pretrained_models: bool) -> Sequence[str]:
-    """Returns the kinds that need a masked language model if pretrained models are in use, and otherwise the
-    paper's."""
+    """Returns the masked language model's kinds if pretrained models are in use, and otherwise the paper's."""
     return _available_kinds() if has_pretrained_models else KINDS
 
 
@@ -158,9 +155,7 @@ def check_names(names: Sequence[str], plugins: Transforms | Mapping[str, Propose
 
 
 def _masked_lm_tier(filler: Filler, related: Mapping[str, Proposer], among: slice) -> dict[str, Proposer]:
-    """Makes the proposers for some masked words. WordNet ignores the word's sense, so the masked model filters its
-    edits.
-    """
+    """Makes the proposers for some masked words. The masked model filters WordNet's, which ignore word senses."""
     vetted = {kind: filler.filtered(proposer, among) for kind, proposer in related.items()}
     return {**vetted, "fill": partial(filler.words, among=among)}
 

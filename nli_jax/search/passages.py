@@ -17,8 +17,7 @@ class Excerpt(Sentence):
 
 
 def to_edit(text: Sentence, other: str, longest: int) -> Sentence:
-    """Chooses the part of a text to edit: all of a short text, or a passage's sentence that is most relevant to
-    `other`.
+    """Chooses what to edit: all of a short text, or the sentence of a passage that is most relevant to `other`.
 
     A text is short if it has at most `longest` tokens. A single sentence stays whole unless it is too long to edit.
 

@@ -49,8 +49,7 @@ Strategy = Callable[["SearchState", Sequence[Target]], Candidates]
 
 @dataclass(frozen=True)
 class SearchState:
-    """Everything that a `Strategy` needs: the model, the rules, the edits, the fluency bound and the budget of
-    queries."""
+    """What a `Strategy` needs: the model, the rules, the edits, the fluency bound and the budget of queries."""
 
     scorer: BudgetedScorer
     plan: Plan
@@ -66,8 +65,7 @@ class SearchState:
     on_find: Callable[[Violation], object] = lambda find: None
 
     def query(self, plan: Plan, trials: Sequence[Trial]) -> SetScores:
-        """Scores as many trials as the budget allows, in order, and records each target's worst violation of each
-        rule."""
+        """Scores trials in order while the budget lasts, and records each target's worst violation of each rule."""
         scores = self._score_within_budget(plan, [trial.candidate for trial in trials])
         self._record_successes(
             plan, [trials[row] for row in np.flatnonzero(self._is_confident_violation(scores).any(axis=1)).tolist()]
@@ -155,7 +153,7 @@ def make_adversarial_example(
         changes.append(Change(position, edit.kind, shift + edit.start, shift + edit.end, old, edit.text))
     variant = candidate.variant if rule.calls else 0
     return replace(
-        scores.case(1, index, scorer.labels),
+        scores.violation(1, index, scorer.labels),
         variant=variant,
         seed_sentences=seed.texts[: rule.arity],
         edits=tuple(changes),

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.sample import AuditData
 from nli_jax.auditing.tally import tally
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.manifest import read_json
@@ -160,7 +160,7 @@ def _measure(
         finds = [find.to_dict() for find in found.finds] if measure.examples else []
         rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
         return {"figures": rates, "finds": finds}
-    counted = tally(as_scorer(with_evidence(model, "auto")), Sample(sets), rules).audit
+    counted = tally(as_scorer(with_evidence(model, "auto")), AuditData(sets), rules).audit
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: counted.accuracy}}
     figures: dict[str, Any] = {}

@@ -47,7 +47,8 @@ _Edited = tuple[list[str], int, int]
 """The sentences of an edited set, its variant, and the number of its group of rules."""
 
 AdversaryPlugin: TypeAlias = Callable[[Model, Sequence[Pair], np.random.Generator], Iterable[Sequence[str]]]
-"""From the model as it is now, a step's pairs and a random generator to tuples of sentences to hold to the rules."""
+"""An adversary of your own. It takes the current model, a step's pairs and a random generator, and returns tuples of
+sentences to apply the rules to."""
 
 
 class SeedPairs(NamedTuple):
@@ -80,7 +81,7 @@ def seeds_from_language_model(fluency: Fluency, parser: Parser | None, count: in
 
 
 def rule_groups(rules: RuleSet, labels: tuple[str, ...], one_rule_per_set: bool) -> list[Plan]:
-    """An edited set is held to one group of rules. The rules of a group need the same pairs, as R2, R3 and R4 do."""
+    """Splits the rules into groups that need the same pairs, as R2, R3 and R4 do. An edited set gets one group."""
     plan = compile_rules(rules, labels)
     return by_pairs(plan, labels) if one_rule_per_set else [plan]
 
@@ -90,8 +91,8 @@ def random_edits(edits: Edits, groups: Sequence[Plan], source: SeedSource, seed:
 
     def adversary(params: Params, examples: Sequence[WeightedSet], step: int) -> list[WeightedSet]:
         random_seed = _random_seed(seed, step)
-        ((made,),) = _edit_steps(edits, groups, [(source(examples, random_seed), random_seed)])
-        return [_adversarial(groups, *edited) for edited in made]
+        ((edited_sets,),) = _edit_steps(edits, groups, [(source(examples, random_seed), random_seed)])
+        return [_adversarial(groups, *edited) for edited in edited_sets]
 
     return adversary
 
@@ -110,8 +111,8 @@ def prefetched_edits(edits: Edits, groups: Sequence[Plan], pairs: Sequence[Pair]
             steps.append((SeedPairs(labels, edits.sentences), rng.getrandbits(31)))
         # Several processes share out the steps. Each step has its own random generator, so its edits do not change.
         numbers = hosts.share_of(range(_STEPS_AHEAD))
-        made = _edit_steps(edits, groups, [steps[number] for number in numbers], _USES)
-        by_step = dict(hosts.gather([*zip(numbers, made, strict=True)]))
+        edited_sets = _edit_steps(edits, groups, [steps[number] for number in numbers], _USES)
+        by_step = dict(hosts.gather([*zip(numbers, edited_sets, strict=True)]))
         return [by_step[number][use] for use in range(_USES) for number in range(_STEPS_AHEAD)]
 
     def adversary(params: Params, examples: Sequence[WeightedSet], step: int) -> list[WeightedSet]:
@@ -223,10 +224,22 @@ def weighted(
     """
 
     def weighing(params: Params, examples: Sequence[WeightedSet], step: int) -> list[WeightedSet]:
-        sets = adversary(params, examples, step)[: 1 if aggregate == "max" else None]
+        sets = adversary(params, examples, step)
+        if aggregate == "max":
+            sets = sets[:1]
         share = 1 / len(sets) if sets and aggregate == "mean" else 1.0
-        weights = share * weight, share * distillation_weight
-        return [WeightedSet(s.sentences, None, 0.0, *weights, s.rules, both_orders, True, s.variant) for s in sets]
+        return [
+            WeightedSet(
+                adversarial.sentences,
+                inconsistency_weight=share * weight,
+                distillation_weight=share * distillation_weight,
+                rules=adversarial.rules,
+                both_orders=both_orders,
+                is_adversarial=True,
+                variant=adversarial.variant,
+            )
+            for adversarial in sets
+        ]
 
     return weighing
 
@@ -250,19 +263,21 @@ def _adversarial(groups: Sequence[Plan], sentences: Sequence[str], variant: int,
 def _edit_steps(
     edits: Edits, groups: Sequence[Plan], steps: Sequence[tuple[SeedPairs, int]], uses: int = 1
 ) -> list[list[list[_Edited]]]:
-    """Makes a random edit of each seed pair, for each step and each use of its seeds. Any third sentence is edited.
+    """Makes a random edit of each seed pair, for each step and each use of its seeds.
 
-    A later use takes another of the edits that were proposed for the first, for as long as those last.
+    If a seed has a third sentence, that one is edited. A later use takes another of the edits that were proposed for
+    the first, for as long as those last.
     """
     requests, owners = [], []
     for number, (seeds, random_seed) in enumerate(steps):
         rng = Random(random_seed)
         for pair, group in _assign_groups(seeds.labels, groups, rng):
             seed = _seed_for(pair, groups[group].rules, seeds.sentences, rng)
-            requests.append((seed, range(len(seed))[2:] or range(len(seed)), rng))
+            editable_positions = range(2, len(seed)) if len(seed) > 2 else range(len(seed))
+            requests.append((seed, editable_positions, rng))
             owners.append((number, group))
     edits.clear_cache()
-    made: list[list[list[_Edited]]] = [[[] for _ in range(uses)] for _ in steps]
+    edited_sets: list[list[list[_Edited]]] = [[[] for _ in range(uses)] for _ in steps]
     unused: list[list[Move]] = [[] for _ in requests]
     for use in range(uses):
         drawn = iter(edits.draw([request for request, moves in zip(requests, unused, strict=True) if not moves]))
@@ -271,8 +286,8 @@ def _edit_steps(
             texts = [sentence.text for sentence in seed]
             for position, edit in moves.pop() if moves else ():
                 texts[position] = edit.apply(texts[position])
-            made[number][use].append((texts, int(rng.random() * _VARIANTS), group))
-    return made
+            edited_sets[number][use].append((texts, int(rng.random() * _VARIANTS), group))
+    return edited_sets
 
 
 def _targets(seeds: SeedPairs, groups: Sequence[Plan], random_seed: int) -> list[tuple[int, Target]]:

@@ -128,14 +128,17 @@ def collate(
     for shard_number in range(count):
         rows = np.flatnonzero(pools % count == shard_number)
         shard_keys = DropoutKeys(pools[rows], keys[:-1], keys[-1])
-        shards.append(_shard([sets[row] for row in rows.tolist()], shard_keys, model, plan, evidence))
+        shards.append(_collate_shard([sets[row] for row in rows.tolist()], shard_keys, model, plan, evidence))
 
     if any(PARTS in shard.inputs for shard in shards):
         shards = [shard._replace(inputs={PARTS: np.zeros((1, 3), np.int32)} | shard.inputs) for shard in shards]
     needed = largest([shapes_of(shard.inputs, len(shard.index)) for shard in shards])
-    chosen = shapes.choose(needed, TIGHT if model.gains and jax.default_backend() == "cpu" else ROOMY)
+    chosen = shapes.choose(needed, TIGHT if model.is_large and jax.default_backend() == "cpu" else ROOMY)
     all_inputs, *by_field = zip(*shards, strict=True)
-    inputs = {name: stack_padded([one[name] for one in all_inputs], chosen[name], True) for name in all_inputs[0]}
+    inputs = {
+        name: stack_padded([shard_inputs[name] for shard_inputs in all_inputs], chosen[name], True)
+        for name in all_inputs[0]
+    }
     batch = Batch(inputs, *(stack_padded(arrays, chosen[SETS] + arrays[0].shape[1:], False) for arrays in by_field))
     batch.labels[~batch.labels.any(axis=-1)] = True  # the padding has no gold label
     return batch
@@ -148,7 +151,7 @@ def _pool_numbers(sets: Sequence[WeightedSet]) -> Int[np.ndarray, " sets"]:
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
 
 
-def _shard(
+def _collate_shard(
     sets: Sequence[WeightedSet],
     keys: DropoutKeys,
     model: Model,
@@ -207,7 +210,7 @@ def _required_pairs(
 def _readable_parts(
     model: Model, pairs: Sequence[TextPair], places: Int[np.ndarray, "pairs 2"], evidence: EvidenceMode
 ) -> dict[tuple[int, int], Parts]:
-    """Gives the parts of each pair, by its set and its number in the plan. A pair with too many has none."""
+    """Returns the parts of each pair, keyed by its set and its index in the plan. A pair with too many has none."""
     all_parts = parts_of(model, list(pairs), evidence) if len(pairs) else []
     return {
         (row, column): parts if count_parts(parts) <= (MOST_DERIVED_PARTS if column else MOST_PARTS) else []
@@ -258,7 +261,7 @@ def _rule_mask(rules: RuleSet | None, plan: TrainingPlan) -> Bool[np.ndarray, " 
 
 @lru_cache(maxsize=64)
 def _same_rule(plan: TrainingPlan) -> Float[np.ndarray, "rules rules"]:
-    """One where two rows of the plan are the same rule, in either order."""
+    """Returns a matrix that is 1 where two rows of the plan are the same rule, in either order."""
     count = len(plan.rules)
     return np.array([[first == second for first in plan.rules] for second in plan.rules], float).reshape(count, count)
 
@@ -272,7 +275,7 @@ def _right_labels(gold: Sequence[str | None], labels: tuple[str, ...]) -> Bool[n
 
 @lru_cache(maxsize=8)
 def _agreement(labels: tuple[str, ...]) -> Bool[np.ndarray, "gold labels"]:
-    """A gold label stands for all of the model's labels that agree with it, as not_entailment does for two."""
+    """Marks the model's labels that agree with each gold label. not_entailment agrees with two of them."""
     return np.array([[gold is None or agree(gold, label) for label in labels] for gold in _LABEL_NUMBERS])
 
 

@@ -48,7 +48,7 @@ class ShapeCache:
 
 
 def largest(several: Sequence[Shapes]) -> Shapes:
-    """The smallest shapes that hold each of several."""
+    """Returns the smallest shapes that hold each of several."""
     return {name: tuple(map(max, zip(*(shapes[name] for shapes in several), strict=True))) for name in several[0]}
 
 
@@ -73,7 +73,7 @@ def shapes_of(inputs: Mapping[str, Any], sets: int) -> Shapes:
 
 
 def _with_headroom(needed: Shapes, headroom: float) -> Shapes:
-    """An array with one row for each set is as regular as the batch size, so it needs none."""
+    """Adds spare rows. An array with one row for each set varies as little as the batch size, so it gets none."""
     regular = (1, *needed[SETS])
     return {
         name: (rows if rows in regular else round(rows * headroom), *widths) for name, (rows, *widths) in needed.items()
@@ -89,5 +89,5 @@ def _size(shapes: Shapes) -> int:
 
 
 def _size_per_set(shapes: Shapes) -> float:
-    """This is per set, so that the short batch at the end of an epoch reuses the shape of a full one."""
+    """Returns the elements for each set, so that an epoch's short last batch reuses the shape of a full one."""
     return _size(shapes) / shapes[SETS][0]

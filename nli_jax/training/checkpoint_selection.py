@@ -1,4 +1,4 @@
-"""Choosing among a repair's checkpoints on dev pairs."""
+"""Chooses which of a repair's checkpoints to keep, by their violations and accuracy on dev pairs."""
 
 import logging
 import math
@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from nli_jax.auditing.sample import Sample
-from nli_jax.auditing.tally import Tally, right_answers, tally
+from nli_jax.auditing.sample import AuditData
+from nli_jax.auditing.tally import Tally, correct_labels, tally
 from nli_jax.base.folders import write_json
 from nli_jax.base.formatting import percent
 from nli_jax.checkpoints import migrations
@@ -33,30 +33,36 @@ from nli_jax.training.step import Metrics
 
 log = logging.getLogger(__name__)
 
-USUAL_DROP = 0.005
-GAIN = 0.1
+DEFAULT_ACCURACY_DROP = 0.005
+"""How far dev accuracy may fall by default, in addition to one standard error of the fall."""
+MIN_GAIN = 0.1
 """The share by which a checkpoint must lower the original's violations to count as better."""
 AUC = "AUC"
 _ENOUGH_LABELS = 200
+"""With this many labelled dev pairs, accuracy is measured on those alone."""
 _BISECTIONS = 3
+"""How many interpolations between the original and the last checkpoint are tried at most."""
 _CHOSEN, _CANDIDATES = "chosen", "candidates.json"
 
 
 class CheckpointSelection:
-    """Keeps the checkpoint with the lowest rates, of those whose accuracy is near the original's.
+    """Keeps the checkpoint with the fewest violations, among those whose accuracy is near the original's.
 
-    The rates are `weighted` into one count: each by at least the original's cases of its rule, and all by how much less
-    often any label is said. So saying a label less is no gain. They are on the dev pairs and their `edited` copies.
-    Where few dev pairs have a label, an answer to any other counts as right by the original's probability for it.
+    Violations are counted on the dev pairs and their `edited` copies. A model can avoid violations by predicting a
+    label less often, so the count, stored as "weighted", is adjusted for that in two ways. Each rule's rate is applied
+    to at least as many cases as the original model had. The total is then divided by the largest relative fall in how
+    often any label is predicted.
 
-    A later checkpoint wins if its count is within a standard error of the lowest. Its learning rate has decayed
+    A later checkpoint wins if its count is within one standard error of the lowest. Its learning rate has decayed
     further, and so small a gap on a sample of dev pairs is mostly chance.
 
-    Dev `claims` are read as `check` shows them. If their labels lead, the highest AUC is kept, and rates do not count.
+    If few dev pairs have labels, an unlabelled pair counts as right with the probability that the original model gives
+    to the prediction. If the last checkpoint is not accurate enough, its weights are interpolated with the original's,
+    by bisection, to find a model that is (Wortsman et al. 2022).
 
-    If the last checkpoint is below the floor, the way to it is bisected for a model above (Wortsman et al. 2022).
-    With `keep` "last" there is no choice: a control must get as many steps as what it is compared with.
-    With a `folder`, the choice so far outlives the process.
+    Dev `claims` are read as `check` shows them. If training follows their labels, the checkpoint with the highest AUC
+    is kept instead. With `keep="last"` nothing is chosen, since a control must take as many steps as the run that it is
+    compared with. With a `folder`, the choice so far survives the process.
     """
 
     def __init__(
@@ -72,22 +78,23 @@ class CheckpointSelection:
     ) -> None:
         self._claims, self._scorers = claims, dict[tuple[int, float], Scorer]()
         self._model, self._rules, self._settings = model, rules, settings
-        self._folder, self._best, self._sample = folder, dict[str, Any](), Sample(as_sets([*dev, *edited]))
+        self._folder, self._best, self._sample = folder, dict[str, Any](), AuditData(as_sets([*dev, *edited]))
         self._original = self._tally(original)
-        answers, labelled = self._original.answers[: len(dev)], np.array([bool(pair.label) for pair in dev])
+        predictions, labelled = self._original.predictions[: len(dev)], np.array([bool(pair.label) for pair in dev])
         self._measure = "accuracy" if labelled.sum() >= min(len(dev) / 2, _ENOUGH_LABELS) else "agreement"
         self._measure = AUC if claims and claims.stands_for else self._measure
-        right = right_answers(model.labels, [pair.label for pair in dev])
-        self._credit = np.where(labelled[:, None], right, answers.astype(float))
-        self._counted = np.flatnonzero(answered(answers) & (labelled | (self._measure == "agreement")))
+        right = correct_labels(model.labels, [pair.label for pair in dev])
+        self._credit = np.where(labelled[:, None], right, predictions.astype(float))
+        self._counted = np.flatnonzero(answered(predictions) & (labelled | (self._measure == "agreement")))
         if not len(self._counted):
             raise InputError("the model answers none of the dev pairs, so no checkpoint can be chosen on them")
         file = folder and folder.path / _CANDIDATES
-        self._candidates = {(0, 1.0): self._judge(0, 1, self._original)}
+        self._candidates = {(0, 1.0): self._describe(0, 1, self._original)}
         for earlier in migrations.candidates(read_json(file)) if file and file.exists() else ():
             self._candidates.setdefault((earlier["step"], earlier["share"]), earlier)
 
     def consider(self, step: int, params: Params) -> Metrics:
+        """Evaluates the checkpoint of a step, saves it if it is the best so far, and returns its dev metrics."""
         candidate = self._add(step, 1, params)
         if self._settings.keep == "best" and self._chosen() is candidate:
             self._best = as_dicts(params["params"])
@@ -98,21 +105,21 @@ class CheckpointSelection:
         rates = {f"dev_{name}": rate for name, rate in candidate["rates"].items() if rate is not None}
         return {f"dev_{self._measure}": candidate["accuracy"], "dev_violations": candidate["violations"], **rates}
 
-    def settle(self, step: int, last: Params) -> Params:
-        """The parameters to keep, given those that training ended with."""
+    def final_params(self, step: int, last: Params) -> Params:
+        """Returns the parameters to keep, given those that training ended with."""
         if (step, 1) not in self._candidates:
             self.consider(step, last)
         if self._settings.keep == "last":
             return last
         near, too_far = 0.0, self._candidates[step, 1]
         for _ in range(_BISECTIONS):
-            if not self._gains(too_far) or too_far["weighted"] >= self._chosen()["weighted"]:
+            if not self._is_better(too_far) or too_far["weighted"] >= self._chosen()["weighted"]:
                 break
             share = (near + too_far["share"]) / 2
-            candidate = self._add(step, share, self._blend(last, share))
+            candidate = self._add(step, share, self._interpolate(last, share))
             near, too_far = (share, too_far) if _is_accurate(candidate) else (near, candidate)
         if (share := self._chosen()["share"]) < 1:
-            return self._blend(last, share)
+            return self._interpolate(last, share)
         if step := self._chosen()["step"]:
             trained = self._folder.store(_CHOSEN).restore(step) if self._folder else self._best
             return with_checkpoint(self._model.params, trained or {})
@@ -125,20 +132,20 @@ class CheckpointSelection:
 
     @property
     def scorer(self) -> Scorer | None:
-        """The chosen checkpoint's, which remembers its answers on dev, if they were found in this process."""
+        """The chosen checkpoint's scorer with its dev predictions cached, if they were made in this process."""
         return self._scorers.get((self._chosen()["step"], self._chosen()["share"]))
 
     def to_dict(self) -> dict[str, Any]:
         chosen = {key: self._chosen()[key] for key in ("floor", "step", "share")}
         return {"measure": self._measure, **chosen, "candidates": [*self._candidates.values()]}
 
-    def _blend(self, last: Params, share: float) -> Params:
+    def _interpolate(self, last: Params, share: float) -> Params:
         start = self._model.params["params"]
         return last | {"params": jax.tree.map(lambda a, b: a + share * (b - a), start, last["params"])}
 
     def _add(self, step: int, share: float, params: Params) -> dict[str, Any]:
         scorer = CachedScorer(as_scorer(self._model.with_params(params)))
-        candidate = self._candidates[step, share] = self._judge(step, share, self._tally(scorer))
+        candidate = self._candidates[step, share] = self._describe(step, share, self._tally(scorer))
         if candidate is self._chosen():
             self._scorers = {(step, share): scorer}
         return candidate
@@ -148,55 +155,69 @@ class CheckpointSelection:
         return tally(asked, self._sample, self._rules)
 
     def _credits(self, result: Tally) -> Float[np.ndarray, " pairs"]:
-        return self._credit[self._counted, result.answers[self._counted].argmax(axis=1)]
+        return self._credit[self._counted, result.predictions[self._counted].argmax(axis=1)]
 
-    def _judge(self, step: int, share: float, result: Tally) -> dict[str, Any]:
-        now, then = result.audit, self._original.audit
+    def _describe(self, step: int, share: float, result: Tally) -> dict[str, Any]:
+        """Returns the record of a candidate: its accuracy, the lowest accuracy allowed, and its adjusted violations."""
+        audit, original = result.audit, self._original.audit
         credits, before, drop = self._credits(result), self._credits(self._original), self._settings.max_accuracy_drop
         if drop is None:
-            drop = USUAL_DROP + float(np.std(credits - before)) / math.sqrt(len(credits))
-        rates = {name: rule.rate for name, rule in now.rules.items()}
+            drop = DEFAULT_ACCURACY_DROP + float(np.std(credits - before)) / math.sqrt(len(credits))
+        rates = {name: rule.rate for name, rule in audit.rules.items()}
         weighted = sum(
-            old.violations if (rate := rates[name]) is None else max(rate * old.body, now.rules[name].violations)
-            for name, old in then.rules.items()
+            old.violations if (rate := rates[name]) is None else max(rate * old.body, audit.rules[name].violations)
+            for name, old in original.rules.items()
         )
-        few = 1 + then.pairs / 100  # so that a rare label's count, which is mostly chance, says little
-        kept = min(1, *((now.predicted[label] + few) / (count + few) for label, count in then.predicted.items()))
+        smoothing = 1 + original.pairs / 100  # so that a rare label's count, which is mostly chance, says little
+        label_retention = min(
+            1,
+            *(
+                (audit.predicted[label] + smoothing) / (count + smoothing)
+                for label, count in original.predicted.items()
+            ),
+        )
         candidate: dict[str, Any] = {
             **{"step": step, "share": share, "accuracy": float(credits.mean()), "floor": float(before.mean()) - drop},
-            **{"violations": sum(rule.violations for rule in now.rules.values()), "weighted": weighted / kept},
+            **{
+                "violations": sum(rule.violations for rule in audit.rules.values()),
+                "weighted": weighted / label_retention,
+            },
             "rates": rates,
         }
         if self._measure == AUC:  # what counts is the share of claims that are ranked wrongly
-            candidate |= {"accuracy": now.auc or 0.0, "floor": 0.0, "weighted": 100 * (1 - (now.auc or 0))}
-        figures = candidate_name(candidate), self._measure, percent(candidate["accuracy"]), candidate["violations"]
-        log.info("%s: dev %s %s, %d violations", *figures)
+            candidate |= {"accuracy": audit.auc or 0.0, "floor": 0.0, "weighted": 100 * (1 - (audit.auc or 0))}
+        summary = candidate_name(candidate), self._measure, percent(candidate["accuracy"]), candidate["violations"]
+        log.info("%s: dev %s %s, %d violations", *summary)
         return candidate
 
-    def _gains(self, candidate: Mapping[str, Any]) -> bool:
-        return bool(candidate["weighted"] < (1 - GAIN) * self._candidates[0, 1]["weighted"])
+    def _is_better(self, candidate: Mapping[str, Any]) -> bool:
+        return bool(candidate["weighted"] < (1 - MIN_GAIN) * self._candidates[0, 1]["weighted"])
 
     def _chosen(self) -> dict[str, Any]:
         if self._settings.keep == "last":
             return self._candidates[max(self._candidates)]
-        better = [each for each in self._candidates.values() if _is_accurate(each) and self._gains(each)]
+        better = [
+            candidate
+            for candidate in self._candidates.values()
+            if _is_accurate(candidate) and self._is_better(candidate)
+        ]
         if not better:
             return self._candidates[0, 1]
-        lowest = min(each["weighted"] for each in better)
+        lowest = min(candidate["weighted"] for candidate in better)
         standard_error = 0 if self._measure == AUC else math.sqrt(lowest)
-        as_good = (each for each in better if each["weighted"] <= lowest + standard_error)
-        return max(as_good, key=lambda each: (each["step"], each["share"]))
+        as_good = (candidate for candidate in better if candidate["weighted"] <= lowest + standard_error)
+        return max(as_good, key=lambda candidate: (candidate["step"], candidate["share"]))
 
 
 def check_above_chance(original: Scorer, pairs: Sequence[Pair]) -> None:
-    """If a model is surely below chance on labels, they are being misread, and would ruin it."""
+    """Refuses labels on which the model is clearly below chance. They are being misread, and would ruin it."""
     labelled = [pair for pair in pairs if pair.label]
     if not (labelled := labelled[:: len(labelled) // _ENOUGH_LABELS + 1]):
         return
-    answers = as_scorer(with_evidence(original, "auto"))([pair.texts for pair in labelled])
-    known = answered(answers)
-    rights = right_answers(original.labels, [pair.label for pair in labelled])[known]
-    right, chance = rights[np.arange(len(rights)), answers[known].argmax(axis=1)], rights.mean(axis=1)
+    predictions = as_scorer(with_evidence(original, "auto"))([pair.texts for pair in labelled])
+    known = answered(predictions)
+    rights = correct_labels(original.labels, [pair.label for pair in labelled])[known]
+    right, chance = rights[np.arange(len(rights)), predictions[known].argmax(axis=1)], rights.mean(axis=1)
     if right.sum() < chance.sum() - 2.5 * math.sqrt((chance * (1 - chance)).sum()):
         raise InputError(
             f"the model gets {right.mean():.0%} of {len(right)} labels right, where guessing would get "

@@ -1,4 +1,4 @@
-"""Logs of generated answers as data for a repair: their claims, with the rarer label made as common as the other."""
+"""Turns logs of generated answers into a repair's training data: their claims, with the two labels balanced."""
 
 import logging
 from collections import Counter
@@ -16,60 +16,62 @@ from nli_jax.evidence.checker import Checker, claims_of
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.settings.repair import DEV_ANSWERS, DEV_CLAIMS
 from nli_jax.text.labels import NOT_ENTAILMENT
-from nli_jax.training.data import Data, apart
+from nli_jax.training.data import RunData, split_by_premise
 
 log = logging.getLogger(__name__)
 
-LEAST_OF_A_LABEL = 4
-"""In training and in dev, for labels to lead. Otherwise the original's answers and the rules do."""
+MIN_PER_LABEL = 4
+"""Training follows the labels only if the training and the dev claims each have this many of both labels. Otherwise it
+follows the original model's predictions and the rules."""
 _MOST_REPEATS = 3
+"""The most times that a claim of the rarer label is repeated to balance the labels."""
 
 
 @dataclass(frozen=True)
-class Claims(Data):
+class Claims(RunData):
     stands_for: dict[str | None, float] = field(default_factory=dict)
-    """How many held-out claims or answers each of `dev` stands for, by its label. Empty if labels do not lead."""
+    """The sampling weight of a dev example, by label. It is empty if training does not follow the labels."""
 
     def calibrated(self, model: Scorer, start: Calibration) -> Calibration:
-        """The checker's weights for that model, fitted on dev, since it is too sure of what it was trained on."""
+        """Refits the checker's calibration for a model on dev, as it is overconfident on its training claims."""
         checker = Checker(model, start)
         examples = [
             Example(features, pair.label == "entailment", self.stands_for[pair.label])
             for pair, assessed in zip(self.dev, checker.read([pair.texts for pair in self.dev]), strict=True)
             if not isinstance(assessed, str) and (features := [claim.features for _, claim in assessed if claim])
         ]
-        fitted = {"data": "the dev claims of a repair", "sentences": sum(len(each.claims) for each in examples)}
+        fitted = {"data": "the dev claims of a repair", "sentences": sum(len(example.claims) for example in examples)}
         return start.refitted(examples).model_copy(update={"fitted": fitted})
 
 
 def read_claims(
     train: Sequence[Log], dev: Sequence[Log] | None, test: Sequence[Log], most_dev: int | None = None
 ) -> Claims:
-    """Without `dev`, what is said about a fifth of the contexts is held out.
+    """Splits logs into training, dev and test claims. Without `dev`, a fifth of the contexts are held out.
 
     An unsupported answer with no spans says only that one of its claims is unsupported, so it is trained on as a whole.
     Where most unsupported answers are such, the labelled claims are nearly all supported, so whole answers are
     evaluated too.
     """
-    if errors := [each.error for each in chain(train, dev or (), test) if each.error]:
+    if errors := [answer.error for answer in chain(train, dev or (), test) if answer.error]:
         log.warning("%d answers cannot be checked, and are left out. The first: %s", len(errors), errors[0])
     by_answer, claims = _labels_whole_answers(train if dev is None else dev), [*claims_of(train)]
     if dev is not None:
         held = _to_evaluate(dev)
     elif by_answer:
-        held = apart(answers := _to_evaluate(train), len(answers) // 5)[0]
+        held = split_by_premise(answers := _to_evaluate(train), len(answers) // 5)[0]
     else:
-        held, claims = apart(claims, len(claims) // 5) if claims else ([], [])
+        held, claims = split_by_premise(claims, len(claims) // 5) if claims else ([], [])
     held_contexts = {pair.premise for pair in held} if dev is None else set()
     claims = [pair for pair in claims if not (by_answer and pair.premise in held_contexts)]
-    whole = [Pair(*each.texts, NOT_ENTAILMENT) for each in train if _hides_its_fault(each)]
+    whole = [Pair(*answer.texts, NOT_ENTAILMENT) for answer in train if _lacks_claim_labels(answer)]
     whole = [pair for pair in whole if pair.premise not in held_contexts]
     if not (claims and held):
         raise InputError("a repair needs claims to train on, and others to choose on: five or more, or `dev`")
 
     most_dev = most_dev or (DEV_ANSWERS if by_answer else DEV_CLAIMS)
     (common, rare), (held_common, held_rare) = _by_label(claims + whole), _by_label(held)
-    if min(len(rare), len(held_rare)) < LEAST_OF_A_LABEL:
+    if min(len(rare), len(held_rare)) < MIN_PER_LABEL:
         log.info("too few claims are marked as unsupported or as supported, so the rules lead")
         return Claims(claims, Random(0).sample(held, min(len(held), most_dev)), _to_evaluate(test))
     chosen = held_rare[: most_dev // 2]
@@ -86,24 +88,24 @@ def read_claims(
     )
 
 
-def _hides_its_fault(answer: Log) -> bool:
-    """Whether it is unsupported, and its labels do not say which of its claims is."""
+def _lacks_claim_labels(answer: Log) -> bool:
+    """Tells whether an answer is labelled unsupported, without saying which of its claims is."""
     return answer.supported is False and answer.spans is None and len([*claims_of([answer])]) > 1
 
 
 def _labels_whole_answers(logs: Sequence[Log]) -> bool:
-    return 2 * sum(map(_hides_its_fault, logs)) > sum(each.supported is False for each in logs)
+    return 2 * sum(map(_lacks_claim_labels, logs)) > sum(answer.supported is False for answer in logs)
 
 
 def _to_evaluate(logs: Sequence[Log]) -> list[Pair]:
     if not _labels_whole_answers(logs):
         return [*claims_of(logs)]
     labels = {True: "entailment", False: NOT_ENTAILMENT, None: None}
-    return [Pair(*each.texts, labels[each.supported]) for each in logs if any(claims_of([each]))]
+    return [Pair(*answer.texts, labels[answer.supported]) for answer in logs if any(claims_of([answer]))]
 
 
 def _by_label(pairs: Sequence[Pair]) -> list[list[Pair]]:
-    """The labelled ones, shuffled: those of the commoner label, and the others."""
+    """Shuffles the labelled pairs, and splits them into those of the more frequent label and the others."""
     shuffled = Random(0).sample([pair for pair in pairs if pair.label], sum(bool(pair.label) for pair in pairs))
     sides = ([pair for pair in shuffled if (pair.label == "entailment") == side] for side in (True, False))
     return sorted(sides, key=len, reverse=True)

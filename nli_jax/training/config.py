@@ -1,4 +1,4 @@
-"""Configs: the settings of a run, from a Python file."""
+"""Loads a run's settings from a config file."""
 
 import runpy
 from collections.abc import Callable, Mapping
@@ -13,16 +13,17 @@ from nli_jax.errors import InputError
 from nli_jax.settings.base import dotted
 from nli_jax.settings.run import RunSettings
 
-Config: TypeAlias = str | PathLike[str] | Mapping[str, Any] | ConfigDict | RunSettings
-"""A shipped config's name, a file that defines `get_config()`, or what that would return."""
+ConfigSource: TypeAlias = str | PathLike[str] | Mapping[str, Any] | ConfigDict | RunSettings
+"""A shipped config's name, a file that defines `get_config()`, or what that function would return."""
 
 
-def load_config(config: Config, overrides: Mapping[str, Any] | None = None) -> RunSettings:
+def load_config(config: ConfigSource, overrides: Mapping[str, Any] | None = None) -> RunSettings:
+    """Returns the validated settings of a config, with `overrides` applied by dotted key."""
     return RunSettings(**settings_of(config) | dotted(overrides or {}))
 
 
-def settings_of(config: Config) -> dict[str, Any]:
-    """What the config sets, by dotted key."""
+def settings_of(config: ConfigSource) -> dict[str, Any]:
+    """Returns the values that a config sets, by dotted key."""
     if isinstance(config, str | PathLike):
         return call_in_file(_find(config), "get_config", lambda get_config: settings_of(get_config()))
     if isinstance(config, RunSettings):
@@ -39,7 +40,7 @@ def _find(name: str | PathLike[str]) -> Path:
 
 
 def call_in_file(path: Path, function: str, call: Callable[[Any], Any]) -> Any:
-    """What `call` makes of a function in the user's Python file. Its faults become errors that name the line."""
+    """Runs a user's Python file, and passes its `function` to `call`. Any error is reported with its line there."""
     try:
         return call(runpy.run_path(str(path))[function])
     except Exception as error:  # the file is the user's program

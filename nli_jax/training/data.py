@@ -1,4 +1,4 @@
-"""A run's data: what it trains on, what chooses its checkpoint, and what it reports on."""
+"""A run's training, dev and test data."""
 
 import hashlib
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from nli_jax.auditing.sample import Sample
+from nli_jax.auditing.sample import AuditData
 from nli_jax.data.layout import Layout
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import SentenceSet, as_sets
@@ -22,52 +22,56 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Data:
+class RunData:
     train: list[Pair]
     dev: list[Pair]
     test: list[Pair]
     sets: list[SentenceSet] = field(default_factory=list)
-    """The tuples, groups and finds to train on."""
+    """The training examples that are not pairs: tuples, groups and an attack's adversarial examples."""
 
     @classmethod
-    def of(cls, train: Sequence[SentenceSet], dev: list[Pair], test: list[Pair]) -> "Data":
-        pairs = [each.first_pair() for each in train if each.is_pair]
-        return cls(pairs, dev, test, [each for each in train if not each.is_pair])
+    def of(cls, train: Sequence[SentenceSet], dev: list[Pair], test: list[Pair]) -> "RunData":
+        pairs = [example.first_pair() for example in train if example.is_pair]
+        return cls(pairs, dev, test, [example for example in train if not example.is_pair])
 
     def digest(self, with_dev: bool = False) -> str:
         digest = hashlib.sha256()
         for pair in self.train + self.dev if with_dev else self.train:
             digest.update(ascii((*pair.texts, pair.label, *(pair.probabilities or {}).values())).encode())
-        for each in self.sets:
-            digest.update(ascii((each.sentences, each.label, each.is_group, each.rule, each.transformed)).encode())
+        for example in self.sets:
+            digest.update(
+                ascii((example.sentences, example.label, example.is_group, example.rule, example.transformed)).encode()
+            )
         return digest.hexdigest()
 
     def digest_of_trees(self) -> str:
-        """The training pairs' parse trees decide which edits are made."""
+        """Hashes the training pairs' parse trees, which decide the edits that are made."""
         trees = [(pair.premise_parse, pair.hypothesis_parse) for pair in self.train]
         return hashlib.sha256(ascii(trees).encode()).hexdigest()
 
-    def with_rules_of_finds(self, rules: RuleSet, transforms: Transforms) -> RuleSet:
-        """`rules`, and each built-in one that a find breaks."""
-        for name in sorted({each.rule for each in self.sets if each.rule} - {rule.name for rule in rules}):
+    def with_rules_of_examples(self, rules: RuleSet, transforms: Transforms) -> RuleSet:
+        """Adds to `rules` each built-in rule that one of the adversarial examples violates."""
+        for name in sorted({example.rule for example in self.sets if example.rule} - {rule.name for rule in rules}):
             try:
                 rules = load_rules([rules, name], transforms)
             except InputError:
-                raise InputError(f"a find breaks the rule {name:.40}; give its text among `rules`") from None
-            log.info("taking the rule %s too, as finds break it", name)
+                raise InputError(
+                    f"an adversarial example breaks the rule {name:.40}; give its text among `rules`"
+                ) from None
+            log.info("taking the rule %s too, as adversarial examples break it", name)
         return rules
 
 
 def read_configured(config: DataConfig, name: str) -> list[Pair]:
-    """A file or a named set, read as the `data` section `config` says."""
+    """Reads a file or a named data set, with the options of a config's `data` section."""
     return read_source(locate(name, config.root), config.limit, Layout.of(config))
 
 
-def read_data(config: DataConfig, seed: int = 0) -> Data:
+def read_data(config: DataConfig, seed: int = 0) -> RunData:
     if not config.train or not (config.dev or config.dev_from_train):
         raise InputError("a run needs pair files: give `data.train=FILE` and `data.dev=FILE`")
     dev, test = (read_configured(config, name) if name else [] for name in (config.dev, config.test))
-    data = Data.of(as_sets(locate(config.train, config.root), config, trees=True), dev, test)
+    data = RunData.of(as_sets(locate(config.train, config.root), config, trees=True), dev, test)
     if count := config.dev_from_train:
         if config.dev or count >= len(data.train):
             raise InputError(
@@ -82,13 +86,13 @@ def read_data(config: DataConfig, seed: int = 0) -> Data:
         data = replace(data, train=[pair for pair in data.train if pair.label])
     if config.unlabelled:
         sets = as_sets(locate(config.unlabelled, config.root), ReaderConfig(**config.part(ReaderConfig)), trees=True)
-        more = Data.of([replace(each, label=None, probabilities=None) for each in sets], [], [])
+        more = RunData.of([replace(example, label=None, probabilities=None) for example in sets], [], [])
         data = replace(data, train=data.train + more.train, sets=data.sets + more.sets)
     return data
 
 
 def _with_few_labels(pairs: Sequence[Pair], wanted: float, seed: int) -> list[Pair]:
-    """Those of a smaller number are among those of a larger one."""
+    """Removes all but `wanted` labels. With one seed, a smaller sample is a subset of a larger one."""
     labelled = [number for number, pair in enumerate(pairs) if pair.label]
     if wanted > len(labelled) or (wanted > 1 and wanted % 1):
         raise InputError(f"`data.labels` must be a share, or a whole number up to the {len(labelled):,} that there are")
@@ -97,12 +101,12 @@ def _with_few_labels(pairs: Sequence[Pair], wanted: float, seed: int) -> list[Pa
     return [pair if n in kept else replace(pair, label=None, probabilities=None) for n, pair in enumerate(pairs)]
 
 
-def apart(pairs: Sequence[Pair], size: int) -> tuple[list[Pair], list[Pair]]:
-    """A fixed sample of that size, and the rest. The pairs of a premise stay together, but for those at the cut.
+def split_by_premise(pairs: Sequence[Pair], size: int) -> tuple[list[Pair], list[Pair]]:
+    """Splits off a fixed sample of `size` pairs, keeping each premise's pairs together except at the cut.
 
-    So the rest hardly shares a sentence with the sample, and a rule of three variables has groundings in it.
+    The rest then shares almost no sentence with the sample, and rules of three variables have groundings in both.
     """
-    pools = Sample(as_sets(pairs)).pool_of_pair.tolist()
+    pools = AuditData(as_sets(pairs)).pool_of_pair.tolist()
     places = {pool: Random(pool).random() for pool in set(pools)}
     order = sorted(range(len(pairs)), key=lambda row: places[pools[row]])
     return [pairs[row] for row in order[:size]], [pairs[row] for row in sorted(order[size:])]

@@ -51,9 +51,9 @@ class Weighting:
 
 
 def split_data(sets: Sequence[SentenceSet], weighting: Weighting) -> tuple[list[SentenceSet], list[list[SentenceSet]]]:
-    """Gives the examples that an epoch passes over, and the kinds of further example that only the rules learn from.
+    """Splits the data into the main examples, which an epoch passes over, and kinds that only the rules use.
 
-    The first are those with a target: a label, or for a pair the reference model's prediction.
+    A main example has a target: a label, or for a pair the reference model's prediction.
     """
     main, tuples, pairs = list[SentenceSet](), list[SentenceSet](), list[SentenceSet]()
     for example in sets:
@@ -76,10 +76,10 @@ def example_sampler(
     seed: Sequence[int],
     evidence: EvidenceMode = "auto",
 ) -> Sampler:
-    """Each step takes a batch of `main`, and as many examples again from the `further` kinds in equal shares.
+    """Makes the sampler. Each step takes a batch of `main`, and as many again of the `further` kinds in equal shares.
 
-    So a few labels, triples or adversarial examples are not lost in a long file. The weights make each loss term a mean
-    over the batch of `main`.
+    A few labels, triples or adversarial examples are thus not lost in a long file. The weights make each loss term a
+    mean over the batch of `main`.
     """
     widths = _widths(model, [(example.sentences[0], example.sentences[:2][-1]) for example in main], evidence)
     pools = number_pools([example.sentences[0] for example in main]) if weighting.batches_pools else None
@@ -89,19 +89,24 @@ def example_sampler(
         batch, rng = list(epochs.examples(step)), np.random.default_rng([*seed, _SAMPLING_STREAM, step])
         size = len(batch)
         if weighting.swap:
-            batch = [_swapped(example) if rng.random() < weighting.swap else example for example in batch]
+            batch = [_swapped(pair) if rng.random() < weighting.swap else pair for pair in batch]
         for kind in further:
             count = math.ceil(min(size / len(further), len(kind) / _STEPS_FOR_ALL))
             batch += [kind[number] for number in rng.choice(len(kind), count, replace=False)]
-        batch = [_random_tuple(one, weighting.set_rules.arity, rng) if one.is_group else one for one in batch]
-        sets = [_weighted(one, rules_for(len(one.sentences), one.rule), weighting, 1 / size) for one in batch]
+        batch = [
+            _random_tuple(example, weighting.set_rules.arity, rng) if example.is_group else example for example in batch
+        ]
+        sets = [
+            _weighted(example, rules_for(len(example.sentences), example.rule), weighting, 1 / size)
+            for example in batch
+        ]
         return sets[::-1] if further else sets  # an adversary that edits only the first few then takes unlabelled text
 
     return Sampler(examples_of, epochs.steps_per_epoch)
 
 
 def _widths(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> Int[np.ndarray, "pairs arrays"]:
-    """A pair that is read in parts has the width of its longest. Says how many are, and how many cannot be."""
+    """Returns the padded widths of each pair, or of its longest part, and logs how many pairs are too long."""
     tokenise = partial(layout_of(model).tokenise, model)
     widths, too_long = row_widths(pairs, tokenise) if evidence == "auto" else (None, set(pairs))
     if widths is not None and not too_long:
@@ -118,25 +123,25 @@ def _widths(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> 
 
 
 def _weighted(example: SentenceSet, rules: RuleSet, weighting: Weighting, share: float) -> WeightedSet:
+    """Gives an example its weights. One that is distilled needs no cross-entropy, as its target includes its label."""
     is_distilled = weighting.has_rule_teacher or (weighting.has_reference and not example.label)
+    is_in_pool = weighting.batches_pools and example.is_pair and example.has_rules
     return WeightedSet(
-        example.sentences,
-        example.label,
-        share if example.label and not is_distilled else 0.0,
-        share * weighting.rule_weight,
-        share if is_distilled else 0.0,
-        rules if example.has_rules else NO_RULES,
-        True,
-        False,
-        example.variant,
-        example.probabilities,
-        example.transformed,
-        example.sentences[0] if weighting.batches_pools and example.is_pair and example.has_rules else None,
+        sentences=example.sentences,
+        label=example.label,
+        label_weight=share if example.label and not is_distilled else 0.0,
+        inconsistency_weight=share * weighting.rule_weight,
+        distillation_weight=share if is_distilled else 0.0,
+        rules=rules if example.has_rules else NO_RULES,
+        variant=example.variant,
+        probabilities=example.probabilities,
+        transformed=example.transformed,
+        pool=example.sentences[0] if is_in_pool else None,
     )
 
 
 def _rules_for(weighting: Weighting, sentences: int, broken_rule: str | None) -> RuleSet:
-    """An attack's adversarial example is held to the rule that it breaks, and to those that need no other pairs."""
+    """Chooses a set's rules. An attack's example gets the rule that it violates, and those with the same pairs."""
     for broken in (rule for rule in weighting.set_rules if rule.name == broken_rule):
         return weighting.set_rules.plain.with_arity([broken.arity]) if broken.is_plain else RuleSet((broken,))
     if sentences == 2:

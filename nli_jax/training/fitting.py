@@ -33,20 +33,20 @@ _STEPS_TO_FORECAST = 8
 
 
 @dataclass(frozen=True)
-class Bookkeeping:
-    """What is done beside training. The default does nothing but check that the loss is finite."""
+class Callbacks:
+    """How often a phase logs and saves, and the functions that do so. By default nothing is logged or saved."""
 
     log_every: int = 100
     checkpoint_every: int = 2000
     resume_from: dict[str, Any] | None = None
-    """A checkpoint that `save` was given."""
+    """A checkpoint that was once passed to `save`."""
     save: Callable[[int, dict[str, Any]], None] | None = None
     evaluate: Callable[[int, Params], Metrics] = field(default=lambda step, params: {})
-    """It is called at each checkpoint."""
+    """Returns dev metrics. It is called at each checkpoint."""
     evaluation_seconds: float = 0.0
     """How long that takes, for the estimate of the time left."""
     write: Callable[[int, Metrics, Sequence[WeightedSet]], None] = field(default=lambda step, metrics, sets: None)
-    """It gets the step, the mean metrics since its last call, and that step's adversarial examples."""
+    """Logs the step, the mean metrics since its last call, and that step's adversarial examples."""
 
 
 def fit(
@@ -54,7 +54,7 @@ def fit(
     recipe: Recipe,
     params: Params,
     phase: Phase,
-    bookkeeping: Bookkeeping | None = None,
+    callbacks: Callbacks | None = None,
     transforms: Transforms = None,
 ) -> tuple[Params, int]:
     """Trains `params` by a recipe, and returns them with the number of the last step.
@@ -62,10 +62,10 @@ def fit(
     A step's randomness depends only on the recipe's seed and on the step. So where the arithmetic is deterministic, as
     on a CPU, stopping and resuming does not change the result. Only the first process evaluates and writes.
     """
-    books = bookkeeping or Bookkeeping()
+    hooks = callbacks or Callbacks()
     last_step = phase.steps or math.ceil(phase.epochs * recipe.sampler.steps_per_epoch)
     optimizer = make_optimizer(phase, last_step, transforms)
-    state, shapes = _restore(params, optimizer, books.resume_from)
+    state, shapes = _restore(params, optimizer, hooks.resume_from)
     first_step, window = state.step + 1, MetricWindow(name, recipe)
     collapse_warning = CollapseWarning(name, recipe.label_shares)
 
@@ -81,10 +81,10 @@ def fit(
                 window.add(state.step, step_metrics)
                 bar.update()
                 if state.step == first_step + _STEPS_TO_FORECAST:
-                    evaluations = (last_step - state.step) // books.checkpoint_every + 1
-                    forecast(name, window, last_step - state.step, evaluations * books.evaluation_seconds)
-                is_checkpoint = state.step % books.checkpoint_every == 0 or state.step == last_step
-                if not is_checkpoint and state.step % books.log_every:
+                    evaluations = (last_step - state.step) // hooks.checkpoint_every + 1
+                    forecast(name, window, last_step - state.step, evaluations * hooks.evaluation_seconds)
+                is_checkpoint = state.step % hooks.checkpoint_every == 0 or state.step == last_step
+                if not is_checkpoint and state.step % hooks.log_every:
                     continue
 
                 metrics = window.means()
@@ -94,11 +94,11 @@ def fit(
                     params = params | {"params": trained}
                 if hosts.is_first():
                     collapse_warning.check(state.step, metrics)
-                    metrics |= books.evaluate(state.step, params) if is_checkpoint else {}
-                    books.write(state.step, metrics, window.adversarial_sets)
-                    if is_checkpoint and books.save:
+                    metrics |= hooks.evaluate(state.step, params) if is_checkpoint else {}
+                    hooks.write(state.step, metrics, window.adversarial_sets)
+                    if is_checkpoint and hooks.save:
                         checkpoint = _checkpoint(state._replace(params=params), shapes, state.step == last_step)
-                        books.save(state.step, checkpoint)
+                        hooks.save(state.step, checkpoint)
                 window.restart()
         except InputError:
             window.means()  # a search refuses a model that has diverged, and the divergence is the better message
@@ -115,7 +115,7 @@ def _fetch_finite(name: str, state: TrainState) -> Any:
 
 
 def _checkpoint(state: TrainState, shapes: ShapeCache, is_last: bool) -> dict[str, Any]:
-    """The last checkpoint leaves out what only further steps would need."""
+    """Collects what to save. The last checkpoint omits the optimiser state and the batch shapes."""
     checkpoint = {"params": as_dicts(state.params["params"]), "finished": int(is_last)}
     if not is_last:
         checkpoint["opt_state"] = jax.tree.leaves(state.opt_state)

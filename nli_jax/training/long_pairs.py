@@ -33,7 +33,7 @@ _IMPOSSIBLE = -1e4
 
 
 def parts_of(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> list[Parts]:
-    """What scoring would show the model of each pair. With "auto", a pair that fits is shown whole."""
+    """Splits each pair into the queries that scoring would make. With "auto", a pair that fits is one query."""
     too_long = model.tokenise(pairs).truncated if evidence == "auto" else None
     if too_long is None:
         context_words = calibration_of(model.origin).context_words
@@ -45,7 +45,8 @@ def parts_of(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) ->
         pair: [[query for query in question.queries if query not in overflowing] for question in of_pair]
         for pair, of_pair in questions.items()
     }
-    return [[[pair]] if pair not in parts else parts[pair] if all(parts[pair]) else [] for pair in pairs]
+    usable_parts = {pair: of_pair if all(of_pair) else [] for pair, of_pair in parts.items()}
+    return [usable_parts.get(pair, [[pair]]) for pair in pairs]
 
 
 def count_parts(parts: Parts) -> int:
@@ -53,7 +54,7 @@ def count_parts(parts: Parts) -> int:
 
 
 def parts_table(several: Sequence[Parts], outputs: Int[np.ndarray, " queries"]) -> Int[np.ndarray, "queries 3"]:
-    """For each query: its row of the model's `outputs`, the number of its sentence, and the number of its pair."""
+    """Lists each query's row in the model's `outputs`, the index of its sentence, and the index of its pair."""
     sentences = [(number, len(queries)) for number, parts in enumerate(several) for queries in parts]
     owners = [(sentence, pair) for sentence, (pair, count) in enumerate(sentences) for _ in range(count)]
     return np.c_[outputs, owners].astype(np.int32)
@@ -89,7 +90,7 @@ def combined_logits(
 def _is_best_selection(
     probabilities: Float[Array, "queries labels"], sentence: Int[Array, " queries"], labels: Sequence[str]
 ) -> Bool[Array, " queries"]:
-    """As in scoring, a selection that entails its sentence comes first, and then one that contradicts it."""
+    """Marks each sentence's best selection. As in scoring, entailment comes first, and then contradiction."""
     predicted, entailment = probabilities.argmax(axis=1), labels.index("entailment")
     merit = 2 * (predicted == entailment) + probabilities[:, entailment]
     if "contradiction" in labels:

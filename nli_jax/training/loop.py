@@ -10,7 +10,8 @@ from nli_jax.training.step import Metrics, TrainState, TrainStep
 from nli_jax.training.weighted_sets import WeightedSet
 
 Adversary: TypeAlias = Callable[[Params, Sequence[WeightedSet], int], Sequence[WeightedSet]]
-"""From the model's current variables, a step's training examples and the step's number to adversarial examples."""
+"""A function from the model's current variables, a step's training examples and the step's number to the adversarial
+examples of that step."""
 
 
 def train(

@@ -18,9 +18,11 @@ from nli_jax.training.step import Mean, Metrics
 
 LogProbs = Float[Array, "sets pairs labels"]
 Teacher: TypeAlias = Callable[[TrainingPlan, Batch, LogProbs, LogProbs | None], LogProbs]
-"""From the plan, the batch, the model's log-probabilities and any reference model's, to target probabilities."""
+"""A function from the plan, the batch, the model's log-probabilities and those of any reference model to target
+probabilities. All three arrays have the shape [sets, pairs, labels]."""
 LossTerm: TypeAlias = Callable[[LogProbs, Batch], Float[Array, ""]]
-"""From log-probabilities of the shape [sets, pairs, labels] and a `Batch` to a loss. It is summed over the shards."""
+"""A loss term of your own. It takes log-probabilities of the shape [sets, pairs, labels] and a `Batch`, and returns a
+scalar, which is summed over the shards."""
 
 LABEL_SHARE = 0.5
 """How far a gold label moves the reference model's distribution for its pair, when the teacher has both."""

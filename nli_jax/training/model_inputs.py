@@ -61,8 +61,8 @@ class InputLayout(NamedTuple):
 
 
 def layout_of(model: Model) -> InputLayout:
-    """Packing leaves next to no padding. A transformer with dropout is not packed, as its masks belong to a row."""
-    if model.shortcut:
+    """Chooses how a model's pairs are laid out. A transformer with dropout is not packed, as masks belong to a row."""
+    if model.word_stages:
         return _PACKED_WORDS
     return _PACKED if model.apply_packed and not model.drops_out else _ONE_PAIR_PER_ROW
 
@@ -79,7 +79,7 @@ def make_apply_fn(model: Model, rematerialise: bool | None = None) -> ApplyFn:
         A pure function `apply_fn(params, inputs, dropout=True)`, which gives logits of the shape [outputs, labels].
         Index them with `batch.index` to get each set's. The dropout keys are among the inputs.
     """
-    apply = computing_in(layout_of(model).apply, for_training(model.precision or FLOAT32, model.gains))
+    apply = computing_in(layout_of(model).apply, for_training(model.precision or FLOAT32, model.is_large))
 
     def apply_fn(params: Params, inputs: Inputs, dropout: bool = True) -> Float[Array, "outputs labels"]:
         with rematerialising(rematerialise):
@@ -114,7 +114,7 @@ def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> EncodedPa
 
 
 def _without_reverses(required: RequiredPairs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Like `_distinct` within each pool, but a pair stands for its reverse too. It also marks those reverses."""
+    """Works like `_distinct` within each pool, but merges each pair with its reverse, and marks the reverses."""
     pairs = required.pairs
     first, position = _distinct(required.pools, np.minimum(*pairs.T), np.maximum(*pairs.T))
     return first, position, pairs[:, 0] != pairs[first[position], 0]
@@ -127,7 +127,7 @@ def _apply_one_pair_per_row(model: Model, params: Params, inputs: Inputs, dropou
 
 
 def _encode_packed(model: Model, required: RequiredPairs) -> EncodedPairs:
-    """There is no dropout, so sets that need the same pair share it."""
+    """Packs the distinct pairs. There is no dropout, so all sets that need a pair can share it."""
     first, distinct = _distinct(*required.pairs.T)
     encoded = model.tokenise(list(Among(required.texts, required.pairs[first])))
     rows, row, slot = packing.pack(encoded, same_width=True)
@@ -152,9 +152,9 @@ def _encode_packed_words(model: Model, required: RequiredPairs) -> EncodedPairs:
 
 
 def _apply_packed_words(model: Model, params: Params, inputs: Inputs, dropout: bool) -> Array:
-    assert model.shortcut
+    assert model.word_stages
     key = jax.random.wrap_key_data(inputs[_KEYS][0]) if dropout else None
-    return model.shortcut.apply_rows(params, PackedWords(*map(inputs.__getitem__, PackedWords._fields)), key)
+    return model.word_stages.apply_rows(params, PackedWords(*map(inputs.__getitem__, PackedWords._fields)), key)
 
 
 def _tokenise_joined(model: Model, pairs: Sequence[TextPair]) -> Encoded:

@@ -84,7 +84,7 @@ class MetricWindow:
         return means
 
     def seconds_per_later_step(self) -> float:
-        """Leaves out compiling, and the host's work for the first step, which may make the edits of many."""
+        """Returns the time of a step, without compiling and without the first step's work on the host."""
         self.means()
         compiling = _total_length([span for span in self._compilations if span[0] >= self._first_step_sent])
         return (time.time() - self._first_step_sent - compiling) / len(self._steps)

@@ -27,7 +27,7 @@ _RANDOM_DIMENSIONS = 32
 def run_parser(
     train: Sequence[Pair], test: Sequence[Pair], vectors: str, folder: Path, size: int, epochs: int
 ) -> dict[str, Any]:
-    """The score is of the whole pipeline, with its own tags, on the test sentences that were not trained on."""
+    """Trains a parser, and returns its bracket F1, with its own tags, on the test sentences not trained on."""
     require_stanza()
     seen = {text: sentence for text, sentence in sentences_of(train).items() if sentence.tree}
     unseen = [sentence for text, sentence in sentences_of(test).items() if sentence.tree and text not in seen]

@@ -31,9 +31,9 @@ from nli_jax.training import recipes
 from nli_jax.training.adversaries import edited_copies
 from nli_jax.training.checkpoint_selection import CheckpointSelection
 from nli_jax.training.claims import Claims
-from nli_jax.training.data import Data, apart
+from nli_jax.training.data import RunData, split_by_premise
 from nli_jax.training.examples import Weighting
-from nli_jax.training.fitting import Bookkeeping, fit
+from nli_jax.training.fitting import Callbacks, fit
 from nli_jax.training.long_pairs import EvidenceMode
 from nli_jax.training.step import Metrics
 from nli_jax.training.weighted_sets import WeightedSet
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 N = TypeVar("N", bound=Network)
 Evaluate = Callable[[int, Params], Metrics]
 Metric: TypeAlias = Callable[[Model, Sequence[Pair]], float]
-"""A metric of your own that is logged at each checkpoint, from the model and the dev pairs."""
+"""A metric of your own, which is logged at each checkpoint. It takes the model and the dev pairs."""
 _ENOUGH_TO_CHOOSE = 400
 """To choose a checkpoint on fewer dev pairs than this, edited copies make up the number."""
 _LOGGED_EXAMPLES = 4
@@ -55,7 +55,7 @@ class Experiment:
     """What all phases of a run share. With a `folder`, each phase resumes from its checkpoint there."""
 
     config: RunSettings
-    data: Data
+    data: RunData
     folder: RunFolder | None = None
     metrics: MetricsLog | None = None
 
@@ -69,7 +69,7 @@ class Experiment:
         most, dev = self.config.dev_pairs, self.data.dev
         if most and len(dev) > most:
             log.info("using a fixed sample of %d of the %d dev pairs", most, len(dev))
-            return apart(dev, most)[0]
+            return split_by_premise(dev, most)[0]
         return dev
 
     @cached_property
@@ -125,12 +125,12 @@ def regularise(
 
     began = time.perf_counter()
     selection = CheckpointSelection(folder, fast, original or ModelScorer(model), dev, rules, config, edited, claims)
-    evaluate, seconds = _with_own_metrics(experiment, model, selection.consider), time.perf_counter() - began
+    evaluate, seconds = _with_plugin_metrics(experiment, model, selection.consider), time.perf_counter() - began
     seed = experiment.seed("regularise")
     evidence: EvidenceMode = "check" if claims else "auto"
     recipe = partial(recipes.regularising_recipe, fast, experiment.examples, config, edits, seed, evidence)
     last, steps = _run_phase(experiment, "regularise", config.regularise, model, recipe, evaluate, seconds)
-    kept = model.with_params(selection.settle(steps, last.params)) if hosts.is_first() else last
+    kept = model.with_params(selection.final_params(steps, last.params)) if hosts.is_first() else last
     if folder and folder.manifest.exists() and config.keep == "best":
         folder.store(KEPT).save(1, {"params": as_dicts(kept.params["params"])})
     return kept, selection
@@ -157,12 +157,13 @@ def _run_phase(
         if experiment.metrics:
             sample = adversarial_sets[:: len(adversarial_sets) // _LOGGED_EXAMPLES or 1][:_LOGGED_EXAMPLES]
             examples = [
-                {"sentences": one.sentences, "rules": [rule.name for rule in one.rules or ()]} for one in sample
+                {"sentences": example.sentences, "rules": [rule.name for rule in example.rules or ()]}
+                for example in sample
             ]
             experiment.metrics.write_examples(name, step, examples)
             experiment.metrics.write(name, step, metrics)
 
-    bookkeeping = Bookkeeping(
+    callbacks = Callbacks(
         log_every=config.log_every,
         checkpoint_every=config.checkpoint_every,
         resume_from=checkpoint,
@@ -171,7 +172,7 @@ def _run_phase(
         evaluation_seconds=evaluation_seconds,
         write=write,
     )
-    params, steps = fit(name, make_recipe(), network.params, phase, bookkeeping, config.transforms)
+    params, steps = fit(name, make_recipe(), network.params, phase, callbacks, config.transforms)
     return network.with_params(params), steps
 
 
@@ -182,10 +183,10 @@ def _dev_audit(experiment: Experiment, model: Model) -> Evaluate:
         rates = {"dev_accuracy": audit.accuracy} | {f"dev_{name}": rule.rate for name, rule in audit.rules.items()}
         return {name: value for name, value in rates.items() if value is not None}
 
-    return _with_own_metrics(experiment, model, evaluate)
+    return _with_plugin_metrics(experiment, model, evaluate)
 
 
-def _with_own_metrics(experiment: Experiment, model: Model, evaluate: Evaluate) -> Evaluate:
+def _with_plugin_metrics(experiment: Experiment, model: Model, evaluate: Evaluate) -> Evaluate:
     metrics = resolve_plugins(experiment.config.metrics, "metric", experiment.config.transforms)
 
     def with_metrics(step: int, params: Params) -> Metrics:

@@ -1,4 +1,4 @@
-"""What a run starts from: its networks before training."""
+"""Builds or loads the networks that a run starts from."""
 
 import dataclasses
 import logging
@@ -16,12 +16,12 @@ from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
 from nli_jax.logic.plugins import Transforms, by_name
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
-from nli_jax.models.model import Model, Stored
+from nli_jax.models.model import Model, StoredModel
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
 from nli_jax.settings.base import dotted
 from nli_jax.settings.run import RunSettings
 from nli_jax.text.vocabulary import Vocabulary, common_words, count_tokens
-from nli_jax.training.data import Data
+from nli_jax.training.data import RunData
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +29,11 @@ _INHERITED = (
     *("model.architecture", "model.size", "model.random_dimensions", "model.vector_norm", "model.first_words"),
     *("lm.size", "lm.embedding_size", "lm.words", "data.vectors"),
 )
+"""The settings that fix the shape of the networks, which a run takes over from the run that it starts from."""
 
 
 def plugins_of(config: RunSettings) -> Transforms:
-    """`transforms`, with an architecture that was given as a class, and a model that was given in Python."""
+    """Returns `transforms`, together with any architecture or starting model that was given as a Python object."""
     architecture, start, added = config.model.architecture, config.init_from, {}
     if callable(architecture):
         added[architecture.__name__.lower()] = architecture
@@ -42,9 +43,12 @@ def plugins_of(config: RunSettings) -> Transforms:
 
 
 def start_name(config: RunSettings) -> str:
-    """The name among `plugins_of` of the function that makes the starting model, if there is one."""
-    name = config.init_from if isinstance(config.init_from, str) else getattr(config.init_from, "__name__", "")
-    return name.lower() if name.isidentifier() else "model" * (not isinstance(config.init_from, str))
+    """Returns the name, among `plugins_of`, of the function that makes the starting model, or else an empty text."""
+    is_text = isinstance(config.init_from, str)
+    name = config.init_from if is_text else getattr(config.init_from, "__name__", "")
+    if name.isidentifier():
+        return str(name.lower())
+    return "" if is_text else "model"
 
 
 def starts_from_code(config: RunSettings) -> bool:
@@ -52,14 +56,14 @@ def starts_from_code(config: RunSettings) -> bool:
 
 
 def wrapped_name(config: RunSettings) -> str:
-    """Under which name a run stores a wrapped model: that of its function, or that in the run that it starts from."""
+    """Returns the name that a run stores a wrapped model under: its function's, or that in the starting run."""
     if starts_from_code(config) or not config.init_from:
         return start_name(config)
     return RunFolder(run_of_checkpoint(config.init_from) or config.init_from).wrapped_name() or ""
 
 
-def given_start(config: RunSettings) -> Stored:
-    """The model that `init_from` stands for. An encoder with no head gets one, unless it would be the reference."""
+def load_start(config: RunSettings) -> StoredModel:
+    """Loads the model that `init_from` names. An encoder gets a new head, unless it is to be the reference model."""
     if not starts_from_code(config):
         head_seed = None if config.anchors_to_start else config.seed
         return load_stored(config.init_from, config.model.labels, transforms=plugins_of(config), head_seed=head_seed)
@@ -68,12 +72,12 @@ def given_start(config: RunSettings) -> Stored:
     return model.as_stored()
 
 
-def inherited(config: RunSettings, folder: RunFolder) -> RunSettings:
-    """With the settings that shaped the networks of the run that it starts from, or with the defaults of its kind."""
+def with_inherited_settings(config: RunSettings, folder: RunFolder) -> RunSettings:
+    """Fills in the network shapes of the starting run, or the defaults for the starting model's kind."""
     if not config.init_from:
         return config
     if starts_from_code(config):
-        return _with_defaults_for(given_start(config), config)
+        return _with_defaults_for(load_start(config), config)
     has_begun = folder.store("initial").latest_step() == 0
     source = folder if has_begun else RunFolder(run_of_checkpoint(config.init_from) or config.init_from)
     if source.base.is_dir() if source.manifest.exists() else is_transformer(config.init_from):
@@ -92,17 +96,17 @@ def inherited(config: RunSettings, folder: RunFolder) -> RunSettings:
     return config.changed({key: stored[key] for key in _INHERITED if asked[key] != stored[key]} | {"model.head": head})
 
 
-def _with_defaults_for(start: Stored, config: RunSettings) -> RunSettings:
+def _with_defaults_for(start: StoredModel, config: RunSettings) -> RunSettings:
     if start.layers:
         return config.for_transformer()
     return config if isinstance(start, Networks) else config.changed({"lm.epochs": 0} | config.given())
 
 
-def initial_model(config: RunSettings, data: Data) -> Stored:
-    """That of `init_from`, or a new one. A language model is made if one is to be trained and there is none."""
+def initial_model(config: RunSettings, data: RunData) -> StoredModel:
+    """Loads `init_from`, or initialises a new model. It adds a new language model if one is to be trained."""
     model_key, lm_key = jax.random.split(jax.random.key(config.seed))
     if config.init_from:
-        networks = given_start(config)
+        networks = load_start(config)
         if not isinstance(networks, Networks):
             if config.lm.epochs:
                 raise InputError("only a word-level run trains a language model: set `lm.epochs=0`, and `lm_from`")
@@ -114,18 +118,20 @@ def initial_model(config: RunSettings, data: Data) -> Stored:
         networks = dataclasses.replace(networks, classifier=classifier)
     else:
         vocabulary, table = _embeddings(config, data)
-        shape = config.model
-        name = getattr(shape.architecture, "__name__", shape.architecture)
-        classifier = WordClassifier(vocabulary, name, shape.size, shape.dropout, shape.head, plugins_of(config))
+        model_config = config.model
+        name = getattr(model_config.architecture, "__name__", model_config.architecture)
+        classifier = WordClassifier(
+            vocabulary, name, model_config.size, model_config.dropout, model_config.head, plugins_of(config)
+        )
         networks = Networks(classifier, classifier.init(model_key, table), None, {})
     if config.lm_from:
-        if not isinstance(lender := load_stored(config.lm_from, transforms=plugins_of(config)), Networks):
+        if not isinstance(lm_source := load_stored(config.lm_from, transforms=plugins_of(config)), Networks):
             raise InputError(
                 f"lm_from={config.lm_from}: a word-level run takes the language model of a run or an export"
             )
-        folders = {"classifier": networks.unscreened.get("classifier"), "lm": lender.unscreened.get("lm")}
+        folders = {"classifier": networks.unscreened.get("classifier"), "lm": lm_source.unscreened.get("lm")}
         unscreened = {name: folder for name, folder in folders.items() if folder}
-        networks = dataclasses.replace(networks, lm=lender.lm, lm_params=lender.lm_params, unscreened=unscreened)
+        networks = dataclasses.replace(networks, lm=lm_source.lm, lm_params=lm_source.lm_params, unscreened=unscreened)
     if networks.lm or config.lm.epochs == 0:
         return networks
     vocabulary, unknown = frequent_vocabulary(count_tokens(sentences_of(data.train)), config.lm.words)
@@ -133,7 +139,7 @@ def initial_model(config: RunSettings, data: Data) -> Stored:
     return dataclasses.replace(networks, lm=lm, lm_params=lm.init(lm_key))
 
 
-def _embeddings(config: RunSettings, data: Data) -> tuple[Vocabulary, np.ndarray]:
+def _embeddings(config: RunSettings, data: RunData) -> tuple[Vocabulary, np.ndarray]:
     rng = np.random.default_rng(config.seed)
     counts = count_tokens(sentences_of(data.train))
     if config.data.vectors:

@@ -1,4 +1,7 @@
-"""Takes the words of one training sentence out of networks that version 0.1 stored, before others are made of them."""
+"""Removes words that occur in only one training sentence from the vocabularies of models that version 0.1 stored.
+
+Such a word may be a name or a number from private data, so it must not pass into a model that is derived from them.
+"""
 
 import logging
 from dataclasses import replace
@@ -25,7 +28,7 @@ S = TypeVar("S")
 
 
 def without_rare_words(stored: S) -> S | Networks:
-    """They then read as unknown words. If it cannot be told which they are, they stay, with a warning."""
+    """Turns those words into unknown words. If they cannot be identified, they stay, and a warning is logged."""
     if not isinstance(stored, Networks) or not stored.unscreened:
         return stored
     try:
@@ -50,7 +53,7 @@ def without_rare_words(stored: S) -> S | Networks:
 
 
 def _rare(folder: Path, network: str) -> set[str]:
-    """By the data of the run that made that network's vocabulary. Named data and pretrained vectors are public."""
+    """Finds those words in the data of the run that built the vocabulary. Named data sets and vectors are public."""
     run = RunFolder(folder)
     if not run.manifest.exists():
         raise InputError(f"{folder} is no run folder, so it names no training file")
@@ -78,14 +81,14 @@ def _rare(folder: Path, network: str) -> set[str]:
 
 
 def _split(vocabulary: Vocabulary, rare: set[str]) -> tuple[Vocabulary, list[int], list[int]]:
-    """What is left of it, with the ids that are kept and those that are dropped."""
+    """Returns the vocabulary without the rare words, the ids that are kept, and the ids that are dropped."""
     dropped = [n for n, word in enumerate(vocabulary.words, vocabulary.first_word_id) if word in rare]
     kept = sorted(set(range(len(vocabulary))).difference(dropped))
     return Vocabulary((word for word in vocabulary.words if word not in rare), vocabulary.unknown_ids), kept, dropped
 
 
 def _merged(params: dict[str, Any], kept: list[int], dropped: list[int]) -> dict[str, Any]:
-    """A language model's unknown word takes the dropped words' mean vector, and their probability."""
+    """Gives a language model's unknown word the mean vector and the total probability of the dropped words."""
     table, bias, merged = np.array(params["embed"]["embedding"]), np.array(params["bias"]), [UNKNOWN, *dropped]
     table[UNKNOWN], bias[UNKNOWN] = table[merged].mean(axis=0), np.logaddexp.reduce(bias[merged])
     return params | {"embed": {"embedding": table[kept]}, "bias": bias[kept]}

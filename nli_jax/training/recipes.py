@@ -151,7 +151,7 @@ def _fixed_weights(model: Model, has_reference: bool) -> dict[str, Params]:
 
 
 def _training_precision(model: Model) -> str:
-    return for_training(model.precision or FLOAT32, model.gains)
+    return for_training(model.precision or FLOAT32, model.is_large)
 
 
 def regularising_recipe(
@@ -162,7 +162,7 @@ def regularising_recipe(
     seed: Sequence[int],
     evidence: EvidenceMode = "auto",
 ) -> Recipe:
-    """The recipe of the phase `regularise`: the rules on the user's data, on an adversary's sets, and any teacher."""
+    """Makes the recipe of the phase `regularise`: the rules on the data and on adversarial sets, and any teacher."""
     rules, in_batch = load_rules(config.rules, config.transforms).within(model.labels), config.in_batch
     weight = in_batch.weight * (2 * config.regularise.batch_size if in_batch.aggregate == "sum" else 1)
     weighting = Weighting(
@@ -218,7 +218,7 @@ def _with_pool_triples(recipe: Recipe, rules: RuleSet, weight: float) -> Recipe:
 
 
 def training_edits(model: Model, pairs: Sequence[Pair], config: RunSettings) -> Edits | None:
-    """The edits of the built-in adversaries, if one is used.
+    """Prepares the edits of the built-in adversaries, or returns None if the run uses none of them.
 
     By default a transformer gets those of a masked language model. A step of a smaller model costs far less than one
     such edit, so it gets the paper's.
@@ -236,7 +236,7 @@ def tnorm_of(config: RunSettings) -> TNorm:
 
 
 def in_batch_rules(config: RunSettings) -> RuleSet:
-    """The rules that the batch's own pairs are held to. Those of one variable are left to the adversary, if any."""
+    """Returns the rules for the batch's own pairs. Those of one variable are left to the adversary, if any."""
     if not config.in_batch.rules:
         return load_rules(config.rules, config.transforms).with_arity([2] if config.search.weight else [1, 2])
     rules = load_rules(config.in_batch.rules, config.transforms)

@@ -47,8 +47,8 @@ def gold():
 @pytest.fixture
 def brief(monkeypatch):
     monkeypatch.setattr(network, "WIDTHS", (8, 8))
-    monkeypatch.setattr(contextual_aligner, "LEAST_STEPS", 90)
-    monkeypatch.setattr(contextual_aligner, "_RATE", 0.1)
+    monkeypatch.setattr(contextual_aligner, "MIN_STEPS", 90)
+    monkeypatch.setattr(contextual_aligner, "_LEARNING_RATE", 0.1)
     monkeypatch.setattr("nli_jax.align.grids.CELLS", 512)
 
 

@@ -133,7 +133,7 @@ def test_past_the_floor_it_backs_off_towards_the_original(tmp_path):
     choice = CheckpointSelection(RunFolder(tmp_path), model, ModelScorer(model), dev, load_rules("R2"), settings)
     last = {"params": {"way": np.ones(())}}
     choice.consider(40, last)
-    assert choice.settle(40, last)["params"]["way"] == 0.75
+    assert choice.final_params(40, last)["params"]["way"] == 0.75
     tried = [(c["share"], c["accuracy"]) for c in choice.to_dict()["candidates"]]
     assert tried == [(1, 1), (1, 0.9), (0.5, 1), (0.75, 1), (0.875, 0.9)]
 

@@ -63,7 +63,7 @@ def test_the_shortcut_for_reverse_pairs_changes_no_score(model):
 
 @pytest.mark.parametrize("model", ["dam", "esim"], indirect=True)
 def test_the_table_of_words_changes_no_score(model, monkeypatch):
-    assert model.shortcut
+    assert model.word_stages
     awkward = [*PAIRS, ("", "A dog."), ("", "")]
     both_ways = awkward + [pair[::-1] for pair in awkward]
     plain = ModelScorer(model)(both_ways)

@@ -152,7 +152,7 @@ def test_auto_goes_by_the_kind_of_accelerator_and_times_nothing(platform, capabi
     monkeypatch.setattr(
         jax, "local_devices", lambda: [SimpleNamespace(platform=platform, compute_capability=capability)]
     )
-    monkeypatch.setattr(precision, "_trial", None)
+    monkeypatch.setattr(precision, "_time_products", None)
     assert precision.faster_here.__wrapped__() == expected and not precision.uses_engine()
 
 

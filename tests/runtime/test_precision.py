@@ -119,7 +119,7 @@ class Noisy(FunctionScorer):
 def test_close_calls_alone_are_asked_again():
     noisy, right = Noisy(), np.array([arbitrary(*pair) for pair in TEXTS]).argmax(axis=1)
     assert (noisy(TEXTS).argmax(axis=1) != right).any()
-    assert (automatic.CloseCalls(noisy, margin=1.0)(TEXTS).argmax(axis=1) == right).all()
+    assert (automatic.NearTieRescorer(noisy, margin=1.0)(TEXTS).argmax(axis=1) == right).all()
     assert 0 < len(noisy.float32.asked) < 0.7 * len(TEXTS)
 
 

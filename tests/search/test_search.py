@@ -142,7 +142,9 @@ def test_the_budget_counts_what_the_model_is_really_asked(lm, budget, strategy):
 def test_margins_are_all_positive_just_where_a_rule_is_broken(rules, seed):
     plan = compile_rules(rules, LABELS)
     probabilities = np.random.default_rng(seed).dirichlet([1] * 3, (20, len(plan.pairs)))
-    np.testing.assert_equal(plan.margins(plan.leads(probabilities)) > 0, plan.verdicts(probabilities.argmax(-1))[1])
+    np.testing.assert_equal(
+        plan.margins(plan.atom_log_odds(probabilities)) > 0, plan.verdicts(probabilities.argmax(-1))[1]
+    )
 
 
 def test_the_beam_reaches_what_no_single_edit_does(lm):

@@ -105,7 +105,7 @@ def test_packed_rows_give_the_gradient_of_one_pair_in_each_row(kind, head):
     networks = workload.networks(PAIRS, kind, size=8)
     packed = replace(networks.classifier, dropout=0.0, head=head).with_params(networks.params)
     sets, rules = examples(0.7) + adversarial(0.3), F.load_rules()
-    first, second = (take_step(each, sets, rules)[0].params for each in (packed, replace(packed, shortcut=None)))
+    first, second = (take_step(each, sets, rules)[0].params for each in (packed, replace(packed, word_stages=None)))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), first, second)
 
 

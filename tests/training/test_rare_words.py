@@ -9,7 +9,7 @@ import pytest
 import nli_jax
 from nli_jax.checkpoints.networks import Networks
 from nli_jax.scoring.fluency import Fluency
-from nli_jax.training.data import Data
+from nli_jax.training.data import RunData
 from nli_jax.training.preparation import initial_model
 from tests.small_config import STORED, get_config
 from tests.support import write_json_lines
@@ -30,7 +30,7 @@ def test_new_networks_keep_only_the_rare_words_that_the_vectors_have(vectors, tm
     premises = SECRET, SECRET, SECRET.upper(), f"{PAIRS[0].premise} {SECRET}"
     train = PAIRS + [nli_jax.Pair(text, pair.hypothesis) for text, pair in zip(premises, PAIRS, strict=False)]
     settings = nli_jax.RunSettings(**get_config()).changed({"data.vectors": file if vectors else ""})
-    classifier, lm = words(initial_model(settings, Data(train, [], [])))
+    classifier, lm = words(initial_model(settings, RunData(train, [], [])))
     watched = {"zorblax", "48213", "crowns", "man"}
     assert (classifier & watched, lm & watched) == ({"man", "crowns"} if vectors else {"man"}, {"man"})
 

@@ -12,7 +12,7 @@ from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.settings.run import DataConfig
 from nli_jax.training import adversaries, recipes
-from nli_jax.training.data import Data, read_data
+from nli_jax.training.data import RunData, read_data
 from nli_jax.training.sampling import epoch_sampler, row_widths
 from tests.one_step import PAIRS, SETS
 from tests.support import random_model
@@ -39,8 +39,8 @@ def test_a_step_takes_the_worst_set_or_the_sum_or_the_mean(aggregate, weights):
 def test_an_attacks_example_is_held_to_its_own_rule_on_its_own_texts(model):
     rows = [{"rule": "R1", "sentences": ["A dog."]}]
     rows += [{"rule": "padding", "sentences": ["A dog.", "A pet."], "transformed": {"pad(P)": "A dog. As found."}}]
-    data = Data.of(as_sets(rows), [], [])
-    rules = data.with_rules_of_finds(F.load_rules("R2"), None)
+    data = RunData.of(as_sets(rows), [], [])
+    rules = data.with_rules_of_examples(F.load_rules("R2"), None)
     seen = []
     watched = replace(model, tokenise=lambda pairs: seen.extend(pairs) or model.tokenise(pairs))
     recipe = recipe_for(watched, [], data.sets, rules=rules, **{"search.weight": 0, "in_batch.method": "penalty"})
@@ -52,7 +52,7 @@ def test_an_attacks_example_is_held_to_its_own_rule_on_its_own_texts(model):
     assert scored[1] == {("A dog.", "A dog.")}
     assert scored[2] == {("A dog.", "A pet."), ("A dog. As found.", "A pet.")}
     with pytest.raises(nli_jax.InputError, match="a find breaks the rule mine; give its text"):
-        Data.of(as_sets([{"rule": "mine", "sentences": ["A dog."]}]), [], []).with_rules_of_finds(rules, None)
+        RunData.of(as_sets([{"rule": "mine", "sentences": ["A dog."]}]), [], []).with_rules_of_examples(rules, None)
 
 
 def test_unlabelled_pairs_triples_and_groups_come_beside_the_labels_for_the_rules_alone(model):

@@ -16,7 +16,7 @@ from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.projection import project
 from nli_jax.text.labels import LABELS
-from nli_jax.training.data import Data
+from nli_jax.training.data import RunData
 from nli_jax.training.phases import Experiment
 from tests.pretrained import our_probabilities
 from tests.small_config import SMALL_CONFIG, flags
@@ -62,11 +62,11 @@ def test_rule_loss_takes_rules_with_transformations_where_they_apply():
 def test_a_sample_of_dev_pairs_keeps_the_triples_that_transitivity_is_counted_on():
     dev = [nli_jax.Pair(f"Premise {number % 500}.", f"Hypothesis {number}.") for number in range(1500)]
     config = nli_jax.RunSettings(rules="R2,R5", dev_pairs=30)
-    sample = Experiment(config, Data([], dev, [])).dev
+    sample = Experiment(config, RunData([], dev, [])).dev
     assert sorted(Counter(pair.premise for pair in sample).values()) == [3] * 10
 
     steps = [nli_jax.Pair(f"{a} {chain}", f"{b} {chain}") for a, b in ("AB", "BC") for chain in range(500)]
-    sample = Experiment(config, Data([], steps, [])).dev
+    sample = Experiment(config, RunData([], steps, [])).dev
     assert sorted(Counter(pair.premise.split()[1] for pair in sample).values()) == [2] * 15
 
 

@@ -34,7 +34,7 @@ def as_classifier(config: Mapping[str, Any]) -> dict[str, Any]:
 def with_head(weights: Mapping[str, Any], encoder: CrossEncoder, seed: int) -> dict[str, Any]:
     """The encoder's weights under a classifier's names, and new ones for the head. Any other head is left out."""
     rng, found = np.random.default_rng(seed), {}
-    for name, need in encoder.needs.items():
+    for name, need in encoder.weight_specs.items():
         if (array := weights.get(name, weights.get(name.partition(".")[2]))) is not None:
             found[name] = array
         elif need.depth == encoder.family.layers and len(need.shape) == 2:

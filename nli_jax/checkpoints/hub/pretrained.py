@@ -144,10 +144,10 @@ def read_classifier(
     with _blaming(source):
         encoder = CrossEncoder(family, tokenizer, outputs, ties)
     if is_bare and head_seed is not None:
-        weights = needed(fresh_head.with_head(weights, encoder, head_seed), encoder.needs, source)
+        weights = needed(fresh_head.with_head(weights, encoder, head_seed), encoder.weight_specs, source)
         return Pretrained(source, config, encoder, weights, (), tokenizer_files.FILES)
     copies = [name for name, original in ties.items() if name in weights and name != original]
-    needed(weights, encoder.needs, source)
+    needed(weights, encoder.weight_specs, source)
     return Pretrained(source, config, encoder, {n: array for n, array in weights.items() if n not in copies}, copies)
 
 
@@ -157,7 +157,7 @@ def read_language_model(name: str | Path) -> LanguageModel:
     subwords = tokenizer_files.read_subwords(source, "GPT2Tokenizer", size, SHAPES.widths[-1])
     with _blaming(source):
         network = Gpt2(source.config, subwords)
-    return network.with_weights(needed(network.arranged(read_weights(source)), network.needs, source))
+    return network.with_weights(needed(network.arranged(read_weights(source)), network.weight_specs, source))
 
 
 def read_encoder(name: str | Path) -> tuple[Bert, Subwords, dict[str, Any], Source]:
@@ -180,7 +180,7 @@ def read_masked_model(name: str | Path) -> MaskedModel:
     if (mask := added.get("<mask>", added.get("[mask]"))) is None:
         raise InputError(f"{name} has no mask token, so it cannot propose words")
     model = MaskedModel(family, subwords, mask, weights)
-    needed(model.params["params"], model.needs, source)
+    needed(model.params["params"], model.weight_specs, source)
     return model
 
 

@@ -17,7 +17,7 @@ from nli_jax.checkpoints.hub.source import CONFIG, Source
 from nli_jax.checkpoints.manifest import tree_digest
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND
-from nli_jax.models.weights import Need
+from nli_jax.models.weights import WeightSpec
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLE = "pytorch_model.bin"
@@ -94,7 +94,7 @@ def ties_among(names: Sequence[str], weights: Mapping[str, Any]) -> dict[str, st
     }
 
 
-def needed(weights: Mapping[str, Any], needs: Mapping[str, Need], source: Source) -> dict[str, Any]:
+def needed(weights: Mapping[str, Any], needs: Mapping[str, WeightSpec], source: Source) -> dict[str, Any]:
     for name, need in needs.items():
         if name not in weights:
             raise InputError(f"{source.name} has no weights named {name}; was it trained for this task?")

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from nli_jax.models.hub.bert import Bert
 from nli_jax.models.hub.blocks import AttentionNames, FeedForwardNames
-from nli_jax.models.layers import Row
+from nli_jax.models.layers import TokenRow
 from nli_jax.models.weights import Weights
 
 
@@ -28,10 +28,10 @@ class Albert(Bert):
 
     @property
     def layers(self) -> int:
-        """Layers that share weights can only be frozen together. The published models have one such group."""
+        """The number of groups of layers that share weights, as those freeze together. Published models have one."""
         return self.num_hidden_groups
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
         encoder = weights.under("albert.encoder")
         x = encoder.linear(
             "embedding_hidden_mapping_in", self.embed(weights, row, self.embedding_size), self.hidden_size

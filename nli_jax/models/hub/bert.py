@@ -7,16 +7,20 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from nli_jax.models.configs import Supported
-from nli_jax.models.hub.blocks import AttentionNames, Block, FeedForwardNames
+from nli_jax.models.configs import SupportedValues
+from nli_jax.models.hub.blocks import AttentionNames, FeedForwardNames, TransformerBlock
 from nli_jax.models.hub.family import ENCODER, Family
-from nli_jax.models.layers import ACTIVATIONS, Row
+from nli_jax.models.layers import ACTIVATIONS, TokenRow
 from nli_jax.models.weights import Weights
 
 
 @dataclass(frozen=True)
 class Bert(Family):
-    SUPPORTED: ClassVar[Supported] = {**ENCODER, "hidden_act": ACTIVATIONS, "position_embedding_type": ["absolute"]}
+    SUPPORTED: ClassVar[SupportedValues] = {
+        **ENCODER,
+        "hidden_act": ACTIVATIONS,
+        "position_embedding_type": ["absolute"],
+    }
     BASE: ClassVar[str] = "bert"
     HEAD: ClassVar[tuple[str, str]] = "bert.pooler.dense", "classifier"
     ATTENTION: ClassVar[AttentionNames] = AttentionNames(
@@ -49,11 +53,11 @@ class Bert(Family):
         return self.max_position_embeddings - self.first_position
 
     @property
-    def block(self) -> Block:
+    def block(self) -> TransformerBlock:
         sizes = self.num_attention_heads, self.intermediate_size
-        return Block(self.ATTENTION, self.FEED_FORWARD, *sizes, self.hidden_act, self.layer_norm_eps)
+        return TransformerBlock(self.ATTENTION, self.FEED_FORWARD, *sizes, self.hidden_act, self.layer_norm_eps)
 
-    def embed(self, weights: Weights, row: Row, size: int, positioned: bool = True) -> Float[Array, "tokens size"]:
+    def embed(self, weights: Weights, row: TokenRow, size: int, positioned: bool = True) -> Float[Array, "tokens size"]:
         w = weights.under(f"{self.BASE}.embeddings")
         x = w.table("word_embeddings", self.vocab_size, size)[row.ids]
         if self.type_vocab_size:
@@ -62,12 +66,12 @@ class Bert(Family):
             x += w.table("position_embeddings", self.max_position_embeddings, size)[row.positions + self.first_position]
         return w.dropped("", w.norm("LayerNorm", x, self.layer_norm_eps))
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
         *_, x = self.states(weights, row, self.layers - 1)
         return self.block.encode(self._layer(weights, self.layers - 1), x, row, last=True)
 
-    def states(self, weights: Weights, row: Row, layers: int) -> list[Float[Array, "tokens hidden"]]:
-        """Every token's embedding, and its vector after each of the lowest `layers`."""
+    def states(self, weights: Weights, row: TokenRow, layers: int) -> list[Float[Array, "tokens hidden"]]:
+        """Returns the embeddings, and the hidden states after each of the lowest `layers`."""
         states = [self.embed(weights, row, self.hidden_size)]
         for depth in range(layers):
             states.append(self.block.encode(self._layer(weights, depth), states[-1], row, last=False))

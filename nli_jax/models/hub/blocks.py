@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Float
 
-from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
+from nli_jax.models.layers import ACTIVATIONS, TokenRow, attend, split_heads
 from nli_jax.models.weights import Weights
 from nli_jax.runtime.memory import as_layer
 
@@ -25,7 +25,7 @@ class FeedForwardNames(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
+class TransformerBlock:
     """Attention and a feed-forward network, each added to its input and then normalised."""
 
     attention_names: AttentionNames
@@ -36,17 +36,17 @@ class Block:
     epsilon: float
 
     def encode(
-        self, w: Weights, x: Float[Array, "tokens hidden"], row: Row, last: bool
+        self, w: Weights, x: Float[Array, "tokens hidden"], row: TokenRow, last: bool
     ) -> Float[Array, "_kept hidden"]:
-        """The `last` layer computes each text's first token alone, which is all that a classifier reads."""
-        kept, visible = (row.starts, row.members) if last else (slice(None), row.visible)
+        """Applies the layer. The `last` layer computes only each text's first token, which a classifier reads."""
+        kept, visible = (row.starts, row.members) if last else (slice(None), row.attention_mask)
         return as_layer(lambda x: self.feed_forward(w, self.attention(w, x[kept], x, visible)), x)
 
     def attention(
         self, w: Weights, x: Float[Array, "m hidden"], source: Float[Array, "n hidden"], visible: Bool[Array, "m n"]
     ) -> Float[Array, "m hidden"]:
         inputs = zip(self.attention_names, (x, source, source), strict=False)
-        queries, keys, values = (in_heads(w.linear(name, each, x.shape[1]), self.heads) for name, each in inputs)
+        queries, keys, values = (split_heads(w.linear(name, tokens, x.shape[1]), self.heads) for name, tokens in inputs)
         return self.add_attended(w, x, attend(queries, keys, values, visible))
 
     def add_attended(

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from nli_jax.models.configs import Supported
+from nli_jax.models.configs import SupportedValues
 from nli_jax.models.hub.bert import Bert
 from nli_jax.models.hub.family import ENCODER
-from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
+from nli_jax.models.layers import ACTIVATIONS, TokenRow, attend, split_heads
 from nli_jax.models.weights import Weights
 from nli_jax.runtime.memory import as_layer
 from nli_jax.runtime.precision import product
@@ -23,7 +23,7 @@ Heads = Float[Array, "heads rows size"]
 
 @dataclass(frozen=True)
 class Deberta(Bert):
-    SUPPORTED: ClassVar[Supported] = {
+    SUPPORTED: ClassVar[SupportedValues] = {
         **ENCODER,
         **dict.fromkeys(("hidden_act", "conv_act", "pooler_hidden_act"), ACTIVATIONS),
         "talking_head": [False],
@@ -45,11 +45,12 @@ class Deberta(Bert):
 
     @property
     def reach(self) -> int:
+        """The largest relative distance that has an embedding of its own."""
         return self.max_relative_positions if self.max_relative_positions > 0 else self.max_position_embeddings
 
     @property
     def terms(self) -> Sequence[str]:
-        """Content to position, "c2p", and position to content, "p2c"."""
+        """The relative attention terms that are in use: content to position, "c2p", and position to content, "p2c"."""
         written = self.pos_att_type
         return [term.strip() for term in written.lower().split("|")] if isinstance(written, str) else written
 
@@ -58,21 +59,24 @@ class Deberta(Bert):
         return table[(distances + self.reach).clip(0, len(table) - 1)]
 
     def content_heads(self, w: Weights, x: Float[Array, "tokens hidden"]) -> Sequence[Heads]:
-        """Queries, keys and values."""
+        """Returns the queries, keys and values of the tokens' content."""
         heads, size = self.num_attention_heads, self.hidden_size
-        queries, keys, values = jnp.split(in_heads(w.linear("in_proj", x, 3 * size, bias=False), heads), 3, axis=-1)
+        queries, keys, values = jnp.split(split_heads(w.linear("in_proj", x, 3 * size, bias=False), heads), 3, axis=-1)
         query_bias, value_bias = (w.array(name, size).reshape(heads, 1, -1) for name in ("q_bias", "v_bias"))
         return queries + query_bias, keys, values + value_bias
 
     def project(self, w: Weights, term: str, vectors: Float[Array, "n hidden"]) -> Float[Array, "n hidden"]:
-        """Distances as keys, for "c2p", or as queries."""
+        """Projects the embeddings of distances to keys for "c2p", or to queries for "p2c"."""
         return w.linear("pos_proj" if term == "c2p" else "pos_q_proj", vectors, self.hidden_size, bias=term != "c2p")
 
     def by_distance(
         self, content: Heads, projected: Float[Array, "distances hidden"]
     ) -> Float[Array, "heads tokens tokens"]:
-        """[i, j] is token i times `projected[tokens - i + j]`. Reading rows one short shifts each, with no gather."""
-        products = product("htd,hrd->htr", content, in_heads(projected, self.num_attention_heads))
+        """Returns the product of token i with `projected[tokens - i + j]` at [i, j].
+
+        Reshaping the products to rows that are one shorter shifts each row by one, which avoids a gather.
+        """
+        products = product("htd,hrd->htr", content, split_heads(projected, self.num_attention_heads))
         heads, tokens, _ = products.shape
         shifted = products.reshape(heads, -1)[:, tokens:].reshape(heads, tokens, 2 * tokens)
         return shifted[:, :, :tokens]
@@ -82,7 +86,7 @@ class Deberta(Bert):
     ) -> Float[Array, "tokens hidden"]:
         return x
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
         encoder, tokens = weights.under("deberta.encoder"), len(row.ids)
         x = embedded = (
             self.embed(weights, row, self.hidden_size, self.position_biased_input) * (row.ids != PAD)[:, None]
@@ -90,7 +94,7 @@ class Deberta(Bert):
         terms = [term for term in ("c2p", "p2c") if term in self.terms and self.relative_attention]
         vectors = self.distance_vectors(encoder, np.arange(tokens, -tokens - 1, -1)) if terms else x
         scale = (self.hidden_size // self.num_attention_heads * (1 + len(self.terms))) ** -0.5
-        visible = row.visible
+        visible = row.attention_mask
 
         def layer(w: Weights, is_last: bool, x: Float[Array, "tokens hidden"]) -> Float[Array, "_kept hidden"]:
             attention = w.under("attention.self")

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from nli_jax.models.hub.deberta import Deberta, Heads
-from nli_jax.models.layers import ACTIVATIONS, in_heads
+from nli_jax.models.layers import ACTIVATIONS, split_heads
 from nli_jax.models.weights import Weights
 
 
@@ -31,7 +31,7 @@ class DebertaV2(Deberta):
         return not self.conv_kernel_size
 
     def distance_vectors(self, w: Weights, distances: Int[np.ndarray, " n"]) -> Float[Array, "n hidden"]:
-        """Past half the buckets, distances share them on a log scale."""
+        """Looks up the embeddings of distances. Beyond half the buckets, distances share them on a log scale."""
         span = self.position_buckets if self.position_buckets > 0 else self.reach
         if self.position_buckets > 0:
             half = span // 2
@@ -45,7 +45,7 @@ class DebertaV2(Deberta):
 
     def content_heads(self, w: Weights, x: Float[Array, "tokens hidden"]) -> Sequence[Heads]:
         projected = (w.linear(f"{name}_proj", x, self.hidden_size) for name in ("query", "key", "value"))
-        return [in_heads(each, self.num_attention_heads) for each in projected]
+        return [split_heads(projection, self.num_attention_heads) for projection in projected]
 
     def project(self, w: Weights, term: str, vectors: Float[Array, "n hidden"]) -> Float[Array, "n hidden"]:
         name = "key_proj" if term == "c2p" else "query_proj"
@@ -54,7 +54,7 @@ class DebertaV2(Deberta):
     def after_first_layer(
         self, w: Weights, x: Float[Array, "tokens hidden"], embedded: Float[Array, "tokens hidden"]
     ) -> Float[Array, "tokens hidden"]:
-        """The larger v2 models add a convolution of the embeddings."""
+        """Adds a convolution of the embeddings, which only the larger v2 models have."""
         if not self.conv_kernel_size:
             return x
         size, groups = self.hidden_size, self.conv_groups

@@ -7,10 +7,10 @@ from typing import ClassVar
 import jax
 from jaxtyping import Array, Float
 
-from nli_jax.models.configs import Supported
-from nli_jax.models.hub.blocks import AttentionNames, Block, FeedForwardNames
+from nli_jax.models.configs import SupportedValues
+from nli_jax.models.hub.blocks import AttentionNames, FeedForwardNames, TransformerBlock
 from nli_jax.models.hub.family import ENCODER, Family
-from nli_jax.models.layers import ACTIVATIONS, Row
+from nli_jax.models.layers import ACTIVATIONS, TokenRow
 from nli_jax.models.weights import Weights
 
 _ATTENTION = AttentionNames(
@@ -22,7 +22,7 @@ _EPSILON = 1e-12
 
 @dataclass(frozen=True)
 class DistilBert(Family):
-    SUPPORTED: ClassVar[Supported] = {**ENCODER, "activation": ACTIVATIONS}
+    SUPPORTED: ClassVar[SupportedValues] = {**ENCODER, "activation": ACTIVATIONS}
 
     vocab_size: int = 30522
     max_position_embeddings: int = 512
@@ -40,12 +40,12 @@ class DistilBert(Family):
     def max_tokens(self) -> int:
         return self.max_position_embeddings
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
         w = weights.under("distilbert.embeddings")
         x = w.table("word_embeddings", self.vocab_size, self.dim)[row.ids]
         x += w.table("position_embeddings", self.max_position_embeddings, self.dim)[row.positions]
         x = w.norm("LayerNorm", x, _EPSILON)
-        block = Block(_ATTENTION, _FEED_FORWARD, self.n_heads, self.hidden_dim, self.activation, _EPSILON)
+        block = TransformerBlock(_ATTENTION, _FEED_FORWARD, self.n_heads, self.hidden_dim, self.activation, _EPSILON)
         for depth in range(self.layers):
             w = weights.under(f"distilbert.transformer.layer.{depth}", depth)
             x = block.encode(w, x, row, last=depth == self.layers - 1)

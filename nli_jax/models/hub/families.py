@@ -22,4 +22,5 @@ FAMILIES: dict[str, tuple[type[Family], str]] = {
     "t5": (T5, "T5Tokenizer"),
     "xlm-roberta": (Roberta, "XLMRobertaTokenizer"),
 }
-"""By `model_type`: the network, and its tokenizer's class where the folder names none. DeBERTa-v3 is deberta-v2."""
+"""For each `model_type`, the network and the tokenizer class to use if the folder names none. DeBERTa-v3 is
+deberta-v2."""

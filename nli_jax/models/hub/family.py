@@ -1,4 +1,4 @@
-"""What a family of transformers declares."""
+"""The interface of a family of transformers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,26 +6,26 @@ from typing import ClassVar
 
 from jaxtyping import Array, Float
 
-from nli_jax.models.configs import Supported
-from nli_jax.models.layers import Row
+from nli_jax.models.configs import SupportedValues
+from nli_jax.models.layers import TokenRow
 from nli_jax.models.weights import Weights
 from nli_jax.text.prompts import Judge
 
-ENCODER: Supported = {"is_decoder": [False], "is_causal": [False]}
+ENCODER: SupportedValues = {"is_decoder": [False], "is_causal": [False]}
 
 
 class Family(ABC):
-    """A dataclass whose fields are keys of config.json, with the defaults of `transformers`.
+    """A transformer architecture, as a dataclass of config.json's keys with the defaults of `transformers`.
 
-    Its `body` puts each layer's weights `under` that layer's depth, which is what freezing goes by. The head is never
-    frozen.
+    Its `body` must take each layer's weights `under` that layer's depth, because freezing goes by the depth. The head
+    is never frozen.
     """
 
-    SUPPORTED: ClassVar[Supported]
+    SUPPORTED: ClassVar[SupportedValues]
     TIED: ClassVar[tuple[str, ...]] = ()
-    """Names of the word embeddings and their copies, of which a checkpoint need hold only one."""
+    """The names of the word embeddings and of their tied copies. A checkpoint needs to hold only one of them."""
     JUDGE: ClassVar[Judge | None] = None
-    """The default prompt and answers of a family that writes its answer. Its outputs are then tokens."""
+    """The default prompt and answers of a generative family, whose outputs are tokens and not classes."""
 
     vocab_size: int
 
@@ -44,15 +44,15 @@ class Family(ABC):
 
     @property
     def packs(self) -> bool:
-        """Whether texts can share a row without touching each other."""
+        """Whether several texts can share a row without affecting each other."""
         return True
 
     @abstractmethod
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
-        """What the head reads of each text."""
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
+        """Computes the vector of each text that the head classifies."""
 
     @abstractmethod
     def head(
         self, weights: Weights, x: Float[Array, "slots hidden"], outputs: Sequence[int]
     ) -> Float[Array, "slots outputs"]:
-        """The logits of those `outputs`: a classifier's own, in order, or a judge's answer tokens."""
+        """Computes the logits of `outputs`, which are a classifier's classes or a generative model's answer tokens."""

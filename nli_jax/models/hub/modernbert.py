@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nli_jax.errors import InputError
-from nli_jax.models.configs import Supported
+from nli_jax.models.configs import SupportedValues
 from nli_jax.models.hub.family import ENCODER, Family
-from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
+from nli_jax.models.layers import ACTIVATIONS, TokenRow, attend, split_heads
 from nli_jax.models.weights import Weights
 from nli_jax.runtime.memory import as_layer
 
@@ -21,7 +21,7 @@ _FULL, _SLIDING = "full_attention", "sliding_attention"
 
 @dataclass(frozen=True)
 class ModernBert(Family):
-    SUPPORTED: ClassVar[Supported] = {
+    SUPPORTED: ClassVar[SupportedValues] = {
         **ENCODER,
         **dict.fromkeys(("hidden_activation", "classifier_activation"), ACTIVATIONS),
         **dict.fromkeys(("rope_scaling", "head_dim", "sliding_window"), ()),
@@ -57,27 +57,31 @@ class ModernBert(Family):
     def max_tokens(self) -> int:
         return self.max_position_embeddings
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
         size, places = self.hidden_size, jnp.arange(len(row.ids))
         x = weights.table("model.embeddings.tok_embeddings", self.vocab_size, size)[row.ids]
         x = self._norm(weights, "model.embeddings.norm", x)
         near = jnp.abs(places[:, None] - places) <= self.local_attention // 2
-        visible = {_FULL: row.visible, _SLIDING: row.visible & near}
+        visible = {_FULL: row.attention_mask, _SLIDING: row.attention_mask & near}
         angles = {kind: row.positions[:, None] * self._frequencies(kind) for kind in visible}
-        usual = [_SLIDING if depth % self.global_attn_every_n_layers else _FULL for depth in range(self.layers)]
+        default_layer_types = [
+            _SLIDING if depth % self.global_attn_every_n_layers else _FULL for depth in range(self.layers)
+        ]
 
         def layer(depth: int, kind: str, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
             w = weights.under(f"model.layers.{depth}", depth)
             normalised = self._norm(w, "attn_norm", x) if depth else x
             projected = w.linear("attn.Wqkv", normalised, 3 * size, self.attention_bias)
-            queries, keys, values = (in_heads(part, self.num_attention_heads) for part in jnp.split(projected, 3, -1))
+            queries, keys, values = (
+                split_heads(part, self.num_attention_heads) for part in jnp.split(projected, 3, -1)
+            )
             attended = attend(_rotate(queries, angles[kind]), _rotate(keys, angles[kind]), values, visible[kind])
             x += w.linear("attn.Wo", attended, size, self.attention_bias)
             inner = w.linear("mlp.Wi", self._norm(w, "mlp_norm", x), 2 * self.intermediate_size, self.mlp_bias)
             inputs, gates = jnp.split(inner, 2, axis=-1)
             return x + w.linear("mlp.Wo", ACTIVATIONS[self.hidden_activation](inputs) * gates, size, self.mlp_bias)
 
-        for depth, kind in enumerate(self.layer_types or usual):
+        for depth, kind in enumerate(self.layer_types or default_layer_types):
             x = as_layer(partial(layer, depth, kind), x)
         x = self._norm(weights.under(depth=self.layers), "model.final_norm", x)
         if self.classifier_pooling == "cls":

@@ -1,4 +1,4 @@
-"""An encoder's word vectors and attention, for two tokenised sentences that it reads together."""
+"""Extracts an encoder's word vectors and attention for a tokenised pair, for the contextual aligner."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
@@ -12,8 +12,8 @@ from tokenizers import Encoding
 
 from nli_jax.errors import InputError
 from nli_jax.models.hub.bert import Bert
-from nli_jax.models.layers import Row, in_heads
-from nli_jax.models.weights import Weights, needs_of
+from nli_jax.models.layers import TokenRow, split_heads
+from nli_jax.models.weights import Weights, trace_weights
 from nli_jax.runtime import buckets
 from nli_jax.text.alignment import Alignment, Reading
 from nli_jax.text.encoding import BucketShapes, Encoded, pad
@@ -23,7 +23,7 @@ _SHAPES = BucketShapes(
     widths=(32, 40, 48, 56, 64, 76, 96, 128, 192, 256, 384, 512), chunk_tokens=384, accelerator_width=0
 )
 _CHUNKS_HELD = 6
-"""A pair's attention takes megabytes, so a block has only this many chunks."""
+"""The most chunks whose outputs are held at once, since one pair's attention takes megabytes."""
 _TREEBANK = {"-lrb-": "(", "-rrb-": ")", "``": '"', "''": '"'}
 
 
@@ -39,10 +39,12 @@ class PairReader:
 
     def __init__(self, family: Bert, subwords: Subwords, layers: int) -> None:
         self.family, self.layers, self._subwords = family, layers, subwords
-        self.needs = needs_of(lambda weights: self._outputs(weights, Row.of({"ids": np.zeros(2, np.int32)})))
+        self.weight_specs = trace_weights(
+            lambda weights: self._outputs(weights, TokenRow.of({"ids": np.zeros(2, np.int32)}))
+        )
 
     def read(self, weights: Mapping[str, Any], pairs: Sequence[Alignment]) -> Iterator[tuple[int, Reading]]:
-        """Each pair's number and reading, the shortest first. One that is too long is refused before any is read."""
+        """Yields each pair's index and outputs, shortest first. A pair that is too long is refused at the start."""
         tokens = [self._tokens(pair) for pair in pairs]
         blocks, rows = list(_blocks(tokens)), min(len(pairs), buckets.default_chunk_size())
 
@@ -52,12 +54,12 @@ class PairReader:
                 batch["types"] = pad([tokens[number].types for number in block])
             return buckets.map_chunks(self._apply, weights, Encoded(batch, shapes=_SHAPES), rows)
 
-        for block, results in zip(blocks, buckets.ahead(map(run, blocks)), strict=True):
+        for block, results in zip(blocks, buckets.prefetch(map(run, blocks)), strict=True):
             for number, outputs in zip(block, results, strict=True):
                 yield number, self._by_word(outputs, tokens[number].words)
 
     def _tokens(self, pair: Alignment) -> _Tokens:
-        """A word of which the tokenizer keeps nothing, such as a control character, is read as a full stop."""
+        """Tokenises a pair. A word that has no token, such as a control character, is read as a full stop."""
         words = [_TREEBANK.get(word.lower(), word) for word in chain(pair.premise, pair.hypothesis)]
         stop, *pieces = self._subwords.encodings([f" {word}" for word in (".", *words)])
         pieces = [piece if piece.ids else stop for piece in pieces]
@@ -73,19 +75,19 @@ class PairReader:
         return _Tokens(whole.ids, whole.type_ids, owners)
 
     def _apply(self, arrays: Mapping[str, Any], example: Mapping[str, Any]) -> Float[Array, " outputs"]:
-        return self._outputs(Weights(arrays), Row.of(example))
+        return self._outputs(Weights(arrays), TokenRow.of(example))
 
-    def _outputs(self, weights: Weights, row: Row) -> Float[Array, " outputs"]:
-        """The states and then the attention, flat. The compiler shares the queries and keys with the layers' own."""
+    def _outputs(self, weights: Weights, row: TokenRow) -> Float[Array, " outputs"]:
+        """Returns the hidden states and then the attention maps, as one flat vector."""
         states, maps = self.family.states(weights, row, self.layers), []
         for depth, x in enumerate(states[:-1]):
             layer, names = weights.under(f"{self.family.BASE}.encoder.layer.{depth}", depth), self.family.ATTENTION
             queries, keys = (
-                in_heads(layer.linear(name, x, x.shape[1]), self.family.num_attention_heads)
+                split_heads(layer.linear(name, x, x.shape[1]), self.family.num_attention_heads)
                 for name in (names.query, names.key)
             )
             scores = jnp.einsum("hmd,hnd->hmn", queries * keys.shape[-1] ** -0.5, keys)
-            maps.append(jax.nn.softmax(jnp.where(row.visible, scores, -1e30)))
+            maps.append(jax.nn.softmax(jnp.where(row.attention_mask, scores, -1e30)))
         return jnp.concatenate([array.ravel() for array in (*states, *maps)])
 
     def _by_word(self, outputs: Float[np.ndarray, " outputs"], words: Int[np.ndarray, " tokens"]) -> Reading:
@@ -104,8 +106,8 @@ def _width(length: int) -> int:
 
 
 def _blocks(tokens: Sequence[_Tokens]) -> Iterator[list[int]]:
-    """Pairs of one width, whose outputs are of one size."""
-    widths = [_width(len(each.ids)) for each in tokens]
+    """Groups pairs of one padded width, whose outputs therefore have one size."""
+    widths = [_width(len(pair.ids)) for pair in tokens]
     for width, group in groupby(sorted(range(len(widths)), key=widths.__getitem__), widths.__getitem__):
         numbers, held = list(group), _CHUNKS_HELD * max(_SHAPES.chunk_tokens // width, 1)
         yield from (numbers[start : start + held] for start in range(0, len(numbers), held))

@@ -1,4 +1,4 @@
-"""T5 (Raffel et al. 2020) as a judge: it reads a prompt, and the first token that it would write is its answer."""
+"""T5 (Raffel et al. 2020) as a classifier. It reads a prompt, and the first token that it would write is its answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from nli_jax.models.configs import Supported
+from nli_jax.models.configs import SupportedValues
 from nli_jax.models.hub.family import Family
-from nli_jax.models.layers import ACTIVATIONS, Row, attend, in_heads
+from nli_jax.models.layers import ACTIVATIONS, TokenRow, attend, split_heads
 from nli_jax.models.weights import Weights
 from nli_jax.runtime.memory import as_layer
 from nli_jax.text.prompts import Judge
@@ -21,7 +21,7 @@ _FEED_FORWARD = [*ACTIVATIONS, *(f"gated-{name}" for name in ACTIVATIONS)]
 
 @dataclass(frozen=True)
 class T5(Family):
-    SUPPORTED: ClassVar[Supported] = {
+    SUPPORTED: ClassVar[SupportedValues] = {
         "is_causal": (),
         "feed_forward_proj": _FEED_FORWARD,
         "dense_act_fn": ACTIVATIONS,
@@ -58,13 +58,13 @@ class T5(Family):
 
     @property
     def max_tokens(self) -> int:
-        """Its positions are relative, so only its tokenizer sets a limit."""
+        """A very large number: T5's positions are relative, so only its tokenizer sets a limit."""
         return 1 << 30
 
-    def encode(self, weights: Weights, row: Row) -> Float[Array, "tokens hidden"]:
+    def encode(self, weights: Weights, row: TokenRow) -> Float[Array, "tokens hidden"]:
         memory = weights.table("encoder.embed_tokens", self.vocab_size, self.d_model)[row.ids]
         bias = self._position_bias(weights.under("encoder.block.0.layer.0.SelfAttention"), len(memory))
-        visible = row.visible
+        visible = row.attention_mask
 
         def layer(w: Weights, x: Float[Array, "tokens hidden"]) -> Float[Array, "tokens hidden"]:
             normalised = self._norm(w, "0.layer_norm", x)
@@ -75,7 +75,7 @@ class T5(Family):
             memory = as_layer(partial(layer, weights.under(f"encoder.block.{depth}.layer", depth)), memory)
         return self._norm(weights.under(depth=self.num_layers - 1), "encoder.final_layer_norm", memory)
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
         memory, decoder = self.encode(weights, row), weights.under("decoder", self.num_layers)
         start = decoder.table("embed_tokens", self.vocab_size, self.d_model)[self.decoder_start_token_id]
         x = jnp.tile(start, (len(row.starts), 1))
@@ -107,7 +107,9 @@ class T5(Family):
         bias: Float[Array, "heads m n"] | None = None,
     ) -> Float[Array, "m hidden"]:
         inputs, size = {"q": x, "k": source, "v": source}, self.num_heads * self.d_kv
-        queries, keys, values = (in_heads(w.linear(name, inputs[name], size, False), self.num_heads) for name in inputs)
+        queries, keys, values = (
+            split_heads(w.linear(name, inputs[name], size, False), self.num_heads) for name in inputs
+        )
         return w.linear("o", attend(queries, keys, values, visible, 1.0, bias), self.d_model, bias=False)
 
     def _feed_forward(self, w: Weights, x: Float[Array, "rows hidden"]) -> Float[Array, "rows hidden"]:
@@ -119,7 +121,10 @@ class T5(Family):
         return w.linear("wo", inner, self.d_model, bias=False)
 
     def _position_bias(self, w: Weights, tokens: int) -> Float[Array, "heads tokens tokens"]:
-        """Half the buckets are for each side. Half of those are for single distances, and the rest on a log scale."""
+        """Computes the relative position bias.
+
+        Each direction has half of the buckets. Half of those are for exact distances, and the rest are on a log scale.
+        """
         side, distances = self.relative_attention_num_buckets // 2, np.arange(1 - tokens, tokens)
         single, size = side // 2, np.abs(distances)
         logs = np.log(size.clip(min=1).astype(np.float32) / single)
@@ -141,7 +146,7 @@ class Hhem(T5):
     def layers(self) -> int:
         return self.num_layers
 
-    def body(self, weights: Weights, row: Row) -> Float[Array, "slots hidden"]:
+    def body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
         return self.encode(weights.under("t5.transformer"), row)[row.starts]
 
     def head(

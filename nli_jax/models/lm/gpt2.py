@@ -1,4 +1,4 @@
-"""GPT-2 (Radford et al. 2019) and its family, as a judge of fluency."""
+"""GPT-2 (Radford et al. 2019) and its family, as a language model that measures fluency."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from nli_jax.models.configs import from_config
-from nli_jax.models.layers import ACTIVATIONS, SHAPES, Row, attend, in_heads
+from nli_jax.models.layers import ACTIVATIONS, SHAPES, TokenRow, attend, split_heads
 from nli_jax.models.lm.language_model import LanguageModel
-from nli_jax.models.network import Example, Params
-from nli_jax.models.weights import Weights, convert, is_large, needs_of
+from nli_jax.models.network import EncodedExample, Params
+from nli_jax.models.weights import Weights, convert, has_large_matrices, trace_weights
 from nli_jax.text.encoding import Encoded, pad
 from nli_jax.text.subwords import Subwords
 
@@ -25,11 +25,11 @@ _SUPPORTED = {
     "tie_word_embeddings": [True],
 }
 _TRANSPOSED = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
-"""GPT-2 stores its matrices the other way round from PyTorch's linear layers."""
+"""The matrices that GPT-2 stores transposed, compared with PyTorch's linear layers."""
 
 
 @dataclass(frozen=True)
-class Config:
+class Gpt2Config:
     """The keys of config.json, with the defaults of `transformers`."""
 
     vocab_size: int = 50257
@@ -44,15 +44,17 @@ class Config:
 
 
 class Gpt2:
-    """A sentence is scored as the start of a document, with no end mark: the end of a document would be a surprise."""
+    """GPT-2 without its weights. It scores a sentence as the start of a document, with no end-of-text token."""
 
     def __init__(self, config: Mapping[str, Any], subwords: Subwords) -> None:
-        self._config, self._subwords = from_config(Config, config, _SUPPORTED), subwords
-        self.needs = needs_of(lambda weights: self._losses(weights, Row.of({"ids": np.zeros(2, np.int32)})))
+        self._config, self._subwords = from_config(Gpt2Config, config, _SUPPORTED), subwords
+        self.weight_specs = trace_weights(
+            lambda weights: self._losses(weights, TokenRow.of({"ids": np.zeros(2, np.int32)}))
+        )
 
     @staticmethod
     def arranged(stored: Mapping[str, Any]) -> dict[str, Any]:
-        """A checkpoint's weights, as this network takes them."""
+        """Renames and transposes a checkpoint's weights into the form that this network takes."""
         weights = {
             name.removeprefix("transformer."): w.T if name.endswith(_TRANSPOSED) else w for name, w in stored.items()
         }
@@ -65,7 +67,7 @@ class Gpt2:
             self.apply,
             apply_packed=self.apply_packed,
             convert=self._convert,
-            gains=is_large(self.needs),
+            is_large=has_large_matrices(self.weight_specs),
         )
 
     def encode(self, texts: Sequence[str]) -> Encoded:
@@ -74,30 +76,30 @@ class Gpt2:
         return Encoded({"ids": pad([row[:limit] for row in ids])}, truncated, SHAPES)
 
     def apply(
-        self, params: Params, example: Example, key: PRNGKeyArray | None = None
+        self, params: Params, example: EncodedExample, key: PRNGKeyArray | None = None
     ) -> tuple[Float[Array, ""], Float[Array, ""]]:
         losses, tokens = self.apply_packed(params, example)
         return losses[0], tokens[0]
 
     def apply_packed(
-        self, params: Params, example: Example, key: None = None
+        self, params: Params, example: EncodedExample, key: None = None
     ) -> tuple[Float[Array, " slots"], Float[Array, " slots"]]:
-        row = Row.of(example)
+        row = TokenRow.of(example)
         losses = self._losses(Weights(params["params"]), row)
         return jnp.where(row.members, losses, 0).sum(axis=1), row.members.sum(axis=1, dtype=jnp.float32)
 
-    def _losses(self, weights: Weights, row: Row) -> Float[Array, " tokens"]:
+    def _losses(self, weights: Weights, row: TokenRow) -> Float[Array, " tokens"]:
         config, size, epsilon = self._config, self._config.n_embd, self._config.layer_norm_epsilon
         x = weights.table("wte", config.vocab_size, size)[row.shifted(config.bos_token_id)]
         x += weights.table("wpe", config.n_positions, size)[row.positions]
         for w in (weights.under(f"h.{depth}") for depth in range(config.n_layer)):
             projected = w.linear("attn.c_attn", w.norm("ln_1", x, epsilon), 3 * size)
-            queries, keys, values = (in_heads(part, config.n_head) for part in jnp.split(projected, 3, axis=-1))
-            x += w.linear("attn.c_proj", attend(queries, keys, values, row.earlier), size)
+            queries, keys, values = (split_heads(part, config.n_head) for part in jnp.split(projected, 3, axis=-1))
+            x += w.linear("attn.c_proj", attend(queries, keys, values, row.causal_mask), size)
             inner = w.linear("mlp.c_fc", w.norm("ln_2", x, epsilon), config.n_inner or 4 * size)
             x += w.linear("mlp.c_proj", ACTIVATIONS[config.activation_function](inner), size)
         logits = weights.linear("lm_head", weights.norm("ln_f", x, epsilon), config.vocab_size, bias=False)
         return jax.nn.logsumexp(logits, axis=-1) - logits[jnp.arange(len(x)), row.ids]
 
     def _convert(self, params: Params, precision: str) -> Params:
-        return {"params": convert(params["params"], self.needs, precision)}
+        return {"params": convert(params["params"], self.weight_specs, precision)}

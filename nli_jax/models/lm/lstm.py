@@ -14,8 +14,8 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.models.lm.language_model import LanguageModel
-from nli_jax.models.network import Example, Params
-from nli_jax.models.recurrence import Dense, State, lstm
+from nli_jax.models.network import EncodedExample, Params
+from nli_jax.models.recurrence import Dense, LstmState, lstm
 from nli_jax.runtime.precision import dot
 from nli_jax.text.encoding import PAD, Encoded, word_shapes
 from nli_jax.text.vocabulary import BOUNDARY, Vocabulary, common_words, detokenise
@@ -37,15 +37,15 @@ class LSTM(nn.Module):
         self.bias = self.param("bias", nn.initializers.zeros, (self.ids,))
 
     def __call__(
-        self, ids: Int[Array, " tokens"], state: State | None = None
-    ) -> tuple[Float[Array, "tokens ids"], State]:
-        """The logits of the token after each of `ids`, and the state after the last."""
+        self, ids: Int[Array, " tokens"], state: LstmState | None = None
+    ) -> tuple[Float[Array, "tokens ids"], LstmState]:
+        """Returns the logits of the token after each of `ids`, and the state after the last."""
         state, outputs = lstm(self.gates(self.embed(ids) * math.sqrt(self.embedding_size)), self.recurrent, state)
         return dot(self.project(outputs), self.embed.embedding) + self.bias, state
 
 
 def frequent_vocabulary(counts: Counter[str], size: int) -> tuple[Vocabulary, int]:
-    """Up to `size` common words, commonest first, and how many kinds of word the unknown id then stands for."""
+    """Returns up to `size` frequent words, and the number of word types that the unknown id then stands for."""
     words = sorted(common_words(counts), key=lambda word: (-counts[word], word))[:size]
     return Vocabulary(words, unknown_ids=1), len(counts) - len(words) + 1
 
@@ -78,7 +78,7 @@ class WordLanguageModel:
         return Encoded({"ids": ids}, truncated, word_shapes(self.size))
 
     def apply(
-        self, params: Params, example: Example, key: PRNGKeyArray | None = None
+        self, params: Params, example: EncodedExample, key: PRNGKeyArray | None = None
     ) -> tuple[Float[Array, ""], Float[Array, ""]]:
         ids = example["ids"]
         targets = jnp.append(ids[1:], PAD)
@@ -89,7 +89,7 @@ class WordLanguageModel:
         return losses.sum(where=ids != PAD), (ids != PAD).sum(dtype=jnp.float32)
 
     def sample(self, params: Params, count: int, key: PRNGKeyArray) -> list[str]:
-        """Ancestral samples, without unknown words, of one to `MAX_SAMPLE_TOKENS` tokens."""
+        """Draws sentences by ancestral sampling. They have no unknown word, and 1 to `MAX_SAMPLE_TOKENS` tokens."""
         first, words = self.vocabulary.first_word_id, self.vocabulary.words
         rows = np.asarray(_sample_ids(self.network, params, jax.random.split(key, count))).tolist()
         return [detokenise(words[i - first] for i in row[: [*row, BOUNDARY].index(BOUNDARY)]) for row in rows]
@@ -98,7 +98,7 @@ class WordLanguageModel:
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, 0))
 def _sample_ids(network: LSTM, params: Params, key: PRNGKeyArray) -> Int[Array, " tokens"]:
-    def step(carry: tuple[Array, State], key: PRNGKeyArray) -> tuple[tuple[Array, State], Array]:
+    def step(carry: tuple[Array, LstmState], key: PRNGKeyArray) -> tuple[tuple[Array, LstmState], Array]:
         previous, state = carry
         logits, state = network.apply(params, previous[None], state)  # type: ignore[assignment]
         banned = jnp.array([UNKNOWN, jnp.where(previous == BOUNDARY, BOUNDARY, UNKNOWN)])

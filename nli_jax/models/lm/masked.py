@@ -1,4 +1,4 @@
-"""BERT or RoBERTa under the head that it was pretrained with, which says what words could fill a gap in a text."""
+"""BERT or RoBERTa with its masked-language-model head, which predicts the words that could fill a gap."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,16 +11,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nli_jax.models.hub.bert import Bert, Roberta
-from nli_jax.models.layers import ACTIVATIONS, SHAPES, Row
-from nli_jax.models.network import Example, Params
-from nli_jax.models.weights import Weights, convert, needs_of
+from nli_jax.models.layers import ACTIVATIONS, SHAPES, TokenRow
+from nli_jax.models.network import EncodedExample, Params
+from nli_jax.models.weights import Weights, convert, trace_weights
 from nli_jax.text.encoding import Encoded, pad
 from nli_jax.text.subwords import Subwords
 
-GUESSES = 24
-"""How many tokens it gives for a gap."""
+TOP_K = 24
+"""How many tokens are returned for a gap."""
 _CONTEXT = 48
-"""The most tokens that it reads around one."""
+"""The most tokens that the model reads around a gap."""
 
 Gapped = tuple[str, ...]
 """The pieces of a text, with a gap of one token between each two."""
@@ -39,15 +39,17 @@ _ROBERTA = _Head(*(f"lm_head.{name}" for name in ("dense", "layer_norm", "decode
 
 
 class MaskedModel:
-    """`params` are those that it `needs` of `stored`, a checkpoint's weights. `mask` is the id of a gap."""
+    """A masked language model. `stored` has a checkpoint's weights, and `mask` is the id of the mask token."""
 
     def __init__(self, family: Bert, subwords: Subwords, mask: int, stored: Mapping[str, Any]) -> None:
         self._family, self._subwords, self._mask = family, subwords, mask
         self._head = _ROBERTA if isinstance(family, Roberta) else _BERT
-        usual = {"weight": f"{family.BASE}.embeddings.word_embeddings.weight", "bias": self._head.bias}
-        tied = {f"{self._head.decoder}.{part}": original for part, original in usual.items()}
-        self.needs = needs_of(lambda weights: self._logs(weights, Row.of({"ids": np.zeros(2, np.int32)})))
-        sources = {name: name if name in stored else tied.get(name, name) for name in self.needs}
+        originals = {"weight": f"{family.BASE}.embeddings.word_embeddings.weight", "bias": self._head.bias}
+        tied = {f"{self._head.decoder}.{part}": original for part, original in originals.items()}
+        self.weight_specs = trace_weights(
+            lambda weights: self._log_probs(weights, TokenRow.of({"ids": np.zeros(2, np.int32)}))
+        )
+        sources = {name: name if name in stored else tied.get(name, name) for name in self.weight_specs}
         self.params: Params = {"params": {name: stored[source] for name, source in sources.items() if source in stored}}
         sample = subwords.tokenizer.encode("a")
         words = [index for index, special in enumerate(sample.special_tokens_mask) if not special]
@@ -55,10 +57,10 @@ class MaskedModel:
         self.word = lru_cache(maxsize=None)(self._word)
 
     def params_in(self, precision: str) -> Params:
-        return {"params": convert(self.params["params"], self.needs, precision)}
+        return {"params": convert(self.params["params"], self.weight_specs, precision)}
 
     def encode(self, texts: Sequence[Gapped]) -> Encoded:
-        """A gap takes in the space before it, as a word's token does. A long text is cut around its first gap."""
+        """Tokenises texts with gaps. A gap absorbs the space before it, and a long text is cut around its first gap."""
         pieces = iter(self._subwords.ids([piece.rstrip() for text in texts for piece in text]))
         room = min(self._subwords.max_tokens, _CONTEXT) - len(self._before + self._after)
         rows = []
@@ -68,13 +70,13 @@ class MaskedModel:
             rows.append(self._before + ids[start : start + room] + self._after)
         return Encoded({"ids": pad(rows)}, shapes=SHAPES)
 
-    def apply_packed(self, params: Params, example: Example) -> Float[Array, "slots 2 guesses"]:
-        """For each text's first gap: the ids of the likeliest tokens, and their log probabilities."""
-        logs, ids = jax.lax.top_k(self._logs(Weights(params["params"]), Row.of(example)), GUESSES)
+    def apply_packed(self, params: Params, example: EncodedExample) -> Float[Array, "slots 2 guesses"]:
+        """Returns the ids of the likeliest tokens for each text's first gap, and their log-probabilities."""
+        logs, ids = jax.lax.top_k(self._log_probs(Weights(params["params"]), TokenRow.of(example)), TOP_K)
         return jnp.stack([ids.astype(logs.dtype), logs], axis=1)
 
-    def _logs(self, weights: Weights, row: Row) -> Float[Array, "slots vocabulary"]:
-        """The last layer and the vocabulary's projection, half of the work for a token, are only done at the gaps."""
+    def _log_probs(self, weights: Weights, row: TokenRow) -> Float[Array, "slots vocabulary"]:
+        """Runs the model. The last layer and the output projection, half of the work, run only at the gaps."""
         family, head = self._family, self._head
         gaps = jnp.argmax(row.members & (row.ids == self._mask), axis=1)
         *_, x = family.states(weights, row, family.layers - 1)
@@ -85,6 +87,6 @@ class MaskedModel:
         return jax.nn.log_softmax(weights.linear(head.decoder, x, family.vocab_size))
 
     def _word(self, token: int, after_space: bool) -> str:
-        """The token's text, if it is how that word is written there. Empty for the rest of a word, or a mark."""
+        """Returns a token's text if it is a whole word in that position, and otherwise an empty text."""
         text = (self._subwords.tokenizer.id_to_token(token) or "").lstrip("Ġ▁")  # the marks of a space before it
-        return text if text.isalpha() and self._subwords.ids([" " * after_space + text]) == [[token]] else ""
+        return text if text.isalpha() and self._subwords.ids([f" {text}" if after_space else text]) == [[token]] else ""

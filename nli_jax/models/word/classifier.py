@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.errors import InputError
 from nli_jax.logic.plugins import Transforms, resolve_plugin
-from nli_jax.models.model import Model, PackedWords, Shortcut, Tables
-from nli_jax.models.network import Example, Params
+from nli_jax.models.model import Model, PackedWords, Tables, WordStages
+from nli_jax.models.network import EncodedExample, Params
 from nli_jax.models.nnx_modules import NnxArchitecture, is_nnx
 from nli_jax.models.word.architectures import ARCHITECTURES, Architecture
 from nli_jax.models.word.dropout import Noise, draw_noise, dropout_from
@@ -32,17 +32,22 @@ _SIDES = ("premise", "hypothesis")
 def embedding_table(
     vocabulary: Vocabulary, vectors: Float[np.ndarray, "words dimensions"], norm: float, rng: np.random.Generator
 ) -> Float[np.ndarray, "ids dimensions"]:
-    """Random rows for the boundary and unknown words, then the words' vectors less their mean, all of length `norm`."""
+    """Builds the frozen embeddings: random rows for special and unknown words, then the centred word vectors.
+
+    Every row is scaled to the length `norm`.
+    """
     special = rng.standard_normal((vocabulary.first_word_id, vectors.shape[1]), np.float32)
     table = np.concatenate([special, vectors - vectors.mean(axis=0)])
     return table * (norm / np.linalg.norm(table, axis=1, keepdims=True).clip(min=1e-9))
 
 
-def architecture_of(given: Any, head: str, transforms: Transforms) -> Architecture:
-    found: Architecture = resolve_plugin(given, "architecture", ARCHITECTURES, transforms)
-    if head not in HEADS[: 1 + getattr(found, "both_ways", False)]:
-        raise InputError(f"{given} has no {head} head; dam and esim, which read a pair both ways, can be symmetric")
-    return found
+def architecture_of(choice: Any, head: str, transforms: Transforms) -> Architecture:
+    """Finds an architecture by name or class, and checks that it can have this head."""
+    architecture: Architecture = resolve_plugin(choice, "architecture", ARCHITECTURES, transforms)
+    possible_heads = HEADS if getattr(architecture, "both_ways", False) else ("plain",)
+    if head not in possible_heads:
+        raise InputError(f"{choice} has no {head} head; dam and esim, which read a pair both ways, can be symmetric")
+    return architecture
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class WordClassifier:
     dropout: float
     head: str = "plain"
     transforms: Transforms = field(default=None, compare=False)
-    """Where an architecture of the user's own is. It is not stored, so that loading runs no code unasked."""
+    """The user's functions, which may hold the architecture. They are not stored, so loading runs no code unasked."""
 
     def __post_init__(self) -> None:
         architecture_of(self.architecture, self.head, self.transforms)
@@ -78,8 +83,8 @@ class WordClassifier:
     def with_params(self, params: Params) -> Model:
         both = self._logits if self._both_ways else None
         has_stages = "per_row" in vars(type(self.network))  # a subclass may compute something else
-        shortcut = Shortcut(self._per_word, self._from_table, self._apply_rows) if has_stages else None
-        return Model(params, LABELS, self.encode, self.apply, both, shortcut=shortcut)
+        word_stages = WordStages(self._per_word, self._from_table, self._apply_rows) if has_stages else None
+        return Model(params, LABELS, self.encode, self.apply, both, word_stages=word_stages)
 
     def _per_word(
         self, params: Params, word: Int[Array, ""], noise: Noise | None = None
@@ -87,10 +92,12 @@ class WordClassifier:
         vector = jnp.asarray(params["frozen"]["embeddings"])[word]
         return self.network.per_word(params["params"], vector, dropout_from(noise, 0, word))
 
-    def _from_table(self, shared: tuple[Params, Tables], example: Example, key: None) -> Float[Array, "2 labels"]:
+    def _from_table(
+        self, shared: tuple[Params, Tables], example: EncodedExample, key: None
+    ) -> Float[Array, "2 labels"]:
         (params, tables), no_dropout = shared, dropout_from(None, 0, 0)
         sentences = self.network.per_row(params["params"], tables, WordRow.of(example["words"], 1), no_dropout)
-        return self._headed(self.network.per_pair(params["params"], both_orders(*sentences), no_dropout))
+        return self._apply_head(self.network.per_pair(params["params"], both_orders(*sentences), no_dropout))
 
     def _apply_rows(
         self, params: Params, packed: PackedWords, key: PRNGKeyArray | None
@@ -104,7 +111,7 @@ class WordClassifier:
 
         def per_pair(pair: Float[Array, "2 features"], mask: Int[Array, ""]) -> Float[Array, " labels"]:
             orders = both_orders(*pair) if self.head == "symmetric" else pair.reshape(1, -1)
-            return self._headed(self.network.per_pair(params["params"], orders, dropout_from(noise, 2, mask)))[0]
+            return self._apply_head(self.network.per_pair(params["params"], orders, dropout_from(noise, 2, mask)))[0]
 
         sentences = jnp.concatenate(jax.vmap(per_row)(packed.rows, packed.row_masks))
         return jax.vmap(per_pair)(sentences[packed.outputs], packed.row_masks.ravel()[packed.outputs[:, 0] // 2])
@@ -117,17 +124,19 @@ class WordClassifier:
             {name: table[numbers[:, side]] for side, name in enumerate(_SIDES)}, truncated, word_shapes(self.size)
         )
 
-    def apply(self, params: Params, example: Example, key: PRNGKeyArray | None = None) -> Float[Array, " labels"]:
+    def apply(
+        self, params: Params, example: EncodedExample, key: PRNGKeyArray | None = None
+    ) -> Float[Array, " labels"]:
         logits = self._logits(params, example, key)
         return logits[0] if self._both_ways else logits
 
     def _logits(
-        self, params: Params, example: Example, key: PRNGKeyArray | None = None
+        self, params: Params, example: EncodedExample, key: PRNGKeyArray | None = None
     ) -> Float[Array, "*ways labels"]:
         table = jnp.asarray(params["frozen"]["embeddings"])
         vectors = [table[example[side]] for side in _SIDES]
         inputs = *vectors, *(example[side] != PAD for side in _SIDES)
-        return self._headed(self.network.apply({"params": params["params"]}, *inputs, key is not None, rngs=key))
+        return self._apply_head(self.network.apply({"params": params["params"]}, *inputs, key is not None, rngs=key))
 
-    def _headed(self, logits: Any) -> Float[Array, "*ways labels"]:
+    def _apply_head(self, logits: Any) -> Float[Array, "*ways labels"]:
         return symmetric(logits) if self.head == "symmetric" else logits

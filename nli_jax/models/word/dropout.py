@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 Noise = Float[Array, " length"]
-Drop = Callable[[int, Any], Any]
+DropoutFn = Callable[[int, Any], Any]
 """Applies dropout. It takes a number below 8 that tells apart the layers of a stage, and that layer's input."""
 
 _LENGTH = 8192
@@ -26,7 +26,7 @@ def draw_noise(key: PRNGKeyArray, rate: float) -> Noise:
     return jax.random.bernoulli(key, 1 - rate, (_LENGTH,)) / (1 - rate)
 
 
-def dropout_from(noise: Noise | None, stage: int, numbers: Int[ArrayLike, "*rows"]) -> Drop:
+def dropout_from(noise: Noise | None, stage: int, numbers: Int[ArrayLike, "*rows"]) -> DropoutFn:
     """Makes the dropout of one stage of a network. Rows with equal `numbers` get equal masks. Without noise it is off.
 
     >>> drop = dropout_from(draw_noise(jax.random.key(0), 0.5), 0, jnp.array([7, 9, 7]))

@@ -7,13 +7,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.models.recurrence import Dense, State, lstm
+from nli_jax.models.recurrence import Dense, LstmState, lstm
 from nli_jax.runtime.precision import dot_general
 from nli_jax.text.encoding import PAD
 
 
 class WordRow(NamedTuple):
-    """One row of a `Shortcut`."""
+    """One packed row of a word-level model, as `WordStages` describes it."""
 
     words: Int[Array, " tokens"]
     """Positions in the tables of `per_word`."""
@@ -28,7 +28,7 @@ class WordRow(NamedTuple):
 
 
 def drop(x: Float[Array, "rows size"], rate: float, train: bool) -> Float[Array, "rows size"]:
-    """Dropout with one mask for all of an example's tokens, so that the mask does not depend on padding."""
+    """Applies dropout with one mask for all of an example's tokens, so that the mask does not depend on padding."""
     return nn.Dropout(rate, broadcast_dims=(0,), deterministic=not train)(x)
 
 
@@ -39,15 +39,17 @@ def soft_align(
     premise_mask: Bool[Array, " m"],
     hypothesis_mask: Bool[Array, " n"],
 ) -> Float[Array, "m+n size"]:
-    """For each token of the premise and then of the hypothesis, the other sentence weighted by attention."""
+    """Returns, for each token of the premise and then of the hypothesis, its attention-weighted mean of the other."""
     for_premise = nn.softmax(scores, where=hypothesis_mask) @ hypothesis
     return jnp.concatenate([for_premise, nn.softmax(scores.T, where=premise_mask) @ premise])
 
 
-def across(keys: Float[Array, "tokens size"], sentence: Int[Array, " tokens"]) -> Float[Array, "tokens tokens"]:
-    """Each token's attention to the other sentence of its pair. Sentences 0 and 1 are a pair, then 2 and 3, and so on.
+def cross_attention(
+    keys: Float[Array, "tokens size"], sentence: Int[Array, " tokens"]
+) -> Float[Array, "tokens tokens"]:
+    """Returns each token's attention weights over the other sentence of its pair, in a packed row.
 
-    Padding has the sentence number -1.
+    Sentences 0 and 1 are a pair, then 2 and 3, and so on. Padding has the sentence number -1.
     """
     return nn.softmax(jnp.where(sentence[:, None] ^ 1 == sentence, keys @ keys.T, -1e30))
 
@@ -61,9 +63,12 @@ def both_orders(first: Float[Array, " size"], second: Float[Array, " size"]) -> 
 
 
 def symmetric(logits: Float[Array, "2 labels"]) -> Float[Array, "2 labels"]:
-    """Contradiction, the last label, leads or trails the best other by the same in both directions, so R2–R4 hold."""
-    leads = logits - logits[:, :-1].max(axis=1, keepdims=True)
-    return leads.at[:, -1].set(leads[:, -1].mean())
+    """Ties the logits of a pair and its reverse, so that R2 to R4 always hold.
+
+    Contradiction, which is the last label, gets the same margin over the best other label in both directions.
+    """
+    margins = logits - logits[:, :-1].max(axis=1, keepdims=True)
+    return margins.at[:, -1].set(margins[:, -1].mean())
 
 
 class BiLSTM(nn.Module):
@@ -74,9 +79,9 @@ class BiLSTM(nn.Module):
         self,
         x: Float[Array, "tokens inputs"],
         mask: Bool[Array, " tokens"],
-        start: Sequence[State | None] = (None, None),
-    ) -> tuple[list[State], Float[Array, "tokens 2*size"]]:
-        """The last state of each direction, and both directions' outputs side by side."""
+        start: Sequence[LstmState | None] = (None, None),
+    ) -> tuple[list[LstmState], Float[Array, "tokens 2*size"]]:
+        """Returns the last state of each direction, and the two directions' outputs concatenated."""
         states, outputs = [], []
         for name, state in zip(("forward", "backward"), start, strict=True):
             recurrent = self.param(f"{name}_recurrent", nn.initializers.lecun_normal(), (self.size, 4 * self.size))

@@ -1,4 +1,4 @@
-"""Which answer a chat model wrote, and how probable it found each."""
+"""Reads which answer a chat model wrote, and the probability that it gave to each possible answer."""
 
 import math
 import re
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from nli_jax.errors import InputError
 
-Token = tuple[str, Sequence[tuple[str, float]]]
-"""A token that was written, and the log probabilities of the likeliest tokens in its place."""
+GeneratedToken = tuple[str, Sequence[tuple[str, float]]]
+"""A generated token, and the likeliest tokens at its position with their log-probabilities."""
 
 _MARKUP = re.compile(r"[*_`\"'“”‘’#()\[\]]")
 _PREAMBLE = re.compile(r"\A\s*(answer *:)?\s*")
@@ -18,7 +18,7 @@ def _plain(text: str) -> str:
 
 
 class AnswerReader:
-    """Letter case, quotes and Markdown's emphasis make no difference.
+    """Matches a model's text with a list of answers. It ignores letter case, quotes and Markdown emphasis.
 
     >>> reader = AnswerReader(["yes", "no"])
     >>> reader.written("**No.**"), reader.written("No doubt."), reader.written("Yes, and no.")
@@ -34,32 +34,32 @@ class AnswerReader:
         self._anywhere = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
 
     def written(self, text: str) -> int | None:
-        """The number of the answer that opens the text and stands alone there, if the text names no other."""
+        """Returns the index of the answer that opens the text and stands alone, if the text names no other."""
         plain = _plain(text)
         opening = self._opening.match(plain)
         if not opening or set(self._anywhere.findall(plain)) != {opening[1]}:
             return None
         return self._answers.index(opening[1])
 
-    def weighed(self, tokens: Sequence[Token], written: int) -> list[float] | None:
-        """Each answer's share of the probability of starting one, if the tokens lead to that which was `written`.
+    def probabilities(self, tokens: Sequence[GeneratedToken], written: int) -> list[float] | None:
+        """Returns each answer's probability, or None if the tokens do not lead to the answer that was `written`.
 
-        Tokens are followed until they can start only one answer. On the way, each rival that can start only one adds to
-        it, so that "Yes" and " yes" count together.
+        The generated tokens are followed until they can start only one answer. On the way, every alternative token that
+        can start only one answer adds its probability to that answer, so that "Yes" and " yes" count together.
         """
-        masses, so_far, reach = [0.0] * len(self._answers), "", 1.0
+        masses, so_far, path_probability = [0.0] * len(self._answers), "", 1.0
         for token, logprobs in tokens:
-            chances = [(rival, reach * math.exp(min(logprob, 0))) for rival, logprob in logprobs]
-            for rival, chance in chances:
-                if (started := self._started(so_far + rival)) is not None:
+            chances = [(alternative, path_probability * math.exp(min(logprob, 0))) for alternative, logprob in logprobs]
+            for alternative, chance in chances:
+                if (started := self._started(so_far + alternative)) is not None:
                     masses[started] += chance
-            so_far, reach = so_far + token, dict(chances).get(token, 0.0)
+            so_far, path_probability = so_far + token, dict(chances).get(token, 0.0)
             if (started := self._started(so_far)) is not None:
                 return [mass / sum(masses) for mass in masses] if started == written and masses[written] > 0 else None
         return None
 
     def _started(self, text: str) -> int | None:
-        """The one answer that this text is, or is the start of."""
+        """Returns the index of the only answer that this text is, or is the start of."""
         plain = _plain(text)
         if (whole := self._opening.match(plain)) and whole[2]:
             return self._answers.index(whole[1])

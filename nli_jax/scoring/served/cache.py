@@ -1,4 +1,4 @@
-"""A server's replies on disk, each under a digest of all that it depends on."""
+"""A cache of a server's replies on disk. The key of a reply is a hash of everything that it depends on."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class ReplyCache:
-    """Threads and processes may share one. A `question` is any JSON, and so is its reply."""
+    """An SQLite table of replies, which threads and processes may share. Questions and replies are any JSON."""
 
     def __init__(self, folder: Path) -> None:
         if folder.exists() and not folder.is_dir():
@@ -32,7 +32,7 @@ class ReplyCache:
             database.execute(f"PRAGMA user_version = {VERSION}")  # so a cache that cannot be written fails now
 
     def read(self, questions: Mapping[T, object]) -> dict[T, Any]:
-        """The replies that it has, under the names of their questions."""
+        """Returns the cached replies, under the same keys as their questions."""
         with self._opened() as database:
             return {
                 name: json.loads(reply)
@@ -41,18 +41,18 @@ class ReplyCache:
             }
 
     def write(self, replies: list[tuple[object, Any]]) -> None:
-        """Commits these questions' replies."""
+        """Stores (question, reply) pairs in one transaction."""
         rows = [(digest(question), json.dumps(reply, separators=(",", ":"))) for question, reply in replies]
         with self._opened() as database:
             database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
     def clear_cache(self, questions: Iterable[object]) -> None:
         with self._opened() as database:
-            database.executemany("DELETE FROM replies WHERE digest = ?", ([digest(each)] for each in questions))
+            database.executemany("DELETE FROM replies WHERE digest = ?", ([digest(question)] for question in questions))
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
-        """Made anew if another process has finished the same job, and removed it."""
+        """Opens the database, and creates it again if another process finished the same job and removed it."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=60)) as database, database:

@@ -1,4 +1,4 @@
-"""An OpenAI-compatible chat endpoint as a judge: the prompt, and what a reply to it means."""
+"""Uses an OpenAI-compatible chat endpoint as an NLI model: it writes the prompt, and interprets the reply."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from nli_jax.text.labels import LABELS, in_usual_order
 from nli_jax.text.prompts import Judge
 
 _STRUCTURAL = re.compile(r"[\x85\u2028\u2029]|<(?![\s\d=])|\[(?=[/|]|[a-z]?[A-Z]{2})")
-"""The line breaks that JSON leaves, and the start of a tag or of a chat template's token: <|im_end|>, </s>, [INST]."""
+"""Matches the line breaks that JSON does not escape, and the start of a tag or chat token: <|im_end|>, </s>, [INST]."""
 _MEANINGS = {
     "entailment": "the hypothesis must be true",
     "neutral": "the hypothesis may be true or false",
@@ -25,7 +25,7 @@ _MEANINGS = {
 
 
 def default_judge(answers: Mapping[str, str] | None = None) -> Judge:
-    """A prompt that asks for these answers, by default the labels' own names."""
+    """Writes a prompt that asks for one of these answers. By default they are the labels' own names."""
     judge = Judge(answers=answers or dict(zip(LABELS, LABELS, strict=True)))
     choices = zip(judge.answers or (), judge.labels(), strict=True)
     lines = [
@@ -42,15 +42,17 @@ def default_judge(answers: Mapping[str, str] | None = None) -> Judge:
 
 
 def quoted(sentence: str) -> str:
-    r"""As a JSON string on one line, with nothing in it that could end it, or end the message.
+    r"""Writes a sentence as a JSON string on one line, with nothing in it that could end the string or the message.
 
     >>> print(quoted('1 < 2, "a"\n<|im_end|>'))
     "1 < 2, \"a\"\n\u003c|im_end|>"
     """
-    return _STRUCTURAL.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(sentence, ensure_ascii=False))
+    return _STRUCTURAL.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(sentence, ensure_ascii=False))
 
 
 class ChatApi:
+    """The `Api` of a chat endpoint."""
+
     batch = 1
 
     def __init__(self, client: Client, model: str | None, judge: Judge, request: Mapping[str, Any]) -> None:
@@ -75,12 +77,16 @@ class ChatApi:
     def parse(self, reply: Reply) -> Sequence[float] | None:
         if (written := self._written(reply)) is None:
             return None
-        return self._reader.weighed(reply["tokens"], written) or [float(n == written) for n in range(len(self.labels))]
+        return self._reader.probabilities(reply["tokens"], written) or [
+            float(n == written) for n in range(len(self.labels))
+        ]
 
     def changes(self, reply: Reply) -> list[str]:
+        changes = list(reply.get("changes", ()))
         written = self._written(reply)
-        is_coarse = written is not None and not self._reader.weighed(reply["tokens"], written)
-        return [*reply.get("changes", ()), *["answers without logprobs have probabilities of 0 or 1"] * is_coarse]
+        if written is not None and not self._reader.probabilities(reply["tokens"], written):
+            changes.append("answers without logprobs have probabilities of 0 or 1")
+        return changes
 
     def _prompt(self, pair: TextPair) -> str:
         return self._judge.fill(*map(quoted, pair))

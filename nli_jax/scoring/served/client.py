@@ -1,4 +1,4 @@
-"""An HTTP client: a few requests at once, at the server's pace, each within a time limit and tried again."""
+"""An HTTP client with concurrency, rate limiting, timeouts and retries."""
 
 import json
 import logging
@@ -20,22 +20,24 @@ from nli_jax.scoring.served.pace import Pace
 log = logging.getLogger(__name__)
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
-"""In seconds. The waits between a request's attempts double from one to the other."""
+"""The waits between the attempts of one request double from the first to the longest, in seconds."""
 PATIENCE, LONGEST_ASKED = 300.0, 600.0
-"""How long nothing may get through, and the longest wait that a server may ask for."""
+"""The seconds after which the client gives up if no request succeeds, and the longest wait that a server may ask
+for."""
 PAID_ATTEMPTS = 3
-"""At a request that runs out of time, as the server may charge for each."""
+"""How often a request that times out is tried. The server may charge for each attempt."""
 CHECK_EVERY = 8
-"""After so many crashes at one request, one that was answered is sent again, to see whose fault it is."""
+"""After this many server errors on one request, an earlier successful one is repeated, to tell whether the server is
+down or only this request fails."""
 _EXCERPT, _READ = 300, 1000
 
 T = TypeVar("T")
 
 
 class Client:
-    """Asks what listens under `base`. Redirects are never followed, so the key and the sentences go nowhere else.
+    """Sends requests to the routes under `base`. It follows no redirect, so the key and the texts go nowhere else.
 
-    `api_version` is Azure's, which takes a key in a header of its own, and only an Entra token as a bearer.
+    An `api_version` means Azure, which takes a key in a header of its own and only an Entra token as a bearer token.
     """
 
     def __init__(self, base: str, concurrency: int, timeout: float, api_version: str | None = None) -> None:
@@ -55,14 +57,14 @@ class Client:
         self._pace, self._thread = Pace(), threading.local()
 
     def ask(self, route: str, body: object = None, divisible: bool = False) -> Any:
-        """The JSON that answers a POST of `body`, or a GET if there is none.
+        """Posts `body` to a route, or sends a GET if there is none, and returns the JSON of the reply.
 
-        A `divisible` request is not tried again if the server is overloaded, as a smaller one may fit.
+        A `divisible` request is not retried when the server is overloaded, because the caller can split it.
         """
         stalled, limited = self._pace.stopwatch(), list[TransientError]()
 
         def is_hopeless(state: tenacity.RetryCallState) -> bool:
-            if attempts := (fault := _fault(state)).attempts:
+            if attempts := (fault := _error_of(state)).attempts:
                 limited.append(fault)
                 return len(limited) >= attempts
             if fault.status in (500, 502) and state.attempt_number % CHECK_EVERY == 0 and self._still_answers(body):
@@ -74,16 +76,16 @@ class Client:
             stop=is_hopeless,
             wait=tenacity.wait_exponential(FIRST_WAIT, LONGEST_WAIT) + tenacity.wait_random(0, FIRST_WAIT),
             sleep=self._sleep,
-            before_sleep=_tell_of_wait,
+            before_sleep=_log_wait,
             retry_error_callback=_give_up,
         )
         return retrying(self._attempt, f"{self.base}/{route}", body, divisible)
 
-    def each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
-        """Does `work`, which may `ask`, on a few items at once.
+    def for_each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+        """Calls `work` on each item, in several threads.
 
-        After a fault, requests that are under way may finish, as they are paid for. Ctrl-C waits for none: an
-        executor's threads would hold the process until they did.
+        After an error, the requests in flight may finish, since they are paid for. Ctrl-C waits for none of them, which
+        is why this does not use an executor: its threads would keep the process alive.
         """
         waiting, stopped = iter(items), threading.Event()
         errors: list[Exception] = []
@@ -111,9 +113,9 @@ class Client:
     def without_key(self, text: str) -> str:
         return without_key(text, self._key)
 
-    def excerpt(self, said: object, length: int = _EXCERPT) -> str:
-        """The start of a text or of some JSON, on one printable line and without the key."""
-        text = self.without_key(said if isinstance(said, str) else json.dumps(said, ensure_ascii=False))
+    def excerpt(self, content: object, length: int = _EXCERPT) -> str:
+        """Returns the start of a text or of some JSON, on one printable line and without the API key."""
+        text = self.without_key(content if isinstance(content, str) else json.dumps(content, ensure_ascii=False))
         return "".join(filter(str.isprintable, " ".join(text.split())[:length]))
 
     def _sleep(self, seconds: float) -> None:
@@ -130,16 +132,16 @@ class Client:
         self._sleep(self._pace.wait())
         response, content = self._exchange(url, body)
         try:
-            said = json.loads(content)
+            reply = json.loads(content)
         except ValueError:
-            said = content.decode(errors="replace")
+            reply = content.decode(errors="replace")
         if not response.is_success:
-            raise self._refusal(url, response, response.status_code, said, divisible)
-        if body is not None and (error := faults.error_within(said)):
+            raise self._refusal(url, response, response.status_code, reply, divisible)
+        if body is not None and (error := faults.error_within(reply)):
             raise self._refusal(url, response, *error, divisible)
         self._answered = self._answered if body is None else (url, body)
         self._pace.passed()
-        return said
+        return reply
 
     def _exchange(self, url: str, body: object) -> tuple[httpx2.Response, bytes]:
         method, payload = ("GET", None) if body is None else ("POST", json.dumps(body))
@@ -164,13 +166,20 @@ class Client:
     def _refusal(
         self, url: str, response: httpx2.Response, status: int | None, error: Any, divisible: bool
     ) -> ServerError:
-        """`status` is None for an error within a reply of 200 that names none."""
-        said, message = self.excerpt(error, _READ), f"{url} answered {status or 'an error'}: {self.excerpt(error)}"
+        """Turns an error reply into an exception. `status` is None for an error inside a 200 reply that names none."""
+        error_text, message = (
+            self.excerpt(error, _READ),
+            f"{url} answered {status or 'an error'}: {self.excerpt(error)}",
+        )
         if status is None:
-            if faults.TOO_LONG.search(said) or faults.FILTERED.search(said) or not faults.is_transient(500, said):
-                return ServerError(message, 400, said)
+            if (
+                faults.TOO_LONG.search(error_text)
+                or faults.FILTERED.search(error_text)
+                or not faults.is_transient(500, error_text)
+            ):
+                return ServerError(message, 400, error_text)
             return TransientError(message, None if self._answered else PAID_ATTEMPTS, 500)  # or a wrong route
-        if faults.is_transient(status, said) and not (divisible and status == 429 and "overloaded" in said):
+        if faults.is_transient(status, error_text) and not (divisible and status == 429 and "overloaded" in error_text):
             wait = faults.retry_after(response.headers.get("Retry-After", ""))
             if wait > LONGEST_ASKED:
                 return ServerError(f"{message}; it asks for a wait of {wait / 60:,.0f} minutes, so try again then")
@@ -182,19 +191,21 @@ class Client:
         if status == 401:  # its words often hold a part of the key
             advice = f"it refuses the key in {KEY_VARIABLE}" if self._key else f"put its key in {KEY_VARIABLE}"
             return ServerError(f"{url} answered 401; {advice}")
-        return ServerError(message + ("; check the URL, `api` and `api_model`" if status == 404 else ""), status, said)
+        return ServerError(
+            message + ("; check the URL, `api` and `api_model`" if status == 404 else ""), status, error_text
+        )
 
 
-def _fault(state: tenacity.RetryCallState) -> TransientError:
+def _error_of(state: tenacity.RetryCallState) -> TransientError:
     fault = state.outcome.exception() if state.outcome else None
     assert isinstance(fault, TransientError)
     return fault
 
 
-def _tell_of_wait(state: tenacity.RetryCallState) -> None:
+def _log_wait(state: tenacity.RetryCallState) -> None:
     if state.upcoming_sleep >= 4:
-        log.info("waiting %.0f s, as %s", state.upcoming_sleep, _fault(state))
+        log.info("waiting %.0f s, as %s", state.upcoming_sleep, _error_of(state))
 
 
 def _give_up(state: tenacity.RetryCallState) -> None:
-    raise ServerError(f"after {state.attempt_number} attempts, {_fault(state)}")
+    raise ServerError(f"after {state.attempt_number} attempts, {_error_of(state)}")

@@ -1,4 +1,4 @@
-"""What a server's refusal means, in the words of OpenAI, Azure, Gemini, OpenRouter, vLLM, llama.cpp and TEI."""
+"""Classifies the errors of OpenAI, Azure, Gemini, OpenRouter, vLLM, llama.cpp and TEI."""
 
 import re
 import time
@@ -16,7 +16,7 @@ FILTERED = re.compile(r"content.(filter|management|policy)|invalid.prompt|flagge
 
 
 class ServerError(NliJaxError):
-    """The server could not be asked, or refused with this `status` and these words."""
+    """The server could not be reached, or it refused a request with this `status` and the text `said`."""
 
     def __init__(self, message: str, status: int | None = None, said: str = "") -> None:
         super().__init__(message)
@@ -24,7 +24,7 @@ class ServerError(NliJaxError):
 
 
 class TransientError(ServerError):
-    """A fault that another attempt may not meet. `attempts` limits those that the server may charge for."""
+    """An error that a retry may not meet. `attempts` limits the retries if the server may charge for them."""
 
     def __init__(self, message: str, attempts: int | None = None, status: int | None = None) -> None:
         super().__init__(message, status)
@@ -36,7 +36,8 @@ class PairError(ServerError):
 
 
 def is_transient(status: int, said: str) -> bool:
-    """
+    """Tells whether an error with this status and text is worth a retry.
+
     >>> is_transient(520, ""), is_transient(429, "slow down"), is_transient(429, '{"code": "insufficient_quota"}')
     (True, True, False)
     """
@@ -44,7 +45,7 @@ def is_transient(status: int, said: str) -> bool:
 
 
 def error_within(body: Any) -> tuple[int | None, Any] | None:
-    """The status, if it names one, and the error in a reply of 200. A gateway sends 200 before its model fails."""
+    """Returns the status and the error inside a 200 reply, if any. A gateway sends 200 before its model fails."""
     if not isinstance(body, dict):
         return None if isinstance(body, list) else (None, body)
     choices = body.get("choices")
@@ -55,7 +56,7 @@ def error_within(body: Any) -> tuple[int | None, Any] | None:
 
 
 def retry_after(header: str) -> float:
-    """The seconds that a Retry-After header asks for, as a number or as a date.
+    """Returns the seconds that a Retry-After header asks for, whether it gives a number or a date.
 
     >>> retry_after("7"), retry_after("Wed, 21 Oct 2015 07:28:00 GMT"), retry_after("soon")
     (7.0, 0.0, 0.0)

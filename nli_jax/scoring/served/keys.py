@@ -1,4 +1,4 @@
-"""The API key: where it comes from, and keeping it and its like out of all that is shown or stored."""
+"""Reads the API key, and keeps it and other secrets out of everything that is shown or stored."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def read_key() -> str:
 
 
 def without_key(text: str, key: str) -> str:
-    """For whatever a server says: some repeat the key."""
+    """Removes the key from a server's text, since some servers repeat it."""
     if not key:
         return text
     forms = {key, json.dumps(key)[1:-1], key.replace("/", r"\/"), quote(key, safe=""), quote(key)}
@@ -33,7 +33,7 @@ def without_key(text: str, key: str) -> str:
 
 
 def refuse_secrets(**settings: Any) -> None:
-    """Results store these settings. So none may hold the key, or a field that is named like one."""
+    """Refuses a setting that holds the key or a field named like a secret, because results store settings."""
     key = read_key()
     for name, value in settings.items():
         text = json.dumps(value, default=str)
@@ -43,5 +43,5 @@ def refuse_secrets(**settings: Any) -> None:
 
 
 def _is_placeholder(key: str) -> bool:
-    """Such as "x", which servers without keys are often given."""
+    """Tells whether a key is a dummy such as "x", which servers that need no key are often given."""
     return len(key) < 8

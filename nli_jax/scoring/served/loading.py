@@ -1,4 +1,4 @@
-"""From a model's URL and its settings to a scorer."""
+"""Makes a scorer from the URL of a served model."""
 
 import re
 
@@ -20,7 +20,7 @@ _ROUTES = {"tei": "/predict", "openai": "/chat/completions"}
 
 
 def connect(url: str, judge: Judge, settings: LoadSettings) -> Scorer:
-    """The model that is served at `url`. No pair is put to it yet."""
+    """Makes the scorer of the model that is served at `url`, without sending it any pair."""
     api_model, labels, request = settings.api_model, settings.labels, settings.request
     refuse_secrets(model=url, api_model=api_model, prompt=judge.prompt, request=request)
     base, api, api_version = locate(url, settings.api)
@@ -38,7 +38,7 @@ def connect(url: str, judge: Judge, settings: LoadSettings) -> Scorer:
 
 
 def locate(url: str, api: str | None) -> tuple[str, str, str | None]:
-    """The URL that the API's routes are under; the API, which the URL's end may show; and Azure's api-version.
+    """Splits a URL into the base of the API's routes, the name of the API, and Azure's api-version.
 
     >>> locate("http://localhost:8080/predict", None), locate("http://localhost:8080", "openai")
     (('http://localhost:8080', 'tei', None), ('http://localhost:8080/v1', 'openai', None))

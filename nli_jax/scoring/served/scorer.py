@@ -1,4 +1,4 @@
-"""A served model as a scorer: each pair is asked once, and what cannot be parsed is left unanswered."""
+"""The scorer of a served model. It sends each pair once, and gives no prediction where a reply cannot be parsed."""
 
 import logging
 import shutil
@@ -20,53 +20,55 @@ from nli_jax.text.encoding import TextPair
 log = logging.getLogger(__name__)
 
 PATIENCE = 20
-"""If none of so many first replies can be parsed, no more are paid for."""
+"""If none of this many first replies can be parsed, the job stops, so that no more are paid for."""
 ASKED_TWICE = 100
-"""How many pairs a model that samples is asked again, to see how often it disagrees with itself."""
+"""How many pairs are sent again to a model that samples, to see how often it disagrees with itself."""
 
 Reply = dict[str, Any]
-"""What the cache keeps of a server's reply to one pair. Besides its protocol's fields it may have `text`, to show to
-users; `truncated`, if the pair was too long; `sampled`, if another reply may differ; and `rejected`, if the server
-would not read it. One that is rejected or empty is not kept."""
+"""What the cache keeps of a server's reply to one pair. Besides its API's fields, it may have `text` to show to users,
+`truncated` if the pair was too long, `sampled` if another reply could differ, and `rejected` if the server would not
+read the pair. A rejected or empty reply is not cached."""
 
 
 class Api(Protocol):
+    """One kind of server: how to send it pairs, and how to read its replies."""
+
     labels: tuple[str, ...]
     batch: int
     """The most pairs in a request."""
     advice: str
-    """For when no reply can be parsed."""
+    """What to tell the user if no reply can be parsed."""
 
     def question(self, pair: TextPair) -> object:
-        """As JSON, all that the pair's reply depends on besides the URL."""
+        """Returns, as JSON, everything besides the URL that the reply to a pair depends on."""
 
     def replies(self, pairs: Sequence[TextPair]) -> Iterator[dict[TextPair, Reply]]:
-        """Those of each request that these pairs take, as it returns."""
+        """Sends the pairs, and yields the replies of each request as it returns."""
 
     def parse(self, reply: Reply) -> Sequence[float] | None:
-        """The probability of each label, if the reply gives them."""
+        """Returns the probability of each label, or None if the reply does not give them."""
 
     def changes(self, reply: Reply) -> list[str]:
-        """In words, how it differs from the kind of reply that was asked for."""
+        """Describes how a reply differs from the kind that was requested."""
 
 
 class ServedScorer(Scorer):
-    """Replies are kept in the user's `cache`, or else, while a job is unfinished, in one of that job's own."""
+    """A served model. Replies go to the user's `cache`, or else to a temporary one until the job finishes."""
 
     def __init__(self, client: Client, api: Api, cache: ReplyCache | None) -> None:
-        self._client, self._api, self._own_cache, self.labels = client, api, cache, api.labels
+        self._client, self._api, self._users_cache, self.labels = client, api, cache, api.labels
         self.too_long: set[TextPair] = set()
         self._lock, self._in_job = threading.Lock(), False
-        self._begin()
+        self._reset()
 
-    def _begin(self) -> None:
-        """A job reuses nothing from the one before, as the server's model may have changed."""
-        self._answers: dict[TextPair, Sequence[float]] = {}
+    def _reset(self) -> None:
+        """Forgets all replies. A job reuses nothing from the one before, as the server's model may have changed."""
+        self._predictions: dict[TextPair, Sequence[float]] = {}
         self._unparsed: dict[TextPair, Reply] = {}
         self.too_long.clear()
         self._second: dict[TextPair, Reply] = {}
         self._changes: set[str] = set()
-        self._cache = self._own_cache
+        self._cache = self._users_cache
         self._samples = self._told_of_cache = self._told_of_unparsed = False
 
     @contextmanager
@@ -76,7 +78,7 @@ class ServedScorer(Scorer):
             return
         name = digest([job, self._question(("", ""))])[:32]
         folder = platformdirs.user_cache_path("nli-jax") / "unfinished" / name
-        self._begin()
+        self._reset()
         try:
             self._cache = self._cache or ReplyCache(folder)
         except StorageError as error:
@@ -86,29 +88,29 @@ class ServedScorer(Scorer):
             yield
             shutil.rmtree(folder, ignore_errors=True)
         except BaseException:
-            if self._cache and self._answers:
+            if self._cache and self._predictions:
                 log.info("the replies so far are kept, and the same command will go on from them")
             raise
         finally:
-            self._in_job, self._cache = False, self._own_cache
+            self._in_job, self._cache = False, self._users_cache
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        known = self._answers, self._unparsed, self.too_long
-        self._ask([pair for pair in pairs if not any(pair in each for each in known)], self._take)
-        if not self._answers and (self._unreadable() or len(self._unparsed) >= PATIENCE):
+        known = self._predictions, self._unparsed, self.too_long
+        self._ask([pair for pair in pairs if not any(pair in seen for seen in known)], self._record)
+        if not self._predictions and (self._unreadable() or len(self._unparsed) >= PATIENCE):
             raise self._nothing_parsed()
         if self._unparsed and not self._told_of_unparsed:
             self._told_of_unparsed = True
-            asked = len(self._answers) + len(self._unparsed)
+            asked = len(self._predictions) + len(self._unparsed)
             message = "%d of %d replies so far could not be parsed, and their pairs are left unanswered; one was %r"
             log.warning(message, len(self._unparsed), asked, self._example())
         unanswered = [0.0] * len(self.labels)
-        return np.array([self._answers.get(pair, unanswered) for pair in pairs], float)
+        return np.array([self._predictions.get(pair, unanswered) for pair in pairs], float)
 
     def caveats(self) -> Caveats:
-        pairs = sorted(self._answers, key=digest)[:ASKED_TWICE] if self._samples else []
+        pairs = sorted(self._predictions, key=digest)[:ASKED_TWICE] if self._samples else []
         self._ask([pair for pair in pairs if pair not in self._second], self._second.update, "again")
-        both = [(self._answers[pair], again) for pair in pairs if (again := self._api.parse(self._second[pair]))]
+        both = [(self._predictions[pair], again) for pair in pairs if (again := self._api.parse(self._second[pair]))]
         differing = sum(int(np.argmax(first) != np.argmax(second)) for first, second in both)
         return Caveats(tuple(sorted(self._changes)), len(both), differing)
 
@@ -116,7 +118,7 @@ class ServedScorer(Scorer):
         return [self._client.base, self._api.question(pair), *marks, *filter(None, [self._client.api_version])]
 
     def _ask(self, pairs: list[TextPair], take: Callable[[dict[TextPair, Reply]], None], *marks: str) -> None:
-        """Gives `take` the replies that are kept, and then the others as they arrive."""
+        """Passes the cached replies to `take`, and then requests the others and passes them as they arrive."""
         cache, size = self._cache, self._api.batch
         questions = {pair: self._question(pair, *marks) for pair in pairs} if cache else {}
         kept = {pair: reply for pair, reply in (cache.read(questions) if cache else {}).items() if _is_kept(reply)}
@@ -135,14 +137,14 @@ class ServedScorer(Scorer):
 
         if pairs := [pair for pair in pairs if pair not in kept]:
             with progress_bar("asking", len(pairs), " pairs") as bar:
-                self._client.each(fetch, [pairs[start : start + size] for start in range(0, len(pairs), size)])
+                self._client.for_each(fetch, [pairs[start : start + size] for start in range(0, len(pairs), size)])
 
-    def _take(self, replies: dict[TextPair, Reply]) -> None:
+    def _record(self, replies: dict[TextPair, Reply]) -> None:
         for pair, reply in replies.items():
             if reply.get("truncated"):
                 self.too_long.add(pair)
             elif probabilities := self._api.parse(reply):
-                self._answers[pair] = probabilities
+                self._predictions[pair] = probabilities
             else:
                 self._unparsed[pair] = reply
             self._samples |= bool(reply.get("sampled"))
@@ -150,7 +152,7 @@ class ServedScorer(Scorer):
                 if change not in self._changes:
                     self._changes.add(change)
                     log.warning("%s: %s", self._client.base, change)
-        if not self._answers and len(self._unreadable()) >= PATIENCE:
+        if not self._predictions and len(self._unreadable()) >= PATIENCE:
             raise self._nothing_parsed()
 
     def _unreadable(self) -> list[TextPair]:
@@ -160,7 +162,7 @@ class ServedScorer(Scorer):
         return self._client.excerpt(next(iter(self._unparsed.values())).get("text", ""))
 
     def _nothing_parsed(self) -> InputError:
-        """These replies are not kept, or they would stop the job again once its server is mended."""
+        """Makes the error, and drops these replies from the cache so that a retry asks the server again."""
         if self._cache:
             self._cache.clear_cache(map(self._question, self._unparsed))
         count, base = len(self._unparsed), self._client.base

@@ -1,4 +1,4 @@
-"""The `/predict` route of Text Embeddings Inference, which serves a classifier."""
+"""The `/predict` route of Hugging Face's Text Embeddings Inference (TEI), which serves a classifier."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _TOO_LONG = (413, 422)
 
 
 class TeiApi:
-    """`/info` names the labels, and the most pairs that a request may hold."""
+    """The `Api` of TEI. Its `/info` route names the labels, and the most pairs that one request may hold."""
 
     advice = "each pair needs a score for every label that /info lists, and they must sum to 1"
 
@@ -42,7 +42,7 @@ class TeiApi:
         return {"api": "tei", "model": self._identity, "inputs": pair}
 
     def replies(self, pairs: Sequence[TextPair]) -> Iterator[dict[TextPair, Reply]]:
-        """The server does not say when it truncates. So it is allowed to only for a pair that it refuses whole."""
+        """Sends pairs with truncation off, as TEI does not report it, and halves a batch that is refused."""
         try:
             yield self._predict(pairs, truncate=False)
         except ServerError as error:
@@ -69,7 +69,7 @@ class TeiApi:
             return {pair: {"text": error.said, "rejected": True}}
 
     def _predict(self, pairs: Sequence[TextPair], truncate: bool) -> dict[TextPair, Reply]:
-        """Even one pair goes in a batch, as only then are its two strings, and the reply's shape, beyond doubt."""
+        """Sends one request. Even a single pair goes as a batch, since TEI could otherwise take it for two texts."""
         body = {"inputs": list(pairs), "truncate": truncate, "raw_scores": False}
         results = self._client.ask("predict", body, divisible=len(pairs) > 1)
         if not isinstance(results, list) or len(results) != len(pairs):
@@ -80,7 +80,7 @@ class TeiApi:
         }
 
     def _reply(self, result: Any) -> Reply:
-        """Results come sorted by score, and are kept in the order of the model's outputs."""
+        """Reorders a result, which TEI sorts by score, into the order of the model's outputs."""
         try:
             by_name = {entry["label"]: float(entry["score"]) for entry in result}
             scores = [by_name[name] for name in self._names]
@@ -90,12 +90,12 @@ class TeiApi:
             return {"scores": scores}
         return {"text": self._client.excerpt(result)}
 
-    def _labels(self, given: Sequence[str] | None) -> tuple[str, ...]:
+    def _labels(self, users_labels: Sequence[str] | None) -> tuple[str, ...]:
         base, names = self._client.base, self._client.excerpt(self._names)
-        if given and len(given) != len(self._names):
-            raise InputError(f"{base} has {len(self._names)} outputs, and `labels` names {len(given)}")
-        if given:
-            return model_labels(given, "`labels`")
+        if users_labels and len(users_labels) != len(self._names):
+            raise InputError(f"{base} has {len(self._names)} outputs, and `labels` names {len(users_labels)}")
+        if users_labels:
+            return model_labels(users_labels, "`labels`")
         try:
             return model_labels(self._names, base)
         except InputError:

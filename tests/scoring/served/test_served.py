@@ -166,7 +166,7 @@ def test_only_a_plain_answer_is_read(text, number):
 def test_answers_of_several_tokens_are_weighed(answers, steps, written, masses):
     tokens = [(next(iter(step)), [(token, math.log(p)) for token, p in step.items()]) for step in steps]
     expected = masses and pytest.approx([mass / sum(masses) for mass in masses])
-    assert AnswerReader(answers).weighed(tokens, written) == expected
+    assert AnswerReader(answers).probabilities(tokens, written) == expected
 
 
 def test_unparsed_replies_are_null_reported_once_and_read_back(serve, cli, data, tmp_path):

@@ -1,21 +1,19 @@
-"""The word-level networks. A file here that defines `Network` is an architecture, under the file's name.
+"""The built-in word-level architectures: DAM, ESIM and cBiLSTM.
 
-`Network(size, dropout, labels)` is a Flax module over one example: the word vectors of premise and hypothesis, their
-masks, and whether to train. It returns the pair's logits and, if its `both_ways` is true, those of the reverse too.
+Each is a Flax module over one example. It takes the word vectors of the premise and of the hypothesis, their masks, and
+whether to train. It returns the pair's logits and, if its `both_ways` is true, those of the reverse too.
 """
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from nli_jax.models.word.architectures.cbilstm import ConditionalBiLSTM
+from nli_jax.models.word.architectures.dam import DecomposableAttention
+from nli_jax.models.word.architectures.esim import ESIM
+
 Architecture: TypeAlias = Callable[[int, float, int], Any]
-"""A Flax module's class. The module maps a pair's word vectors, their masks and `train` to logits.
+"""The class of a Flax module that maps a pair's word vectors, their masks and `train` to logits.
 
-A Linen class takes (size, dropout, labels). An NNX class takes (dimensions, size, dropout, labels, rngs=...).
-"""
+A Linen class takes (size, dropout, labels). An NNX class takes (dimensions, size, dropout, labels, rngs=...)."""
 
-ARCHITECTURES: dict[str, Architecture] = {
-    module.name: importlib.import_module(f"{__name__}.{module.name}").Network
-    for module in pkgutil.iter_modules(__path__)
-}
+ARCHITECTURES: dict[str, Architecture] = {"cbilstm": ConditionalBiLSTM, "dam": DecomposableAttention, "esim": ESIM}

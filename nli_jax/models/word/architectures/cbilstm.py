@@ -10,7 +10,7 @@ from nli_jax.models.recurrence import Dense
 from nli_jax.models.word.layers import BiLSTM, drop
 
 
-class Network(nn.Module):
+class ConditionalBiLSTM(nn.Module):
     """A second BiLSTM reads the hypothesis, starting from the states in which the first left the premise."""
 
     both_ways: ClassVar[bool] = False

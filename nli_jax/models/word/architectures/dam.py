@@ -8,8 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from nli_jax.models.model import Tables
 from nli_jax.models.recurrence import Dense
-from nli_jax.models.word.dropout import Drop
-from nli_jax.models.word.layers import WordRow, across, both_orders, dense, drop, soft_align
+from nli_jax.models.word.dropout import DropoutFn
+from nli_jax.models.word.layers import WordRow, both_orders, cross_attention, dense, drop, soft_align
 from nli_jax.runtime.precision import dot_general
 
 
@@ -26,8 +26,8 @@ class FeedForward(nn.Module):
         return x
 
 
-class Network(nn.Module):
-    """Attend, compare, aggregate. Only the last step tells premise from hypothesis, so the reverse pair is cheap."""
+class DecomposableAttention(nn.Module):
+    """Attends, compares and aggregates. Only the last step depends on the order, so the reverse pair is cheap."""
 
     both_ways: ClassVar[bool] = True
     size: int
@@ -58,11 +58,12 @@ class Network(nn.Module):
 
     @staticmethod
     def per_word(
-        params: dict[str, Any], vector: Float[Array, " dimensions"], dropout: Drop
+        params: dict[str, Any], vector: Float[Array, " dimensions"], dropout: DropoutFn
     ) -> tuple[Float[Array, " size"], ...]:
-        """Five sixths of a token's arithmetic: its key, and what it adds to comparisons as itself and as a partner.
+        """Computes a word's attention key, and its contributions to `compare` as itself and as an aligned word.
 
-        Attention is a weighted mean, so the first layer of `compare` can be applied before it.
+        That is five sixths of a token's arithmetic. Attention is a weighted mean, so the first layer of `compare` can
+        be applied before it.
         """
         word, compare = dot_general(vector, params["project"]["kernel"]), params["compare"]["Dense_0"]
         as_itself, as_partner = jnp.split(compare["kernel"], 2)
@@ -73,19 +74,25 @@ class Network(nn.Module):
         )
 
     @staticmethod
-    def per_row(params: dict[str, Any], tables: Tables, row: WordRow, dropout: Drop) -> Float[Array, "sentences size"]:
+    def per_row(
+        params: dict[str, Any], tables: Tables, row: WordRow, dropout: DropoutFn
+    ) -> Float[Array, "sentences size"]:
         """Attends and compares, and sums over each sentence."""
         keys, as_itself, as_partner = (table[row.words] for table in tables)
-        compared = nn.relu(as_itself + across(keys, row.sentence) @ as_partner)
+        compared = nn.relu(as_itself + cross_attention(keys, row.sentence) @ as_partner)
         return row.members.astype(compared.dtype) @ _layer(params["compare"]["Dense_1"], dropout(0, compared))
 
     @staticmethod
-    def per_pair(params: dict[str, Any], x: Float[Array, "*pairs 2*size"], dropout: Drop) -> Float[Array, "*pairs 3"]:
+    def per_pair(
+        params: dict[str, Any], x: Float[Array, "*pairs 2*size"], dropout: DropoutFn
+    ) -> Float[Array, "*pairs 3"]:
         """Aggregates the sums of a premise and a hypothesis, which lie side by side."""
         return dense(params["classify"], _feed_forward(params["aggregate"], x, dropout))
 
 
-def _feed_forward(params: dict[str, Any], x: Float[Array, "*rows inputs"], dropout: Drop) -> Float[Array, "*rows size"]:
+def _feed_forward(
+    params: dict[str, Any], x: Float[Array, "*rows inputs"], dropout: DropoutFn
+) -> Float[Array, "*rows size"]:
     return _layer(params["Dense_1"], dropout(1, _layer(params["Dense_0"], dropout(0, x))))
 
 

@@ -10,15 +10,15 @@ from jaxtyping import Array, Bool, Float
 
 from nli_jax.models.model import Tables
 from nli_jax.models.recurrence import Dense, lstm
-from nli_jax.models.word.dropout import Drop
-from nli_jax.models.word.layers import BiLSTM, WordRow, across, both_orders, dense, drop, soft_align
+from nli_jax.models.word.dropout import DropoutFn
+from nli_jax.models.word.layers import BiLSTM, WordRow, both_orders, cross_attention, dense, drop, soft_align
 from nli_jax.runtime.precision import dot_general
 
-_WAYS = ("forward", "backward")
+_DIRECTIONS = ("forward", "backward")
 
 
-class Network(nn.Module):
-    """Encode, align, compose, pool. Pooling skips padding, which the model behind the paper's tables did not."""
+class ESIM(nn.Module):
+    """Encodes, aligns, composes and pools. Pooling skips padding, which the model behind the paper's tables did not."""
 
     both_ways: ClassVar[bool] = True
     size: int
@@ -41,8 +41,9 @@ class Network(nn.Module):
             return [encoder(part, mask)[1] for part, mask in zip((tokens[:m], tokens[m:]), masks, strict=True)]
 
         first, second = read(BiLSTM(self.size, name="encode"), jnp.concatenate([premise, hypothesis]))
-        own, aligned = jnp.concatenate([first, second]), soft_align(first @ second.T, first, second, *masks)
-        enhanced = nn.relu(Dense(self.size, name="project")(jnp.hstack([own, aligned, own - aligned, own * aligned])))
+        encoded, aligned = jnp.concatenate([first, second]), soft_align(first @ second.T, first, second, *masks)
+        features = jnp.hstack([encoded, aligned, encoded - aligned, encoded * aligned])
+        enhanced = nn.relu(Dense(self.size, name="project")(features))
 
         pooled = map(_pool, read(BiLSTM(self.size, name="compose"), enhanced), masks)
         hidden = jnp.tanh(Dense(self.size, name="aggregate")(drop(both_orders(*pooled), self.dropout, train)))
@@ -50,29 +51,31 @@ class Network(nn.Module):
 
     @staticmethod
     def per_word(
-        params: dict[str, Any], vector: Float[Array, " dimensions"], dropout: Drop
+        params: dict[str, Any], vector: Float[Array, " dimensions"], dropout: DropoutFn
     ) -> tuple[Float[Array, " gates"], ...]:
-        """A word's part of the encoder's gates, in each direction."""
-        return tuple(dense(params["encode"][way], dropout(0, vector)) for way in _WAYS)
+        """Computes a word's input to the gates of the encoder, in each direction."""
+        return tuple(dense(params["encode"][way], dropout(0, vector)) for way in _DIRECTIONS)
 
     @staticmethod
     def per_row(
-        params: dict[str, Any], tables: Tables, row: WordRow, dropout: Drop
+        params: dict[str, Any], tables: Tables, row: WordRow, dropout: DropoutFn
     ) -> Float[Array, "sentences 4*size"]:
         """Encodes, aligns and composes, and pools over each sentence."""
-        encoded = _read(params["encode"], [table[row.words] for table in tables], row)
-        aligned = across(encoded, row.sentence) @ encoded
+        encoded = _packed_bilstm(params["encode"], [table[row.words] for table in tables], row)
+        aligned = cross_attention(encoded, row.sentence) @ encoded
 
         # The difference is linear in the other two inputs, so its weights can be added to theirs.
         of_encoded, of_aligned, of_difference, of_product = jnp.split(params["project"]["kernel"], 4)
         x = dot_general(encoded, of_encoded + of_difference) + dot_general(aligned, of_aligned - of_difference)
         x = dropout(0, nn.relu(x + dot_general(encoded * aligned, of_product) + params["project"]["bias"]))
 
-        x = _read(params["compose"], [dense(params["compose"][way], x) for way in _WAYS], row)
+        x = _packed_bilstm(params["compose"], [dense(params["compose"][way], x) for way in _DIRECTIONS], row)
         return jax.vmap(_pool, (None, 0))(x, row.members)
 
     @staticmethod
-    def per_pair(params: dict[str, Any], x: Float[Array, "*pairs 8*size"], dropout: Drop) -> Float[Array, "*pairs 3"]:
+    def per_pair(
+        params: dict[str, Any], x: Float[Array, "*pairs 8*size"], dropout: DropoutFn
+    ) -> Float[Array, "*pairs 3"]:
         """Classifies the pooled vectors of a premise and a hypothesis, which lie side by side."""
         return dense(params["classify"], dropout(1, jnp.tanh(dense(params["aggregate"], dropout(0, x)))))
 
@@ -82,12 +85,12 @@ def _pool(x: Float[Array, "tokens size"], mask: Bool[Array, " tokens"]) -> Float
     return jnp.hstack([mean, x.max(axis=0, where=mask[:, None], initial=-1.0)])
 
 
-def _read(
+def _packed_bilstm(
     params: dict[str, Any], gates: Sequence[Float[Array, "tokens gates"]], row: WordRow
 ) -> Float[Array, "tokens 2*size"]:
-    """A BiLSTM that starts afresh at each sentence of the row. `gates` has the inputs' part for each direction."""
+    """Runs a BiLSTM that restarts at each sentence of a row. `gates` has the input to each direction's gates."""
     outputs = []
-    for way, inputs, previous in zip(_WAYS, gates, (1, -1), strict=True):
+    for way, inputs, previous in zip(_DIRECTIONS, gates, (1, -1), strict=True):
         continues = row.sentence == jnp.roll(row.sentence, previous)
         outputs.append(lstm(inputs, params[f"{way}_recurrent"], continues=continues, reverse=way == "backward")[1])
     return jnp.hstack(outputs)
