@@ -26,7 +26,7 @@ from nli_jax.base.formatting import table
 from nli_jax.base.statistics import clustered_wilson
 from nli_jax.data.files import read_lines
 from nli_jax.data.sources import is_named
-from nli_jax.report.finds import answer_of
+from nli_jax.report.finds import prediction_of
 from nli_jax.report.marks import changed
 
 CRITERION = """\
@@ -118,7 +118,7 @@ def _case(number: int, find: dict[str, Any]) -> str:
     lines, letters = [f"#{number}"], {text: letter for letter, text in zip("ABC", find["sentences"], strict=False)}
     for letter, old, new in zip("ABC", find["seed_sentences"], find["sentences"], strict=False):
         lines.append(f"{letter}: " + "".join(_MARKS[run.kind].format(run.text) for run in changed(old, new)))
-    answers = [(row, answer_of(row)[0]) for row in find["probabilities"]]
+    answers = [(row, prediction_of(row)[0]) for row in find["probabilities"]]
     said = (
         f"{letters[row['premise']]}>{letters[row['hypothesis']]} {label} {row[label]:.2f}" for row, label in answers
     )

@@ -45,8 +45,10 @@ def _models(_: type, tokens: Sequence[Token]) -> list[Any]:
 
 _MODEL = "A name on the Hugging Face hub, a transformers folder, a run folder, an export or a URL."
 _EITHER = Parameter(name="--model", alias="--predictions", help=f"{_MODEL} Or saved predictions, as score writes them.")
-Model = Annotated[str, Parameter(help=_MODEL)]
-Data = Annotated[str, Parameter(help="Pairs as CSV, TSV, JSON, Parquet or Excel; or tfds:snli/test, synthetic:test.")]
+ModelFlag = Annotated[str, Parameter(help=_MODEL)]
+DataFlag = Annotated[
+    str, Parameter(help="Pairs as CSV, TSV, JSON, Parquet or Excel; or tfds:snli/test, synthetic:test.")
+]
 Overrides = Annotated[dict[str, str], Parameter(parse=False)]
 
 
@@ -54,7 +56,7 @@ Overrides = Annotated[dict[str, str], Parameter(parse=False)]
 def audit(
     *,
     model: Annotated[Any, _EITHER, Parameter(converter=lambda kind, tokens: _models(kind, tokens)[0])],
-    data: Data = MODEL_LABELLED,
+    data: DataFlag = MODEL_LABELLED,
     settings: Annotated[AuditSettings | None, FLAT] = None,
     json: Json = False,
 ) -> int:
@@ -69,15 +71,15 @@ def audit(
 
 
 def _status(result: Any) -> int:
-    for each in result.checks:
-        log.info("%s: %s", "passed" if each.passed else "FAILED", each.finding)
+    for check in result.checks:
+        log.info("%s: %s", "passed" if check.passed else "FAILED", check.finding)
     return 0 if result.passed else GATE_FAILED
 
 
 @app.command(sort_key=1)
 def attack(
     *,
-    model: Model,
+    model: ModelFlag,
     data: Annotated[str | None, Parameter(help=f"The seed pairs. By default {MODEL_LABELLED}.")] = None,
     settings: Annotated[AttackSettings | None, FLAT] = None,
     json: Json = False,
@@ -100,15 +102,17 @@ def attack(
 @app.command(sort_key=2)
 def repair(
     *,
-    model: Model,
+    model: ModelFlag,
     train: Annotated[
-        list[str], Parameter(consume_multiple=1, help="Pairs or finds, in one file or several. Labels are optional.")
+        list[str], Parameter(consume_multiple=1, help="Files of pairs or of adversarial examples. Labels are optional.")
     ],
-    dev: Annotated[str | None, Parameter(help="Pairs to choose the checkpoint. By default held out.")] = None,
+    dev: Annotated[
+        str | None, Parameter(help="Pairs to choose the checkpoint on. By default some are held out.")
+    ] = None,
     settings: Annotated[RepairSettings | None, FLAT] = None,
     json: Json = False,
 ) -> int:
-    """Fine-tune a model to break fewer rules, within a floor on its accuracy. Run it again to resume.
+    """Fine-tune a model to break fewer rules, while keeping its accuracy. Run it again to resume.
 
     For example: nli-jax repair --model runs/quickstart --train synthetic:train --out runs/repaired
     """
@@ -137,7 +141,7 @@ def check(
 
 
 @app.command
-def score(*, model: Model, data: Data, settings: Annotated[ScoreSettings | None, FLAT] = None) -> None:
+def score(*, model: ModelFlag, data: DataFlag, settings: Annotated[ScoreSettings | None, FLAT] = None) -> None:
     """Print the probabilities of each pair, or the losses of each substitution set, as JSON Lines.
 
     For example: nli-jax score --model runs/quickstart --data synthetic:test --limit 3
@@ -149,7 +153,7 @@ def score(*, model: Model, data: Data, settings: Annotated[ScoreSettings | None,
 def compare(
     *,
     models: Annotated[list[Any], _EITHER, Parameter(converter=_models)],
-    data: Data = MODEL_LABELLED,
+    data: DataFlag = MODEL_LABELLED,
     settings: Annotated[CompareSettings | None, FLAT] = None,
     json: Json = False,
 ) -> None:
@@ -161,7 +165,7 @@ def compare(
 
 
 @app.command
-def pairs(*, data: Data = MODEL_LABELLED, settings: Annotated[PairsSettings | None, FLAT] = None) -> None:
+def pairs(*, data: DataFlag = MODEL_LABELLED, settings: Annotated[PairsSettings | None, FLAT] = None) -> None:
     """Print the pairs that an audit needs, so that they can be scored elsewhere for audit --predictions.
 
     For example: nli-jax pairs --data synthetic:test --rules R2,R3,R4 --limit 3
@@ -170,7 +174,7 @@ def pairs(*, data: Data = MODEL_LABELLED, settings: Annotated[PairsSettings | No
 
 
 @app.command
-def select(*, model: Model, data: Data, settings: Annotated[SelectSettings, FLAT], json: Json = False) -> None:
+def select(*, model: ModelFlag, data: DataFlag, settings: Annotated[SelectSettings, FLAT], json: Json = False) -> None:
     """Make an adversarial set: the pairs on which a model is most inconsistent, in both directions.
 
     For example: nli-jax select --model runs/quickstart --data synthetic:test -k 100 --out runs/hardest.jsonl
@@ -247,7 +251,7 @@ def train_parser(
 
 
 @app.command
-def export(*, model: Model, settings: Annotated[ExportSettings | None, FLAT] = None) -> None:
+def export(*, model: ModelFlag, settings: Annotated[ExportSettings | None, FLAT] = None) -> None:
     """Write a model as safetensors, which load as --model, and as StableHLO or ONNX, which run without nli-jax.
 
     For example: nli-jax export --model runs/quickstart --out runs/exported

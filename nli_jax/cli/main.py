@@ -1,4 +1,4 @@
-"""The entry point: picks the command, and turns faults into one line and an exit status.
+"""The entry point: it parses the command line, and turns errors into one line and an exit status.
 
 Status 1 is for a failed gate, or a repair that found nothing better. Python gives it to any uncaught exception, so
 none may leave `main`.
@@ -31,9 +31,9 @@ INTERRUPTED = 130
 BROKEN_PIPE = 141
 TERMINATED = 143
 GC_THRESHOLD = 100_000
-"""A search makes many small tuples. At Python's own threshold, collecting takes longer than building them."""
+"""The garbage collector's threshold. A search makes many small tuples, and the default would collect too often."""
 _ECHO_SECONDS = 2
-"""`timeout` and some supervisors signal a process and then its group. The second signal must not stop the saving."""
+"""A second SIGTERM within this time is ignored, since `timeout` signals both a process and its group."""
 
 log = logging.getLogger("nli_jax")
 
@@ -96,7 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def parsed(argv: Sequence[str]) -> partial[int | None]:
-    """The command, with its arguments."""
+    """Parses a command line, and returns the command with its arguments bound."""
     overrides: dict[str, str] = {}
     words = [word for word in argv if not (word.startswith(OVERRIDE) and argv[0] in TAKE_OVERRIDES)]
     for key, equals, value in (word.removeprefix(OVERRIDE).partition("=") for word in argv if word not in words):

@@ -1,4 +1,4 @@
-"""A message's settings, spelt as the command takes them."""
+"""Rewrites the settings that a message names into the flags of the command that is running."""
 
 import re
 import shlex
@@ -18,7 +18,7 @@ _SECTIONS: dict[str, type[Settings]] = {"data": LabelReaderConfig, "model": Mode
 
 
 def as_flags(message: str, argv: Sequence[str]) -> str:
-    """A setting that this command does not have stays as it is.
+    """Replaces each backquoted setting by its flag. One that this command does not have stays as it is.
 
     >>> as_flags('pass `premise_column="the text"`, `overwrite=True` or `labels`, not `this`', ["audit"])
     "pass --premise-column 'the text', --overwrite or --model-labels, not `this`"
@@ -29,7 +29,11 @@ def as_flags(message: str, argv: Sequence[str]) -> str:
         return message
     chain, (*_, command), _ = app.parse_commands(list(argv))
     arguments = command.assemble_argument_collection() if command.default_command else ()
-    flags = {(each.keys or [each.field_info.name])[-1]: each.name for each in arguments if each.name[0] == "-"}
+    flags = {
+        (argument.keys or [argument.field_info.name])[-1]: argument.name
+        for argument in arguments
+        if argument.name[0] == "-"
+    }
     keys = dotted(RunSettings().stored()) if chain and chain[0] in TAKE_OVERRIDES else {}
 
     def flag(match: re.Match[str]) -> str:

@@ -1,1 +1,1 @@
-"""One file for each job: the function that Python and the command both call."""
+"""The jobs, such as `audit` and `repair`. Each is one function that both Python callers and the command use."""

@@ -22,14 +22,14 @@ from nli_jax.data.files import FileName
 from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.wordnet import find_wordnet
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import described
+from nli_jax.jobs.inputs import settings_record
 from nli_jax.jobs.output import out_file
 from nli_jax.settings.align import (
-    Aligning,
+    AlignerConfig,
+    AlignerTrainingConfig,
     AlignSettings,
     EntailmentSettings,
     EvaluateAlignerSettings,
-    Learning,
     TrainAlignerSettings,
 )
 from nli_jax.settings.base import job
@@ -43,9 +43,10 @@ _BASELINES: dict[str, Aligns] = {"bag-of-words": baselines.bag_of_words, "identi
 
 @dataclass(frozen=True)
 class AlignerScores(Recorded):
-    """How well an aligner did. Its `figures` are fractions, but for a threshold."""
+    """The result of `evaluate_aligner` or `align_rte`."""
 
     figures: dict[str, Any]
+    """The metrics by name. All are fractions, except for a threshold."""
     _rows: list[list[str]] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,7 +58,13 @@ class AlignerScores(Recorded):
 
 @job
 def align_pairs(pairs: Pairs | None = None, *, settings: AlignSettings) -> list[Alignment]:
-    """Links the tokens of each premise to those of its hypothesis.
+    """Links the tokens of each premise to the corresponding tokens of its hypothesis.
+
+    Args:
+        pairs: the pairs, as for `audit`.
+
+    Returns:
+        One alignment for each pair, in order. Its `links` are (premise token, hypothesis token) indices.
 
     >>> sorted(align_pairs([("An old mill turns.", "A mill turns.")], aligner="plain")[0].links)
     [(0, 0), (2, 1), (3, 2), (4, 3)]
@@ -76,19 +83,35 @@ def align_pairs(pairs: Pairs | None = None, *, settings: AlignSettings) -> list[
 
 @job
 def train_aligner(data: FileName | Sequence[FileName], *, settings: TrainAlignerSettings) -> Path:
-    """Learns an aligner from files of gold alignments, as in `train_aligner("dev.align.txt", out="weights.json")`."""
+    """Trains an aligner on gold alignments, as in `train_aligner("dev.align.txt", out="weights.json")`.
+
+    Args:
+        data: a file of gold alignments, or a list of such files.
+
+    Returns:
+        The file of weights, which can be passed as `aligner`.
+    """
     corpora = read_corpora(data if isinstance(data, Sequence) and not isinstance(data, str) else [data])
     with out_file(settings, [data]) as file:
         if not (file and settings.out):
             raise InputError("`out` is required")
-        learner, made_of = _learner(settings, settings.preset)
-        aligners.save_aligner(learner.train(*made_of, corpora, settings.seed), file, described(settings, data=data))
+        learner, arguments = _learner(settings, settings.preset)
+        aligners.save_aligner(
+            learner.train(*arguments, corpora, settings.seed), file, settings_record(settings, data=data)
+        )
     return settings.out
 
 
 @job
 def evaluate_aligner(data: FileName, *, settings: EvaluateAlignerSettings) -> AlignerScores:
-    """Scores an aligner against a file of gold alignments, as in `evaluate_aligner("test.align.txt").figures["f1"]`."""
+    """Scores an aligner against gold alignments, as in `evaluate_aligner("test.align.txt").figures["f1"]`.
+
+    Args:
+        data: a file of gold alignments.
+
+    Returns:
+        The precision, recall, F1 and share of exact matches, averaged over pairs.
+    """
     if sum(map(bool, (settings.aligner, settings.predictions, settings.cross_validate))) > 1:
         raise InputError("give only one of `aligner`, `predictions` and `cross_validate`")
     gold = read_alignments(data)
@@ -97,8 +120,8 @@ def evaluate_aligner(data: FileName, *, settings: EvaluateAlignerSettings) -> Al
     elif settings.predictions:
         predicted = read_alignments(settings.predictions, gold)
     elif settings.cross_validate:
-        learner, made_of = _learner(settings, settings.cross_validate)
-        predicted = learner.cross_validate(*made_of, gold, settings.seed, settings.folds)
+        learner, arguments = _learner(settings, settings.cross_validate)
+        predicted = learner.cross_validate(*arguments, gold, settings.seed, settings.folds)
     else:
         predicted = _aligner(settings)(gold)
     if settings.with_possible:
@@ -106,16 +129,26 @@ def evaluate_aligner(data: FileName, *, settings: EvaluateAlignerSettings) -> Al
     by_kind = metrics.recall_by_kind(predicted, gold) if settings.breakdown else {}
     scores = {**metrics.link_scores(predicted, gold), **by_kind}
     rows = [["pairs", *scores], [f"{len(gold):,}", *map(percent, scores.values())]]
-    return AlignerScores(scores, rows, settings=described(settings, data=data))
+    return AlignerScores(scores, rows, settings=settings_record(settings, data=data))
 
 
 @job
 def align_rte(dev: Pairs, test: Pairs, *, settings: EntailmentSettings) -> AlignerScores:
-    """Predicts entailment on `test` where an alignment's score is above a threshold, which is tuned on `dev`.
+    """Predicts entailment wherever a pair's alignment score is above a threshold.
 
-    For example `align_rte("RTE2_dev.xml", "RTE2_test.xml").figures["accuracy"]`.
+    For example, `align_rte("RTE2_dev.xml", "RTE2_test.xml").figures["accuracy"]`.
+
+    Args:
+        dev: labelled pairs on which the threshold is tuned.
+        test: labelled pairs on which it is measured.
+
+    Returns:
+        The threshold, and the accuracy and average precision on both sets.
     """
-    splits = {name: _entailment_pairs(name, given, settings) for name, given in (("dev", dev), ("test", test))}
+    splits = {
+        name: _entailment_pairs(name, pairs_of_split, settings)
+        for name, pairs_of_split in (("dev", dev), ("test", test))
+    }
     aligner = _aligner(settings)
     scored = {name: (np.array([a.score for a in aligner(pairs)], float), yes) for name, (pairs, yes) in splits.items()}
     if np.isnan(scored["dev"][0]).any():
@@ -124,12 +157,12 @@ def align_rte(dev: Pairs, test: Pairs, *, settings: EntailmentSettings) -> Align
     results = {name: metrics.entailment_scores(*split, threshold) for name, split in scored.items()}
     rows = [[f"entailed above {threshold:.4g}", "accuracy", "average precision"]]
     rows += ([name, *map(percent, result.values())] for name, result in results.items())
-    figures = {"threshold": threshold, **results["test"], "dev": results["dev"]}
-    return AlignerScores(figures, rows, settings=described(settings, dev=dev, test=test))
+    summary = {"threshold": threshold, **results["test"], "dev": results["dev"]}
+    return AlignerScores(summary, rows, settings=settings_record(settings, dev=dev, test=test))
 
 
-def _entailment_pairs(name: str, given: Pairs, settings: EntailmentSettings) -> tuple[list[Alignment], np.ndarray]:
-    rows = as_pairs(given, settings)
+def _entailment_pairs(name: str, pairs: Pairs, settings: EntailmentSettings) -> tuple[list[Alignment], np.ndarray]:
+    rows = as_pairs(pairs, settings)
     labelled = [pair for pair in rows if pair.label]
     if len(labelled) < len(rows):
         log.warning("left out %d %s pairs that have no label", len(rows) - len(labelled), name)
@@ -139,8 +172,8 @@ def _entailment_pairs(name: str, given: Pairs, settings: EntailmentSettings) -> 
     return [unaligned(*map(Sentence, pair.texts)) for pair in labelled], entailed
 
 
-def _learner(settings: Learning, name: str) -> tuple[Any, tuple[Any, Any]]:
-    """The module that has the preset's `train` and `cross_validate`, and the first arguments of those."""
+def _learner(settings: AlignerTrainingConfig, name: str) -> tuple[Any, tuple[Any, Any]]:
+    """Returns the module that has a preset's `train` and `cross_validate`, and their first arguments."""
     needs = PRESETS[name].needs if name in PRESETS else ("encoder",)
     if (settings.max_phrase or 1) > (most := 1 if name == "stanford" else MAX_PHRASE):
         raise InputError(f"`max_phrase` is at most {most} for the preset {name}")
@@ -156,7 +189,7 @@ def _learner(settings: Learning, name: str) -> tuple[Any, tuple[Any, Any]]:
     return linear, (preset, aligners.open_resources(needs, settings.wordnet, settings.vectors, f"the preset {name}"))
 
 
-def _aligner(settings: Aligning) -> Aligns:
+def _aligner(settings: AlignerConfig) -> Aligns:
     name = settings.aligner or "default"
     if name == "eflomal":
         extra = read_alignments(settings.bitext) if settings.bitext else []

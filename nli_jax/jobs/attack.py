@@ -1,4 +1,4 @@
-"""Searching for fluent edits on which a model breaks a rule."""
+"""The job `attack`, which searches for fluent edits on which a model violates a rule."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -13,11 +13,19 @@ from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, described, logged_rows, opened, resumable, rules_of
+from nli_jax.jobs.inputs import (
+    ModelArgument,
+    build_scorer,
+    logged_rows,
+    open_model,
+    resumable,
+    rules_of,
+    settings_record,
+)
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.resuming import digest_of_values, fingerprint
 from nli_jax.jobs.spreading import over_hosts
-from nli_jax.jobs.unfinished_attack import ANSWERS, SO_FAR, Unfinished
+from nli_jax.jobs.unfinished_attack import PARTIAL_EXAMPLES_FILE, PREDICTIONS_FILE, AttackProgress
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page
 from nli_jax.report.finds import describe
@@ -35,18 +43,26 @@ from nli_jax.settings.search import AttackSettings
 
 log = logging.getLogger(__name__)
 
-FINDS, _ALREADY_BROKEN, _SUMMARY = "violations.jsonl", "already_broken.jsonl", "attack.json"
+EXAMPLES_FILE, _ALREADY_BROKEN, _SUMMARY = "violations.jsonl", "already_broken.jsonl", "attack.json"
 _ANNOUNCED = 3
+"""How many adversarial examples are logged as soon as they are found."""
 _CAUSES_IN_REPORT = 10
 
 
 @job
 @over_hosts
 @resumable
-def attack(model: GivenModel, pairs: Pairs | None = None, *, settings: AttackSettings) -> Attack:
-    """Searches edits of `pairs` for fluent sentences on which the model breaks a rule.
+def attack(model: ModelArgument, pairs: Pairs | None = None, *, settings: AttackSettings) -> Attack:
+    """Searches for adversarial examples: fluent edits of some pairs on which a model violates a rule.
 
-    The model and the pairs are as for `audit`. Ctrl-C raises a `KeyboardInterrupt` whose `result` has the finds so far.
+    Ctrl-C raises a `KeyboardInterrupt` whose `result` has the examples so far.
+
+    Args:
+        model: a model, as for `audit`.
+        pairs: the seeds to edit, as for `audit`. By default they are the built-in pairs.
+
+    Returns:
+        The adversarial examples as `finds`, with the counts of seeds and queries.
 
     >>> import math, nli_jax
     >>> def model(pairs):  # it sees a contradiction whenever the hypothesis has a cat
@@ -63,17 +79,23 @@ def attack(model: GivenModel, pairs: Pairs | None = None, *, settings: AttackSet
         raise InputError("the seeds come from the data or from `sample`, not from both")
     rules, source = rules_of(settings), MODEL_LABELLED if pairs is None and not settings.sample else pairs
     summary = settings.out and settings.out / _SUMMARY
-    is_whole = bool(summary and summary.exists() and not _is_part(summary))
-    is_resumable = bool(summary and not is_whole and summary.exists() and summary.with_name(ANSWERS).exists())
-    claim, scratch = settings.changed({"overwrite": settings.overwrite or is_resumable}), [SO_FAR, ANSWERS]
-    names = [_SUMMARY, FINDS, _ALREADY_BROKEN, page.FILE]
+    is_whole = bool(summary and summary.exists() and not _was_interrupted(summary))
+    is_resumable = bool(summary and not is_whole and summary.exists() and summary.with_name(PREDICTIONS_FILE).exists())
+    claim, scratch = (
+        settings.changed({"overwrite": settings.overwrite or is_resumable}),
+        [PARTIAL_EXAMPLES_FILE, PREDICTIONS_FILE],
+    )
+    names = [_SUMMARY, EXAMPLES_FILE, _ALREADY_BROKEN, page.FILE]
     with out_folder(claim, names, [model, source], scratch) as folder:
         try:
             result = _search(model, source, rules, settings)
         except InterruptedAttack as interruption:
             result = interruption.result
             if is_whole and settings.out:
-                log.info("the earlier result stays, and the finds so far are in %s", settings.out / SO_FAR)
+                log.info(
+                    "the earlier result stays, and the adversarial examples so far are in %s",
+                    settings.out / PARTIAL_EXAMPLES_FILE,
+                )
                 raise
             scratch.clear()
         if folder:
@@ -83,27 +105,27 @@ def attack(model: GivenModel, pairs: Pairs | None = None, *, settings: AttackSet
     return result
 
 
-def _is_part(summary: Path) -> bool:
+def _was_interrupted(summary: Path) -> bool:
     try:
         return bool(read_json(summary).get("interrupted"))
     except InputError:
         return False
 
 
-def _search(model: GivenModel, source: Pairs | None, rules: RuleSet, settings: AttackSettings) -> Attack:
-    """`limit` cuts the seeds, and not the corpus that subtrees come from."""
-    further = settings.changed({"limit": settings.limit and max(settings.limit, CORPUS_SENTENCES)})
+def _search(model: ModelArgument, source: Pairs | None, rules: RuleSet, settings: AttackSettings) -> Attack:
+    """Reads the seeds and runs the search. `limit` applies to the seeds, and not to the corpus of subtrees."""
+    for_corpus = settings.changed({"limit": settings.limit and max(settings.limit, CORPUS_SENTENCES)})
     corpus = as_pairs(settings.corpus or (), settings.changed({"limit": CORPUS_SENTENCES}))
     if source is None:
-        lm = language_model_for(as_scorer(opened(model, settings), ("a", "a")), settings.lm)
-        given = [Pair(*pair) for pair in sample_pairs(Fluency(lm), settings.sample or 0, settings.seed)]
-    elif not (given := as_pairs(source, further)):
+        lm = language_model_for(as_scorer(open_model(model, settings), ("a", "a")), settings.lm)
+        pairs = [Pair(*pair) for pair in sample_pairs(Fluency(lm), settings.sample or 0, settings.seed)]
+    elif not (pairs := as_pairs(source, for_corpus)):
         raise InputError("there are no pairs to attack")
-    seeds = given[: settings.limit]
-    scorer = asked(model, settings, rules, seeds[0].texts).quick()
+    seeds = pairs[: settings.limit]
+    scorer = build_scorer(model, settings, rules, seeds[0].texts).quick()
     if "evidence" not in settings.given():
         suggest_evidence([pair.premise for pair in seeds], scorer)
-    made, listeners = described(settings, rules, scorer, data=source), [_announcer(rules), settings.on_find]
+    record, listeners = settings_record(settings, rules, scorer, data=source), [_announcer(rules), settings.on_find]
 
     def on_find(find: Violation) -> None:
         for listen in filter(None, listeners):
@@ -113,10 +135,10 @@ def _search(model: GivenModel, source: Pairs | None, rules: RuleSet, settings: A
         saved: Sequence[Violation] = ()
         if settings.out:
             digests = {"seed pairs": digest_of_values([pair.texts for pair in seeds]), "model": scorer.digest()}
-            kept = Unfinished(settings.out, fingerprint(made, digests), scorer, settings.overwrite, stack)
-            scorer, saved, listeners = kept.scorer, kept.finds, [kept.add, *listeners]
-        searching = settings.changed({"corpus": corpus or given, "on_find": on_find})
-        return search(scorer, seeds, rules, searching, made, saved)
+            unfinished = AttackProgress(settings.out, fingerprint(record, digests), scorer, settings.overwrite, stack)
+            scorer, saved, listeners = unfinished.scorer, unfinished.finds, [unfinished.add, *listeners]
+        searching = settings.changed({"corpus": corpus or pairs, "on_find": on_find})
+        return search(scorer, seeds, rules, searching, record, saved)
 
 
 def _announcer(rules: RuleSet) -> Callable[[Violation], None]:
@@ -124,13 +146,13 @@ def _announcer(rules: RuleSet) -> Callable[[Violation], None]:
 
     def announce(find: Violation) -> None:
         if (number := next(numbers)) <= _ANNOUNCED:
-            log.info("find %d: %s", number, describe(find, rules))
+            log.info("adversarial example %d: %s", number, describe(find, rules))
 
     return announce
 
 
 def _write(result: Attack, folder: Path, row_of: Callable[[Violation], dict[str, Any]]) -> None:
-    for name, violations in {FINDS: result.finds, _ALREADY_BROKEN: result.already_broken}.items():
+    for name, violations in {EXAMPLES_FILE: result.finds, _ALREADY_BROKEN: result.already_broken}.items():
         write_json_lines(folder / name, (row_of(violation) | violation.to_dict() for violation in violations))
     write_json(folder / _SUMMARY, result.to_dict())
     facts = page.facts(result.settings) | ({"Precision": result.precision} if result.precision else {})
@@ -139,7 +161,7 @@ def _write(result: Attack, folder: Path, row_of: Callable[[Violation], dict[str,
     cases: dict[str, Sequence[Violation]] = {
         describe_cause(len(finds), cause): finds for cause, finds in common.items()
     }
-    cases["Finds with other causes"] = [find for find in result.finds if find.cause not in common]
+    cases["Examples with other causes"] = [find for find in result.finds if find.cause not in common]
     cases["Violations in the unedited seeds"] = result.already_broken
-    summary, files = {"": result.to_dict()}, f"{FINDS} and {_ALREADY_BROKEN}"
+    summary, files = {"": result.to_dict()}, f"{EXAMPLES_FILE} and {_ALREADY_BROKEN}"
     page.Page("Attack", facts, result.rule_set, {}, summary, cases, all_cases=files, row_of=row_of).write(folder)

@@ -1,4 +1,4 @@
-"""Counting how often a model breaks each rule, and which pairs that takes."""
+"""The jobs `audit`, which counts a model's violations of each rule, and `needed_pairs`."""
 
 from dataclasses import replace
 
@@ -9,14 +9,14 @@ from nli_jax.base.folders import write_json, write_json_lines
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.jobs.inputs import (
-    GivenModel,
-    asked,
+    ModelArgument,
+    build_scorer,
     check_evidence,
-    described,
     logged_rows,
+    read_audit_data,
     resumable,
     rules_of,
-    sample_of,
+    settings_record,
 )
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.spreading import over_hosts
@@ -32,15 +32,18 @@ _SUMMARY, _VIOLATIONS = "audit.json", "all_violations.jsonl"
 @job
 @over_hosts
 @resumable
-def audit(model: GivenModel, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSettings) -> Audit:
-    """Counts how often a model breaks each rule, and measures its accuracy on the pairs that have labels.
+def audit(model: ModelArgument, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSettings) -> Audit:
+    """Counts how often a model violates each rule, and measures its accuracy on the pairs that have labels.
 
     Args:
         model: a name for `load`, a loaded model, `Predictions`, or a function from a list of (premise, hypothesis) to
             their probabilities by label.
-        pairs: tuples of (premise, hypothesis) with an optional label, dicts, `Pair`s, a DataFrame or a file's path.
-            A dict may instead have a tuple of `sentences`, or a `group`: a list of sentences, or a name for that of
-            its `sentence`.
+        pairs: tuples of (premise, hypothesis) with an optional label, dicts, `Pair`s, a DataFrame or a file's path. A
+            dict may instead have a tuple of `sentences`, or a `group`, which is a list of sentences or the name of the
+            group of its `sentence`.
+
+    Returns:
+        The accuracy, and for each rule the counts, the violation rate and the worst violations.
 
     >>> def model(pairs):  # whatever says "not" contradicts every premise
     ...     return [{"entailment": 0, "neutral": "not" not in h, "contradiction": "not" in h} for _, h in pairs]
@@ -55,29 +58,35 @@ def audit(model: GivenModel, pairs: Pairs = MODEL_LABELLED, *, settings: AuditSe
     rules = rules_of(settings)
     gate = Gate(settings, rules)
     with out_folder(settings, [_SUMMARY, _VIOLATIONS, page.FILE], [model, pairs]) as folder:
-        sample = sample_of(pairs, settings, rules)
-        scorer = asked(model, settings, rules, sample.first_pair)
+        sample = read_audit_data(pairs, settings, rules)
+        scorer = build_scorer(model, settings, rules, sample.first_pair)
         gate.check_usable(sample, scorer.labels)
         suggest_evidence(sample.some_premises, scorer)
         counted = tally(scorer, sample, rules)
-        made = described(settings, rules, scorer, data=pairs)
-        result = replace(counted.audit, checks=gate.checks(counted), settings=made)
+        record = settings_record(settings, rules, scorer, data=pairs)
+        result = replace(counted.audit, checks=gate.checks(counted), settings=record)
         if folder:
             write_json(folder / _SUMMARY, result.to_dict())
             row_of = logged_rows(pairs, settings)
             write_json_lines(folder / _VIOLATIONS, (row_of(case) | case.to_dict() for case in counted.violations()))
-            report = page.Page("Audit", page.facts(made), rules, {"": result}, cases={"Violations": result.worst})
+            report = page.Page("Audit", page.facts(record), rules, {"": result}, cases={"Violations": result.worst})
             replace(report, checks=result.checks, all_cases=_VIOLATIONS, row_of=row_of).write(folder)
     return result
 
 
 @job
 def needed_pairs(pairs: Pairs = MODEL_LABELLED, *, settings: PairsSettings) -> list[TextPair]:
-    """The pairs that an audit of this data puts to a model, so that they can be scored elsewhere for `Predictions`.
+    """Lists the pairs that an audit would score, so that they can be scored elsewhere for `Predictions`.
+
+    Args:
+        pairs: the data, as for `audit`.
+
+    Returns:
+        The distinct (premise, hypothesis) pairs.
 
     >>> needed_pairs([("It rains.", "It is dry.")], rules="R2")
     [('It rains.', 'It is dry.'), ('It is dry.', 'It rains.')]
     """
     rules = rules_of(settings)
-    sample = sample_of(pairs, settings, rules)
+    sample = read_audit_data(pairs, settings, rules)
     return sample.text_pairs(sample.needed(rules))

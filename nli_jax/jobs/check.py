@@ -1,10 +1,10 @@
-"""Which sentences of generated answers the retrieved text supports."""
+"""The job `check`, which finds the sentences of generated answers that their retrieved contexts do not support."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from nli_jax.evidence.calibration import (
 )
 from nli_jax.evidence.checker import Assessments, Checker, claims_of, shown, verdict_of
 from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED, answer_verdict
-from nli_jax.jobs.inputs import GivenModel, described, joined, opened, resumable
+from nli_jax.jobs.inputs import ModelArgument, join_job, open_model, resumable, settings_record
 from nli_jax.jobs.output import out_folder
 from nli_jax.jobs.score import Scores
 from nli_jax.report import page
@@ -41,16 +41,17 @@ from nli_jax.settings.measuring import DEFAULT_CHECKER, CheckSettings
 
 log = logging.getLogger(__name__)
 
-LEAST_TO_FIT = 10
-"""Supported answers, and unsupported ones."""
+MIN_TO_FIT = 10
+"""A calibration is fitted only on at least this many supported answers, and as many unsupported ones."""
 _SUMMARY, _ROWS = "check.json", "checked.jsonl"
 _ERRORS_SHOWN = 3
 
 
 class Checked(Scores):
-    """A list with a dict for each answer. `summary` has the counts, the figures against labels, and the settings."""
+    """The result of `check`: a list with a dict for each answer."""
 
     summary: dict[str, Any]
+    """The counts of verdicts, the metrics against any labels, and the settings."""
     checks: tuple[GateCheck, ...] = ()
     """The gates' verdicts."""
 
@@ -59,19 +60,21 @@ class Checked(Scores):
         return all(check.passed for check in self.checks)
 
     def describe(self) -> str:
-        """The summary, in words."""
+        """Returns the summary as text."""
         counts = "answers: {answers:,}; unsupported: {unsupported:,}; no claim: {no_claim:,}; not checked: {errors:,}"
         lines, levels = [counts.format_map(self.summary)], self.summary["labels"]
         lines += [table(metric_rows(levels))] if levels else []
         for kind in ("miss", "false alarm"):
-            for each in [each for each in self.summary["worst"] if each["kind"] == kind][:_ERRORS_SHOWN]:
-                lines.append(f"{kind} at {each['probability']:.2f}, row {each['row']}: {printable(each['text'][:100])}")
+            for error in [entry for entry in self.summary["worst"] if entry["kind"] == kind][:_ERRORS_SHOWN]:
+                lines.append(
+                    f"{kind} at {error['probability']:.2f}, row {error['row']}: {printable(error['text'][:100])}"
+                )
         return "\n".join(lines)
 
 
 @job
 @resumable
-def check(model: GivenModel | Pairs | None = None, logs: Pairs | None = None, *, settings: CheckSettings) -> Checked:
+def check(model: ModelArgument | Pairs | None = None, logs: Pairs | None = None, *, settings: CheckSettings) -> Checked:
     """Gives each answer, and each of its sentences, a verdict, a probability of being supported, and its evidence.
 
     A row that cannot be checked has an "error" instead. Threads may share a loaded model.
@@ -93,34 +96,40 @@ def check(model: GivenModel | Pairs | None = None, logs: Pairs | None = None, *,
     >>> result["sentences"][1]["evidence"]
     [{'context': 1, 'start': 0, 'end': 20}]
     """
-    given: Any = (None, model) if logs is None else (model, logs)
-    return _check(DEFAULT_CHECKER if given[0] is None else given[0], given[1], settings)
+    if logs is None:  # the call was `check(logs)`
+        return _check(DEFAULT_CHECKER, cast("Pairs | None", model), settings)
+    return _check(DEFAULT_CHECKER if model is None else cast(ModelArgument, model), logs, settings)
 
 
-def _check(model: GivenModel, data: Pairs | None, settings: CheckSettings) -> Checked:
+def _check(model: ModelArgument, data: Pairs | None, settings: CheckSettings) -> Checked:
     if data is None:
         raise InputError("there are no answers to check; give a file, or a list of dicts with contexts and answer")
     if model == DEFAULT_CHECKER and settings.backend == "jax" and not settings.precision:
         settings = settings.changed({"precision": for_training(AUTO, True)})  # bfloat16 where that is faster
     gate, stored = AnswerGate(settings), read_calibration(settings.calibration) if settings.calibration else None
-    names = [_SUMMARY, _ROWS, page.FILE, *[CALIBRATION] * settings.fits]
+    names = [_SUMMARY, _ROWS, page.FILE]
+    if settings.fits:
+        names.append(CALIBRATION)
     with out_folder(settings, names, [model, data]) as folder:
         logs = as_logs(data, settings)
         _check_labels(logs, settings)
         first = next((shown(pair.texts) for pair in claims_of(logs)), ("It rains.", "It is wet."))
-        scorer = joined(as_scorer(opened(model, settings), first), first)
+        scorer = join_job(as_scorer(open_model(model, settings), first), first)
         calibration = _starting_calibration(stored, scorer, settings)
         if settings.warm_up:
             scorer.warm_up()
         readable = [row for row in logs if not row.error]
         checker = Checker(scorer, calibration, settings.languages)
         results = checker.read([row.texts for row in readable], [row.question for row in readable])
-        assessed, made = [row.error or next(results) for row in logs], described(settings, None, scorer, data=data)
-        calibration = _fitted(calibration, logs, assessed, made) if settings.fits else calibration
+        assessed, record = (
+            [row.error or next(results) for row in logs],
+            settings_record(settings, None, scorer, data=data),
+        )
+        calibration = _fitted(calibration, logs, assessed, record) if settings.fits else calibration
         result = Checked(_row(*pair, calibration) for pair in zip(logs, assessed, strict=True))
         outcomes = [*map(outcome_of, logs, result)]
         result.checks = gate.checks(outcomes)
-        result.summary = Recorded(settings=made).record(FORMAT_VERSION) | _summary(result, logs, calibration)
+        result.summary = Recorded(settings=record).record(FORMAT_VERSION) | _summary(result, logs, calibration)
         result.summary["outcomes"] = [*map(list, outcomes)]
         if folder:
             _write(result, logs, folder)
@@ -141,18 +150,18 @@ def _starting_calibration(stored: Calibration | None, scorer: Scorer, settings: 
     return calibration.model_copy(update={"context_words": settings.context_words})
 
 
-def _row(given: Log, assessments: Assessments | str, calibration: Calibration) -> dict[str, Any]:
+def _row(answer: Log, assessments: Assessments | str, calibration: Calibration) -> dict[str, Any]:
     if isinstance(assessments, str):
-        return {"id": given.id, "error": assessments}
+        return {"id": answer.id, "error": assessments}
     sentences: list[dict[str, Any]] = []
     for (start, end), assessment in assessments:
         verdict, probability = verdict_of(assessment, calibration)
-        evidence = [given.located(span) for span in assessment.evidence] if assessment else []
+        evidence = [answer.located(span) for span in assessment.evidence] if assessment else []
         sentence = {"start": start, "end": end, "verdict": verdict, "probability": probability, "evidence": evidence}
         sentences.append(sentence | ({"reason": assessment.veto} if assessment and assessment.veto else {}))
     verdict = answer_verdict(sentence["verdict"] for sentence in sentences)
     return {
-        "id": given.id,
+        "id": answer.id,
         "verdict": verdict,
         "supported": verdict == SUPPORTED,
         "probability": min((s["probability"] for s in sentences if s["verdict"] != NO_CLAIM), default=None),
@@ -161,39 +170,41 @@ def _row(given: Log, assessments: Assessments | str, calibration: Calibration) -
 
 
 def _check_labels(logs: Sequence[Log], settings: CheckSettings) -> None:
-    labels = [each.supported for each in logs if not each.error]
+    labels = [answer.supported for answer in logs if not answer.error]
     if settings.min_accuracy is not None and set(labels) <= {None}:
         raise InputError("`min_accuracy` needs labels, and no answer has one; see `label_column`")
-    if settings.fits and min(counts := [labels.count(True), labels.count(False)]) < LEAST_TO_FIT:
+    if settings.fits and min(counts := [labels.count(True), labels.count(False)]) < MIN_TO_FIT:
         raise InputError(
-            f"fitting needs {LEAST_TO_FIT} answers labelled supported and as many unsupported; there are {counts[0]} "
+            f"fitting needs {MIN_TO_FIT} answers labelled supported and as many unsupported; there are {counts[0]} "
             f"and {counts[1]}"
         )
 
 
 def _fitted(
-    start: Calibration, logs: Sequence[Log], readings: Sequence[Assessments | str], made: dict[str, Any]
+    start: Calibration, logs: Sequence[Log], assessed: Sequence[Assessments | str], record: dict[str, Any]
 ) -> Calibration:
-    """The weights from the finest labels that each answer has, and the threshold from whole answers."""
+    """Fits the weights on the finest labels that each answer has, and the threshold on whole answers."""
     examples = []
-    for given, own in zip(logs, readings, strict=True):
-        claims = [] if isinstance(own, str) else [(span, claim.features) for span, claim in own if claim]
-        if given.spans is not None:
-            examples += [Example([features], bool(given.supports(span))) for span, features in claims]
-        elif claims and given.supported is not None:
-            examples.append(Example([features for _, features in claims], given.supported))
-    if len({each.supported for each in examples}) < 2:
+    for answer, assessments in zip(logs, assessed, strict=True):
+        claims = (
+            [] if isinstance(assessments, str) else [(span, claim.features) for span, claim in assessments if claim]
+        )
+        if answer.spans is not None:
+            examples += [Example([features], bool(answer.supports(span))) for span, features in claims]
+        elif claims and answer.supported is not None:
+            examples.append(Example([features for _, features in claims], answer.supported))
+    if len({example.supported for example in examples}) < 2:
         raise InputError(
             "fitting needs supported and unsupported claims, and too few labelled answers could be checked"
         )
     fitted = start.refitted(examples)
-    cases = labelled_verdicts(logs, [_row(given, own, fitted) for given, own in zip(logs, readings, strict=True)])[
-        "answers"
-    ]
+    cases = labelled_verdicts(
+        logs, [_row(answer, assessments, fitted) for answer, assessments in zip(logs, assessed, strict=True)]
+    )["answers"]
     supported, probabilities = np.array([c.supported for c in cases]), np.array([c.probability for c in cases])
-    threshold = threshold_for(supported, probabilities, made["for_precision"], made["for_recall"])
-    log.warning("the figures are of the answers that were just fitted to; measure on others with `calibration`")
-    about = {name: made.get(name) for name in ("model", "data", "for_precision", "for_recall")}
+    threshold = threshold_for(supported, probabilities, record["for_precision"], record["for_recall"])
+    log.warning("these metrics are on the answers that were just fitted to; measure on others with `calibration`")
+    about = {name: record.get(name) for name in ("model", "data", "for_precision", "for_recall")}
     return fitted.model_copy(update={"threshold": threshold, "fitted": about | {"answers": len(cases)}})
 
 
@@ -205,7 +216,7 @@ def _summary(result: Checked, logs: Sequence[Log], calibration: Calibration) -> 
         "contradicted": verdicts[CONTRADICTED],
         "no_claim": verdicts[NO_CLAIM],
         "errors": verdicts[None],
-        "labels": {level: detection_metrics(own) for level, own in cases.items()},
+        "labels": {level: detection_metrics(of_level) for level, of_level in cases.items()},
         "worst": worst_errors(cases.get("sentences") or cases.get("answers", []), logs),
         "checks": [vars(check) for check in result.checks],
         "calibration": calibration.model_dump(),

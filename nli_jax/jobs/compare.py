@@ -1,4 +1,4 @@
-"""Auditing several models on the same pairs."""
+"""The job `compare`, which audits several models on the same pairs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,15 +10,15 @@ from nli_jax.data.in_memory import Pairs
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import (
-    GivenModel,
-    asked,
+    ModelArgument,
+    build_scorer,
     check_evidence,
-    described,
     is_named,
     logged_rows,
+    read_audit_data,
     resumable,
     rules_of,
-    sample_of,
+    settings_record,
 )
 from nli_jax.jobs.output import out_folder
 from nli_jax.report import page
@@ -32,12 +32,19 @@ _SUMMARY = "comparison.json"
 @job
 @resumable
 def compare(
-    models: Mapping[str, GivenModel] | Sequence[GivenModel], pairs: Pairs = MODEL_LABELLED, *, settings: CompareSettings
+    models: Mapping[str, ModelArgument] | Sequence[ModelArgument],
+    pairs: Pairs = MODEL_LABELLED,
+    *,
+    settings: CompareSettings,
 ) -> Comparison:
-    """Audits each model on the same pairs, and gives their paired differences and the pairs on which they disagree.
+    """Audits several models on the same pairs, and compares them with paired confidence intervals.
 
     Args:
-        models: two or more, in a list or in a dict by name. Each, like the pairs, is as for `audit`.
+        models: two or more models, in a list or in a dict by name. Each is given as for `audit`.
+        pairs: the data, as for `audit`.
+
+    Returns:
+        Each model's audit, the differences between every two models, and the pairs on which they disagree.
 
     >>> def always(label):
     ...     return lambda pairs: [{"entailment": 0, "neutral": 0, "contradiction": 0} | {label: 1} for _ in pairs]
@@ -49,18 +56,18 @@ def compare(
     named, rules = _by_name(models), rules_of(settings)
     check_evidence(settings, named.values())
     with out_folder(settings, [_SUMMARY, page.FILE], [*named.values(), pairs]) as folder:
-        sample = sample_of(pairs, settings, rules)
-        scorers = {name: asked(model, settings, rules, sample.first_pair) for name, model in named.items()}
+        sample = read_audit_data(pairs, settings, rules)
+        scorers = {name: build_scorer(model, settings, rules, sample.first_pair) for name, model in named.items()}
         suggest_evidence(sample.some_premises, *scorers.values())
-        result, made = compare_scorers(scorers, sample, rules), described(settings, rules, data=pairs)
+        result, record = compare_scorers(scorers, sample, rules), settings_record(settings, rules, data=pairs)
         audits = {
-            name: replace(each, settings={**made, **scorers[name].origin}) for name, each in result.models.items()
+            name: replace(audit, settings={**record, **scorers[name].origin}) for name, audit in result.models.items()
         }
-        result = replace(result, models=audits, settings=made)
+        result = replace(result, models=audits, settings=record)
         if folder:
             write_json(folder / _SUMMARY, result.to_dict())
             lettered = {result.letters[name]: audit for name, audit in audits.items()}
-            facts = {short: name for name, short in result.letters.items()} | page.facts(made)
+            facts = {short: name for name, short in result.letters.items()} | page.facts(record)
             facts |= {"Decoding": "consistent"} if settings.consistent else {}
             cases = {f"Violations by {short}": audit.worst for short, audit in lettered.items()}
             report = page.Page("Comparison", facts, rules, lettered, cases=cases, comparison=result)
@@ -68,7 +75,7 @@ def compare(
     return result
 
 
-def _by_name(models: Mapping[str, GivenModel] | Sequence[GivenModel]) -> dict[str, GivenModel]:
+def _by_name(models: Mapping[str, ModelArgument] | Sequence[ModelArgument]) -> dict[str, ModelArgument]:
     named = {str(name): model for name, model in models.items()} if isinstance(models, Mapping) else {}
     for number, model in enumerate(models) if isinstance(models, list | tuple) else ():
         name = model.origin["predictions"] if isinstance(model, Predictions) else model if is_named(model) else None

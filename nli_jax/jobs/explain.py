@@ -1,4 +1,4 @@
-"""Explaining a rule set."""
+"""The job `explain`, which describes a rule set in words and checks its logic."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -21,15 +21,20 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Explanation:
+    """What a rule set means, whether a model can satisfy it, and which of its rules are redundant."""
+
     rules: dict[str, dict[str, Any]]
-    """By name: its `text`, `meaning` and `variables`, and where that is known the rules that it `follows_from`."""
+    """For each rule by name: its `text`, `meaning` and `variables`, and if known the rules that it `follows_from`."""
     satisfiable: bool | None
+    """Whether any model can obey all the rules, or None if that depends on the transformations."""
     satisfying_constants: Sequence[str]
-    """The labels that a model could always give without breaking a rule."""
+    """The labels that a model could predict for every pair without violating a rule."""
     pairs: int
     """How many ordered pairs a substitution set needs scored."""
     sentences: int
+    """How many sentences a substitution set has."""
     unproved: list[str]
+    """A sentence for each question that the analysis could not decide."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -60,7 +65,13 @@ class Explanation:
 
 @job
 def explain(rules: Rules = None, *, settings: PluginConfig) -> Explanation:
-    """What a rule set means, whether it can hold, and which of its rules follow from others.
+    """Describes a rule set, and checks whether it can be satisfied and which rules follow from others.
+
+    Args:
+        rules: built-in names, a rule file or the text of rules. By default they are R1 to R5.
+
+    Returns:
+        The explanation, which prints as text.
 
     >>> explain("R2,R3").rules["R3"]["follows_from"]
     ['R2']
@@ -82,7 +93,7 @@ def explain(rules: Rules = None, *, settings: PluginConfig) -> Explanation:
 
 
 def _implications(rules: RuleSet) -> dict[str, list[str] | None]:
-    """None for a rule that is independent of the others. One of which that is unknown is left out."""
+    """Maps each rule to the rules that imply it, or to None if it is independent. Undecided rules are left out."""
     implied: dict[str, list[str] | None] = {}
     with progress_bar("checking", len(rules), " rules") as bar:
         for rule in rules:

@@ -1,4 +1,4 @@
-"""Writing a model in other formats."""
+"""The job `export`, which writes a model in other formats."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.contents import CALIBRATION
 from nli_jax.errors import InputError
 from nli_jax.evidence.calibration import own_calibration
-from nli_jax.jobs.inputs import GivenModel, trainable
+from nli_jax.jobs.inputs import ModelArgument, open_trainable
 from nli_jax.jobs.output import out_model
 from nli_jax.settings.base import job
 from nli_jax.settings.measuring import ExportSettings
@@ -14,15 +14,23 @@ from nli_jax.training.rare_words import without_rare_words
 
 
 @job
-def export(model: GivenModel, *, settings: ExportSettings) -> list[Path]:
+def export(model: ModelArgument, *, settings: ExportSettings) -> list[Path]:
     """Writes a model as safetensors, which `load` opens, and as StableHLO or ONNX, which run without nli-jax.
 
-    It gives the files that it wrote, as in `export("runs/quickstart", out="runs/exported")`.
+    For example, `export("runs/quickstart", out="runs/exported")`.
+
+    Args:
+        model: a name for `load`, or a model from `load` or `wrap`.
+
+    Returns:
+        The files that were written.
     """
-    given, stored = trainable(model, settings)
+    loaded, stored = open_trainable(model, settings)
     formats = [settings.format] if settings.format else stored.formats
-    calibration = own_calibration(given.origin)
-    names = [*stored.file_names(formats), *[CALIBRATION] * bool(calibration)]
+    calibration = own_calibration(loaded.origin)
+    names = list(stored.file_names(formats))
+    if calibration:
+        names.append(CALIBRATION)
     with out_model(settings, names, [model]) as staging:
         if not (staging and settings.out):
             raise InputError("`out` is required")

@@ -1,4 +1,4 @@
-"""The fresh attack that a run and a repair end with."""
+"""The attack with which a run or a repair ends, to measure its models on adversarial examples that are new to them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from nli_jax.settings.run import RunSettings
 def final_attacks(
     config: RunSettings, models: Mapping[str, Model], pairs: Sequence[Pair], lm: Any = None
 ) -> dict[str, Attack]:
-    """By stage. It has the edits of training, and the bounds of an attack unless training has its own."""
+    """Attacks each stage's model with the edits of training. It uses training's fluency bound, if that was set."""
     search, final = config.search, config.attack
     settings = {
         **{name: getattr(config, name) for name in ("rules", "transforms", "seed")},

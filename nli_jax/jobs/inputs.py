@@ -1,4 +1,4 @@
-"""A job's model, rules and data, from its arguments and settings; and what its result records of them."""
+"""Opens a job's model, rules and data from its arguments and settings, and describes them for its result."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -35,8 +35,8 @@ from nli_jax.settings.shared import (
 )
 from nli_jax.text.encoding import TextPair
 
-GivenModel = AnyModel | Name
-"""A name for `load`, what `load` or `wrap` gave, or a function from pairs to their probabilities by label."""
+ModelArgument = AnyModel | Name
+"""A name for `load`, a model from `load` or `wrap`, or a function from pairs to their probabilities by label."""
 
 
 R = TypeVar("R")
@@ -44,7 +44,7 @@ _JOIN_JOB = ContextVar[Callable[[Scorer, object], None]]("join_job")
 
 
 def resumable(function: Callable[..., R]) -> Callable[..., R]:
-    """For a job that calls `asked`. Until it has returned, its served models keep their replies for its next run."""
+    """Decorates a job, so that its served models keep their replies until it returns, for a rerun to use."""
 
     @wraps(function)
     def run(*arguments: Any, settings: Settings, **keywords: Any) -> R:
@@ -61,7 +61,8 @@ def resumable(function: Callable[..., R]) -> Callable[..., R]:
     return run
 
 
-def opened(model: GivenModel, settings: Settings) -> AnyModel:
+def open_model(model: ModelArgument, settings: Settings) -> AnyModel:
+    """Loads a model that is given by name, and returns any other as it is."""
     options = settings.part(LoadSettings)
     if isinstance(model, str | PathLike):
         return load(model, **options)
@@ -71,31 +72,32 @@ def opened(model: GivenModel, settings: Settings) -> AnyModel:
     return model
 
 
-def trainable(model: GivenModel, settings: Settings) -> tuple[Model, StoredModel]:
-    found = opened(model, settings)
-    if not isinstance(found, Model):
+def open_trainable(model: ModelArgument, settings: Settings) -> tuple[Model, StoredModel]:
+    """Opens a model, and returns it with its stored form. It refuses one that does not run in JAX."""
+    loaded = open_model(model, settings)
+    if not isinstance(loaded, Model):
         raise InputError("only a model from nli_jax.load, with the backend jax, or from nli_jax.wrap can be trained")
-    return found, found.as_stored()
+    return loaded, loaded.as_stored()
 
 
-def asked(model: GivenModel, settings: ScoringConfig, rules: RuleSet, first: TextPair) -> Scorer:
-    """The model inside the wrappers that the settings name. `first` is a pair that will be scored anyway."""
-    found = opened(model, settings)
-    if not isinstance(found, Predictions):
-        found = with_evidence(found, settings.evidence)
+def build_scorer(model: ModelArgument, settings: ScoringConfig, rules: RuleSet, first: TextPair) -> Scorer:
+    """Opens a model, and adds the wrappers that the settings ask for. `first` is a pair that will be scored."""
+    loaded = open_model(model, settings)
+    if not isinstance(loaded, Predictions):
+        loaded = with_evidence(loaded, settings.evidence)
     if isinstance(settings, DecodingConfig) and settings.consistent:
-        found = consistent(found, rules=rules, **({"method": settings.decoding} if settings.decoding else {}))
-    return joined(as_scorer(found, first), [first, str(rules)])
+        loaded = consistent(loaded, rules=rules, **({"method": settings.decoding} if settings.decoding else {}))
+    return join_job(as_scorer(loaded, first), [first, str(rules)])
 
 
-def joined(scorer: Scorer, details: object) -> Scorer:
-    """As part of the `resumable` job that is running, which `details` tell from others."""
+def join_job(scorer: Scorer, details: object) -> Scorer:
+    """Registers a scorer with the `resumable` job that is running. `details` tell that job from others."""
     if join := _JOIN_JOB.get(None):
         join(scorer, details)
     return scorer
 
 
-def check_evidence(settings: ScoringConfig, models: Iterable[GivenModel]) -> None:
+def check_evidence(settings: ScoringConfig, models: Iterable[ModelArgument]) -> None:
     if "evidence" in settings.given() and all(isinstance(model, Predictions) for model in models):
         raise InputError("`evidence` needs a model to ask; for saved predictions, pass it when scoring")
 
@@ -104,7 +106,7 @@ def rules_of(settings: RuleConfig) -> RuleSet:
     return load_rules(settings.rules, settings.transforms, map(str.upper, getattr(settings, "bind", ())))
 
 
-def sample_of(pairs: Pairs, settings: ReaderConfig, rules: RuleSet) -> AuditData:
+def read_audit_data(pairs: Pairs, settings: ReaderConfig, rules: RuleSet) -> AuditData:
     sample = AuditData(as_sets(pairs, settings))
     sample.advise(rules)
     return sample
@@ -130,16 +132,16 @@ def logged_rows(data: Pairs | None, settings: ReaderConfig) -> Callable[[Violati
     return row_of
 
 
-def described(settings: Settings, rules: RuleSet | None = None, model: Any = None, **data: Any) -> dict[str, Any]:
-    """What a result stores as its `settings`. Data is named if it has a name."""
-    named = {role: plain(given) if is_named(given) else None for role, given in data.items()}
-    made = {**settings.stored(), **named, **getattr(model, "origin", {})}
+def settings_record(settings: Settings, rules: RuleSet | None = None, model: Any = None, **data: Any) -> dict[str, Any]:
+    """Returns what a result stores as its `settings`, with the names of the data and the text of the rules."""
+    named = {role: plain(source) if is_named(source) else None for role, source in data.items()}
+    record = {**settings.stored(), **named, **getattr(model, "origin", {})}
     if rules is not None:
-        made |= {"rule_text": str(rules), "transforms_sha256": digest_of(getattr(settings, "transforms", None))}
-    return made
+        record |= {"rule_text": str(rules), "transforms_sha256": digest_of(getattr(settings, "transforms", None))}
+    return record
 
 
-def is_named(given: object) -> bool:
-    """Whether it is a name or a path, or a list of those."""
-    names = given if isinstance(given, list | tuple) else [given]
+def is_named(value: object) -> bool:
+    """Tells whether a value is a name or a path, or a list of those."""
+    names = value if isinstance(value, list | tuple) else [value]
     return bool(names) and all(isinstance(name, str | PathLike) for name in names)

@@ -1,4 +1,4 @@
-"""Repair: the run that teaches a trained model its rules, and keeps the best checkpoint on dev pairs."""
+"""The job `repair`, which fine-tunes a trained model to obey rules and keeps its best checkpoint on dev pairs."""
 
 import dataclasses
 import logging
@@ -31,7 +31,7 @@ from nli_jax.evidence.calibration import OWN, calibration_of, own_calibration, t
 from nli_jax.evidence.checker import AsShown
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
-from nli_jax.jobs.inputs import GivenModel, described, is_named, rules_of, trainable
+from nli_jax.jobs.inputs import ModelArgument, is_named, open_trainable, rules_of, settings_record
 from nli_jax.jobs.output import out_model
 from nli_jax.logic.plan import applicable
 from nli_jax.logic.rules import RuleSet
@@ -60,25 +60,29 @@ from nli_jax.training.rare_words import without_rare_words
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-"""Of repair.json. Version 1 has no attacks and no versions of libraries, and its candidates have only counts."""
+"""The version of repair.json. Version 1 has no attacks and no library versions, and its candidates have only counts."""
 SUMMARY, SCRATCH = "repair.json", ".training"
 
 
 @dataclass(frozen=True)
 class Repaired(Recorded):
+    """The result of `repair`: the model, and its audits before and after."""
+
     model: Model = field(repr=False)
-    """It works wherever a loaded model does."""
+    """The repaired model, which works wherever a loaded model does."""
     audits: Mapping[str, Audit] = field(repr=False)
-    """In float32: `before`, `after`, and the original's under `consistent decoding`."""
+    """The float32 audits `before` and `after`, and that of the original model under `consistent decoding`."""
     training: Mapping[str, Any] = field(repr=False)
     """How it was trained, and how its checkpoint was chosen."""
     rule_set: RuleSet = field(repr=False)
     attacks: Mapping[str, Attack] = field(repr=False, default_factory=dict)
-    """Small fresh ones, `before` and `after`."""
+    """The results of a small new attack `before` and `after`."""
 
     @property
     def changed(self) -> bool:
-        """False if nothing better was found, so that `model` is the original. The command then exits with 1."""
+        """Whether a checkpoint was better than the original. If not, `model` is the original, and the command exits
+        with 1.
+        """
         return bool(self.training["step"])
 
     @property
@@ -90,13 +94,13 @@ class Repaired(Recorded):
         return self.audits["after"]
 
     def to_dict(self) -> dict[str, Any]:
-        """What repair.json holds."""
-        figures = {"changed": self.changed, "audit": _summaries(self.audits), "attack": _summaries(self.attacks)}
-        return {"format": "nli-jax repair", **self.record(FORMAT_VERSION), **self.training, **figures}
+        """Returns what repair.json holds."""
+        results = {"changed": self.changed, "audit": _summaries(self.audits), "attack": _summaries(self.attacks)}
+        return {"format": "nli-jax repair", **self.record(FORMAT_VERSION), **self.training, **results}
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes what `out` would have got. Nothing is replaced without `overwrite`."""
-        names = _files(trainable(self.model, RepairSettings())[1], OWN in self.model.origin)
+        """Writes the model and the report, as `out` would have. Nothing is replaced without `overwrite`."""
+        names = _files(open_trainable(self.model, RepairSettings())[1], OWN in self.model.origin)
         with replacing_model(Path(folder), names, overwrite) as staging:
             self._write(staging)
 
@@ -119,7 +123,9 @@ class Repaired(Recorded):
             write_json(folder / CALIBRATION, self.model.origin[OWN])
         facts = page.facts(self.settings) | {"Kept": candidate_name(self.training), "Measured on": self._measured_on}
         cases = {f"Violations {when} the repair": self.audits[when].worst for when in ("after", "before")}
-        cases |= {f"Finds {when} the repair": self.attacks[when].finds for when in reversed([*self.attacks])}
+        cases |= {
+            f"Adversarial examples {when} the repair": self.attacks[when].finds for when in reversed([*self.attacks])
+        }
         charts = [
             chart(f"dev {title}", {"": [(c["step"], c[key]) for c in self.training["candidates"] if c["share"] == 1]})
             for title, key in ((self.training["measure"], "accuracy"), ("violations", "violations"))
@@ -129,14 +135,18 @@ class Repaired(Recorded):
 
 @job
 def repair(
-    model: GivenModel, train: Pairs | list[str], dev: Pairs | None = None, *, settings: RepairSettings
+    model: ModelArgument, train: Pairs | list[str], dev: Pairs | None = None, *, settings: RepairSettings
 ) -> Repaired:
     """Fine-tunes a copy of `model` to break fewer rules. Labels are optional.
 
     Args:
         model: a name for `load`, or a model from `load` or `wrap`.
-        train: pairs, tuples, groups or an attack's finds, as for `audit`; logs, as for `check`; or a list of files.
+        train: pairs, tuples or groups as for `audit`, an attack's violations.jsonl, logs as for `check`, or a list of
+            files.
         dev: other pairs, to choose the checkpoint on. By default a fifth of `train`, up to `dev_pairs`.
+
+    Returns:
+        The repaired model, with its audits before and after.
 
     >>> import jax.numpy as jnp, nli_jax
     >>> def apply(variables, batch):  # it sees a contradiction only where the hypothesis is the longer
@@ -151,38 +161,38 @@ def repair(
     """
     keep_freed_memory()
     data, settings = _read(train, dev, settings)
-    given, stored = trainable(model, settings)
-    settings = settings.changed({"precision": given.precision})
-    names = _files(stored, bool(own_calibration(given.origin) or (isinstance(data, Claims) and data.stands_for)))
+    original, stored = open_trainable(model, settings)
+    settings = settings.changed({"precision": original.precision})
+    names = _files(stored, bool(own_calibration(original.origin) or (isinstance(data, Claims) and data.stands_for)))
     with out_model(settings, names, [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
         stack.enter_context(chunk_tokens(settings.chunk_tokens))
         scratch = RunFolder(settings.out / SCRATCH) if settings.out else None
-        then = read_json(scratch.config) if scratch and scratch.has_begun() else None
-        if then and (then.get("version") or not settings.overwrite):
-            migrated = migrations.repair_settings(then, len(data.train) + len(data.sets), stored.layers)
-            then, settings = resuming.begun_with(*migrated, settings, settings.given())
-        rules = applicable(data.with_rules_of_examples(rules_of(settings), settings.transforms), given.labels)
-        made = described(settings, rules, given, train=train, dev=dev)
+        earlier = read_json(scratch.config) if scratch and scratch.has_begun() else None
+        if earlier and (earlier.get("version") or not settings.overwrite):
+            migrated = migrations.repair_settings(earlier, len(data.train) + len(data.sets), stored.layers)
+            earlier, settings = resuming.with_former_defaults(*migrated, settings, settings.given())
+        rules = applicable(data.with_rules_of_examples(rules_of(settings), settings.transforms), original.labels)
+        record = settings_record(settings, rules, original, train=train, dev=dev)
         if scratch:
-            _claim(scratch, then, _fingerprint(made, given, data, settings), data, settings)
+            _claim(scratch, earlier, _fingerprint(record, original, data, settings), data, settings)
         metrics = stack.enter_context(closing(MetricsLog(scratch))) if scratch else None
-        result = _repaired(given, stored, data, rules, settings, scratch, metrics)
-        result = dataclasses.replace(result, settings=made)
+        result = _repaired(original, stored, data, rules, settings, scratch, metrics)
+        result = dataclasses.replace(result, settings=record)
         if staging:
             result._write(staging)
     return result
 
 
 def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[RunData, RepairSettings]:
-    """The data, and the settings with the defaults that suit it."""
+    """Reads the data, and returns it with settings whose defaults suit it."""
     files = train if is_named(train) and isinstance(train, list | tuple) else [train]
     if settings.evidence == "check" or (_may_choose(settings) and any(holds_logs(file, settings) for file in files)):
-        logs = [each for file in files for each in as_logs(file, settings)]
-        dev_logs, test = (None if given is None else as_logs(given, settings) for given in (dev, settings.test))
+        logs = [item for file in files for item in as_logs(file, settings)]
+        dev_logs, test = (None if source is None else as_logs(source, settings) for source in (dev, settings.test))
         claims = read_claims(logs, dev_logs, test or (), settings.given().get("dev_pairs"))
         return claims, settings.for_claims(bool(claims.stands_for))
-    others = ([] if given is None else as_pairs(given, settings) for given in (dev, settings.test))
-    data = RunData.of([each for file in files for each in as_sets(file, settings, trees=True)], *others)
+    others = ([] if source is None else as_pairs(source, settings) for source in (dev, settings.test))
+    data = RunData.of([item for file in files for item in as_sets(file, settings, trees=True)], *others)
     if dev is None and (size := min(len(data.train) // 5, settings.dev_pairs)):
         held, rest = split_by_premise(data.train, size)
         data = dataclasses.replace(data, train=rest, dev=held)
@@ -194,7 +204,7 @@ def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[RunD
 
 
 def _may_choose(settings: RepairSettings) -> bool:
-    """Whether the data decides the `evidence`. A repair that an earlier release began on logs goes on as it was."""
+    """Tells whether the data decides `evidence`. A repair that an earlier release began on logs stays as it was."""
     scratch = RunFolder(settings.out / SCRATCH) if settings.out and not settings.overwrite else None
     is_on_pairs = scratch and scratch.has_begun() and read_json(scratch.config).get("evidence") != "check"
     return settings.evidence == "auto" and not is_on_pairs
@@ -205,42 +215,43 @@ def _summaries(stages: Mapping[str, Audit | Attack]) -> dict[str, Any]:
 
 
 def _files(stored: StoredModel, is_calibrated: bool) -> list[str]:
-    return [*stored.file_names(), SUMMARY, page.FILE, *[CALIBRATION] * is_calibrated]
+    names = [*stored.file_names(), SUMMARY, page.FILE]
+    return [*names, CALIBRATION] if is_calibrated else names
 
 
 def _claim(
-    scratch: RunFolder, then: dict[str, Any] | None, now: dict[str, Any], data: RunData, settings: RepairSettings
+    scratch: RunFolder, earlier: dict[str, Any] | None, current: dict[str, Any], data: RunData, settings: RepairSettings
 ) -> None:
-    """Makes sure that any unfinished work there is this same repair's."""
+    """Checks that any unfinished work in the folder is this same repair's, and records this one's settings."""
     is_other_sample = data.sets or len(data.dev) > settings.dev_pairs  # than release 0.1 took its digest of
-    if then and not then.get("version") and is_other_sample and then.pop("data", None):
-        then[resuming.INPUTS] = {}
+    if earlier and not earlier.get("version") and is_other_sample and earlier.pop("data", None):
+        earlier[resuming.INPUTS] = {}
         (scratch.path / "candidates.json").unlink(missing_ok=True)
-    if (changed := resuming.differences(then or {}, now)) and not settings.overwrite:
+    if (changed := resuming.differences(earlier or {}, current)) and not settings.overwrite:
         raise InputError(
             f"{scratch.path.parent} holds another repair, which is unfinished ({changed}); "
             "choose another `out`, or pass `overwrite=True`"
         )
-    if changed or not then:
+    if changed or not earlier:
         shutil.rmtree(scratch.path, ignore_errors=True)
-    elif then.get("version") != resuming.FORMAT_VERSION:  # it goes on under the defaults of its own release
-        now = now | {"version": None}
+    elif earlier.get("version") != resuming.FORMAT_VERSION:  # it goes on under the defaults of its own release
+        current = current | {"version": None}
     scratch.path.mkdir(exist_ok=True)
-    write_json(scratch.config, now)
+    write_json(scratch.config, current)
 
 
-def _fingerprint(made: dict[str, Any], model: Model, data: RunData, settings: RepairSettings) -> dict[str, Any]:
+def _fingerprint(record: dict[str, Any], model: Model, data: RunData, settings: RepairSettings) -> dict[str, Any]:
     digests = {
         "training and dev pairs": data.digest(with_dev=True),
         "parse trees": data.digest_of_trees(),
         "model": digest_of_model(model),
         "masked language model": resuming.digest_of_files(settings.mlm),
     }
-    return resuming.fingerprint({key: made[key] for key in made if key not in ("train", "dev", "test")}, digests)
+    return resuming.fingerprint({key: record[key] for key in record if key not in ("train", "dev", "test")}, digests)
 
 
 def _repaired(
-    given: Model,
+    loaded: Model,
     stored: StoredModel,
     data: RunData,
     rules: RuleSet,
@@ -251,31 +262,33 @@ def _repaired(
     unfrozen = stored.model(settings.frozen_of(stored.layers)).params["params"]
     sizes = len(data.train) + len(data.sets), stored.layers, sum(map(np.size, jax.tree.leaves(unfrozen)))
     config = settings.changed({"rules": rules}).as_run(*sizes, stored.learning_rate)
-    named = partial(dataclasses.replace, origin=given.origin)  # The origin says how much of the contexts it is shown.
-    original = CachedScorer(ModelScorer(before := named(stored.model())))
+    with_origin = partial(
+        dataclasses.replace, origin=loaded.origin
+    )  # The origin says how much of the contexts it is shown.
+    original = CachedScorer(ModelScorer(before := with_origin(stored.model())))
     claims = data if isinstance(data, Claims) else None
     for pairs in () if claims else (data.train, data.dev[: settings.dev_pairs]):  # it may well be at chance on claims
         check_above_chance(original, pairs)
-    lm = language_model_for(given, settings.lm) if settings.attack_seeds else None  # to fail now, if it must
+    lm = language_model_for(loaded, settings.lm) if settings.attack_seeds else None  # to fail now, if it must
     stored = without_rare_words(stored)
-    model = named(stored.model(config.model.freeze, config.model.rank))
+    model = with_origin(stored.model(config.model.freeze, config.model.rank))
     experiment = Experiment(config, data, scratch, metrics)
     kept, selection = regularise(experiment, model, original)
-    repaired, pairs = named(stored.with_params(kept.params).model()), data.test or experiment.dev
+    repaired, pairs = with_origin(stored.with_params(kept.params).model()), data.test or experiment.dev
     after = (selection.scorer or as_scorer(repaired)).exact()
     stages = {"before": original, "after": after}
-    audits = {when: audit_of(AsShown(each) if claims else each, pairs, rules) for when, each in stages.items()}
+    audits = {when: audit_of(AsShown(scorer) if claims else scorer, pairs, rules) for when, scorer in stages.items()}
     if not claims and decodable(rules, model.labels):
         audits["consistent decoding"] = audit_of(as_scorer(consistent(original, rules=rules)), pairs, rules)
     training = {"rules": str(rules), "learning_rate": config.regularise.learning_rate, "rank": config.model.rank}
     training |= selection.to_dict()
     attacks = final_attacks(config, {"before": before, "after": repaired}, pairs, lm)
     training["precision"] = for_training(config.precision, model.is_large)
-    origin: dict[str, Any] = {"model": f"a repair of {given.origin.get('model', 'a wrapped model')}"}
+    origin: dict[str, Any] = {"model": f"a repair of {loaded.origin.get('model', 'a wrapped model')}"}
     if claims and claims.stands_for:
-        origin[OWN] = claims.calibrated(after, to_refit(calibration_of(given.origin), given.origin)).model_dump()
-    elif calibration := own_calibration(given.origin):
+        origin[OWN] = claims.calibrated(after, to_refit(calibration_of(loaded.origin), loaded.origin)).model_dump()
+    elif calibration := own_calibration(loaded.origin):
         origin[OWN] = calibration.model_dump()
     return Repaired(
-        dataclasses.replace(repaired, precision=given.precision, origin=origin), audits, training, rules, attacks
+        dataclasses.replace(repaired, precision=loaded.precision, origin=origin), audits, training, rules, attacks
     )

@@ -1,4 +1,4 @@
-"""Whether the work in a folder is that of the job which is about to go on with it.
+"""Decides whether the unfinished work in a folder belongs to the job that is about to resume it.
 
 A run, a repair and an attack each store a `fingerprint`: their settings, with a digest of each input's contents.
 `differences` compares two of those.
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
 
 FORMAT_VERSION = 4
-"""Of the settings kept beside unfinished work."""
+"""The version of the settings that are stored beside unfinished work."""
 INPUTS = "fingerprint"
 _FREE_TO_CHANGE = (
     *("version", "log_every", "checkpoint_every", "keep_checkpoints", "cache", "concurrency", "timeout"),
@@ -27,6 +27,7 @@ _FREE_TO_CHANGE = (
     *("rematerialise", "model.rematerialise"),
     *("data", "data.root", "rules", "transforms", INPUTS),  # these are compared by their contents
 )
+"""The settings that may differ when a job resumes."""
 
 
 def fingerprint(settings: Mapping[str, Any], digests: Mapping[str, str | None]) -> dict[str, Any]:
@@ -39,47 +40,47 @@ def digest_of_values(values: object) -> str:
 
 
 def digest_of_files(name: object) -> str | None:
-    """Of a file, or of those in a folder. Any other name, such as one on the hub, has none."""
+    """Hashes a file, or the files in a folder. It returns None for any other name, such as one on the hub."""
     if not (isinstance(name, str | Path) and name and Path(name).exists()):
         return None
     files = sorted(filter(Path.is_file, Path(name).iterdir())) if Path(name).is_dir() else [Path(name)]
     return digest_of_values([*map(file_digest, files)])
 
 
-def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """Says in words how two fingerprints differ. What only one of them has is no difference.
+def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> str:
+    """Describes how two fingerprints differ. A key that only one of them has does not count.
 
     >>> differences({"steps": 4, "seed": 0}, {"steps": 8, "seed": 0, "weight": 1})
     'steps was 4 and is now 8'
     >>> differences(fingerprint({}, {"dev pairs": "a1"}), fingerprint({}, {"dev pairs": "b2"}))
     'the dev pairs have changed'
     """
-    then, now = dotted(then), dotted(now)
+    stored, current = dotted(stored), dotted(current)
     for key in ("label_order", "data.label_order"):  # release 0.1 took this order for numbers, where none was given
-        if not then.get(key) and now.get(key) == list(LABELS):
-            then.pop(key, None)
+        if not stored.get(key) and current.get(key) == list(LABELS):
+            stored.pop(key, None)
     changes = [
-        f"{key} was {then[key]!r:.80} and is now {value!r:.80}"
-        for key, value in now.items()
-        if then.get(key, value) != value and key not in _FREE_TO_CHANGE
+        f"{key} was {stored[key]!r:.80} and is now {value!r:.80}"
+        for key, value in current.items()
+        if stored.get(key, value) != value and key not in _FREE_TO_CHANGE
     ]
-    recorded, inputs = then.get(INPUTS, {}), now.get(INPUTS, {})
+    recorded, inputs = stored.get(INPUTS, {}), current.get(INPUTS, {})
     changed = [name for name, digest in inputs.items() if recorded.get(name, digest) != digest]
-    if then and not (changes or changed) and (unknown := [name for name in inputs if name not in recorded]):
+    if stored and not (changes or changed) and (unknown := [name for name in inputs if name not in recorded]):
         log.warning("this work has no digest of its %s, so a change there would go unnoticed", " or ".join(unknown))
     return "; ".join(changes or (f"the {name} {'have' if name.endswith('s') else 'has'} changed" for name in changed))
 
 
-def begun_with(
-    stored: Mapping[str, Any], former_defaults: Mapping[str, Any], settings: S, given: Mapping[str, Any]
+def with_former_defaults(
+    stored: Mapping[str, Any], former_defaults: Mapping[str, Any], settings: S, explicit: Mapping[str, Any]
 ) -> tuple[dict[str, Any], S]:
-    """Gives the stored settings as this release writes them, and the settings to go on with.
+    """Returns the stored settings in today's form, and the settings to resume with.
 
-    Work that an earlier release began keeps that release's defaults, for all that the user has not `given`.
+    Work that an earlier release began keeps that release's defaults, for every setting that is not in `explicit`.
     """
     if not former_defaults:
         return dict(stored), settings
     known = dotted(settings.stored())
     kept = {key: value for key, value in former_defaults.items() if key in known}
-    then = type(settings)(**kept)
-    return {**stored, **{key: dotted(then.stored())[key] for key in kept}}, then.changed(given)
+    former = type(settings)(**kept)
+    return {**stored, **{key: dotted(former.stored())[key] for key in kept}}, former.changed(explicit)

@@ -1,4 +1,4 @@
-"""A whole run: train, regularise, and compare the model before with the model after."""
+"""The job `run`: train on labels, fine-tune with rules, and compare the model before with the model after."""
 
 import dataclasses
 import json
@@ -28,7 +28,7 @@ from nli_jax.data.sources import locate
 from nli_jax.errors import InputError
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
-from nli_jax.jobs.inputs import described, rules_of
+from nli_jax.jobs.inputs import rules_of, settings_record
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plugins import resolve_plugin, resolve_plugins
 from nli_jax.logic.rules import RuleSet
@@ -63,27 +63,31 @@ _EXAMPLES = 4
 
 @dataclass(frozen=True)
 class Run(Recorded):
-    """A finished run. Its figures are by stage: `before` regularising, its `control`, and `after`."""
+    """A finished run. Its results are by stage: `before` fine-tuning with rules, its `control`, and `after`."""
 
     folder: Path
-    """It loads as the model that the run ended with."""
+    """The run folder, which loads as the model that the run ended with."""
     data: str
-    """What the figures are on."""
+    """The name of the data that the results are on."""
     audits: Mapping[str, Audit]
+    """The audit of each stage."""
     attacks: Mapping[str, dict[str, Any]]
-    """Their summaries."""
+    """The summary of each stage's final attack."""
     finds: Mapping[str, Sequence[Violation]] = field(repr=False)
+    """The adversarial examples of each stage's final attack."""
     rule_set: RuleSet = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """What results.json holds."""
+        """Returns what results.json holds."""
         audits = {when: audit.to_dict() for when, audit in self.audits.items()}
         return {"data": self.data, "audit": audits, "attack": self.attacks}
 
     def __str__(self) -> str:
         parts = [describe_stages(self.data, self.audits, self.attacks)]
         for when in list(self.attacks)[:1]:
-            parts.append(f"Finds in {self.data} against the model {when}, marked [-removed-]{{+added+}}:")
+            parts.append(
+                f"Adversarial examples in {self.data} against the model {when}, marked [-removed-]{{+added+}}:"
+            )
             parts += [describe(find, self.rule_set) for find in examples(self.finds[when], _EXAMPLES)]
         return "\n\n".join(parts)
 
@@ -96,52 +100,57 @@ def run(config: ConfigSource, overrides: Mapping[str, Any] | None = None, *, set
 
     Args:
         config: a shipped config's name, a Python file that defines `get_config()`, a dict of keys, or `RunSettings`.
-        overrides: values by dotted key, which win over the config's.
+        overrides: values by dotted key, which replace the config's.
+
+    Returns:
+        The run's folder, and the audits and attacks of its stages.
     """
     keep_freed_memory()
     shortcuts = {
         key: value for key, value in (("seed", settings.seed), ("data.limit", settings.limit)) if value is not None
     }
-    given = settings_of(config) | dotted({**(overrides or {}), **shortcuts})
-    asked = load_config(given)
+    explicit = settings_of(config) | dotted({**(overrides or {}), **shortcuts})
+    resolved = load_config(explicit)
     if not (settings.workdir or isinstance(config, str | PathLike)):
         raise InputError("`workdir` is required for a config that has no name")
-    folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem), plugins_of(asked))
+    folder = RunFolder(settings.workdir or Path("runs", Path(str(config)).stem), plugins_of(resolved))
     if settings.coordinator:
         hosts.connect(settings.coordinator, settings.processes, settings.process_id)
-    then: dict[str, Any] = {}
+    earlier: dict[str, Any] = {}
     if folder.has_begun():
         migrated = migrations.run_settings(read_json(folder.config), folder.read_manifest())
-        then, asked = resuming.begun_with(*migrated, asked, given)
-    asked = with_inherited_settings(asked, folder)
-    check_config(asked)
-    data = read_data(asked.data, asked.seed)
-    if asked.train.is_on and not any(pair.label for pair in data.train):
-        raise InputError(f"{asked.data.train}: no pair has a label, so the phase train has nothing to learn from")
+        earlier, resolved = resuming.with_former_defaults(*migrated, resolved, explicit)
+    resolved = with_inherited_settings(resolved, folder)
+    check_config(resolved)
+    data = read_data(resolved.data, resolved.seed)
+    if resolved.train.is_on and not any(pair.label for pair in data.train):
+        raise InputError(f"{resolved.data.train}: no pair has a label, so the phase train has nothing to learn from")
     unlabelled = sum(not pair.label for pair in data.train)
-    if unlabelled and not (asked.regularise.is_on and (asked.anchor or asked.in_batch.weight)):
+    if unlabelled and not (resolved.regularise.is_on and (resolved.anchor or resolved.in_batch.weight)):
         log.warning("%d pairs have no label, and only `in_batch.weight` or `anchor` would train on them", unlabelled)
-    if (rules := data.with_rules_of_examples(rules_of(asked), asked.transforms)) != rules_of(asked):
-        asked = asked.changed({"rules": str(rules)})
+    if (rules := data.with_rules_of_examples(rules_of(resolved), resolved.transforms)) != rules_of(resolved):
+        resolved = resolved.changed({"rules": str(rules)})
     with ExitStack() as stack:
         stack.enter_context(chunk_tokens(settings.chunk_tokens))
         if hosts.is_first():
-            _claim(folder, asked, then, data, stack)
+            _claim(folder, resolved, earlier, data, stack)
         hosts.wait_for_all("the run folder is ready")
         if folder.results.exists():
             folder.load_latest()  # the results speak of a model, which must still be there
             log.info("%s: this run has already finished", folder.path)
             return _stored(folder, rules)
         metrics = stack.enter_context(closing(MetricsLog(folder))) if hosts.is_first() else None
-        models = _train(phases.Experiment(asked, data, folder, metrics), _starting_model(asked, folder.load_initial()))
-        result = _evaluate(asked, models, data, folder)
+        models = _train(
+            phases.Experiment(resolved, data, folder, metrics), _starting_model(resolved, folder.load_initial())
+        )
+        result = _evaluate(resolved, models, data, folder)
         if hosts.is_first():
             _write(result, folder)
         return result
 
 
 def check_config(config: RunSettings) -> None:
-    """Finds now the mistakes that would otherwise show only after a phase of training."""
+    """Raises now the errors that would otherwise show only after a phase of training."""
     in_batch_rules(config)
     rules_of(config)
     tnorm_of(config)
@@ -159,22 +168,22 @@ def check_config(config: RunSettings) -> None:
         find_parser(config.search.parser)
 
 
-def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data: RunData, stack: ExitStack) -> None:
+def _claim(folder: RunFolder, config: RunSettings, earlier: Mapping[str, Any], data: RunData, stack: ExitStack) -> None:
     """Locks the folder, makes sure that it is empty or holds this same run, and stores what the run starts from."""
     if not folder.manifest.exists() and any(not file.name.startswith(".") for file in folder.path.glob("*")):
         raise InputError(f"{folder.path} is not empty and is not a run folder; choose another `workdir`")
     stack.enter_context(locked(folder.path))
-    now = _fingerprint(config, data, has_begun=bool(then))
-    if changed := resuming.differences(then, now):
+    current = _fingerprint(config, data, has_begun=bool(earlier))
+    if changed := resuming.differences(earlier, current):
         raise InputError(f"{folder.path} holds a different run ({changed}); choose another `workdir`")
     if folder.results.exists():
         return
     folder.write_manifest(data.digest())
-    if then:  # an earlier release recorded fewer digests
-        digests = now[resuming.INPUTS] | then[resuming.INPUTS]
+    if earlier:  # an earlier release recorded fewer digests
+        digests = current[resuming.INPUTS] | earlier[resuming.INPUTS]
         write_json(folder.config, read_json(folder.config) | {resuming.INPUTS: digests})
     else:
-        write_json(folder.config, now)
+        write_json(folder.config, current)
         write_json(folder.versions, versions_here() | {"devices": [device.device_kind for device in jax.devices()]})
     if folder.store("initial").latest_step() is None:
         initial = without_rare_words(initial_model(config, data))
@@ -183,7 +192,7 @@ def _claim(folder: RunFolder, config: RunSettings, then: Mapping[str, Any], data
 
 
 def _fingerprint(config: RunSettings, data: RunData, has_begun: bool) -> dict[str, Any]:
-    settings, in_batch = described(config, rules_of(config)), config.in_batch.rules
+    settings, in_batch = settings_record(config, rules_of(config)), config.in_batch.rules
     settings["rule_text"] = {"rules": settings["rule_text"]}
     if in_batch:
         settings["rule_text"]["in_batch"] = str(load_rules(in_batch, config.transforms))
@@ -209,7 +218,7 @@ def _fingerprint(config: RunSettings, data: RunData, has_begun: bool) -> dict[st
 
 
 def _starting_model(config: RunSettings, stored: StoredModel) -> Model:
-    """With the language model that its searches need. A transformer has none of its own, and borrows one."""
+    """Builds the model with the language model that its searches need. A transformer borrows a pretrained one."""
     model, search = stored.model(config.model.freeze, config.model.rank, config.hidden_dropout), config.search
     for_attack = config.attack.seeds and min(search.given().get("max_ratio", 1), search.max_perplexity) < math.inf
     if model.lm or not (for_attack or (config.regularise.is_on and search.needs_lm)):
@@ -220,7 +229,8 @@ def _starting_model(config: RunSettings, stored: StoredModel) -> Model:
 
 
 def _train(experiment: phases.Experiment, model: Model) -> dict[str, Model]:
-    """The model after the last phase; and before it, if that phase regularised a model that had been trained."""
+    """Runs the phases, and returns the model `after` them, with those `before` and of the `control` if there are
+    any."""
     config, lm = experiment.config, model.lm and phases.train_language_model(experiment, model.lm)
     before = phases.train_on_labels(experiment, dataclasses.replace(model, lm=lm))
     if not config.regularise.is_on:
@@ -234,13 +244,13 @@ def _train(experiment: phases.Experiment, model: Model) -> dict[str, Model]:
 def _evaluate(config: RunSettings, models: dict[str, Model], data: RunData, folder: RunFolder) -> Run:
     name = config.data.test or config.data.dev or "held-out training pairs"
     pairs, rules = data.test or data.dev, rules_of(config)
-    found = final_attacks(config, models, pairs)
+    attacks = final_attacks(config, models, pairs)
     return Run(
         folder.path,
         name,
         {when: audit_of(model, pairs, rules) for when, model in models.items()},
-        {when: each.to_dict() for when, each in found.items()},
-        {when: each.finds for when, each in found.items()},
+        {when: attack.to_dict() for when, attack in attacks.items()},
+        {when: attack.finds for when, attack in attacks.items()},
         rules,
         settings=read_json(folder.config),
     )
@@ -254,8 +264,10 @@ def _write(result: Run, folder: RunFolder) -> None:
         (folder.violations, "that a search made", result.finds),
         (folder.worst, "in the data", worst),
     ):
-        write_json_lines(file, ({"model": when, **case.to_dict()} for when, own in by_stage.items() for case in own))
-        cases |= {f"Violations {heading}, {when}": own for when, own in by_stage.items()}
+        write_json_lines(
+            file, ({"model": when, **case.to_dict()} for when, violations in by_stage.items() for case in violations)
+        )
+        cases |= {f"Violations {heading}, {when}": violations for when, violations in by_stage.items()}
     settings = result.settings
     facts = {"Model": settings["init_from"] or settings["model"]["architecture"], "Measured on": result.data}
     charts, finding = training_charts(_rows(folder.metrics)), describe_effect(result.audits)
@@ -273,7 +285,10 @@ def _stored(folder: RunFolder, rules: RuleSet) -> Run:
     return Run(
         folder.path,
         results["data"],
-        {when: dataclasses.replace(audit_from(each), worst=of(when, worst)) for when, each in results["audit"].items()},
+        {
+            when: dataclasses.replace(audit_from(audit), worst=of(when, worst))
+            for when, audit in results["audit"].items()
+        },
         results["attack"],
         {when: of(when, finds) for when in results["attack"]},
         rules,

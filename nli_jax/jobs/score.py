@@ -1,4 +1,4 @@
-"""A model's answers as rows, in the form of saved predictions."""
+"""The job `score`, which returns a model's predictions as rows in the format of saved predictions."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from nli_jax.base.formatting import html_table
 from nli_jax.data.in_memory import Pairs, as_pairs, list_of
 from nli_jax.data.sets import SentenceSet, as_sets
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, resumable, rules_of
+from nli_jax.jobs.inputs import ModelArgument, build_scorer, resumable, rules_of
 from nli_jax.jobs.spreading import over_hosts
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.losses import TNORMS
@@ -31,7 +31,7 @@ class Scores(list[dict[str, Any]]):
     """A list of rows that shows as a table in a notebook."""
 
     def to_dict(self) -> dict[str, list[Any]]:
-        """The columns, by name."""
+        """Returns the columns by name."""
         names = dict.fromkeys(name for row in self for name in row)
         return {name: [row.get(name) for row in self] for name in names}
 
@@ -45,11 +45,16 @@ class Scores(list[dict[str, Any]]):
 @job
 @over_hosts
 @resumable
-def score(model: GivenModel, pairs: Pairs, *, settings: ScoreSettings) -> Scores:
-    """A list with a dict for each pair, in order: its premise, its hypothesis, and each label's probability by name.
+def score(model: ModelArgument, pairs: Pairs, *, settings: ScoreSettings) -> Scores:
+    """Scores pairs with a model, or scores substitution sets against rules.
 
-    With `rules`, a row is a substitution set, and gets its losses. With `consistent`, a group is decoded as a whole.
-    The model and the pairs are as for `audit`.
+    Args:
+        model: a model, as for `audit`.
+        pairs: the data, as for `audit`.
+
+    Returns:
+        A list with a dict for each pair, in order, with its premise, its hypothesis and each label's probability. With
+        `rules`, each row is a substitution set, and gets its losses. With `consistent`, a group is decoded as a whole.
 
     >>> def model(pairs):
     ...     return [{"entailment": h in p, "not_entailment": h not in p} for p, h in pairs]
@@ -68,7 +73,7 @@ def score(model: GivenModel, pairs: Pairs, *, settings: ScoreSettings) -> Scores
         return _of_sets(model, sets, rules, settings)
     if not (texts := [pair.texts for pair in as_pairs(pairs, settings)]):
         return Scores()
-    scorer = asked(model, settings, rules, texts[0])
+    scorer = build_scorer(model, settings, rules, texts[0])
     suggest_evidence([premise for premise, _ in texts], scorer)
     probabilities = scorer(texts)
     if unanswered := (~answered(probabilities)).sum():
@@ -83,7 +88,7 @@ def _scores(rows: Iterable[dict[str, Any]], scorer: Scorer) -> Scores:
     return scores
 
 
-def _of_groups(model: GivenModel, groups: Sequence[SentenceSet], rules: RuleSet, settings: ScoreSettings) -> Scores:
+def _of_groups(model: ModelArgument, groups: Sequence[SentenceSet], rules: RuleSet, settings: ScoreSettings) -> Scores:
     if not settings.consistent or settings.decoding:
         raise InputError(
             "the data has groups, which an audit takes; to decode each as a whole, pass `consistent=True` and no "
@@ -92,41 +97,35 @@ def _of_groups(model: GivenModel, groups: Sequence[SentenceSet], rules: RuleSet,
     for group in groups:
         check_group(group.sentences)
     first = groups[0].sentences[0]
-    scorer = asked(model, settings.changed({"consistent": False}), rules, (first, first))
+    scorer = build_scorer(model, settings.changed({"consistent": False}), rules, (first, first))
     obeyed = group_rules(rules, scorer.labels)
     return _scores((decode(scorer, obeyed, group.sentences).to_dict() for group in groups), scorer)
 
 
-def _of_sets(model: GivenModel, sets: Sequence[SentenceSet], rules: RuleSet, settings: ScoreSettings) -> Scores:
-    if all(rule.arity > max(len(each.sentences) for each in sets) for rule in rules):
+def _of_sets(model: ModelArgument, sets: Sequence[SentenceSet], rules: RuleSet, settings: ScoreSettings) -> Scores:
+    if all(rule.arity > max(len(example.sentences) for example in sets) for rule in rules):
         raise InputError("no row has enough sentences for these rules; give a `sentences` list a row")
-    scorer = asked(model, settings, rules, (sets[0].sentences[0], sets[0].sentences[-1]))
-    suggest_evidence([each.sentences[0] for each in sets], scorer)
+    scorer = build_scorer(model, settings, rules, (sets[0].sentences[0], sets[0].sentences[-1]))
+    suggest_evidence([example.sentences[0] for example in sets], scorer)
     plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
-    bound = {name: [(each.bound or {})[name] for each in sets] for name in sets[0].bound or ()}
-    grounding = ground_sets(plan, [each.sentences for each in sets], [each.variant for each in sets], bound)
-    return _scores(
-        _rows(
-            sets,
-            score_sets(scorer, grounding, resolve_plugin(settings.tnorm, "t-norm", TNORMS, settings.transforms)),
-            scorer,
-        ),
-        scorer,
-    )
+    bound = {name: [(example.bound or {})[name] for example in sets] for name in sets[0].bound or ()}
+    grounding = ground_sets(plan, [example.sentences for example in sets], [example.variant for example in sets], bound)
+    scores = score_sets(scorer, grounding, resolve_plugin(settings.tnorm, "t-norm", TNORMS, settings.transforms))
+    return _scores(_rows(sets, scores, scorer), scorer)
 
 
 def _rows(sets: Sequence[SentenceSet], scores: SetScores, scorer: Scorer) -> Iterator[dict[str, Any]]:
-    """A rule that a row gives no grounding gets null."""
+    """Formats each set's losses and predictions. A rule that does not apply to a set gets None."""
     grounding = scores.grounding
-    for row, (each, pairs) in enumerate(zip(sets, grounding.text_pairs(), strict=True)):
-        figures = (array[row].tolist() for array in (grounding.applies, scores.losses, scores.body, scores.violated))
-        answers = zip(pairs, scores.probabilities[row, grounding.needed[row]], strict=True)
+    for row, (example, pairs) in enumerate(zip(sets, grounding.text_pairs(), strict=True)):
+        by_rule = (array[row].tolist() for array in (grounding.applies, scores.losses, scores.body, scores.violated))
+        predictions = zip(pairs, scores.probabilities[row, grounding.needed[row]], strict=True)
         yield {
-            "sentences": each.sentences,
+            "sentences": example.sentences,
             "loss": float(scores.total[row]) if pairs else None,
             "rules": {
                 rule.name: {"loss": loss, "body": body, "violated": violated} if applies else None
-                for rule, applies, loss, body, violated in zip(grounding.plan.rules, *figures, strict=True)
+                for rule, applies, loss, body, violated in zip(grounding.plan.rules, *by_rule, strict=True)
             },
-            "probabilities": [scorer.row(pair, answer) for pair, answer in answers],
+            "probabilities": [scorer.row(pair, prediction) for pair, prediction in predictions],
         }

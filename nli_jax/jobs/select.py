@@ -1,4 +1,4 @@
-"""Making an adversarial set of a model's least consistent pairs."""
+"""The job `select`, which makes an adversarial set of the pairs on which a model is least consistent."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,20 +9,23 @@ from nli_jax.base.folders import write_json_lines
 from nli_jax.base.record import Recorded
 from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import GivenModel, asked, described, resumable, rules_of
+from nli_jax.jobs.inputs import ModelArgument, build_scorer, resumable, rules_of, settings_record
 from nli_jax.jobs.output import out_file
 from nli_jax.scoring.scorer import precision_note
 from nli_jax.settings.base import job
 from nli_jax.settings.measuring import SelectSettings
 
 FORMAT_VERSION = 2
-"""Of the file. From version 2, its first row has the version, the settings and the libraries' under `made_by`."""
+"""The version of the file. From version 2, its first row has the provenance under `made_by`."""
 
 
 @dataclass(frozen=True)
 class Selection(Recorded):
+    """An adversarial set, as in section 6 of Minervini & Riedel 2018."""
+
     rows: list[dict[str, Any]] = field(repr=False)
-    """Each has a `premise`, a `hypothesis`, a `label`, its `label_source` and the `loss`. They work as pairs."""
+    """Dicts with a `premise`, a `hypothesis`, a `label`, its `label_source` and the `loss`. They can be passed as
+    pairs."""
     note: dict[str, str] = field(default_factory=dict, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -44,8 +47,15 @@ class Selection(Recorded):
 
 @job
 @resumable
-def select(model: GivenModel, pairs: Pairs, *, settings: SelectSettings) -> Selection:
-    """The `k` pairs on which the model is most inconsistent, each followed by its reverse.
+def select(model: ModelArgument, pairs: Pairs, *, settings: SelectSettings) -> Selection:
+    """Selects the `k` pairs on which a model is least consistent, each followed by its reverse.
+
+    Args:
+        model: a model, as for `audit`.
+        pairs: the pairs to select from, as for `audit`.
+
+    Returns:
+        The adversarial set. The labels of most reversed pairs are heuristic.
 
     >>> def model(pairs):  # whatever says "not" contradicts every premise
     ...     return [{"entailment": 0, "neutral": "not" not in h, "contradiction": "not" in h} for _, h in pairs]
@@ -57,12 +67,12 @@ def select(model: GivenModel, pairs: Pairs, *, settings: SelectSettings) -> Sele
         raise InputError(f"the set is written as JSON Lines, so `out` must end in .jsonl, and {settings.out} does not")
     rules = rules_of(settings)
     with out_file(settings, [model, pairs]) as file:
-        if not (given := as_pairs(pairs, settings)):
+        if not (candidates := as_pairs(pairs, settings)):
             raise InputError("there are no pairs to select from")
         provided = as_pairs(settings.corrections or (), settings.changed({"limit": None}))
-        scorer = asked(model, settings, rules, given[0].texts)
-        first, *rest = rows = hardest(scorer, given, settings.k, rules, provided)
-        result = Selection(rows, precision_note(scorer), settings=described(settings, rules, scorer, data=pairs))
+        scorer = build_scorer(model, settings, rules, candidates[0].texts)
+        first, *rest = rows = hardest(scorer, candidates, settings.k, rules, provided)
+        result = Selection(rows, precision_note(scorer), settings=settings_record(settings, rules, scorer, data=pairs))
         if file:
             write_json_lines(file, [first | {"made_by": result.record(FORMAT_VERSION)}, *rest])
     return result

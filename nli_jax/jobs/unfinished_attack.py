@@ -1,4 +1,4 @@
-"""What an attack keeps while it runs. A search follows from the model's answers, so replaying those resumes it."""
+"""Saves an attack's progress. A search is determined by the model's predictions, so replaying those resumes it."""
 
 import hashlib
 import json
@@ -20,41 +20,52 @@ from nli_jax.text.encoding import TextPair
 
 log = logging.getLogger(__name__)
 
-SO_FAR, ANSWERS = "violations.partial.jsonl", ".answers.jsonl"
+PARTIAL_EXAMPLES_FILE, PREDICTIONS_FILE = "violations.partial.jsonl", ".answers.jsonl"
 FORMAT_VERSION = 2
-"""Of the answers: a line that says whose they are, and then one for each batch, by the digests of its pairs."""
+"""The version of the file of predictions. It has a header, and then one line for each batch, keyed by hashes of
+pairs."""
 
 
-class Unfinished:
-    """Other work in the folder is refused, or with `restart` dropped. The files stay open as long as `stack`."""
+class AttackProgress:
+    """The saved examples and predictions of an attack. The files stay open for as long as `stack` does.
 
-    def __init__(self, folder: Path, made: Mapping[str, Any], scorer: Scorer, restart: bool, stack: ExitStack) -> None:
-        finds, lines = (_rows(folder / name) for name in (SO_FAR, ANSWERS))
-        changed = differences(attack_settings(lines[0]), made) if lines else "its settings were not kept" * bool(finds)
+    Another attack's progress in the folder is refused, or dropped if `restart` is true.
+    """
+
+    def __init__(
+        self, folder: Path, fingerprint: Mapping[str, Any], scorer: Scorer, restart: bool, stack: ExitStack
+    ) -> None:
+        finds, lines = (_rows(folder / name) for name in (PARTIAL_EXAMPLES_FILE, PREDICTIONS_FILE))
+        if lines:
+            changed = differences(attack_settings(lines[0]), fingerprint)
+        else:
+            changed = "its settings were not kept" if finds else ""
         if changed and finds and not restart:
             raise InputError(
-                f"{folder} holds an unfinished attack with {len(finds):,} finds, and not this one ({changed}); "
+                f"{folder} holds an unfinished attack with {len(finds):,} examples, and not this one ({changed}); "
                 "choose another `out`, or pass `overwrite=True`"
             )
         if changed:
             finds, lines = [], []
         elif lines:
-            log.info("resuming the attack in %s, which has %d finds", folder, len(finds))
-        header = lines[:1] or [{"version": FORMAT_VERSION, "settings": made}]
+            log.info("resuming the attack in %s, which has %d adversarial examples", folder, len(finds))
+        header = lines[:1] or [{"version": FORMAT_VERSION, "settings": fingerprint}]
         known = {key: row for batch in lines[1:] for key, row in batch.items()}
         self.finds = list(map(violation_from, finds))
         self._known = {(find.seed, find.rule) for find in self.finds}
-        self._append = stack.enter_context(appending(folder / SO_FAR, finds))
-        self.scorer = _Replaying(scorer, known, stack.enter_context(appending(folder / ANSWERS, header + lines[1:])))
+        self._append = stack.enter_context(appending(folder / PARTIAL_EXAMPLES_FILE, finds))
+        self.scorer = _ReplayingScorer(
+            scorer, known, stack.enter_context(appending(folder / PREDICTIONS_FILE, header + lines[1:]))
+        )
 
-        stack.callback(_drop_if_empty, folder / SO_FAR)
+        stack.callback(_drop_if_empty, folder / PARTIAL_EXAMPLES_FILE)
 
     def add(self, find: Violation) -> None:
         if (find.seed, find.rule) not in self._known:
             self._append(find.to_dict())
 
 
-class _Replaying(Wrapper):
+class _ReplayingScorer(Wrapper):
     def __init__(self, inner: Scorer, known: dict[str, list[float]], append: Callable[[Any], None]) -> None:
         super().__init__(inner)
         self._known, self._append = known, append
@@ -65,10 +76,10 @@ class _Replaying(Wrapper):
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         keys = [hashlib.blake2b(ascii(pair).encode(), digest_size=10).hexdigest() for pair in pairs]
         new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in self._known}
-        answers = dict(zip(new, self.inner(list(new.values())).tolist(), strict=True))
-        if answers:
-            self._append(answers)
-        return np.array([answers.get(key) or self._known[key] for key in keys])
+        predictions = dict(zip(new, self.inner(list(new.values())).tolist(), strict=True))
+        if predictions:
+            self._append(predictions)
+        return np.array([predictions.get(key) or self._known[key] for key in keys])
 
 
 def _drop_if_empty(path: Path) -> None:
@@ -77,7 +88,7 @@ def _drop_if_empty(path: Path) -> None:
 
 
 def _rows(path: Path) -> list[Any]:
-    """A line that a kill cut short is left out."""
+    """Reads a JSON Lines file, without a last line that a kill left incomplete."""
     try:
         return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""An alignment, laid out for a reader."""
+"""Lays out an alignment for a reader."""
 
 from nli_jax.align.phrases import PhraseEdit, to_edits
 from nli_jax.base.formatting import printable
@@ -9,7 +9,7 @@ _SIGNS = {"EQ": "=", "SUB": "~", "DEL": "-", "INS": "+"}
 
 
 def in_columns(alignment: Alignment) -> list[tuple[str, str, str]]:
-    """Each edit's kind and its two phrases, in the premise's order. Runs of EQ, DEL or INS are joined."""
+    """Returns each edit's kind and its two phrases, in the premise's order. Adjacent EQ, DEL or INS are joined."""
     edits, places, place = to_edits(alignment), {}, -1
     for edit in edits:  # an insertion goes after the match before it in the hypothesis
         place = edit.premise.start if edit.premise else place
@@ -28,7 +28,7 @@ def in_columns(alignment: Alignment) -> list[tuple[str, str, str]]:
 
 
 def describe_alignment(alignment: Alignment) -> str:
-    """For the terminal: the two sentences, and a line for each run of edits."""
+    """Formats an alignment for the terminal: the two sentences, and a line for each phrase edit."""
     rows = in_columns(alignment)
     width = min(max(len(ours) for _, ours, _ in rows), 40)
     lines = [f"  {kind:<3}  {ours:<{width}}  {_SIGNS[kind]}  {theirs}".rstrip() for kind, ours, theirs in rows]

@@ -9,7 +9,7 @@ from nli_jax.data.logs import Log
 from nli_jax.evidence.questions import merged
 from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED
 from nli_jax.report import page
-from nli_jax.report.marks import CONTEXT, Run
+from nli_jax.report.marks import CONTEXT, Segment
 
 _FILTERS = {
     "failed": "not supported",
@@ -19,18 +19,18 @@ _FILTERS = {
 }
 
 
-class _Answer(NamedTuple):
+class _ShownAnswer(NamedTuple):
     log: Log
     row: Mapping[str, Any]
     filters: list[str]
-    """Those under which it is shown."""
+    """The filters of the page under which it is shown."""
 
 
 def write_page(
     folder: Path, logs: Sequence[Log], rows: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]
 ) -> None:
     """Writes report.html, from the logs that were checked, their rows of the result, and its summary."""
-    answers = [_Answer(log, row, _filters_of(log, row)) for log, row in zip(logs, rows, strict=True)]
+    answers = [_ShownAnswer(log, row, _filters_of(log, row)) for log, row in zip(logs, rows, strict=True)]
     counts = {name: sum(name in answer.filters for answer in answers) for name in _FILTERS}
     page.render(
         "answers.html",
@@ -56,15 +56,17 @@ def _filters_of(log: Log, row: Mapping[str, Any]) -> list[str]:
     return [name for name, holds in applies.items() if holds]
 
 
-def _marked(context: str, evidence: Sequence[Mapping[str, int]], is_excerpt: bool) -> list[Run]:
-    """A context with its evidence marked. An excerpt keeps only the text that is near the evidence."""
-    runs, position = [], 0
+def _marked(context: str, evidence: Sequence[Mapping[str, int]], is_excerpt: bool) -> list[Segment]:
+    """Marks the evidence in a context. An excerpt keeps only the text near the evidence."""
+    segments, position = [], 0
     for start, end in merged([(span["start"], span["end"]) for span in evidence]):
-        runs += [Run(context[position:start]), Run(context[start:end], "quoted")]
+        segments += [Segment(context[position:start]), Segment(context[start:end], "quoted")]
         position = end
-    runs.append(Run(context[position:]))
-    for at in range(0, len(runs), 2) if is_excerpt else ():
-        if len(text := runs[at].text) > 2 * CONTEXT:
+    segments.append(Segment(context[position:]))
+    for index in range(0, len(segments), 2) if is_excerpt else ():
+        if len(text := segments[index].text) > 2 * CONTEXT:
             after_evidence, before_evidence = text[:CONTEXT].rpartition(" ")[0], text[-CONTEXT:].partition(" ")[2]
-            runs[at] = Run(f"{after_evidence * (at > 0)} … {before_evidence * (at < len(runs) - 1)}")
-    return [run for run in runs if run.text]
+            start_kept = after_evidence if index > 0 else ""
+            end_kept = before_evidence if index < len(segments) - 1 else ""
+            segments[index] = Segment(f"{start_kept} … {end_kept}")
+    return [segment for segment in segments if segment.text]

@@ -1,4 +1,4 @@
-"""A violation, laid out for a reader: its texts, the model's answers, and what is wrong with them."""
+"""Lays out a violation for the report page: its texts, the model's predictions, and what is wrong with them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from nli_jax.align.aligner import unaligned
 from nli_jax.checkpoints.aligners import plain_aligner
 from nli_jax.logic.rules import Atom, Rule
 from nli_jax.report.alignments import in_columns
-from nli_jax.report.finds import answer_of, marked_terms
-from nli_jax.report.marks import Run
+from nli_jax.report.finds import marked_terms, prediction_of
+from nli_jax.report.marks import Segment
 from nli_jax.report.rules import relation
 from nli_jax.scoring.violation import Violation
 from nli_jax.text.sentence import Sentence
 
 MAX_ALIGNED_TOKENS = 60
-"""A passage's alignment would fill the screen."""
+"""Longer texts are shown without their alignment, which would fill the screen."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ShownPrediction:
     premise: str
     hypothesis: str
     label: str
@@ -35,12 +35,12 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Case:
+class ShownViolation:
     rule: str
     loss: float
-    sentences: Mapping[str, Sequence[Run]]
-    """By term."""
-    answers: Sequence[Answer]
+    sentences: Mapping[str, Sequence[Segment]]
+    """The text of each of the rule's terms."""
+    answers: Sequence[ShownPrediction]
     verdict: str
     alignments: Mapping[tuple[str, str], Sequence[tuple[str, str, str]]]
     """For each two variables whose sentences differ: the kind of edit, and its phrase in each."""
@@ -48,31 +48,38 @@ class Case:
     """The id and the question of the logged answer that it is about. Empty for other data."""
 
 
-def make_case(row: Violation, rule: Rule, logged: Mapping[str, Any]) -> Case:
+def make_case(row: Violation, rule: Rule, logged: Mapping[str, Any]) -> ShownViolation:
     pairs = dict.fromkeys((atom.premise, atom.hypothesis) for atom in rule.atoms)
-    answers = {
-        (premise, hypothesis): Answer(
-            str(premise), str(hypothesis), *answer_of(answer), evidence_of(answer, answer["premise"])
+    predictions = {
+        (premise, hypothesis): ShownPrediction(
+            str(premise), str(hypothesis), *prediction_of(scored), evidence_of(scored, scored["premise"])
         )
-        for (premise, hypothesis), answer in zip(pairs, row.probabilities, strict=True)
+        for (premise, hypothesis), scored in zip(pairs, row.probabilities, strict=True)
     }
 
-    def said(atoms: Iterable[Atom]) -> str:
-        own = (answers[atom.premise, atom.hypothesis] for atom in atoms)
-        return " and ".join(dict.fromkeys(relation(each.premise, each.label, each.hypothesis) for each in own))
+    def describe(atoms: Iterable[Atom]) -> str:
+        of_atoms = (predictions[atom.premise, atom.hypothesis] for atom in atoms)
+        return " and ".join(
+            dict.fromkeys(
+                relation(prediction.premise, prediction.label, prediction.hypothesis) for prediction in of_atoms
+            )
+        )
 
-    verdict = f"The model says that {', yet that '.join(filter(None, map(said, (rule.body, rule.head))))}."
-    verdict += " This comes from the selection, which left out evidence that was there." * row.from_selection
+    verdict = f"The model says that {', yet that '.join(filter(None, map(describe, (rule.body, rule.head))))}."
+    if row.from_selection:
+        verdict += " This comes from the selection, which left out evidence that was there."
     alignments = {} if rule.calls else _alignments(row, rule)
-    return Case(rule.name, row.loss, marked_terms(row, rule), list(answers.values()), verdict, alignments, logged)
+    return ShownViolation(
+        rule.name, row.loss, marked_terms(row, rule), list(predictions.values()), verdict, alignments, logged
+    )
 
 
-def evidence_of(answer: Mapping[str, Any], premise: str) -> Evidence | None:
-    """From a model's answer about this premise. None unless evidence was selected."""
-    if "evidence" not in answer:
+def evidence_of(prediction: Mapping[str, Any], premise: str) -> Evidence | None:
+    """Returns the evidence behind a prediction on this premise, or None if none was selected."""
+    if "evidence" not in prediction:
         return None
-    quotes = [premise[start:end] for start, end in answer["evidence"]]
-    return Evidence([] if quotes == [premise] else quotes, answer["unaligned"])
+    quotes = [premise[start:end] for start, end in prediction["evidence"]]
+    return Evidence([] if quotes == [premise] else quotes, prediction["unaligned"])
 
 
 def _alignments(row: Violation, rule: Rule) -> dict[tuple[str, str], Sequence[tuple[str, str, str]]]:

@@ -1,4 +1,4 @@
-"""Violations as text, with edits and transformations marked as `git diff --word-diff` marks them."""
+"""Formats violations as text, with edits and transformations marked as `git diff --word-diff` marks them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from nli_jax.base.formatting import printable
 from nli_jax.data.predictions import NOT_LABELS
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.rules import Rule, RuleSet, RuleTerm
-from nli_jax.report.marks import Run, changed, edited, folded, with_quote
+from nli_jax.report.marks import Segment, changed, edited, folded, with_quote
 from nli_jax.scoring.violation import Violation
 from nli_jax.search.result import Attack
 
@@ -16,7 +16,7 @@ _MARKS = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
 
 
 def examples(finds: Iterable[Violation], count: int) -> list[Violation]:
-    """The best finds, taking first those that show a new kind of edit or a new rule."""
+    """Picks the best adversarial examples, preferring those that show a new kind of edit or a new rule."""
     remaining = sorted(finds, key=lambda find: find.rank)
     chosen: list[Violation] = []
     shown: set[str] = set()
@@ -29,7 +29,7 @@ def examples(finds: Iterable[Violation], count: int) -> list[Violation]:
 
 
 def describe_attack(result: Attack) -> str:
-    """The counts, and then the best find of each cause, the second best, and so on."""
+    """Formats an attack: its counts, then the best example of each cause, then the second best, and so on."""
     places = {id(find): place for finds in result.causes.values() for place, find in enumerate(finds)}
     shown = (describe(find, result.rule_set) for find in sorted(result.finds, key=lambda f: places[id(f)])[:_SHOWN])
     source = result.settings.get("data") or "the language model"
@@ -37,40 +37,41 @@ def describe_attack(result: Attack) -> str:
 
 
 def describe(find: Violation, rules: RuleSet = DEFAULT_RULES) -> str:
-    """The rule, its numbered texts, and the model's answer for each pair that it names."""
+    """Formats a violation: the rule, the numbered texts, and the model's prediction for each pair."""
     rule = next(rule for rule in rules if rule.name == find.rule)
     lines = [f"{rule.name}  inconsistency {find.seed_loss or 0:.2f} -> {find.loss:.2f}"]
     lines[0] += f"  ({printable(find.cause)})" if find.cause else ""
-    for number, (name, runs) in enumerate(marked_terms(find, rule).items(), 1):
+    for number, (name, segments) in enumerate(marked_terms(find, rule).items(), 1):
         lines.append(
-            f"  {number}. {'' if name in rule.variables else f'{name}: '}{printable(''.join(map(_mark, runs)))}"
+            f"  {number}. {'' if name in rule.variables else f'{name}: '}{printable(''.join(map(_mark, segments)))}"
         )
-    answers = []
+    predictions = []
     for (premise, hypothesis), row in zip(dict.fromkeys(rule.pairs), find.probabilities, strict=True):
-        label, _ = answer_of(row)
-        answers.append(f"{premise + 1} -> {hypothesis + 1} {label} {row[label]:.2f}")
-    answers += ["the selection left out evidence that was there"] * find.from_selection
-    return "\n".join([*lines, "     " + ";  ".join(answers)])
+        label, _ = prediction_of(row)
+        predictions.append(f"{premise + 1} -> {hypothesis + 1} {label} {row[label]:.2f}")
+    if find.from_selection:
+        predictions.append("the selection left out evidence that was there")
+    return "\n".join([*lines, "     " + ";  ".join(predictions)])
 
 
-def marked_terms(row: Violation, rule: Rule) -> dict[str, list[Run]]:
-    """By term: a variable's text against its seed, and a transformation's against its first argument."""
+def marked_terms(row: Violation, rule: Rule) -> dict[str, list[Segment]]:
+    """Marks how each variable's text differs from its seed, and each transformation's from its first argument."""
     texts: dict[RuleTerm, str] = dict(zip(rule.variables, row.sentences, strict=True))
-    runs: dict[RuleTerm, list[Run]] = {}
+    segments: dict[RuleTerm, list[Segment]] = {}
     for number, (name, seed) in enumerate(zip(rule.variables, row.seed_sentences or row.sentences, strict=True)):
-        runs[name] = edited(seed, [edit for edit in row.edits if edit.sentence == number])
+        segments[name] = edited(seed, [edit for edit in row.edits if edit.sentence == number])
     for call in rule.calls:
         source = call.arguments[0]
         text = texts[call] = row.transformed[str(call)]
         if text in texts[source] and 1.1 * len(text) + 2 < len(texts[source]):  # a part of it, not a trimmed copy
-            runs[source], runs[call] = list(with_quote(runs[source], text)), [Run(text, "quoted")]
+            segments[source], segments[call] = list(with_quote(segments[source], text)), [Segment(text, "quoted")]
         else:
-            runs[call] = changed(texts[source], text)
-    return {str(term): own for term, own in runs.items()}
+            segments[call] = changed(texts[source], text)
+    return {str(term): of_term for term, of_term in segments.items()}
 
 
-def answer_of(row: Mapping[str, Any]) -> tuple[str, dict[str, float]]:
-    """The likeliest label of a `score` row, and its probabilities."""
+def prediction_of(row: Mapping[str, Any]) -> tuple[str, dict[str, float]]:
+    """Returns the most probable label of a row of `score`, and the row's probabilities."""
     probabilities = {key: value for key, value in row.items() if key not in NOT_LABELS}
     return max(probabilities, key=probabilities.__getitem__), probabilities
 
@@ -79,9 +80,9 @@ def _traits(find: Violation) -> set[str]:
     return {find.rule, *(edit.kind for edit in find.edits)}
 
 
-def _mark(run: Run) -> str:
-    start, hidden, end = folded(run.text)
+def _mark(segment: Segment) -> str:
+    start, hidden, end = folded(segment.text)
     text = f"{start} [...]{end}" if hidden else start
-    opening, closing = _MARKS.get(run.kind, ("", ""))
+    opening, closing = _MARKS.get(segment.kind, ("", ""))
     words = text.strip()
     return text.replace(words, f"{opening}{words}{closing}") if words else text

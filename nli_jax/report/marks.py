@@ -1,4 +1,4 @@
-"""A text as runs: what an edit or a transformation changed, with long stretches folded."""
+"""Splits a text into segments that show what an edit or a transformation changed, and folds long stretches."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,46 +9,51 @@ from nli_jax.scoring.violation import Change
 from nli_jax.text.segmenting import CHUNK_BREAK
 
 CONTEXT = 110
-"""The characters that stay in view at each end of a folded run."""
+"""How many characters stay visible at each end of a folded segment."""
 
 _TOKEN = re.compile(r"\w+|\s+|.")
 _SPACE = re.compile(r"\s")
 
 
-class Run(NamedTuple):
+class Segment(NamedTuple):
     text: str
     kind: str = "kept"
-    """Or "removed", "added", or "quoted" for the part of a text that a transformation took out of it."""
+    """"kept", "removed", "added", or "quoted" for the part of a text that a transformation extracted."""
 
 
-def edited(text: str, edits: Sequence[Change]) -> list[Run]:
-    runs, position = [], 0
+def edited(text: str, edits: Sequence[Change]) -> list[Segment]:
+    segments, position = [], 0
     for edit in sorted(edits, key=lambda edit: edit.start):
-        runs += [Run(text[position : edit.start]), Run(edit.old, "removed"), Run(edit.new, "added")]
+        segments += [Segment(text[position : edit.start]), Segment(edit.old, "removed"), Segment(edit.new, "added")]
         position = edit.end
-    return [run for run in (*runs, Run(text[position:])) if run.text]
+    return [segment for segment in (*segments, Segment(text[position:])) if segment.text]
 
 
-def changed(old: str, new: str) -> list[Run]:
-    """
-    >>> [tuple(run) for run in changed("It is wet.", "It is not wet.")]
+def changed(old: str, new: str) -> list[Segment]:
+    """Compares two texts word by word.
+
+    >>> [tuple(segment) for segment in changed("It is wet.", "It is not wet.")]
     [('It is', 'kept'), (' not', 'added'), (' wet.', 'kept')]
     """
-    before, found, after = new.partition(old)
-    if found:
-        return [run for run in (Run(before, "added"), Run(old), Run(after, "added")) if run.text]
+    before, match, after = new.partition(old)
+    if match:
+        return [
+            segment for segment in (Segment(before, "added"), Segment(old), Segment(after, "added")) if segment.text
+        ]
     first, second = _TOKEN.findall(old), _TOKEN.findall(new)
-    runs = []
+    segments = []
     for kind, start, end, new_start, new_end in SequenceMatcher(str.isspace, first, second).get_opcodes():
-        gone, come = "".join(first[start:end]), "".join(second[new_start:new_end])
-        runs += [Run(gone)] if kind == "equal" else [Run(gone, "removed"), Run(come, "added")]
-    return [run for run in runs if run.text]
+        removed, added = "".join(first[start:end]), "".join(second[new_start:new_end])
+        segments += [Segment(removed)] if kind == "equal" else [Segment(removed, "removed"), Segment(added, "added")]
+    return [segment for segment in segments if segment.text]
 
 
-def with_quote(runs: Iterable[Run], quote: str) -> Iterator[Run]:
-    for run in runs:
-        before, found, after = run.text.partition(quote) if run.kind == "kept" else (run.text, "", "")
-        yield from filter(lambda part: part.text, (Run(before, run.kind), Run(found, "quoted"), Run(after)))
+def with_quote(segments: Iterable[Segment], quote: str) -> Iterator[Segment]:
+    for segment in segments:
+        before, match, after = segment.text.partition(quote) if segment.kind == "kept" else (segment.text, "", "")
+        yield from filter(
+            lambda part: part.text, (Segment(before, segment.kind), Segment(match, "quoted"), Segment(after))
+        )
 
 
 def with_chunk_breaks(text: str) -> str:
@@ -57,7 +62,7 @@ def with_chunk_breaks(text: str) -> str:
 
 
 def folded(text: str) -> tuple[str, str, str]:
-    """Its start, the middle to hide, and its end, cut between words where it has any. A short text is all start."""
+    """Splits a text between words into its start, a middle to hide, and its end. A short text is all start."""
     if len(text) < 3 * CONTEXT:
         return text, "", ""
     start, end = (_next_space(text, place) for place in (CONTEXT, len(text) - CONTEXT))

@@ -1,4 +1,4 @@
-"""One self-contained HTML file. It has no script and loads nothing, and every text in it is escaped."""
+"""Writes report.html, a self-contained page. It has no script, loads nothing, and escapes every text."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ from nli_jax.auditing.result import Audit, GateCheck
 from nli_jax.base.folders import write_bytes
 from nli_jax.base.formatting import percent
 from nli_jax.logic.rules import RuleSet
-from nli_jax.report.cases import Case, evidence_of, make_case
+from nli_jax.report.cases import ShownViolation, evidence_of, make_case
 from nli_jax.report.charts import Chart
 from nli_jax.report.marks import folded, with_chunk_breaks
 from nli_jax.report.rules import in_words
@@ -26,7 +26,7 @@ DISAGREEMENTS_SHOWN = 20
 
 @dataclass(frozen=True)
 class Page:
-    """`audits`, and summaries of `attacks`, are by column heading. `cases` are by section, the worst first."""
+    """The contents of a report. `audits` and `attacks` are keyed by column heading, and `cases` by section."""
 
     title: str
     facts: Mapping[str, object]
@@ -45,7 +45,10 @@ class Page:
     """Gives the id and the question of the logged answer that a case is about, if it is about one."""
 
     def write(self, folder: Path) -> Path:
-        counted = [*(audit.rules for audit in self.audits.values()), *(each["rules"] for each in self.attacks.values())]
+        counted = [
+            *(audit.rules for audit in self.audits.values()),
+            *(attack["rules"] for attack in self.attacks.values()),
+        ]
         intervals = [rule.ci95 for audit in self.audits.values() for rule in audit.rules.values()]
         return render(
             "page.html",
@@ -63,10 +66,10 @@ class Page:
             sections={heading: cases for heading, rows in self.cases.items() if (cases := self._worst(rows))},
         )
 
-    def _worst(self, rows: Sequence[Violation]) -> list[Case]:
-        """The rules take turns, so that the first screen shows each of them."""
-        own = {rule: [row for row in rows if row.rule == rule.name] for rule in self.rules}
-        shown = ((own[rule][n], rule) for n in range(CASES_PER_RULE) for rule in own if n < len(own[rule]))
+    def _worst(self, rows: Sequence[Violation]) -> list[ShownViolation]:
+        """Picks the violations to show. The rules take turns, so that the first screen shows each of them."""
+        by_rule = {rule: [row for row in rows if row.rule == rule.name] for rule in self.rules}
+        shown = ((by_rule[rule][n], rule) for n in range(CASES_PER_RULE) for rule in by_rule if n < len(by_rule[rule]))
         return [make_case(violation, rule, self.row_of(violation)) for violation, rule in shown]
 
 
@@ -85,7 +88,7 @@ def render(template: str, path: Path, **values: Any) -> Path:
 
 
 def facts(settings: Mapping[str, Any]) -> dict[str, object]:
-    """Of a result's settings, those to know before reading its figures."""
+    """Picks the settings that a reader should know before reading the results."""
     names = "model", "predictions", "data", "train", "test", "strategy", "evidence", "decoding"
     shown = {name.capitalize(): settings[name] for name in names if settings.get(name)}
     return {name: ", ".join(value) if isinstance(value, list) else value for name, value in shown.items()}

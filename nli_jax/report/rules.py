@@ -11,7 +11,8 @@ _VERBS = {
 
 
 def in_words(rule: Rule) -> str:
-    """
+    """States a rule as an English sentence.
+
     >>> from nli_jax.logic.library import load_rules
     >>> in_words(load_rules("R3").rules[0])
     'If X entails Y, then Y does not contradict X.'

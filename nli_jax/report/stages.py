@@ -1,4 +1,4 @@
-"""A model before training beside the same model after it, as text."""
+"""Compares a model before training with the same model after it, as text."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,12 +11,12 @@ from nli_jax.training.checkpoint_selection import AUC, candidate_name
 
 
 def describe_stages(data: str, audits: Mapping[str, Audit], attacks: Mapping[str, Mapping[str, Any]]) -> str:
-    """The audits, and the summaries of attacks, are by column heading."""
+    """Formats a table with a column for each stage, from its audit and the summary of its attack."""
     rows = side_by_side(audits)
     if attacks:
         broken = {
-            when: f"({each['seeds_broken']:,} of {each['seeds_attacked']:,}) {percent(each['success_rate']):>7}"
-            for when, each in attacks.items()
+            when: f"({attack['seeds_broken']:,} of {attack['seeds_attacked']:,}) {percent(attack['success_rate']):>7}"
+            for when, attack in attacks.items()
         }
         rows.append(["seeds broken by an attack", *(broken.get(when, "-") for when in audits)])
     return f"On {data}:\n\n{table(rows)}"
@@ -42,7 +42,7 @@ def describe_effect(audits: Mapping[str, Audit]) -> str:
 
 
 def describe_choice(summary: Mapping[str, Any]) -> str:
-    """Which of a repair's checkpoints was kept, and why."""
+    """Explains which of a repair's checkpoints was kept, and why."""
     candidates, measure, kept = summary["candidates"], summary["measure"], candidate_name(summary)
     rows = [
         [candidate_name(c), percent(c["accuracy"]), f"{c['violations']:,}", f"{c['weighted']:,.0f}"] for c in candidates
@@ -55,5 +55,5 @@ def describe_choice(summary: Mapping[str, Any]) -> str:
         verdict = f"Kept {kept}: the lowest rates with {measure} of at least {percent(summary['floor'])}."
     else:
         verdict = f"Nothing lowered the rates and kept its {measure}, so the model is UNCHANGED."
-    rows.insert(0, ["candidate", f"dev {measure}", "violations", "by rates"])
+    rows.insert(0, ["candidate", f"dev {measure}", "violations", "adjusted violations"])
     return f"{table([row[:3] for row in rows] if measure == AUC else rows)}\n\n{verdict}"

@@ -1,4 +1,4 @@
-"""Each job's settings. Its flags, keywords, config keys, stored settings and reference page are all made from them.
+"""The settings of each job, from which its flags, keywords, config keys and reference page are all generated.
 
 Nothing here imports JAX or NumPy, so that `--help` answers at once.
 """

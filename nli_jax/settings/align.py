@@ -7,13 +7,13 @@ from cyclopts import Parameter
 from nli_jax.settings.base import NameOrPath, PositiveInt
 from nli_jax.settings.shared import LabelReaderConfig, OutputConfig, ReaderConfig, RequiredPath, SeedConfig
 
-Preset = Literal["default", "plain", "vectors", "manli", "stanford", "contextual"]
+AlignerPreset = Literal["default", "plain", "vectors", "manli", "stanford", "contextual"]
 Heuristic = Literal[
     "intersection", "union", "grow", "grow-diag", "grow-diag-final", "grow-diag-final-and", "forward", "reverse"
 ]
 
 
-class Resources(SeedConfig):
+class AlignerResourceConfig(SeedConfig):
     wordnet: NameOrPath | None = None
     """WordNet's dict folder. By default that of WNSEARCHDIR, or the system's."""
     vectors: NameOrPath | None = None
@@ -22,9 +22,9 @@ class Resources(SeedConfig):
     """For the aligner contextual: a BERT or RoBERTa, by name or folder."""
 
 
-class Aligning(Resources):
+class AlignerConfig(AlignerResourceConfig):
     aligner: NameOrPath | None = None
-    """default, plain, contextual, bag-of-words, identical, eflomal, or a file of trained weights."""
+    """The aligner: default, plain, contextual, bag-of-words, identical, eflomal, or a file of trained weights."""
     symmetrise: Heuristic = "intersection"
     """For eflomal: how its two directions are joined."""
     bitext: NameOrPath | None = None
@@ -33,43 +33,44 @@ class Aligning(Resources):
     """For eflomal: teach it that each word translates as itself."""
 
 
-class Learning(Resources):
+class AlignerTrainingConfig(AlignerResourceConfig):
     max_phrase: PositiveInt | None = None
     """The most tokens in a phrase. By default 3, or 6 for contextual."""
 
 
-class AlignSettings(ReaderConfig, Aligning):
-    """Which aligner predicts."""
+class AlignSettings(ReaderConfig, AlignerConfig):
+    """The settings of `align_pairs`."""
 
     tokenised: NameOrPath | None = None
-    """In place of pairs: an alignment file, whose tokens are kept as they are."""
+    """An alignment file to read in place of pairs. Its tokens are kept as they are."""
 
 
-class TrainAlignerSettings(Learning, OutputConfig):
-    """Which aligner is learnt."""
+class TrainAlignerSettings(AlignerTrainingConfig, OutputConfig):
+    """The settings of `train_aligner`."""
 
     out: RequiredPath = None
     """The JSON file of weights."""
-    preset: Preset = "default"
+    preset: AlignerPreset = "default"
     """The features, and how they are learnt."""
 
 
-class EvaluateAlignerSettings(Learning, Aligning):
-    """What is scored against gold alignments, and how."""
+class EvaluateAlignerSettings(AlignerTrainingConfig, AlignerConfig):
+    """The settings of `evaluate_aligner`."""
 
     predictions: NameOrPath | None = None
-    """In place of an aligner: any aligner's output for those pairs. Lines of i-j will do."""
-    cross_validate: Preset | None = None
-    """In place of an aligner: train and test a preset on the data."""
+    """A file with any aligner's output for those pairs, to score in place of an aligner. Lines of i-j links are
+    enough."""
+    cross_validate: AlignerPreset | None = None
+    """Cross-validate this preset on the data, in place of scoring a trained aligner."""
     folds: PositiveInt = 5
-    """Of the cross-validation."""
+    """The number of folds of the cross-validation."""
     hypothesis_first: bool = False
-    """In the predicted i-j, i is the hypothesis's token."""
+    """Read a predicted link i-j with i as the hypothesis's token."""
     with_possible: bool = False
     """Count possible links too, on both sides."""
     breakdown: bool = False
-    """Add the recall of identical words, of others and of groups."""
+    """Also report the recall of links between identical words, between other words, and between phrases."""
 
 
-class EntailmentSettings(LabelReaderConfig, Aligning):
-    """Which aligner's score predicts entailment."""
+class EntailmentSettings(LabelReaderConfig, AlignerConfig):
+    """The settings of `align_rte`."""

@@ -1,4 +1,4 @@
-"""What all settings share: their kinds of value, their errors, and how a job's function takes them."""
+"""The base class of all settings, their field types, and the decorator that makes a function take them as keywords."""
 
 import difflib
 import inspect
@@ -42,22 +42,22 @@ def _words(value: Any) -> Any:
 
 
 def _entries(value: Any) -> Any:
-    """A dict from texts such as "a=1,b=2". A comma that no key follows is part of its value."""
+    """Parses texts such as "a=1,b=2" into a dict. A comma that no key follows is part of its value."""
     if not isinstance(value, str | list):
         return value
-    found: dict[str, str] = {}
+    entries: dict[str, str] = {}
     for text in [value] if isinstance(value, str) else value:
         for entry in filter(str.strip, re.split(r",(?=[^,]*=|\s*$)", str(text))):
             key, equals, meaning = map(str.strip, entry.rpartition("="))
             if not (equals and meaning):
                 raise ValueError("input should be NAME=VALUE, with commas between several")
-            if found.setdefault(key, meaning) != meaning:
+            if entries.setdefault(key, meaning) != meaning:
                 raise ValueError(f"input should give {key} one value")
-    return found
+    return entries
 
 
 def _json_object(value: Any) -> Any:
-    """The error does not repeat the value, which may hold a secret."""
+    """Parses a JSON object. The error does not repeat the value, which may hold a secret."""
     with suppress(TypeError, ValueError):
         read = json.loads(value) if isinstance(value, str) else value
         if isinstance(read, dict | None):
@@ -66,7 +66,7 @@ def _json_object(value: Any) -> Any:
 
 
 def _keyed(kind: Any) -> Any:
-    """The type of a dict that may be given as text. To the command it is a list, so that its flag may be repeated."""
+    """Makes the type of a dict that may be given as text. The command sees a list, so that the flag may repeat."""
     read = PlainValidator(lambda value: TypeAdapter(dict[str, kind] | None).validate_python(_entries(value)))
     return Annotated[list[str], read, Parameter(metavar="A=B", show_default=False)]
 
@@ -80,7 +80,7 @@ FractionBelowOne = Annotated[float, Field(ge=0, lt=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 NameOrPath = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
 WORDS = BeforeValidator(_words)
-"""For a tuple of texts, which may be given as one, with commas."""
+"""A validator for a tuple of texts, which may also be given as one text with commas."""
 TextByKey: Any = _keyed(str)
 FractionByKey: Any = _keyed(Fraction)
 JsonObject: Any = Annotated[str, PlainValidator(_json_object), Parameter(metavar="JSON", show_default=False)]
@@ -88,21 +88,24 @@ PYTHON_ONLY = Parameter(parse=False)
 
 
 class Settings(BaseModel):
-    """A field has its type, range, default and help. None stands for the default, and a dotted key for a section's."""
+    """A job's settings. Each field declares its type, range, default and help text.
+
+    A value of None stands for the default, and a dotted key such as `search.weight` sets a field of a section.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, defer_build=True
     )
     HEADING: ClassVar[str] = ""
-    """Over the flags that the class itself declares."""
+    """The heading in `--help` of the flags that this class itself declares."""
     PRESETS: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For each value of the field `preset`, the defaults that it changes."""
 
     def __init__(self, **values: Any) -> None:
         preset = self.PRESETS.get(str(values.get("preset")), {})
-        given = {key: value for key, value in dotted(values).items() if value is not None or key not in preset}
+        explicit = {key: value for key, value in dotted(values).items() if value is not None or key not in preset}
         try:
-            super().__init__(**self._gathered({**preset, **given}))
+            super().__init__(**self._gathered({**preset, **explicit}))
         except ValidationError as error:
             raise InputError(self._fault(error.errors()[0])) from None
 
@@ -126,18 +129,19 @@ class Settings(BaseModel):
         return value if is_plain_text or is_under_root else expand_home(value)
 
     def given(self) -> dict[str, Any]:
-        """The values that were set, by dotted key."""
+        """Returns the values that were set explicitly, by dotted key."""
         return dotted({name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set})
 
     def changed(self, values: Mapping[str, Any]) -> Self:
+        """Returns a copy with these values, by dotted key, in place of its own."""
         return type(self)(**self.given() | dotted(values))
 
     def part(self, kind: type["Settings"]) -> dict[str, Any]:
-        """Those of the given values that `kind` has too."""
+        """Returns the explicit values that the class `kind` has fields for."""
         return {name: value for name, value in self.given().items() if name in kind.model_fields}
 
     def stored(self) -> dict[str, Any]:
-        """As strict JSON, without what cannot change a result."""
+        """Returns all values as strict JSON, except for those that cannot change a result."""
         return {
             name: plain(getattr(self, name)) for name, field in type(self).model_fields.items() if not field.exclude
         }
@@ -162,7 +166,9 @@ class Settings(BaseModel):
             return re.sub(r"`(?=\w+[`=])", f"`{name}." if is_section else "`", str(cause))
         if error["type"] == "extra_forbidden":
             similar = difflib.get_close_matches(name, cls.model_fields, 1)
-            return f"there is no setting `{name}`" + "".join(f"; did you mean `{each}`?" for each in similar)
+            return f"there is no setting `{name}`" + "".join(
+                f"; did you mean `{suggestion}`?" for suggestion in similar
+            )
         if error["type"] == "model_type":
             return f"`{name}` is a section of keys, not a key"
         if error["type"] == "missing":
@@ -176,11 +182,12 @@ def _is_section(value: object) -> bool:
 
 
 SECTIONS = ("data", "model", "lm", "train", "regularise", "search", "in_batch", "attack")
-"""Of a run's config. Any other dict is one value."""
+"""The sections of a run's config. Any other dict is a single value."""
 
 
 def dotted(values: Mapping[str, Any]) -> dict[str, Any]:
-    """
+    """Flattens the sections of a config into dotted keys.
+
     >>> dotted({"search": {"weight": 1}, "label_map": {"yes": "entailment"}})
     {'search.weight': 1, 'label_map': {'yes': 'entailment'}}
     """
@@ -188,20 +195,20 @@ def dotted(values: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         if isinstance(value, Settings) or (key in SECTIONS and isinstance(value, Mapping)):
             inner = value.given() if isinstance(value, Settings) else value
-            flat |= {f"{key}.{name}": each for name, each in inner.items()}
+            flat |= {f"{key}.{name}": item for name, item in inner.items()}
         else:
             flat[key] = value
     return flat
 
 
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it. A function is named with a checksum of its source, and pairs are only counted."""
+    """Converts a value to JSON. A function becomes its name and a checksum of its source, and pairs become a count."""
     if isinstance(value, Settings):
         return value.stored()
     if isinstance(value, Mapping):
-        return {str(key): plain(each) for key, each in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        is_short = all(isinstance(each, str | int | PathLike) or callable(each) for each in value)
+        is_short = all(isinstance(item, str | int | PathLike) or callable(item) for item in value)
         return list(map(plain, value)) if is_short else f"<{len(value)} items>"
     if isinstance(value, PathLike) or (isinstance(value, float) and value == math.inf):
         return str(value)

@@ -1,4 +1,4 @@
-"""The settings of the jobs that ask a model about given pairs, or only write it."""
+"""The settings of the jobs that score given pairs, and of `export`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -24,11 +24,11 @@ from nli_jax.settings.shared import (
 
 
 class PairsSettings(SetReaderConfig, RuleConfig):
-    """Which pairs an audit needs."""
+    """The settings of `needed_pairs`."""
 
 
 class ScoreSettings(HostConfig, DecodingConfig, SetReaderConfig, RuleConfig):
-    """What `score` reads, and what it gives for each row."""
+    """The settings of `score`."""
 
     rules: Any = None
     """Score each row as a substitution set against these rules: built-in names such as R2,R5, or a rule file."""
@@ -44,22 +44,23 @@ class Gates(Settings):
     min_accuracy: Fraction | None = None
     """Fail if accuracy is below this fraction, or if too few pairs have labels to tell."""
     baseline: Any = None
-    """Fail if accuracy or a rate is worse, beyond chance, than in this audit.json. In Python, also an Audit."""
+    """Fail if accuracy or a violation rate is significantly worse than in this audit.json. In Python it may be an
+    Audit."""
 
 
 class CompareSettings(DecodingConfig, SetReaderConfig, LabelReaderConfig, OutputConfig, RuleConfig):
-    """What `compare` counts, for all the models alike."""
+    """The settings of `compare`. They apply to all the models."""
 
 
 class AuditSettings(HostConfig, Gates, CompareSettings):
-    """What `audit` counts, and what it holds the model to."""
+    """The settings of `audit`."""
 
 
 DEFAULT_CHECKER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 
 
 class CheckSettings(LoadSettings, LabelReaderConfig, OutputConfig):
-    """What `check` reads, how it weighs a sentence, and what it holds the answers to."""
+    """The settings of `check`."""
 
     premise_column: str | None = None
     """The contexts' column, if it is not called contexts or as in ragas, deepeval, LangChain or LlamaIndex."""
@@ -75,7 +76,7 @@ class CheckSettings(LoadSettings, LabelReaderConfig, OutputConfig):
     for_precision: Annotated[float, Field(gt=0, le=1)] | None = None
     """Fit a calibration to the labels, so that this fraction of the flagged answers are unsupported."""
     for_recall: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Fit one so that this fraction of the unsupported answers are flagged."""
+    """Fit a calibration to the labels, so that this fraction of the unsupported answers are flagged."""
     fail_above: FractionByKey = {}
     """Exit with status 1 if over a fraction of the answers are not supported, as in unsupported=0.1. Answers with no
     claims count too, unless they have a limit of their own, as in no_claim=0.2."""
@@ -99,7 +100,7 @@ class CheckSettings(LoadSettings, LabelReaderConfig, OutputConfig):
 
 
 class SelectSettings(ScoringConfig, LabelReaderConfig, OutputConfig, RuleConfig):
-    """Which pairs `select` takes."""
+    """The settings of `select`."""
 
     k: Annotated[PositiveInt, Parameter(name="-k")]
     """How many pairs to take. The set has their reverses too."""
@@ -112,9 +113,9 @@ class SelectSettings(ScoringConfig, LabelReaderConfig, OutputConfig, RuleConfig)
 
 
 class ExportSettings(ModelSourceConfig, OutputConfig):
-    """How `export` writes a model."""
+    """The settings of `export`."""
 
     out: RequiredPath = None
     """The folder to write."""
     format: Literal["safetensors", "stablehlo", "onnx"] | None = None
-    """Write only this one. stablehlo is for word-level models, and onnx for transformers."""
+    """Write only this format. stablehlo is for word-level models, and onnx is for transformers."""

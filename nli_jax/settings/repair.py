@@ -1,5 +1,6 @@
 """The settings of a repair, which is a preset of a run."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
@@ -20,10 +21,12 @@ from nli_jax.settings.shared import (
 
 DEV_CLAIMS, DEV_ANSWERS = 400, 100
 _CANDIDATES = 3
+"""How many checkpoints are evaluated on dev."""
 _STEPS = {"transformer": (120, 420), "small": (1000, 8000)}
-"""The fewest and the most. In between, a pair is edited eight times, and a claim is read once."""
+"""The fewest and the most steps by default. Between those, each pair is used eight times, and each claim once."""
 _QUERIES_PER_SEED = 40
 _MANY_WEIGHTS, _RANK = 100_000_000, 16
+"""If more weights than this would be trained, low-rank adapters of this rank are trained instead."""
 _SEARCHES: dict[str, dict[str, int]] = {
     "random": {"every": 1},
     "beam": {"sets": 4, "every": 4, "seeds": 16, "edits_per_seed": 8},
@@ -34,25 +37,26 @@ _SEARCHES: dict[str, dict[str, int]] = {
 class RepairSettings(
     ChunkConfig, PrecisionConfig, LabelReaderConfig, CheckpointConfig, SeedConfig, OutputConfig, RuleConfig
 ):
-    """How `repair` trains, and which checkpoint it keeps."""
+    """The settings of `repair`."""
 
     out: RequiredPath = None
     """The folder for the model and the report. A repair that was stopped there resumes."""
     test: Any = None
-    """Yet other pairs, for the final table. By default it is on the dev pairs."""
+    """A third set of pairs, for the final table. By default that table is on the dev pairs."""
     evidence: Literal["auto", "check", "all"] = "auto"
-    """check trains on the claims of generated answers, as that command shows them to the model; all on whole pairs.
-    auto goes by the file's fields. For check, the default rules are answers, and there are no edits."""
+    """With check, train on the claims of generated answers as that command shows them, by default with the rules
+    answers and no edits. With all, train on whole pairs. auto decides by the file's fields."""
     method: Method = "teach"
-    """teach gives the pairs that the rules derive targets that obey them. penalty is the rules' loss alone."""
+    """teach adds distillation from a teacher whose targets obey the rules. penalty uses the inconsistency loss
+    alone."""
     weight: NonNegativeFloat = 1.0
-    """λ of the rules on the training pairs, both ways. 0 is a control."""
+    """λ, the weight of the inconsistency loss on the training pairs in both orders. 0 gives a control."""
     search_weight: NonNegativeFloat | None = None
-    """λ of the rules on edited pairs. By default the same."""
+    """The weight of the inconsistency loss on edited pairs. By default it is `weight`."""
     pool_weight: NonNegativeFloat = POOL_WEIGHT
     """The weight, relative to `weight`, of rules such as transitivity on triples from a premise and its hypotheses."""
     search: StrategyName = "random"
-    """One random edit of each pair, the attack's beam, or chains of kindred sentences for rules such as R5."""
+    """How pairs are edited: one random edit each, the attack's beam search, or chains of related sentences for R5."""
     edits: Annotated[tuple[str, ...] | None, WORDS] = None
     """The kinds of edit, in training and in the final attack. By default those of `attack`."""
     proposers: Annotated[Any, PYTHON_ONLY] = ()
@@ -60,27 +64,29 @@ class RepairSettings(
     mlm: Any = None
     """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
     lm: Any = None
-    """The final attack's judge of fluency. By default the model's own, or else distilgpt2."""
+    """The language model that judges fluency in the final attack. The default is the model's own, or distilgpt2."""
     attack_seeds: NonNegativeInt = 20
-    """How many seeds a fresh attack takes at the end, before and after. 0 skips it."""
+    """How many pairs the final attack tries to break, before and after the repair. 0 skips it."""
     tnorm: TNormSetting = "product"
-    """Of the rules' losses: godel, product, lukasiewicz, or your own."""
+    """The t-norm of the inconsistency loss: godel, product, lukasiewicz, or your own."""
     freeze: NonNegativeInt | None = None
-    """How many of the lowest layers stay as they are. By default half."""
+    """How many of the lowest layers are frozen. The default is half of them."""
     rank: NonNegativeInt | None = None
-    """Of low-rank adapters, which are merged on saving. By default 16 if over 100 million weights would train."""
+    """The rank of low-rank adapters, which are merged on saving. The default is 16 if over 100 million weights would be
+    trained, and otherwise no adapters."""
     steps: PositiveInt | None = None
-    """By default from 120 for a small file to 420; for a model that is no transformer, from 1,000 to 8,000."""
+    """The number of training steps. The default is 120 to 420 by the size of the data, or 1,000 to 8,000 for a model
+    that is not a transformer."""
     batch_size: PositiveInt = 16
-    """Pairs in a step. Each comes with an edited one."""
+    """The number of pairs in a step. Each comes with an edited pair."""
     microbatches: PositiveInt = 1
     """Gradient accumulation: each device takes its part of a batch in this many pieces, which needs less memory."""
     rematerialise: bool | None = None
     """Compute each layer again for its gradient, which needs far less memory. By default from 1,024 tokens on."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. By default 1e-4, for adapters 3e-4, and for a model that is no transformer 3e-4."""
+    """The peak learning rate. The default is 1e-4, or 3e-4 for adapters and for a model that is not a transformer."""
     keep: Literal["best", "last"] = "best"
-    """Which checkpoint is kept: the one with the lowest rates on dev, or the last, as a control needs."""
+    """Which checkpoint is kept: the one with the fewest violations on dev, or the last, as a control needs."""
     dev_pairs: PositiveInt = 1000
     """The most dev pairs to use. For check, by default 400 claims, or 100 answers if only those have labels."""
 
@@ -97,21 +103,31 @@ class RepairSettings(
         return self.weight if self.search_weight is None else self.search_weight
 
     def for_claims(self, labels_lead: bool) -> Self:
-        """With the defaults that suit the claims of generated answers. The original is no teacher where labels are."""
-        usual = {"rules": "answers", "search_weight": 0.0, "attack_seeds": 0, "dev_pairs": DEV_CLAIMS}
-        usual |= {"method": "penalty", "weight": 0.3} if labels_lead else {}
-        given = {name: value for name, value in self.given().items() if value is not None}
-        return self.changed({name: value for name, value in usual.items() if name not in given} | {"evidence": "check"})
+        """Applies the defaults for the claims of generated answers. With enough labels, there is no teacher."""
+        defaults = {"rules": "answers", "search_weight": 0.0, "attack_seeds": 0, "dev_pairs": DEV_CLAIMS}
+        defaults |= {"method": "penalty", "weight": 0.3} if labels_lead else {}
+        explicit = {name: value for name, value in self.given().items() if value is not None}
+        return self.changed(
+            {name: value for name, value in defaults.items() if name not in explicit} | {"evidence": "check"}
+        )
 
     def frozen_of(self, layers: int) -> int:
         return layers // 2 if self.freeze is None else self.freeze
 
     def as_run(self, pairs: int, layers: int, weights: int, usual_rate: float) -> RunSettings:
-        """The run that repairs, on that many `pairs`, a model of that many `layers` and unfrozen `weights`."""
+        """Returns the config of the run that this repair is.
+
+        Args:
+            pairs: the number of training examples.
+            layers: the model's number of transformer layers, or 0.
+            weights: the number of its weights that are not frozen.
+            usual_rate: the learning rate that suits the model.
+        """
         fewest, most = _STEPS["transformer" if layers else "small"]
         passes, search = 1 if self.evidence == "check" else 8, _SEARCHES[self.search]
         steps = self.steps or min(max(passes * pairs // self.batch_size, fewest), most)
-        rank = _RANK * bool(layers and weights > _MANY_WEIGHTS) if self.rank is None else self.rank
+        default_rank = _RANK if layers and weights > _MANY_WEIGHTS else 0
+        rank = default_rank if self.rank is None else self.rank
         keys = {
             **{
                 name: getattr(self, name)
@@ -121,7 +137,7 @@ class RepairSettings(
             "precision": self.precision or "auto",
             "anchor": (self.evidence, self.method) != ("check", "penalty"),
             "log_every": 50,
-            "checkpoint_every": search["every"] * -(-steps // (_CANDIDATES * search["every"])),
+            "checkpoint_every": search["every"] * math.ceil(steps / (_CANDIDATES * search["every"])),
             "model": {"freeze": self.frozen_of(layers), "rank": rank, "rematerialise": self.rematerialise},
             "lm.epochs": 0,
             "train.epochs": 0,

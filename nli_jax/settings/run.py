@@ -29,28 +29,31 @@ StrategyName = Literal["random", "beam", "chains"]
 POOL_WEIGHT = 1.0
 """The default weight of a triple from a pool, relative to a pair of the batch. It was chosen on SNLI dev."""
 FASTER_FOR_ADAPTERS = 3
-"""Hu et al. 2022 train RoBERTa-large's at 3e-4."""
+"""Low-rank adapters get this many times the learning rate. Hu et al. 2022 train RoBERTa-large's at 3e-4."""
 
 
 class Phase(Settings):
+    """The settings of one phase of training."""
+
     epochs: NonNegativeFloat = 1.0
-    """Passes over the data. 0 skips the phase, and a fraction is part of a pass."""
+    """The number of passes over the data, which may be a fraction. 0 skips the phase."""
     steps: PositiveInt | None = None
-    """Take this many steps instead."""
+    """A number of steps to take in place of `epochs`."""
     learning_rate: PositiveFloat = 1e-3
-    """The peak rate."""
+    """The peak learning rate."""
     batch_size: PositiveInt = 64
-    """Over all devices."""
+    """The number of examples in a step, over all devices."""
     microbatches: PositiveInt = 1
     """Gradient accumulation: each device takes its part of a batch in this many pieces, which needs less memory."""
     optimizer: Any = "adam"
-    """adam, adagrad, sgd, muon, or your own function from a learning-rate schedule to an optax optimiser."""
+    """The optimiser: adam, adagrad, sgd, muon, or your own function from a learning-rate schedule to an optax
+    optimiser."""
     schedule: Literal["cosine", "constant"] = "cosine"
-    """cosine is a short warm-up, and then a cosine decay to zero."""
+    """The learning-rate schedule. cosine is a short warm-up, and then a cosine decay to zero."""
     weight_decay: NonNegativeFloat = 0.0
-    """Decoupled, as in AdamW."""
+    """The weight decay, which is decoupled as in AdamW."""
     clip_norm: PositiveOrInfinite = 5.0
-    """The largest norm of a gradient."""
+    """The global norm that gradients are clipped to."""
 
     @property
     def is_on(self) -> bool:
@@ -59,25 +62,26 @@ class Phase(Settings):
 
 class TrainPhase(Phase):
     epochs: NonNegativeFloat = 5.0
-    """Passes over the data, which for a transformer are 3. 0 skips the phase, and a fraction is part of a pass."""
+    """The number of passes over the data, which may be a fraction. For a transformer the default is 3. 0 skips the
+    phase."""
     learning_rate: PositiveFloat = 1e-3
-    """The peak rate. For a transformer 5e-5, and for its adapters three times that."""
+    """The peak learning rate. For a transformer the default is 5e-5, and three times that with adapters."""
     batch_size: PositiveInt = 64
-    """Over all devices. For a transformer 32."""
+    """The number of pairs in a step, over all devices. For a transformer the default is 32."""
 
 
 class RegularisePhase(Phase):
     learning_rate: PositiveFloat = 4e-4
-    """The peak rate. For a transformer 1e-4, and for its adapters three times that."""
+    """The peak learning rate. For a transformer the default is 1e-4, and three times that with adapters."""
     batch_size: PositiveInt = 64
-    """Over all devices. For a transformer 16."""
+    """The number of pairs in a step, over all devices. For a transformer the default is 16."""
 
 
 class LanguagePhase(Phase):
     epochs: NonNegativeFloat = 1.0
-    """Passes over the data. 0 skips the phase, as a transformer's run does."""
+    """The number of passes over the sentences. 0 skips the phase, which is the default for a transformer."""
     learning_rate: PositiveFloat = 4e-3
-    """The peak rate."""
+    """The peak learning rate."""
     size: PositiveInt = 512
     """The LSTM's hidden units."""
     embedding_size: PositiveInt = 256
@@ -88,23 +92,26 @@ class LanguagePhase(Phase):
 
 class SearchConfig(Settings):
     weight: NonNegativeFloat = 1.0
-    """λ of the rules' loss on edited pairs (Eq. 6), against the mean cross-entropy. 0 makes no edits."""
+    """λ, the weight of the inconsistency loss on edited pairs (Eq. 6), relative to the mean cross-entropy. 0 makes no
+    edits."""
     aggregate: Literal["max", "sum", "mean"] = "mean"
     """How the losses of a step's sets combine. sum is line 8 of the paper's Algorithm 1, and max is its Eq. 6."""
     per_set: Literal["one_rule", "all_rules"] = "one_rule"
-    """one_rule holds a set to one rule, and to those that need no other pairs, which costs far less."""
+    """Which rules an edited pair is trained on. With one_rule it gets one rule, and any others that need no further
+    forward passes. all_rules gives it all of them, and costs several times as much."""
     sets: PositiveInt | None = None
     """How many substitution sets a step trains on: the paper's n_a. By default one for each pair of the batch."""
     every: PositiveInt = 1
-    """The steps that one search serves. It keeps that many sets for each."""
+    """Search once in this many steps, and keep enough sets for all of them."""
     seeds: PositiveInt | None = None
-    """The pairs that one search edits. By default one for each set."""
+    """How many pairs one search edits. By default there is one for each set."""
     seeds_from: Literal["data", "lm"] = "data"
-    """The batch's own pairs, or samples from the language model."""
+    """Whether the pairs to edit are the batch's own, or are sampled from the language model."""
     edits_per_seed: PositiveInt = 1
-    """How many edits of each seed are scored, to keep the worst. One random edit is not scored."""
+    """How many edits of each pair are scored, of which the worst is kept. With 1, a random edit is used unscored."""
     strategy: StrategyName = "random"
-    """Random single edits, the attack's beam, or chains of kindred sentences for rules such as R5."""
+    """The search: random single edits, the attack's beam search, or chains of related sentences for rules such as
+    R5."""
     adversary: Any = None
     """Your own function of the model, the batch's pairs and a random generator, which gives the adversarial sets."""
     edits: Annotated[tuple[str, ...] | None, WORDS] = None
@@ -119,11 +126,12 @@ class SearchConfig(Settings):
     max_perplexity: PositiveOrInfinite = math.inf
     """The highest perplexity that an edited sentence may have."""
     parser: NameOrPath = "none"
-    """For the paper's edits of sentences without trees: auto, stanza, none, or a folder of stanza's models."""
+    """The parser for the paper's edits of sentences without trees: auto, stanza, none, or a folder of stanza's
+    models."""
 
     @property
     def limits(self) -> tuple[float, float]:
-        """`max_ratio` and `max_perplexity`, to which chains are not held."""
+        """`max_ratio` and `max_perplexity`. They do not apply to chains."""
         return (math.inf, math.inf) if self.strategy == "chains" else (self.max_ratio, self.max_perplexity)
 
     @property
@@ -139,16 +147,19 @@ class SearchConfig(Settings):
 
 class InBatchConfig(Settings):
     weight: NonNegativeFloat = 1.0
-    """λ of the rules' loss on the batch's own pairs, in both directions, and on tuples, groups and finds."""
+    """λ, the weight of the inconsistency loss on the batch's own pairs in both orders, and on tuples, groups and stored
+    adversarial examples."""
     rules: NameOrPath = ""
-    """For pairs. By default the run's rules of two variables, and of one too if there are no edits."""
+    """The rules for the batch's pairs. The default is the run's rules of two variables, and of one too if there are no
+    edits."""
     pool_weight: NonNegativeFloat = POOL_WEIGHT
     """The weight, relative to `weight`, of rules of three variables such as transitivity. They are applied to every
     ordered triple from a premise and its hypotheses, which are put into the same batch. 0 turns this off."""
     aggregate: Literal["mean", "sum"] = "mean"
-    """Over the batch and both directions."""
+    """Whether the loss is the mean or the sum over the batch and both orders."""
     method: Method = "teach"
-    """teach also distils the model's answers, made to obey these rules. penalty is their loss alone."""
+    """teach adds distillation from a teacher whose targets obey the rules. penalty uses the inconsistency loss
+    alone."""
 
 
 class DataConfig(LabelReaderConfig):
@@ -157,9 +168,11 @@ class DataConfig(LabelReaderConfig):
     train: NameOrPath = ""
     """A file of pairs, or a name such as tfds:snli/train or synthetic:train."""
     unlabelled: NameOrPath = ""
-    """Further pairs, tuples, groups or finds, for the rules alone. Any labels in it are not read."""
+    """A file of further pairs, tuples, groups or adversarial examples, which only the rules learn from. Its labels are
+    ignored."""
     labels: NonNegativeFloat | None = None
-    """Keep only this many of the training labels, or below 1 this share of them. The run's seed chooses."""
+    """Keep only this many of the training labels, or this share of them if it is below 1. The run's seed chooses
+    which."""
     labelled_only: bool = False
     """Leave out the training pairs that then have no label, as a control."""
     dev: NameOrPath = ""
@@ -169,10 +182,10 @@ class DataConfig(LabelReaderConfig):
     test: NameOrPath = ""
     """If given, the final report is on these pairs, and not on dev."""
     vectors: NameOrPath = ""
-    """A file in GloVe's format, or a name such as glove.840B.300d. By default they are random."""
+    """Word vectors: a file in GloVe's format, or a name such as glove.840B.300d. By default they are random."""
 
     def __init__(self, **values: Any) -> None:
-        """A config takes back a setting of reading with 0 or an empty text, as ml-collections has no typed None."""
+        """Treats 0 or an empty text as unset for the options of reading, since ml-collections has no typed None."""
         unset = [name for name in LabelReaderConfig.model_fields if values.get(name) in ("", 0, "0")]
         values.update(dict.fromkeys(unset))
         super().__init__(**values)
@@ -180,13 +193,13 @@ class DataConfig(LabelReaderConfig):
 
 class ModelConfig(Settings):
     architecture: Any = "dam"
-    """dam, esim, cbilstm, or your own."""
+    """The word-level architecture: dam, esim, cbilstm, or your own."""
     head: Literal["plain", "symmetric"] = "plain"
-    """On a symmetric one, R2 to R4 always hold. It is for dam and esim."""
+    """The classification head. A symmetric head, for dam and esim, obeys R2 to R4 by construction."""
     size: PositiveInt = 200
-    """Hidden units."""
+    """The number of hidden units."""
     dropout: FractionBelowOne = 0.1
-    """The share of units dropped in training."""
+    """The dropout rate of a word-level model."""
     random_dimensions: PositiveInt = 300
     """The width of random word vectors."""
     vector_norm: PositiveFloat = 8.0
@@ -196,7 +209,8 @@ class ModelConfig(Settings):
     freeze: NonNegativeInt = 0
     """How many of a transformer's lowest layers are not trained."""
     hidden_dropout: FractionBelowOne | None = None
-    """A transformer's. By default 0.1, or none if the run only regularises a model that it is anchored to."""
+    """The dropout rate of a transformer. The default is 0.1, or 0 if the run only fine-tunes with rules and
+    `anchor`."""
     rank: NonNegativeInt = 0
     """Train low-rank adapters of this rank in place of a transformer's matrices. They are merged on saving."""
     rematerialise: bool | None = None
@@ -207,11 +221,11 @@ class ModelConfig(Settings):
 
 class FinalAttackConfig(Settings):
     seeds: NonNegativeInt = 0
-    """How many seeds the final attack takes. 0 skips it."""
+    """How many pairs the final attack tries to break. 0 skips it."""
     budget: NonNegativeInt = 0
-    """Its queries in all. 0 stands for 200 a seed."""
+    """The most queries that it makes in all. 0 stands for 200 for each seed."""
     preset: Literal["paper"] | None = None
-    """That of `attack`."""
+    """The preset of `attack` to use."""
 
 
 class CheckpointConfig(Settings):
@@ -224,7 +238,11 @@ class CheckpointConfig(Settings):
 
 
 class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
-    """A run has three phases: `lm`, `train` on cross-entropy alone, and `regularise` on cross-entropy and rules."""
+    """The config of a run, which has three phases.
+
+    `lm` trains a language model, `train` trains the classifier on labels alone, and `regularise` fine-tunes it on
+    labels and rules.
+    """
 
     PRESETS: ClassVar = {
         "paper": {
@@ -237,30 +255,32 @@ class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
     }
 
     preset: Literal["paper"] | None = None
-    """paper is Algorithm 1 of Minervini & Riedel 2018: Gödel's t-norm, summed over the eight worst searched sets."""
+    """With paper, `regularise` is Algorithm 1 of Minervini & Riedel 2018: the Gödel loss, summed over the eight worst
+    edits."""
     init_from: Any = ""
     """The model to start from: a run folder, one of its checkpoints, an export, or a transformer, even with no head.
     It may also be a model from `load` or `wrap`, a function that returns one, or that function's name."""
     lm_from: NameOrPath = ""
-    """A run folder whose language model alone it starts from. For a transformer, also a GPT-2."""
+    """A run folder to take only the language model from. For a transformer it may also be a GPT-2 model."""
     tnorm: TNormSetting = "product"
-    """Of the rules' losses: godel, product, lukasiewicz, or your own."""
+    """The t-norm of the inconsistency loss: godel, product, lukasiewicz, or your own."""
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
-    """Of the matrix products in the classifier's training. With auto, those that need no gradient may be in int8."""
+    """The precision of matrix products in the classifier's training. With auto, those that need no gradient may be
+    int8."""
     anchor: bool = True
-    """Whether targets come from the starting model's answers. If not, a teacher takes the current model's."""
+    """Whether the teacher starts from a frozen copy of the starting model. If not, it starts from the current model."""
     swap: FractionBelowOne = 0.0
     """Augmentation: the share of the regularise phase's pairs that are reversed and relabelled."""
     control: Literal["none", "no_rules"] = "none"
-    """no_rules also takes the regularise phase's steps without rules, as one more column of the results."""
+    """With no_rules, also take the steps of `regularise` without the rules, and report that model as a control."""
     loss_terms: Any = ()
     """Your own terms for the regularise phase's loss: functions of log-probabilities and a batch, or their names."""
     metrics: Any = ()
-    """Your own figures to log at each checkpoint: functions of the model and the dev pairs, or their names."""
+    """Your own metrics to log at each checkpoint: functions of the model and the dev pairs, or their names."""
     log_every: PositiveInt = 100
-    """In steps."""
+    """The number of steps between rows of metrics."""
     checkpoint_every: PositiveInt = 2000
-    """In steps. The dev pairs are scored at each checkpoint."""
+    """The number of steps between checkpoints. The dev pairs are scored at each."""
     keep_checkpoints: PositiveInt = 1
     """How many of each phase's latest checkpoints stay in the run folder."""
     data: DataConfig = DataConfig()
@@ -273,11 +293,12 @@ class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
     attack: FinalAttackConfig = FinalAttackConfig()
 
     def for_transformer(self) -> Self:
-        """With the defaults of fine-tuning (Devlin et al. 2019). The rates of a new network would ruin its weights."""
+        """Applies the defaults of fine-tuning (Devlin et al. 2019), as those of a new network would ruin a
+        transformer."""
         faster = FASTER_FOR_ADAPTERS if self.model.rank else 1
-        usual = {"lm.epochs": 0, "train.epochs": 3, "train.batch_size": 32, "regularise.batch_size": 16}
-        usual_rates = {"train.learning_rate": 5e-5 * faster, "regularise.learning_rate": 1e-4 * faster}
-        return self.changed(usual | usual_rates | self.given())
+        defaults = {"lm.epochs": 0, "train.epochs": 3, "train.batch_size": 32, "regularise.batch_size": 16}
+        default_rates = {"train.learning_rate": 5e-5 * faster, "regularise.learning_rate": 1e-4 * faster}
+        return self.changed(defaults | default_rates | self.given())
 
     @field_validator("init_from")
     @classmethod
@@ -286,13 +307,13 @@ class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
 
     @property
     def anchors_to_start(self) -> bool:
-        """Whether the model that the run is given must already know the task."""
+        """Whether the starting model is the teacher's reference, so that it must already know the task."""
         return self.anchor and self.regularise.is_on and not self.train.is_on
 
     @property
     def hidden_dropout(self) -> float:
-        usual = 0.1 if self.train.is_on or not self.anchor else 0.0
-        return usual if self.model.hidden_dropout is None else self.model.hidden_dropout
+        default = 0.1 if self.train.is_on or not self.anchor else 0.0
+        return default if self.model.hidden_dropout is None else self.model.hidden_dropout
 
     @model_validator(mode="after")
     def _check_checkpoints(self) -> Self:
@@ -304,11 +325,11 @@ class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
 
 
 class LaunchConfig(HostConfig):
-    """Where a run goes, and two of its keys."""
+    """The settings of `run` that are not in its config."""
 
     workdir: Path | None = None
     """The run folder, which all hosts must share. By default runs/CONFIG."""
     seed: NonNegativeInt | None = None
-    """The same as the key seed."""
+    """The random seed. It replaces the config's `seed`."""
     limit: PositiveInt | None = None
-    """The same as the key data.limit."""
+    """Read only this many pairs of each file. It replaces the config's `data.limit`."""

@@ -21,13 +21,17 @@ from nli_jax.text.edits import KINDS
 
 DEFAULT_MLM = "FacebookAI/roberta-base"
 CONFIDENT = 0.65
+"""A prediction is confident if its probability is at least this."""
 MAX_SURPRISE = 4.0
+"""The default limit, in nats, on how much less likely an edit may make the words around it."""
 PAPERS_MAX_RATIO = 1.25
+"""The limit on the rise in perplexity under the preset `paper`."""
 QUERIES_PER_SEED = 200
+"""The default budget of an attack, for each seed."""
 
 
 class AttackSettings(HostConfig, DecodingConfig, ReaderConfig, SeedConfig, OutputConfig, RuleConfig):
-    """How `attack` searches, and what counts as a find."""
+    """The settings of `attack`."""
 
     PRESETS: ClassVar = {
         "paper": {"edits": KINDS, "max_ratio": PAPERS_MAX_RATIO, "max_surprise": math.inf, "min_confidence": 0.0}
@@ -36,46 +40,47 @@ class AttackSettings(HostConfig, DecodingConfig, ReaderConfig, SeedConfig, Outpu
     out: RequiredPath = None
     """The folder for violations.jsonl and the report. An attack that was stopped there resumes."""
     preset: Literal["paper"] | None = None
-    """paper has the edits and the bound of Minervini & Riedel 2018, and no floor on confidence."""
+    """With paper, use the edits and the fluency bound of Minervini & Riedel 2018, and count violations of any
+    confidence."""
     max_seeds: PositiveInt | None = None
-    """Stop taking seeds once this many break no rule."""
+    """The most seeds to attack. A seed is a pair of the data on which the model violates no rule."""
     budget: PositiveInt | None = None
-    """The most distinct pairs to put to the model in all. By default 200 for each seed."""
+    """The most queries in all. A query is one distinct pair that the model scores. The default is 200 for each seed."""
     sample: PositiveInt | None = None
     """Sample this many seed pairs from a run's language model, in place of the data."""
     strategy: Literal["beam", "random"] = "beam"
-    """A beam over several edits, or random single edits as in the paper."""
+    """The search: a beam search that combines several edits, or random single edits as in the paper."""
     edits: Annotated[tuple[str, ...] | None, WORDS] = None
-    """The kinds of edit. By default fill, phrase, negation, quantifier, number, date, name, antonym and hypernym; but
-    with a run's own language model, or none, the paper's word, remove and insert. There is aligned too.
-    """
+    """The kinds of edit. The default is fill, phrase, negation, quantifier, number, date, name, antonym and hypernym.
+    With a run's own language model, or with none, it is the paper's word, remove and insert. The kind aligned also
+    exists."""
     proposers: Annotated[Any, PYTHON_ONLY] = ()
-    """Your own kinds of edit: a list of Proposers, or a dict of them by name. With `edits=[]` they are alone."""
+    """Your own kinds of edit, as a list of Proposers or a dict of them by name. With `edits=[]`, no others are made."""
     mlm: Any = None
     """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
     lm: Any = None
-    """The judge of fluency: a GPT-2 model or a run folder. By default the model's own, or else distilgpt2."""
+    """The language model that judges fluency: a GPT-2 model or a run folder. The default is the model's own, or
+    distilgpt2."""
     max_ratio: PositiveOrInfinite = 2.5
     """The most that an edit may multiply its sentence's perplexity by, or inf."""
     max_perplexity: PositiveOrInfinite = math.inf
     """The highest perplexity that an edited sentence may have."""
     max_surprise: PositiveOrInfinite | None = None
-    """The most nats by which an edit may make its span and the next two words less likely. By default 4, unless the
-    ratio has no bound either.
-    """
+    """The most, in nats, by which an edit may make its span and the next two words less likely. The default is 4, or no
+    limit if `max_ratio` is inf."""
     min_confidence: Fraction = CONFIDENT
-    """The least probability of each answer that a find rests on."""
+    """A violation counts only if every prediction behind it has at least this probability."""
     minimise: Annotated[bool, Parameter(negative="--no-minimise")] = True
-    """Spend queries on undoing the edits that a find does not need."""
+    """Spend queries on undoing the edits that an adversarial example does not need."""
     corpus: Any = None
-    """Pairs whose trees give the subtrees for the edit insert. By default the data."""
+    """Pairs whose parse trees supply the subtrees that the edit insert adds. The default is the data."""
     parser: Any = "auto"
-    """For the paper's edits on seeds without trees: auto, stanza, none, or a folder of stanza's models."""
+    """The parser for the paper's edits of seeds without trees: auto, stanza, none, or a folder of stanza's models."""
     on_find: Annotated[Callable[[Any], object] | None, Field(exclude=True), PYTHON_ONLY] = None
-    """Is called with each find as it comes."""
+    """A function that is called with each adversarial example as soon as it is found."""
 
     @property
     def limits(self) -> tuple[float, float, float]:
-        """On the ratio, the perplexity and the surprise."""
-        usual = MAX_SURPRISE if self.max_ratio < math.inf else math.inf
-        return self.max_ratio, self.max_perplexity, self.max_surprise or usual
+        """The limits on the perplexity ratio, on the perplexity and on the surprise."""
+        default = MAX_SURPRISE if self.max_ratio < math.inf else math.inf
+        return self.max_ratio, self.max_perplexity, self.max_surprise or default

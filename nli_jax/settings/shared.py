@@ -1,4 +1,4 @@
-"""The settings that several jobs have: of reading a file, of rules, of the model, and of where results go."""
+"""The settings that several jobs share: those of reading files, of rules, of the model, and of the output."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,10 +39,11 @@ class ReaderConfig(Settings):
     sheet: str | None = None
     """The sheet to read, if a workbook has pairs on several."""
     quoting: Literal["auto", "csv", "none"] = "auto"
-    """In a TSV, whether quotes enclose cells (csv) or are text (none). auto takes whichever fits."""
+    """Whether quotes in a TSV enclose cells (csv) or are part of the text (none). auto takes whichever fits the
+    file."""
 
     def __init__(self, columns: Mapping[str, str | int] | None = None, **values: Any) -> None:
-        """`columns={"premise": "doc"}` sets `premise_column`, and so for the other roles."""
+        """Also takes `columns={"premise": "doc"}` for `premise_column="doc"`, and likewise for the other columns."""
         super().__init__(**values | {f"{role}_column": name for role, name in (columns or {}).items()})
 
 
@@ -65,17 +66,19 @@ class SetReaderConfig(ReaderConfig):
     group_column: str | None = None
     """The column that lists a group's sentences, or names the group of the row's one sentence."""
     sentence_column: str | None = None
-    """The column of that one sentence. By default sentence, text, phrase or answer."""
+    """The column of a row's one sentence, in a file of groups. The default is sentence, text, phrase or answer."""
 
 
 class PluginConfig(Settings):
     transforms: Any = None
-    """A Python file of your functions, for rules and settings to name. It is run. In Python, also a dict of them."""
+    """A Python file of your own functions, which rules and settings can name. The file is run. In Python it may be a
+    dict."""
 
 
 class RuleConfig(PluginConfig):
     rules: Any = None
-    """Built-in names and rule files, as in R2,claims,mine.rules; or a rule's text. By default R1 to R5."""
+    """The rules: built-in names and rule files, as in R2,claims,mine.rules, or a rule's text. The default is R1 to
+    R5."""
 
 
 class SeedConfig(Settings):
@@ -96,9 +99,9 @@ class ModelSourceConfig(PluginConfig):
     labels: Annotated[tuple[str, ...] | None, WORDS, Parameter(name="--model-labels")] = None
     """What a transformer's outputs mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
     prompt: NameOrPath | None = None
-    """What the model reads: a text with {premise} and {hypothesis} in it, or a file of one."""
+    """The prompt of a generative model: a text with {premise} and {hypothesis} in it, or a file that holds one."""
     answers: TextByKey = None
-    """The label that each of its answers stands for, as in yes=entailment,no=not_entailment."""
+    """The label that each answer of a generative model stands for, as in yes=entailment,no=not_entailment."""
     max_length: PositiveInt | None = None
     """The most tokens that a transformer reads of a pair. By default its tokenizer's limit."""
 
@@ -110,14 +113,15 @@ class PrecisionConfig(ModelSourceConfig):
     HEADING = ModelSourceConfig.HEADING
 
     precision: PrecisionName | None = None
-    """Of matrix products; auto is the fastest here. By default float32 to measure, and auto to search and train."""
+    """The precision of matrix products. auto is the fastest that suits the device. The default is float32 for
+    measuring, and auto for searching and training."""
 
 
 class ServerConfig(Settings):
     HEADING = "A model behind a URL"
 
     api: Literal["tei", "openai"] | None = None
-    """What the URL speaks. A key is read from NLI_JAX_API_KEY."""
+    """The API of the server. A key is read from the environment variable NLI_JAX_API_KEY."""
     api_model: str | None = None
     """Which of the server's models to ask."""
     request: JsonObject = None
@@ -131,30 +135,31 @@ class ServerConfig(Settings):
 
 
 class LoadSettings(ServerConfig, PrecisionConfig):
-    """How a model is opened and run."""
+    """The settings of `load`."""
 
     HEADING = ModelSourceConfig.HEADING
 
     backend: Literal["jax", "transformers"] = "jax"
-    """transformers runs any classifier, in torch, but cannot train it."""
+    """The framework that runs the model. transformers runs any classifier in PyTorch, but cannot train it."""
 
 
 class ScoringConfig(LoadSettings):
     HEADING = ModelSourceConfig.HEADING
 
     evidence: Literal["auto", "select", "check", "windows", "all"] = "auto"
-    """What a model is shown of a long premise: select is the sentences that bear on the claim, auto selects only where
-    a pair does not fit, windows is each part in turn, and all leaves a pair that does not fit unanswered. check
-    answers as that command does, for generated answers."""
+    """How a long premise is read. select shows the model the sentences that bear on the hypothesis, and auto does so
+    only if the pair is too long. windows tries each part in turn. all leaves a pair that is too long without a
+    prediction. check reads a generated answer as that command does."""
 
 
 class DecodingConfig(ScoringConfig):
     HEADING = ModelSourceConfig.HEADING
 
     consistent: bool = False
-    """Label each pair together with its reverse, within the rules."""
+    """Decode each pair together with its reverse, so that their labels obey the rules."""
     decoding: Literal["longer", "joint"] | None = None
-    """How: by default the longer text decides, as the premise. joint takes the likeliest two labels."""
+    """The method of consistent decoding. By default the direction with the longer premise decides, and joint takes the
+    likeliest two labels."""
 
     @model_validator(mode="after")
     def _check_decoding(self) -> Self:
@@ -176,7 +181,7 @@ class HostConfig(ChunkConfig):
     processes: Annotated[PositiveInt | None, Field(exclude=True)] = None
     """How many processes there are."""
     process_id: Annotated[NonNegativeInt | None, Field(exclude=True)] = None
-    """This one's number, from 0."""
+    """The number of this process, from 0."""
 
     @model_validator(mode="after")
     def _check_hosts(self) -> Self:

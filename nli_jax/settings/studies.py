@@ -11,12 +11,12 @@ from nli_jax.settings.shared import OutputConfig, ReaderConfig, RequiredPath
 
 
 class StudySettings(Settings):
-    """Which of a study's runs are made, and where."""
+    """The settings of `study`."""
 
     preset: str | None = None
     """The data and sizes, for a study that takes them: paper, authors, cpu or synthetic."""
     workdir: Path | None = None
-    """Studies that share it share their runs. By default runs/PRESET, or runs/STUDY."""
+    """The working folder. Studies that share it share their runs. The default is runs/PRESET, or runs/STUDY."""
     seeds: Annotated[tuple[NonNegativeInt, ...], WORDS, Parameter(show_default=False)] = ()
     """The random seeds, as in 0,1,2. By default the study's, or else 0."""
     devices: Annotated[tuple[Annotated[str, Field(pattern=r"^(cpu|[0-9]+)$")], ...], WORDS, Field(exclude=True)] = ()
@@ -24,17 +24,17 @@ class StudySettings(Settings):
     slurm: Annotated[TextByKey, Field(exclude=True)] = {}
     """Submit each run to Slurm with these options of submitit, as in partition=gpu,gpus_per_node=1."""
     rows: tuple[str, ...] = ()
-    """Keep to the rows with this label. The flag may be repeated."""
+    """Run only the rows that have this label. The flag may be repeated."""
 
 
 class ParserSettings(ReaderConfig, OutputConfig):
-    """How `train_parser` trains."""
+    """The settings of `train_parser`."""
 
     out: RequiredPath = None
     """The folder to write, which then works as a parser."""
     vectors: NameOrPath = ""
-    """A file in GloVe's format, or a name. By default they are random."""
+    """Word vectors: a file in GloVe's format, or a name. By default they are random."""
     size: PositiveInt = 128
-    """Hidden units."""
+    """The number of hidden units."""
     epochs: PositiveInt = 3
-    """Passes over the trees."""
+    """The number of passes over the trees."""

@@ -1,4 +1,4 @@
-"""A study's runs as jobs of their own, through submitit: on a Slurm cluster, or here with a device each."""
+"""Runs a study's runs as separate jobs through submitit, on a Slurm cluster or on this machine's devices."""
 
 import logging
 import os
@@ -31,7 +31,7 @@ class _Resumed(submitit.helpers.Checkpointable):
     """A job that is preempted, or runs out of time, is queued again, and goes on from its run's last checkpoint."""
 
     def __call__(self, work: Callable[[], object]) -> str | None:
-        """Gives the message of any fault that is the user's to mend."""
+        """Does the work, and returns the message of any error that the user can fix."""
         logging.basicConfig()
         logging.getLogger("nli_jax").setLevel(logging.INFO)
         try:
@@ -52,7 +52,7 @@ class Cluster:
         self._free = [cuda_device(device, os.environ.get("CUDA_VISIBLE_DEVICES")) for device in devices]
 
     def finish(self, tasks: Mapping[str, Task]) -> None:
-        """Each is submitted when those that it needs are done. At a fault or an interrupt, the others are cancelled."""
+        """Runs each task once those that it needs are done. An error or an interrupt cancels the others."""
         order, waiting = TopologicalSorter({name: task.needs for name, task in tasks.items()}), list[str]()
         running: dict[str, tuple[submitit.Job[Any], str]] = {}
         order.prepare()

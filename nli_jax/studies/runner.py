@@ -1,4 +1,4 @@
-"""Runs a study: every row, for every seed, each measure taken once and kept."""
+"""Runs a study: it trains each row with each seed, and caches each measure in the run's folder."""
 
 import importlib
 import inspect
@@ -38,19 +38,20 @@ from nli_jax.training.preparation import plugins_of
 
 _PACKAGE = "nli_jax.experiments.studies"
 
-Result = dict[str, Any]
-"""`figures` by column, where a float is a fraction and an int a count; and `finds`, as rows of violations.jsonl."""
+RowResult = dict[str, Any]
+"""One row's results for one seed. `figures` has the values by column, where a float is a fraction and an int is a
+count. `finds` has any adversarial examples."""
 
 
 def load_study(name: str, preset: str | None) -> Study:
-    """A shipped study by name, or a user's Python file. Its `get_study` takes a preset, or nothing."""
+    """Loads a shipped study by name, or a user's Python file. Its `get_study` takes a preset, or nothing."""
     modules = (module.name for module in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__))
     names = [module for module in modules if module != "presets"]
     presets = importlib.import_module(f"{_PACKAGE}.presets").PRESETS
-    own = Path(name).is_file()
-    for kind, given, known in (("study", name, [*names, name] if own else names), ("preset", preset, presets)):
-        if given is not None and given not in known:
-            raise InputError(f"there is no {kind} {given!r}; choose one of {', '.join(known)}")
+    is_file = Path(name).is_file()
+    for kind, choice, known in (("study", name, [*names, name] if is_file else names), ("preset", preset, presets)):
+        if choice is not None and choice not in known:
+            raise InputError(f"there is no {kind} {choice!r}; choose one of {', '.join(known)}")
 
     def called(get_study: Callable[..., Study]) -> Study:
         if not inspect.signature(get_study).parameters:
@@ -59,36 +60,36 @@ def load_study(name: str, preset: str | None) -> Study:
             raise InputError(f"this study needs `preset`: {', '.join(presets)}")
         return get_study(presets[preset])
 
-    if own:
+    if is_file:
         return call_in_file(Path(name), "get_study", called)
     return called(importlib.import_module(f"{_PACKAGE}.{name}").get_study)
 
 
 def with_rows(study: Study, labels: Sequence[str]) -> Study:
-    """Keeps the rows that have one of the `labels`, as the table prints them but in any case. None keeps them all."""
+    """Keeps the rows that have one of the `labels`, in any letter case. With no labels it keeps all rows."""
     if not labels:
         return study
     printed = [{str(label).casefold(): str(label) for label in row.labels.values()} for row in study.rows]
-    known = {folded: label for own in printed for folded, label in own.items()}
+    known = {folded: label for row_labels in printed for folded, label in row_labels.items()}
     for label in labels:
         if label.casefold() not in known:
             raise InputError(f"no row has the label {label!r}; choose from {', '.join(map(repr, known.values()))}")
     wanted = {label.casefold() for label in labels}
-    rows = [row for row, own in zip(study.rows, printed, strict=True) if wanted & own.keys()]
+    rows = [row for row, row_labels in zip(study.rows, printed, strict=True) if wanted & row_labels.keys()]
     return replace(study, rows=rows)
 
 
 def run_study(
     study: Study, workspace: Workspace, seeds: Sequence[int], cluster: Cluster | None = None
-) -> list[list[Result]]:
-    """For each row, a result for each seed."""
+) -> list[list[RowResult]]:
+    """Runs what is unfinished, and returns for each row a result for each seed."""
     if cluster:
         cluster.finish(_tasks(study, workspace, seeds))
     return [[_result(study, row, workspace, seed) for seed in seeds] for row in study.rows]
 
 
 def _tasks(study: Study, workspace: Workspace, seeds: Sequence[int]) -> dict[str, Task]:
-    """Each run, and then each row's measures. They leave their results in the workspace."""
+    """Makes a cluster task of each run, and of each row's measures. They leave their results in the workspace."""
     tasks: dict[str, Task] = {}
 
     def added(run: Run, seed: int) -> str:
@@ -107,21 +108,26 @@ def _in_job(work: Callable[..., object], *arguments: Any) -> None:
     work(*arguments)
 
 
-def _result(study: Study, row: Row, workspace: Workspace, seed: int) -> Result:
-    parts = [(measure, _part(measure, study, row, workspace, seed)) for measure in row.measures]
-    figures = {}
+def _result(study: Study, row: Row, workspace: Workspace, seed: int) -> RowResult:
+    parts = [(measure, _cached_measure(measure, study, row, workspace, seed)) for measure in row.measures]
+    values = {}
     for measure, part in parts:
-        for column, figure in part["figures"].items():
-            rivals = [other for other, theirs in parts if column in theirs["figures"]]
-            figures[column + _telling_apart(measure, rivals)] = figure
-    return {"figures": figures, "finds": [find for _, part in parts for find in part.get("finds", [])]}
+        for column, value in part["figures"].items():
+            sharing = [other for other, other_part in parts if column in other_part["figures"]]
+            values[column + _column_suffix(measure, sharing)] = value
+    return {"figures": values, "finds": [find for _, part in parts for find in part.get("finds", [])]}
 
 
-def _telling_apart(measure: Measure, rivals: Sequence[Measure]) -> str:
-    """Where several measures have one column, what is particular to this one."""
-    own = [v for name, v in vars(measure).items() if any(getattr(other, name, v) != v for other in rivals)]
-    own = own[:1] if sum(other.data == measure.data for other in rivals) == 1 and own[:1] == [measure.data] else own
-    return f" ({', '.join(map(_describe_field, own)) or type(measure).__name__})" if len(rivals) > 1 else ""
+def _column_suffix(measure: Measure, sharing: Sequence[Measure]) -> str:
+    """Returns what tells a measure apart from the others that have a column of the same name."""
+    if len(sharing) == 1:
+        return ""
+    fields = vars(measure).items()
+    distinct = [value for name, value in fields if any(getattr(other, name, value) != value for other in sharing)]
+    has_unique_data = sum(other.data == measure.data for other in sharing) == 1
+    if has_unique_data and distinct[:1] == [measure.data]:
+        distinct = distinct[:1]
+    return f" ({', '.join(map(_describe_field, distinct)) or type(measure).__name__})"
 
 
 def _describe_field(value: object) -> str:
@@ -133,7 +139,7 @@ def _describe_field(value: object) -> str:
     return getattr(value, "__name__", str(value))
 
 
-def _part(measure: Measure, study: Study, row: Row, workspace: Workspace, seed: int) -> Result:
+def _cached_measure(measure: Measure, study: Study, row: Row, workspace: Workspace, seed: int) -> RowResult:
     sets = workspace.sets(measure, seed, workspace.data_root(study, row))
     if row.run is None:
         return _majority(measure, sets)
@@ -150,34 +156,34 @@ def _part(measure: Measure, study: Study, row: Row, workspace: Workspace, seed: 
 
 def _measure(
     measure: Measure, model: Model | Scorer, sets: list[SentenceSet], rules: RuleSet, seed: int, transforms: Transforms
-) -> Result:
-    pairs = [each.first_pair() for each in sets if len(each.sentences) > 1 and not each.is_group]
+) -> RowResult:
+    pairs = [example.first_pair() for example in sets if len(example.sentences) > 1 and not example.is_group]
     if isinstance(measure, Measured):
-        own = resolve_plugin(measure.function, "measure", {}, transforms)(model, pairs)
-        return {"figures": {str(name): np.asarray(value).item() for name, value in own.items()}}
+        values = resolve_plugin(measure.function, "measure", {}, transforms)(model, pairs)
+        return {"figures": {str(name): np.asarray(value).item() for name, value in values.items()}}
     if isinstance(measure, FreshAttack):
-        found = attack(model, pairs, settings=measure.settings(), transforms=transforms, seed=seed)
-        finds = [find.to_dict() for find in found.finds] if measure.examples else []
-        rates = {"seeds attacked": found.seeds_attacked, f"broken by {measure.strategy}": found.success_rate}
+        result = attack(model, pairs, settings=measure.settings(), transforms=transforms, seed=seed)
+        finds = [find.to_dict() for find in result.finds] if measure.examples else []
+        rates = {"seeds attacked": result.seeds_attacked, f"broken by {measure.strategy}": result.success_rate}
         return {"figures": rates, "finds": finds}
     counted = tally(as_scorer(with_evidence(model, "auto")), AuditData(sets), rules).audit
     if isinstance(measure, Accuracy):
         return {"figures": {measure.column: counted.accuracy}}
-    figures: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
     if counted.accuracy is not None:
-        figures |= {"accuracy": counted.accuracy, "log loss": counted.log_loss}
+        columns |= {"accuracy": counted.accuracy, "log loss": counted.log_loss}
     if counted.entailment_recall is not None:
-        figures["entailment recall"] = counted.entailment_recall
-    figures |= {f"predicted {label}": count / counted.pairs for label, count in counted.predicted.items()}
+        columns["entailment recall"] = counted.entailment_recall
+    columns |= {f"predicted {label}": count / counted.pairs for label, count in counted.predicted.items()}
     for name, rule in counted.rules.items():
-        figures |= {name: rule.rate, f"{name} body": rule.body}
+        columns |= {name: rule.rate, f"{name} body": rule.body}
     if counted.triples:
-        figures |= {"global rate": counted.triples.global_rate, "conditional rate": counted.triples.conditional_rate}
-    figures |= {"violations": counted.violations, "confident violations": counted.confident_violations}
-    return {"figures": figures}
+        columns |= {"global rate": counted.triples.global_rate, "conditional rate": counted.triples.conditional_rate}
+    columns |= {"violations": counted.violations, "confident violations": counted.confident_violations}
+    return {"figures": columns}
 
 
-def _majority(measure: Measure, sets: list[SentenceSet]) -> Result:
-    labels = Counter(each.label for each in sets if each.label)
+def _majority(measure: Measure, sets: list[SentenceSet]) -> RowResult:
+    labels = Counter(example.label for example in sets if example.label)
     share = max(labels.values()) / labels.total() if labels else None
     return {"figures": {measure.column: share} if isinstance(measure, Accuracy) else {}}

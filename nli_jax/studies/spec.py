@@ -1,4 +1,4 @@
-"""What a study in experiments/studies is made of."""
+"""The classes that describe a study: a table whose rows are training runs and whose columns are measures."""
 
 import itertools
 import zlib
@@ -16,7 +16,7 @@ from nli_jax.settings.shared import PrecisionName
 from nli_jax.training.config import settings_of
 
 NO_RULES = {"search.weight": 0.0, "in_batch.weight": 0.0}
-"""λ = 0: both of the rule losses have no weight."""
+"""The config values of a control: both weights λ of the inconsistency loss are 0."""
 CONTROL_LABEL = "λ = 0"
 
 
@@ -33,13 +33,13 @@ class TrainedParser:
 
 @dataclass(frozen=True)
 class Run:
-    """Config settings by dotted key. A value may be another `Run` or a `TrainedParser`, and then stands for its folder.
-
-    Studies that share a working folder share the runs of the same name.
-    """
+    """One training run of a study. Studies that share a working folder share the runs of the same name."""
 
     name: str
+    """The name of its folder."""
     settings: Mapping[str, Any]
+    """Its config by dotted key. A value may be another `Run` or a `TrainedParser`, which stands for that one's
+    folder."""
     is_control: bool = False
     """Whether it trains with λ = 0. Both rule weights are then 0, whatever its settings and the overrides say."""
 
@@ -55,7 +55,10 @@ class Selected:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The accuracy on `data`, or on its first `limit` pairs, as a column of that name. Heuristic labels count too."""
+    """A measure of the accuracy on `data`, or on its first `limit` pairs, under the heading `column`.
+
+    Heuristic labels, such as those of a `Selected` set, count too.
+    """
 
     column: str
     data: str | Selected
@@ -64,10 +67,14 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Violations:
-    """An audit's columns: accuracy, log loss, predicted labels, and each rule's rate and body count.
+    """A measure that audits the model on the file `data`, which may hold pairs, tuples and groups.
 
-    The file may hold tuples and groups too. With a `limit`, only its first rows are taken.
-    By default the `rules` are R1 to R5, and every other rule that a row of the study trains on.
+    Its columns are accuracy, log loss, entailment recall, the share of each predicted label, each rule's violation rate
+    and number of cases, and the totals of all and of confident violations. With several rules of three variables it
+    also gives their global and conditional rates.
+
+    By default the `rules` are R1 to R5, and every other rule that a row of the study trains on. With a `limit`, only
+    the first rows of the file are read.
     """
 
     data: str
@@ -77,7 +84,11 @@ class Violations:
 
 @dataclass(frozen=True)
 class FreshAttack:
-    """The share of `seeds` unbroken pairs that a new search breaks. The report shows `examples` of the finds."""
+    """A measure that attacks the model on `seeds` pairs of `data`, with `budget` queries in all.
+
+    Its column is the share of those pairs that the search breaks. The report shows `examples` of the adversarial
+    examples. `strategy`, `preset` and `edits` are as for `attack`.
+    """
 
     data: str
     seeds: int
@@ -88,18 +99,19 @@ class FreshAttack:
     edits: str | None = None
 
     def settings(self) -> AttackSettings:
-        """The settings that `attack` is called with."""
+        """Returns the settings that `attack` is called with."""
         options = {"budget": self.budget, "strategy": self.strategy, "preset": self.preset, "edits": self.edits}
         return AttackSettings(max_seeds=self.seeds, minimise=False).changed(options)
 
 
 Figures: TypeAlias = Callable[[Any, Sequence[Any]], Mapping[str, float]]
-"""A study's measure of your own: from a model and pairs to figures by column. A float is shown in percent."""
+"""A study's measure of your own. It maps a model and pairs to values by column, and a float is shown in percent."""
 
 
 @dataclass(frozen=True)
 class Measured:
-    """What your `function` gives, or the one of that name among the run's `transforms`."""
+    """A measure that calls your `function` on the model and the pairs of `data`. It may be a name among
+    `transforms`."""
 
     data: str
     function: Figures | str
@@ -110,9 +122,10 @@ Measure = Accuracy | Violations | FreshAttack | Measured
 
 @dataclass(frozen=True)
 class Row:
-    """A line of the table. Without a `run`, it is the baseline that always answers the data's commonest label."""
+    """A row of the table. Without a `run`, it is the baseline that always predicts the most frequent label."""
 
     labels: Mapping[str, Any]
+    """The values of its first columns, by heading."""
     run: Run | None
     measures: Sequence[Measure]
 
@@ -129,7 +142,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Plot:
-    """The `columns` against the row label `x`, a panel for each value of the row label `panels`."""
+    """A plot of the `columns` against the row label `x`, with a panel for each value of the row label `panels`."""
 
     x: str
     panels: str
@@ -138,12 +151,16 @@ class Plot:
 
 @dataclass(frozen=True)
 class Study:
+    """A table of training runs and measures, which a study file's `get_study` returns."""
+
     title: str
     rows: Sequence[Row]
     plots: Mapping[str, Plot] = field(default_factory=dict)
+    """The plots to draw, by file name."""
     control: Mapping[str, Any] = field(default_factory=dict)
     """The labels in which a row's baseline differs from it. By default the first row's last label."""
     seeds: Sequence[int] = (0,)
+    """The random seeds. Each row is trained and measured once with each."""
     columns: Sequence[str] = ()
     """The columns of the Markdown table, in order. By default it has all, and the CSV and JSON files always do."""
     precision: PrecisionName = "float32"
@@ -154,13 +171,13 @@ class Study:
         return self.control or dict([*self.rows[0].labels.items()][-1:])
 
     def control_of(self, row: Row) -> int | None:
-        """The index of the row that `row` is compared with, if there is one and it is another."""
+        """Returns the index of the row that `row` is compared with, or None if there is no other such row."""
         wanted = {**row.labels, **self.baseline_labels}
         return next((n for n, other in enumerate(self.rows) if other.labels == wanted != row.labels), None)
 
 
 def describe_labels(labels: Mapping[str, Any]) -> str:
-    """A row's labels as text, for headings and messages.
+    """Formats a row's labels for headings and messages.
 
     >>> describe_labels({"rules": "R2", "tnorm": "godel"})
     'rules=R2, tnorm=godel'
@@ -216,7 +233,7 @@ def _is_rule_setting(key: str) -> bool:
 
 
 def _control_run(common: Mapping[str, Any], point: Mapping[str, Any]) -> Run:
-    """Its name has a checksum of the config, so that grids over different configs can share a working folder.
+    """Makes a grid's control. Its name has a checksum of the config, so that several grids can share a folder.
 
     It keeps its last checkpoint: choosing the one with the fewest violations would be a use of the rules.
     """
@@ -226,7 +243,7 @@ def _control_run(common: Mapping[str, Any], point: Mapping[str, Any]) -> Run:
 
 
 def _labels(point: Mapping[str, Any]) -> dict[str, Any]:
-    """A function is labelled by its name. A model has none, and its `repr` would print all its weights."""
+    """Labels a point of a grid. A function is labelled by its name, and a model, which has none, is refused."""
     if any(isinstance(value, Model) for value in point.values()):
         raise InputError("on a grid's axis, give each model as a function that returns it; its name labels the row")
     return {key: getattr(value, "__name__", value) for key, value in point.items()}
@@ -237,7 +254,7 @@ def _run_name(point: Mapping[str, Any]) -> str:
 
 
 def sweep(**axes: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    """Every combination, the last axis changing fastest.
+    """Yields every combination of the axes' values, with the last axis changing fastest.
 
     >>> list(sweep(model=["dam"], weight=[0, 1]))
     [{'model': 'dam', 'weight': 0}, {'model': 'dam', 'weight': 1}]

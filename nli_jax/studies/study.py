@@ -10,7 +10,7 @@ from typing import Any
 from nli_jax.base.folders import locked, staged, write_json, write_text
 from nli_jax.base.record import Recorded
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import described
+from nli_jax.jobs.inputs import settings_record
 from nli_jax.settings.base import job, plain
 from nli_jax.settings.studies import StudySettings
 from nli_jax.studies.cluster import Cluster
@@ -21,17 +21,20 @@ from nli_jax.studies.validation import check_study
 from nli_jax.studies.workspace import Workspace
 
 FORMAT_VERSION = 1
-"""Of results.json."""
+"""The version of results.json."""
 _MARKDOWN, _CSV, _JSON = "results.md", "results.csv", "results.json"
 
 
 @dataclass(frozen=True)
 class StudyResults(Recorded):
+    """The result of `study`."""
+
     folder: Path
+    """The folder with results.md, results.csv, results.json and any plots."""
     rows: list[dict[str, Any]] = field(repr=False)
     """For each row of the study and each seed: its `labels`, the `seed` and the `figures`."""
     table: str = field(repr=False)
-    """In Markdown."""
+    """The table in Markdown."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, **self.record(FORMAT_VERSION)}
@@ -44,9 +47,16 @@ class StudyResults(Recorded):
 def study(
     name: str | PathLike[str], overrides: Mapping[str, Any] | None = None, *, settings: StudySettings
 ) -> StudyResults:
-    """Runs a shipped study, or a Python file that defines `get_study`. Finished runs are not run again.
+    """Runs a study, and writes its table and plots. Finished runs are not run again.
 
-    The `overrides` go to every run, as in `study("weights", {"data.limit": 200}, preset="synthetic", seeds=[0, 1])`.
+    For example, `study("weights", {"data.limit": 200}, preset="synthetic", seeds=[0, 1])`.
+
+    Args:
+        name: a shipped study's name, or a Python file that defines `get_study`.
+        overrides: config values by dotted key, which go to every run.
+
+    Returns:
+        The table, and the values of each row and seed.
     """
     whole_study, overrides = load_study(str(name), settings.preset), overrides or {}
     workspace = Workspace(settings.workdir or Path("runs", settings.preset or Path(name).stem), overrides)
@@ -64,12 +74,12 @@ def study(
     with locked(folder), staged(folder, [_MARKDOWN, _CSV, _JSON, *plots], overwrite=True) as staging:
         results = run_study(wanted, workspace, seeds, cluster)
         rows = [
-            {"labels": plain(row.labels), "seed": seed, "figures": each["figures"]}
+            {"labels": plain(row.labels), "seed": seed, "figures": of_seed["figures"]}
             for row, by_seed in zip(wanted.rows, results, strict=True)
-            for seed, each in zip(seeds, by_seed, strict=True)
+            for seed, of_seed in zip(seeds, by_seed, strict=True)
         ]
-        made = described(settings, study=name) | {"overrides": plain(overrides)}
-        result = StudyResults(folder, rows, markdown(wanted, results, note), settings=made)
+        record = settings_record(settings, study=name) | {"overrides": plain(overrides)}
+        result = StudyResults(folder, rows, markdown(wanted, results, note), settings=record)
         write_text(staging / _MARKDOWN, result.table)
         write_text(staging / _CSV, table_csv(wanted, results, seeds))
         write_json(staging / _JSON, result.to_dict())

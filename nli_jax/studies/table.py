@@ -1,4 +1,4 @@
-"""A study's results as Markdown, CSV and plots."""
+"""Formats a study's results as Markdown, CSV and plots."""
 
 import csv
 import io
@@ -21,10 +21,10 @@ Results = Sequence[Sequence[Mapping[str, Any]]]
 def markdown(study: Study, results: Results, note: str) -> str:
     labels, columns = _headers(study, results)
     columns = list(study.columns or columns)
-    figures = [
+    cells = [
         (row, [_cell(c, _values(seeds, c)) for c in columns]) for row, seeds in zip(study.rows, results, strict=True)
     ]
-    parts = [f"# {study.title}", note, _table(labels, columns, figures)]
+    parts = [f"# {study.title}", note, _table(labels, columns, cells)]
     if differences := [
         (row, [_difference(column, seeds, results[control]) for column in columns])
         for row, seeds in zip(study.rows, results, strict=True)
@@ -44,7 +44,7 @@ def markdown(study: Study, results: Results, note: str) -> str:
 
 
 def _describe_baseline(study: Study) -> str:
-    """Only a run with λ = 0 is called a control."""
+    """Names the row that the others are compared with. Only a run with λ = 0 is called a control."""
     baselines = [study.rows[index] for row in study.rows if (index := study.control_of(row)) is not None]
     if all(row.run and row.run.is_control for row in baselines):
         return "its control (λ = 0)"
@@ -52,7 +52,7 @@ def _describe_baseline(study: Study) -> str:
 
 
 def table_csv(study: Study, results: Results, seeds: Sequence[int]) -> str:
-    """A line for each row and seed, with rates as fractions."""
+    """Formats a line for each row and seed, with rates as fractions."""
     labels, columns = _headers(study, results)
     text = io.StringIO()
     writer = csv.DictWriter(text, [*labels, "seed", *columns], lineterminator="\n")
@@ -65,7 +65,7 @@ def table_csv(study: Study, results: Results, seeds: Sequence[int]) -> str:
 
 
 def draw(study: Study, plot: Plot, results: Results, path: Path) -> None:
-    """Means over seeds, with bars of one standard deviation. The x values are evenly spaced, as λ includes zero."""
+    """Plots the means over seeds, with bars of one standard deviation. The x values are evenly spaced."""
     from matplotlib.figure import Figure
 
     panels: dict[str, list[tuple[Any, Sequence[Mapping[str, Any]]]]] = {}
@@ -117,9 +117,9 @@ def _cell(column: str, values: list[Any]) -> str:
 
 
 def _difference(column: str, seeds: Sequence[Mapping[str, Any]], controls: Sequence[Mapping[str, Any]]) -> str:
-    """The interval is Student's, so it holds the chance of training, and not that of the data measured on."""
-    both = (_values(each, column) for each in zip(seeds, controls, strict=True))
-    if not (gaps := [each[0] - each[1] for each in both if len(each) == 2]):
+    """Formats the mean difference from the control. Its Student's interval covers only the variation between seeds."""
+    both = (_values(of_seed, column) for of_seed in zip(seeds, controls, strict=True))
+    if not (gaps := [values[0] - values[1] for values in both if len(values) == 2]):
         return "-"
     shown = partial(_shown, column, gaps[0], sign="+")
     if len(gaps) == 1:

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Workspace:
-    """`overrides` go to every run, after its own settings. Only the rule weights of a control stay at 0."""
+    """A study's working folder. `overrides` replace the settings of every run, except a control's rule weights."""
 
     path: Path
     overrides: Mapping[str, Any]
@@ -41,7 +41,7 @@ class Workspace:
         self._data = RunSettings(**self.overrides).data
 
     def data_root(self, study: Study, row: Row) -> str:
-        """The folder that the files of a row's measures are in: its run's `data.root`, or else the first run's."""
+        """Returns the folder of a row's measured files: its run's `data.root`, or else the first run's."""
         runs = [candidate.run for candidate in (row, *study.rows) if candidate.run]
         return self.config(runs[0]).data.root if runs else self._data.root
 
@@ -76,7 +76,7 @@ class Workspace:
         return self.path / "runs" / run.name / f"seed-{seed}"
 
     def finished(self, wanted: Run, seed: int) -> Path:
-        """The run's folder. `run` skips one that has finished, resumes one that has not, and refuses a changed one."""
+        """Trains a run or resumes it, unless it has finished, and returns its folder."""
         folder = self.folder(wanted, seed)
         if folder not in self._checked:
             root = self.config(wanted).data.root
@@ -105,11 +105,11 @@ class Workspace:
 
 
 def _turn_at(folder: Path) -> filelock.BaseFileLock:
-    """Studies may run side by side: one that needs what another is making waits for it."""
+    """Returns a lock on a folder, so that a study waits for a run that another study is making."""
     return filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
 
 
 def digest(folder: Path, *values: object) -> str:
-    """Of all that a figure depends on: the run's model, the libraries, and the `values`."""
+    """Hashes everything that a measure depends on: the run's model, the libraries, and the `values`."""
     everything = RunFolder(folder).read_manifest(), versions_here(), values
     return hashlib.sha256(ascii(everything).encode()).hexdigest()[:12]

@@ -23,7 +23,7 @@ from nli_jax.checkpoints.aligners import load_aligner
 from nli_jax.cli.main import main
 from nli_jax.data import wordnet as wordnets
 from nli_jax.data.alignments import WRITERS, is_bitext, read_alignments, read_corpora
-from nli_jax.settings.align import Preset
+from nli_jax.settings.align import AlignerPreset
 from nli_jax.text.alignment import Alignment
 from nli_jax.text.sentence import Sentence
 from tests.small_config import STORED
@@ -290,7 +290,7 @@ def test_each_preset_trains_and_loads(preset, gold, wordnet, cli):
 
 
 def test_the_flags_offer_every_preset():
-    assert (*PRESETS, "contextual") == get_args(Preset)
+    assert (*PRESETS, "contextual") == get_args(AlignerPreset)
 
 
 def test_without_wordnet_nothing_is_a_silent_zero(gold, cli, monkeypatch):

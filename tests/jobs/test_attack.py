@@ -5,7 +5,7 @@ import json
 import pytest
 
 import nli_jax
-from nli_jax.jobs.unfinished_attack import SO_FAR
+from nli_jax.jobs.unfinished_attack import PARTIAL_EXAMPLES_FILE
 from nli_jax.search.state import SearchState
 from nli_jax.settings.search import DEFAULT_MLM
 from tests.pretrained import MINILM, their_probabilities
@@ -45,11 +45,11 @@ def whole(tmp_path_factory):
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, MemoryError])
 def test_the_same_call_resumes_to_the_same_files_and_asks_nothing_twice(stop, whole, tmp_path):
     _, before = attack(tmp_path, stop, after=8)
-    assert len(read_json_lines(tmp_path / SO_FAR)) == 8
+    assert len(read_json_lines(tmp_path / PARTIAL_EXAMPLES_FILE)) == 8
     assert (tmp_path / "attack.json").exists() == (stop is KeyboardInterrupt)
     attack(tmp_path, stop, after=2)
-    assert len(read_json_lines(tmp_path / SO_FAR)) == 8
-    with (tmp_path / SO_FAR).open("a") as file:
+    assert len(read_json_lines(tmp_path / PARTIAL_EXAMPLES_FILE)) == 8
+    with (tmp_path / PARTIAL_EXAMPLES_FILE).open("a") as file:
         file.write('{"rule": "cut sh')
     _, after = attack(tmp_path)
     assert contents(tmp_path) == whole[0]
@@ -72,7 +72,7 @@ def test_an_interrupted_overwrite_leaves_the_whole_result(whole, tmp_path):
     attack(tmp_path)
     attack(tmp_path, KeyboardInterrupt, seed=1, overwrite=True)
     assert {name: contents(tmp_path)[name] for name in whole[0]} == whole[0]
-    assert len(read_json_lines(tmp_path / SO_FAR)) == 3
+    assert len(read_json_lines(tmp_path / PARTIAL_EXAMPLES_FILE)) == 3
     with pytest.raises(nli_jax.InputError, match="exists"):
         attack(tmp_path, seed=1)
 
@@ -93,11 +93,14 @@ def test_the_command_shows_finds_as_they_come_and_writes_them_at_ctrl_c(tiny_run
     part = json.loads((tmp_path / "attack.json").read_text())
     assert stopped.status == 130 and "find 1" in stopped.err and part["interrupted"]
     assert len(read_json_lines(tmp_path / "violations.jsonl")) >= part["seeds_broken"] > 0
-    assert "is an input" in cli("attack", "--model", tiny_run, "--data", tmp_path / SO_FAR, "--out", tmp_path).error
+    assert (
+        "is an input"
+        in cli("attack", "--model", tiny_run, "--data", tmp_path / PARTIAL_EXAMPLES_FILE, "--out", tmp_path).error
+    )
 
     done, summary = cli(*command), json.loads((tmp_path / "attack.json").read_text())
     cause, count = next(iter(summary["causes"].items()))
-    assert summary["seeds_broken"] > part["seeds_broken"] and not (tmp_path / SO_FAR).exists()
+    assert summary["seeds_broken"] > part["seeds_broken"] and not (tmp_path / PARTIAL_EXAMPLES_FILE).exists()
     assert f"{count} finds {cause}" in done.out and f"{count} finds" in (tmp_path / "report.html").read_text()
     assert (summary["settings"]["limit"], summary["settings"]["model"]) == (40, str(tiny_run))
 
