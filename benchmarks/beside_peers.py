@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks import peers, workload
 from benchmarks.host import waiting
 from benchmarks.timing import Timing, race
-from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.data.pairs import Pair
 from nli_jax.logic.library import load_rules
 from nli_jax.scoring.local import ModelScorer
@@ -29,7 +29,9 @@ def search(pairs: Sequence[Pair], repeats: int) -> None:
     )
 
 
-def torch_search(pairs: Sequence[Pair], networks: Networks, draws: int = workload.DRAWS) -> Callable[[], list[float]]:
+def torch_search(
+    pairs: Sequence[Pair], networks: WordNetworks, draws: int = workload.DRAWS
+) -> Callable[[], list[float]]:
     rules, (editor, seeds) = load_rules(), workload.editor_and_seeds(pairs, networks)
     classify, perplexities = peers.classifier(networks), peers.language_model(networks)
 

@@ -20,7 +20,7 @@ from benchmarks.evidence import MINILM, Model
 from nli_jax.base.folders import write_json
 from nli_jax.base.statistics import auc, auc_interval
 from nli_jax.data.files import read_lines
-from nli_jax.data.logs import Log, as_logs
+from nli_jax.data.logs import LoggedAnswer, as_logs
 from nli_jax.data.records import json_lines
 from nli_jax.evidence.assessment import Assessment, assess
 from nli_jax.evidence.calibration import SHIPPED, SHIPPED_FOR_SENTENCES, Calibration, Example, calibration_of
@@ -70,11 +70,11 @@ def ragtruth(arguments: argparse.Namespace, split: str, task: str) -> list[dict[
 def assessed_sets(arguments: argparse.Namespace, split: str, calibration: Calibration) -> dict[str, list[Item]]:
     """Takes up to `--size` supported and as many unsupported claims of each RAGTruth task, and that many summaries."""
 
-    def claims(log: Log) -> list[Any]:
+    def claims(log: LoggedAnswer) -> list[Any]:
         found = claims_to_check(log.texts, log.question)
         return found if isinstance(found, list) else []
 
-    sets: dict[str, list[tuple[list[Any], bool, Log]]] = {}
+    sets: dict[str, list[tuple[list[Any], bool, LoggedAnswer]]] = {}
     for task in TASKS:
         every = [(claim, log) for log in as_logs(ragtruth(arguments, split, task)) for claim in claims(log)]
         every.sort(key=lambda pair: zlib.crc32(f"{pair[1].id} {pair[0].statement.span[0]}".encode()))

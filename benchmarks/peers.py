@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, relu
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.data.pairs import Pair
 from nli_jax.models.lm.lstm import UNKNOWN
 from nli_jax.text.encoding import PAD, TextPair, pad
@@ -130,13 +130,13 @@ def _in_sorted_batches(run: Callable[..., Tensor], *columns: Sequence[list[int]]
     return torch.cat(results).cpu().numpy()[np.argsort(order)]
 
 
-def _logits_function(networks: Networks, layers: Layers) -> Callable[[Tensor, Tensor], Tensor]:
+def _logits_function(networks: WordNetworks, layers: Layers) -> Callable[[Tensor, Tensor], Tensor]:
     architecture = {"dam": _dam, "esim": _esim, "cbilstm": _cbilstm}[networks.classifier.architecture]
     forward, table = architecture(networks.params["params"], layers), _tensor(networks.params["frozen"]["embeddings"])
     return lambda p, h: forward(table[p], table[h], p != PAD, h != PAD)
 
 
-def classifier(networks: Networks) -> Callable[[Sequence[TextPair]], np.ndarray]:
+def classifier(networks: WordNetworks) -> Callable[[Sequence[TextPair]], np.ndarray]:
     logits = _logits_function(networks, Layers())
 
     def score(pairs: Sequence[TextPair]) -> np.ndarray:
@@ -147,7 +147,7 @@ def classifier(networks: Networks) -> Callable[[Sequence[TextPair]], np.ndarray]
     return score
 
 
-def _token_losses_function(networks: Networks, layers: Layers) -> Callable[[Tensor], Tensor]:
+def _token_losses_function(networks: WordNetworks, layers: Layers) -> Callable[[Tensor], Tensor]:
     assert networks.lm and networks.lm_params
     lm, params = networks.lm, networks.lm_params["params"]
     table, bias = layers.parameter(params["embed"]["embedding"]), layers.parameter(params["bias"])
@@ -164,7 +164,7 @@ def _token_losses_function(networks: Networks, layers: Layers) -> Callable[[Tens
     return token_losses
 
 
-def language_model(networks: Networks) -> Callable[[Sequence[str]], np.ndarray]:
+def language_model(networks: WordNetworks) -> Callable[[Sequence[str]], np.ndarray]:
     assert networks.lm
     vocabulary, token_losses = networks.lm.vocabulary, _token_losses_function(networks, Layers())
 
@@ -174,7 +174,7 @@ def language_model(networks: Networks) -> Callable[[Sequence[str]], np.ndarray]:
     return lambda texts: _in_sorted_batches(perplexity, [vocabulary.ids(text) for text in texts])
 
 
-def classifier_steps(networks: Networks, batches: Sequence[Sequence[Pair]]) -> Callable[[], float]:
+def classifier_steps(networks: WordNetworks, batches: Sequence[Sequence[Pair]]) -> Callable[[], float]:
     """Makes a function that takes one step on the cross-entropy of the next batch. The batches are tokenised now."""
     layers, ids = Layers(networks.classifier.dropout), networks.classifier.vocabulary.ids
     logits = _logits_function(networks, layers)
@@ -185,7 +185,7 @@ def classifier_steps(networks: Networks, batches: Sequence[Sequence[Pair]]) -> C
     return _steps(lambda p, h, labels: cross_entropy(logits(p, h), labels), layers.parameters, inputs)
 
 
-def language_model_steps(networks: Networks, batches: Sequence[Sequence[str]]) -> Callable[[], float]:
+def language_model_steps(networks: WordNetworks, batches: Sequence[Sequence[str]]) -> Callable[[], float]:
     assert networks.lm
     token_losses = _token_losses_function(networks, layers := Layers())
     inputs = [(_tensor(pad([*map(networks.lm.vocabulary.ids, batch)])).long(),) for batch in batches]

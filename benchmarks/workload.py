@@ -7,7 +7,7 @@ from random import Random
 import jax
 import numpy as np
 
-from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
@@ -39,17 +39,17 @@ class FreeScorer(Scorer):
         return answers[[(len(premise) + 2 * len(hypothesis)) % 3 for premise, hypothesis in pairs]]
 
 
-def networks(pairs: Sequence[Pair], architecture: str = "dam", size: int | None = None) -> Networks:
+def networks(pairs: Sequence[Pair], architecture: str = "dam", size: int | None = None) -> WordNetworks:
     """The paper's classifier, and the language model of `snli_dam`; or both with layers of that `size`."""
     counts, rng = count_tokens(sentences_of(pairs)), np.random.default_rng(0)
     vocabulary = Vocabulary(sorted(counts), UNKNOWN_IDS)
     table = embedding_table(vocabulary, rng.standard_normal((len(counts), size or 300), np.float32), 8.0, rng)
     classifier = WordClassifier(vocabulary, architecture, size or SIZES[architecture], 0.1)
     lm = WordLanguageModel(*frequent_vocabulary(counts, 5000), size or 256, size or 128)
-    return Networks(classifier, classifier.init(jax.random.key(0), table), lm, lm.init(jax.random.key(1)))
+    return WordNetworks(classifier, classifier.init(jax.random.key(0), table), lm, lm.init(jax.random.key(1)))
 
 
-def editor_and_seeds(pairs: Sequence[Pair], built: Networks) -> tuple[Edits, list[Seed]]:
+def editor_and_seeds(pairs: Sequence[Pair], built: WordNetworks) -> tuple[Edits, list[Seed]]:
     sentences = sentences_of(pairs)
     seeds = [make_seed(pair.texts, sentences, 3) for pair in pairs[:: len(pairs) // SEEDS][:SEEDS]]
     return Edits([], make_editor(built.model().lm, sentences, KINDS)), seeds
@@ -60,7 +60,7 @@ def candidates(editor: Edits, seeds: Sequence[Seed], draws: int = DRAWS) -> list
 
 
 def our_search(
-    pairs: Sequence[Pair], built: Networks, draws: int = DRAWS, fresh: bool = False
+    pairs: Sequence[Pair], built: WordNetworks, draws: int = DRAWS, fresh: bool = False
 ) -> Callable[[], tuple[int, list[float]]]:
     """Algorithm 2, as training runs it. It returns how many sets it ranked, and the loss of each seed's worst.
 

@@ -15,7 +15,7 @@ from nli_jax.align.rich import rich
 from nli_jax.align.similarity import Resources
 from nli_jax.align.words import Words
 from nli_jax.base.progress import counted
-from nli_jax.text.alignment import Alignment, Reading
+from nli_jax.text.alignment import Alignment, EncoderOutputs
 
 Chances = Float[np.ndarray, "premise hypothesis 2"]
 """That two words are linked at all, and that they surely are."""
@@ -34,7 +34,7 @@ class Encoder:
     layers: int
     heads: int
     hidden: int
-    read: Callable[[Sequence[Alignment]], Iterator[tuple[int, Reading]]]
+    read: Callable[[Sequence[Alignment]], Iterator[tuple[int, EncoderOutputs]]]
     """Each pair's number and reading, in any order."""
 
 
@@ -63,7 +63,7 @@ class ContextualAligner:
         """Many pairs are quicker in one call of the aligner itself."""
         return self([pair])[0]
 
-    def grid(self, pair: Alignment, reading: Reading, turned: bool = False) -> Grid:
+    def grid(self, pair: Alignment, reading: EncoderOutputs, turned: bool = False) -> Grid:
         """The network's inputs, each on a scale of about 1. `turned` gives those of the reversed pair, for training."""
         states = (reading.states - self.arrays["mean"][:, None]) / self.arrays["spread"][:, None]
         rows, columns = slice(len(pair.premise)), slice(len(pair.premise), None)

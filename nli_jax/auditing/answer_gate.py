@@ -15,7 +15,7 @@ from nli_jax.base.formatting import percent
 from nli_jax.base.statistics import Ratio
 from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.manifest import read_manifest
-from nli_jax.data.logs import Log
+from nli_jax.data.logs import LoggedAnswer
 from nli_jax.errors import InputError
 from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED
 from nli_jax.settings.measuring import CheckSettings
@@ -69,7 +69,7 @@ _RECALL = _Measure("recall of the answers labelled unsupported", lambda o: o.lab
 _SPECIFICITY = _Measure("the pass rate of the answers labelled supported", lambda o: o.label is True, _is_right)
 
 
-def outcome_of(log: Log, row: Mapping[str, Any]) -> Outcome:
+def outcome_of(log: LoggedAnswer, row: Mapping[str, Any]) -> Outcome:
     """Gives the outcome of a log, from its row of `check`'s result."""
     names = ("" if log.id is None else str(log.id), log.question)
     id_checksum, question_checksum = (f"{zlib.crc32(name.encode(errors='replace')):x}" for name in names)

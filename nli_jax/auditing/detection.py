@@ -7,7 +7,7 @@ import numpy as np
 
 from nli_jax.base.formatting import interval, percent
 from nli_jax.base.statistics import Ratio, auc, auc_interval
-from nli_jax.data.logs import Log
+from nli_jax.data.logs import LoggedAnswer
 
 WORST_KEPT = 10
 """How many misses, and how many false alarms, are listed."""
@@ -25,7 +25,9 @@ class LabelledVerdict(NamedTuple):
     probability: float
 
 
-def labelled_verdicts(logs: Sequence[Log], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[LabelledVerdict]]:
+def labelled_verdicts(
+    logs: Sequence[LoggedAnswer], rows: Sequence[Mapping[str, Any]]
+) -> dict[str, list[LabelledVerdict]]:
     """Collects the verdicts on the labelled "answers", and on the "sentences" of those that have spans."""
     cases: dict[str, list[LabelledVerdict]] = {"answers": [], "sentences": []}
     for index, (log, row) in enumerate(zip(logs, rows, strict=True)):
@@ -63,7 +65,7 @@ def detection_metrics(cases: Sequence[LabelledVerdict]) -> dict[str, Any]:
     }
 
 
-def worst_errors(cases: Sequence[LabelledVerdict], logs: Sequence[Log]) -> list[dict[str, Any]]:
+def worst_errors(cases: Sequence[LabelledVerdict], logs: Sequence[LoggedAnswer]) -> list[dict[str, Any]]:
     """Lists the most confident misses, and then the most confident false alarms."""
     wrong = sorted((case for case in cases if case.flagged == case.supported), key=lambda case: case.probability)
     misses, alarms = [case for case in wrong[::-1] if not case.flagged], [case for case in wrong if case.flagged]

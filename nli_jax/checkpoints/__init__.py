@@ -1,1 +1,1 @@
-"""Run folders: what training stores, and how it is loaded."""
+"""Storing and loading models: run folders, exports, Hugging Face folders and aligner weights."""

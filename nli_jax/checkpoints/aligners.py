@@ -1,4 +1,4 @@
-"""Aligner weights as JSON, and finding the resources that they were trained with."""
+"""Saves and loads aligner weights as JSON, and finds the resources that they were trained with."""
 
 import base64
 import hashlib
@@ -23,7 +23,7 @@ from nli_jax.data.wordnet import find_wordnet, open_wordnet
 from nli_jax.errors import InputError
 
 FORMAT_VERSION = 2
-"""Version 1 has only linear weights. Neither the shipped weights nor those of release 0.1 hold their settings."""
+"""The version of the file. Version 1 has only linear weights, and files of release 0.1 hold no settings."""
 SHIPPED = ("default", "plain", "contextual")
 ENCODER, ENCODER_LAYERS = "cross-encoder/nli-MiniLM2-L6-H768", 4
 GET_WORDNET = (
@@ -48,9 +48,9 @@ def open_resources(needs: Collection[str], wordnet: FileName | None, vectors: Fi
 
 
 def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> Encoder:
-    """The lowest `layers` of a BERT or RoBERTa; by default `ENCODER_LAYERS`, or all if it has fewer."""
+    """Loads the lowest `layers` of a BERT or RoBERTa. The default is `ENCODER_LAYERS`, or all if it has fewer."""
     from nli_jax.checkpoints.hub.pretrained import read_encoder
-    from nli_jax.checkpoints.hub.weight_files import needed
+    from nli_jax.checkpoints.hub.weight_files import checked_weights
     from nli_jax.models.hub.pair_reader import PairReader
 
     family, subwords, weights, source = read_encoder(str(name))
@@ -58,13 +58,13 @@ def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> Encoder
     if layers > family.layers:
         raise InputError(f"the aligner reads {layers} layers of its encoder, and {name} has {family.layers}")
     reader = PairReader(family, subwords, layers)
-    used = needed(weights, reader.weight_specs, source)
+    used = checked_weights(weights, reader.weight_specs, source)
     sizes = layers, family.num_attention_heads, family.hidden_size
     return Encoder(str(name), tree_digest(used), *sizes, partial(reader.read, used))
 
 
 def save_aligner(aligner: Aligner | ContextualAligner, path: Path, settings: dict[str, Any]) -> None:
-    """The arrays of `contextual` are a safetensors file in half precision, as base64."""
+    """Writes an aligner's weights. Those of `contextual` are a half-precision safetensors file in base64."""
     needs: dict[str, Any]
     weights: object
     if isinstance(aligner, ContextualAligner):
@@ -87,7 +87,7 @@ def save_aligner(aligner: Aligner | ContextualAligner, path: Path, settings: dic
 def load_aligner(
     name: FileName, wordnet: FileName | None = None, vectors: FileName | None = None, encoder: FileName | None = None
 ) -> Aligner | ContextualAligner:
-    """A shipped aligner by name, or a file of weights. `encoder` is another place for the one that they name."""
+    """Loads a shipped aligner by name, or a file of weights. `encoder` replaces the encoder's stored location."""
     path = Path(__file__).parents[1] / "align" / "weights" / f"{name}.json" if name in SHIPPED else Path(name)
     stored = read_manifest(path, FORMAT_VERSION)
     if stored.get("features") == ContextualAligner.features:
@@ -104,9 +104,9 @@ def load_aligner(
     ):
         raise InputError(f"{path}: {_DAMAGED}")
     resources = open_resources(needs, wordnet, vectors, f"the aligner {name}")
-    for resource, found in _described(resources).items():
-        if found != needs[resource]:
-            raise InputError(f"the aligner {name} was trained with the {resource} {needs[resource]}, not {found}")
+    for resource, version in _described(resources).items():
+        if version != needs[resource]:
+            raise InputError(f"the aligner {name} was trained with the {resource} {needs[resource]}, not {version}")
     aligner = Aligner(str(features), max_phrase, resources, np.array(list(weights.values()), np.float32))
     if aligner.names != list(weights):
         raise InputError(f"{path}: the weights are not those of the features `{features}`")
@@ -115,7 +115,7 @@ def load_aligner(
 
 @cache
 def plain_aligner() -> Aligner:
-    """For reports and searches: it needs no resource, so they are the same on every machine."""
+    """Returns the aligner of reports and searches. It needs no resource, so it is the same on every machine."""
     return cast(Aligner, load_aligner("plain"))
 
 
@@ -145,7 +145,7 @@ def _contextual(name: FileName, path: Path, stored: dict[str, Any], place: FileN
 
 
 def _described(resources: Resources) -> dict[str, Any]:
-    """Vectors are known by those of a few common words, so that any cut of one set is still that set."""
+    """Identifies the resources. Vectors are known by those of a few common words, so any subset of a file matches."""
     described = {"wordnet": resources.wordnet.version} if resources.wordnet else {}
     if table := resources.vectors:
         signs = b"".join((table[word] > 0).tobytes() for word in _PROBES if word in table)

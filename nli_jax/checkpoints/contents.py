@@ -1,4 +1,4 @@
-"""Which files of a folder belong to the run or the model in it. Any others are the user's."""
+"""Tells which files of a folder belong to the run or the model in it. All others are the user's, and are left alone."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -7,13 +7,13 @@ from pathlib import Path
 from nli_jax.base.folders import locked, staged, undo_swap
 from nli_jax.base.paths import local_path
 from nli_jax.checkpoints.hub.custom_code import custom_code_files
-from nli_jax.checkpoints.hub.source import Source
+from nli_jax.checkpoints.hub.source import ModelFiles
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.errors import InputError
 
 RUN_MANIFEST = "run.json"
 CALIBRATION = "calibration.json"
-"""How `check` weighs the answers of the model beside it."""
+"""The file that says how `check` weighs the predictions of the model beside it."""
 RUN_FILES = (
     *(RUN_MANIFEST, "config.json", "versions.json", "networks.json", "metrics.jsonl"),
     *("results.json", "violations.jsonl", "worst.jsonl", "adversarial_examples.jsonl", "report.html"),
@@ -31,19 +31,19 @@ _MODEL_FILES = {
     "repair.json": ("report.html",),
     CALIBRATION: (),
 }
-"""By the file that marks each kind of result, patterns for those that come with it."""
+"""For the file that marks each kind of result, the patterns of the files that come with it."""
 
 
 @contextmanager
 def replacing_model(
     folder: Path, names: Sequence[str], overwrite: bool, inputs: Sequence[Path] = (), scratch: Sequence[str] = ()
 ) -> Iterator[Path]:
-    """Gives a folder to write a model's `names` in. No file stays of the one that it replaces, nor does `scratch`."""
+    """Yields a staging folder for a model's files. They replace every file of the model that is in `folder`."""
     folder = local_path(folder)
     check_place(folder, names, inputs)
     with locked(folder):
         undo_swap(folder)
-        names = [*names, *displaced(folder, names)]
+        names = [*names, *files_of_old_model(folder, names)]
         check_place(folder, names, inputs)
         with staged(folder, names, overwrite, scratch) as staging:
             yield staging
@@ -57,20 +57,20 @@ def check_place(folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> N
             raise InputError(f"{path} is an input of this command, so it cannot be replaced; choose another `out`")
 
 
-def displaced(folder: Path, arriving: Sequence[str]) -> list[str]:
-    """The files of the model in `folder`. Left beside another, they would be loaded for it, or would misdescribe it."""
-    marks = [mark for mark in _MODEL_FILES if _is_mark(folder / mark)]
+def files_of_old_model(folder: Path, arriving: Sequence[str]) -> list[str]:
+    """Lists the files of the model in `folder`. Left beside a new model, they would be loaded with it."""
+    marks = [mark for mark in _MODEL_FILES if _marks_a_model(folder / mark)]
     if (folder / _CONFIG).exists() and _CONFIG not in (*marks, *arriving):
         raise InputError(f"{folder / _CONFIG} would make the folder load as a transformer; choose another `out`")
     patterns = [*marks, *(pattern for mark in marks for pattern in _MODEL_FILES[mark])]
     if _CONFIG in marks:
         with suppress(InputError):  # a damaged model can still be replaced
-            patterns += custom_code_files(Source(folder))
+            patterns += custom_code_files(ModelFiles(folder))
     return [file.relative_to(folder).as_posix() for pattern in patterns for file in sorted(folder.glob(pattern))]
 
 
-def _is_mark(path: Path) -> bool:
-    """The names are common ones, so the contents decide."""
+def _marks_a_model(path: Path) -> bool:
+    """Tells by its contents whether a file with a common name, such as config.json, belongs to a model."""
     with suppress(InputError):
         stored = read_json(path)
         return "model_type" in stored if path.name == _CONFIG else str(stored.get("format")).startswith("nli-jax")

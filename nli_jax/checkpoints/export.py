@@ -1,4 +1,4 @@
-"""Exports: a folder that holds a model. docs/exports.md describes the files."""
+"""The export format of a word-level model, which docs/exports.md describes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ def write_export(
     folder: Path,
     formats: Sequence[str],
 ) -> None:
-    """The manifest is written last, so a folder that has one is whole."""
+    """Writes an export. The manifest comes last, so a folder that has one is complete."""
     if "safetensors" in formats:
         arrays = {name: np.ascontiguousarray(array) for name, array in flatten_dict(trees, sep="/").items()}
         write_bytes(folder / WEIGHTS, safetensors.numpy.save(arrays))
@@ -52,7 +52,7 @@ def write_export(
 
 
 def check_digests(folder: Path, manifest: dict[str, Any]) -> None:
-    """Of the files that a model is loaded from. Version 1 has no digests."""
+    """Checks the hashes of the files that a model is loaded from. Version 1 has no hashes."""
     for name in (NETWORKS, WEIGHTS) if manifest["version"] > 1 else ():
         check_digest(folder / name, folder / MANIFEST, manifest.get("sha256"))
 
@@ -68,7 +68,7 @@ def read_arrays(folder: Path) -> dict[str, Params]:
 
 
 def _stablehlo(model: Model) -> bytes:
-    """Ids to probabilities, with the weights inside, for any batch size and any two widths."""
+    """Serialises a function from ids to probabilities, with the weights inside, for any batch size and widths."""
 
     def probabilities(
         premise: Int[Array, "batch m"], hypothesis: Int[Array, "batch n"]

@@ -1,4 +1,4 @@
-"""The JSON files of stored folders, their format versions and their digests."""
+"""Reads the JSON files of stored folders, and checks their format versions and their hashes."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_manifest(path: Path, version: int) -> dict[str, Any]:
-    """`version` is the newest that this release reads."""
+    """Reads a JSON file, and refuses a format that is newer than `version`."""
     manifest = read_json(path)
     if manifest.get("version") not in range(1, version + 1):
         raise InputError(
@@ -29,7 +29,7 @@ def read_manifest(path: Path, version: int) -> dict[str, Any]:
 
 
 def file_digest(path: Path) -> str:
-    """What `sha256sum` prints. A JSON file keeps its digest when git or an editor changes its line ends."""
+    """Returns a file's SHA-256. That of a JSON file ignores line endings, which git or an editor may change."""
     if path.suffix == ".json":
         return hashlib.sha256(path.read_text(encoding="utf-8").encode()).hexdigest()
     with path.open("rb") as file:
@@ -37,13 +37,13 @@ def file_digest(path: Path) -> str:
 
 
 def check_digest(path: Path, manifest: Path, digests: Any) -> None:
-    """`digests` is what the manifest holds, which should be the digests by file name."""
+    """Checks a file against `digests`, which are the hashes by file name that its manifest holds."""
     if not isinstance(digests, dict) or digests.get(path.name) != file_digest(path):
         raise InputError(f"{path}: the file is damaged or was changed: its SHA-256 is not that in {manifest.name}")
 
 
 def tree_digest(tree: dict[str, Any]) -> str:
-    """The SHA-256 of each array's name, type, shape and values, in the order of their names."""
+    """Returns the SHA-256 of every array's name, type, shape and values, in the order of their names."""
     digest = hashlib.sha256()
     for path, leaf in jax.tree_util.tree_leaves_with_path(tree):
         array = np.ascontiguousarray(leaf)
@@ -54,5 +54,5 @@ def tree_digest(tree: dict[str, Any]) -> str:
 
 
 def model_digest(description: Any, arrays: dict[str, Any]) -> str:
-    """The SHA-256 of what `Stored.describe` gave, and of a model's arrays."""
+    """Returns the SHA-256 of the result of `StoredModel.describe` and of a model's arrays."""
     return hashlib.sha256(f"{json.dumps(description, default=str)} {tree_digest(arrays)}".encode()).hexdigest()

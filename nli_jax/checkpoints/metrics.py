@@ -1,4 +1,4 @@
-"""A run's metrics, as JSON Lines and for TensorBoard."""
+"""Writes a run's metrics, as JSON Lines and for TensorBoard."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 
 
 class MetricsLog:
-    """Opening it drops the rows that a killed run wrote after its last checkpoint, as those steps are taken again."""
+    """A run's log. Opening it drops the rows after the last checkpoint, since those steps will be taken again."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._path, self._examples_path = folder.metrics, folder.adversarial_examples
@@ -55,5 +55,5 @@ def _saved_rows(path: Path, folder: RunFolder) -> list[dict[str, Any]]:
 
 
 def _finite(row: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no infinity, and a dev perplexity that overflows is no reason to stop."""
+    """Drops values that are not finite, which JSON cannot hold. An overflowing perplexity is no reason to stop."""
     return {name: value for name, value in row.items() if isinstance(value, str) or math.isfinite(value)}

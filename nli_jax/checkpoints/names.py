@@ -1,4 +1,4 @@
-"""Finding what a name stands for: a run folder, an export, a `transformers` folder or a model on the hub."""
+"""Resolves a model's name to a run folder, an export, a `transformers` folder or a model on the hub."""
 
 import re
 from collections.abc import Sequence
@@ -24,13 +24,13 @@ def load_stored(
     transforms: Transforms = None,
     head_seed: int | None = None,
 ) -> StoredModel:
-    """The model in a form that can be trained and written out again."""
+    """Loads a model in the form that can be fine-tuned and saved again."""
     if is_transformer(model):
         return read_classifier(as_given(model), labels, judge or Judge(), head_seed)
     if labels or judge:
         raise InputError(f"{'`labels`' if labels else 'a prompt'} is for transformers; {model} needs none")
     from nli_jax.checkpoints import export  # Flax and orbax take seconds to import, and a transformer needs neither
-    from nli_jax.checkpoints.networks import Networks
+    from nli_jax.checkpoints.networks import WordNetworks
     from nli_jax.checkpoints.run_folder import RunFolder
 
     path = Path(model)
@@ -40,7 +40,7 @@ def load_stored(
             "FacebookAI/roberta-large-mnli, not roberta-large-mnli"
         )
     if (path / export.MANIFEST).is_file():
-        return Networks.from_export(path, transforms)
+        return WordNetworks.from_export(path, transforms)
     if run := run_of_checkpoint(path):
         series, *step = path.resolve().relative_to(run / "checkpoints").parts
         return RunFolder(run, transforms).load_checkpoint(series, int(step[0]) if step else None)
@@ -48,7 +48,7 @@ def load_stored(
 
 
 def run_of_checkpoint(path: Name) -> Path | None:
-    """The run folder, if `path` is RUN/checkpoints/PHASE or RUN/checkpoints/PHASE/STEP."""
+    """Returns the run folder if `path` is RUN/checkpoints/PHASE or RUN/checkpoints/PHASE/STEP, or else None."""
     whole = Path(path).resolve()
     checkpoints = (whole.parent if whole.name.isdecimal() else whole).parent
     is_checkpoint = checkpoints.name == "checkpoints" and (checkpoints.parent / RUN_MANIFEST).is_file()

@@ -1,4 +1,4 @@
-"""A word-level classifier and its language model, and how both are described in JSON."""
+"""The stored form of a word-level classifier and its language model."""
 
 import dataclasses
 import logging
@@ -28,15 +28,15 @@ _VECTORS = "classifier/frozen/embeddings"
 
 
 @dataclass(frozen=True)
-class Networks:
-    """A `Stored` model, which is saved as an export."""
+class WordNetworks:
+    """A `StoredModel` of a word-level classifier and its optional language model. It is saved as an export."""
 
     classifier: WordClassifier
     params: Params
     lm: WordLanguageModel | None
     lm_params: Params
     reached: dict[str, Any] | None = None
-    """Where in a run the weights are from: the `phase`, the `step`, and whether the run had `finished`."""
+    """Where in a run the weights come from: the `phase`, the `step`, and whether the run had `finished`."""
     unscreened: dict[str, Path] = dataclasses.field(default_factory=dict)
     """The networks whose vocabularies may hold rare words, as those of version 0.1 do, and the folder of each."""
 
@@ -55,14 +55,14 @@ class Networks:
     def file_names(self, formats: Sequence[str] = ("safetensors",)) -> tuple[str, ...]:
         return export.file_names(formats)
 
-    def with_params(self, params: Params) -> "Networks":
+    def with_params(self, params: Params) -> "WordNetworks":
         return self if params is self.params else dataclasses.replace(self, params=self.params | params, reached=None)
 
     def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
         export.write_export(self.model(), self.arrays(), self.describe(), self.reached, folder, formats)
 
     @classmethod
-    def from_export(cls, folder: Path, transforms: Transforms = None) -> "Networks":
+    def from_export(cls, folder: Path, transforms: Transforms = None) -> "WordNetworks":
         manifest = read_manifest(folder / export.MANIFEST, export.FORMAT_VERSION)
         networks = cls.rebuild(folder / export.NETWORKS, export.read_arrays(folder), transforms)
         export.check_digests(folder, manifest)
@@ -73,26 +73,26 @@ class Networks:
         return {"classifier": self.params} | ({"lm": self.lm_params} if self.lm else {})
 
     def describe(self) -> dict[str, Any]:
-        """All but the arrays: sizes and vocabularies."""
+        """Returns everything but the arrays, such as the sizes and the vocabularies."""
         lm = self.lm and _describe(self.lm)
         return ({} if self.unscreened else {"screened": True}) | {"classifier": _describe(self.classifier), "lm": lm}
 
     @classmethod
-    def rebuild(cls, file: Path, arrays: dict[str, Params], transforms: Transforms = None) -> "Networks":
-        """From the file that holds what `describe` gave."""
+    def rebuild(cls, file: Path, arrays: dict[str, Params], transforms: Transforms = None) -> "WordNetworks":
+        """Builds the networks from their arrays and from the file that holds the result of `describe`."""
         described = read_json(file)
-        found = {name: np.shape(array) for name, array in flatten_dict(arrays, sep="/").items()}
+        actual = {name: np.shape(array) for name, array in flatten_dict(arrays, sep="/").items()}
         try:
             lm = WordLanguageModel(**_arguments(described["lm"])) if described["lm"] else None
             classifier = WordClassifier(**_arguments(described["classifier"]), transforms=transforms)
-            expected = _shapes(classifier, lm, found.get(_VECTORS) or (1,))
+            expected = _shapes(classifier, lm, actual.get(_VECTORS) or (1,))
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
         except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
             raise InputError(f"{file}: the file is damaged ({error!r})") from error
-        for name in (_VECTORS, *expected, *found):
-            if found.get(name) != expected.get(name):
-                has = f"has the shape {found[name]}" if name in found else "is missing"
+        for name in (_VECTORS, *expected, *actual):
+            if actual.get(name) != expected.get(name):
+                has = f"has the shape {actual[name]}" if name in actual else "is missing"
                 wanted = expected.get(name, "no such array")
                 raise InputError(f"{file.parent} is damaged: the array {name} {has}, and {file.name} implies {wanted}")
         unscreened = {} if described.get("screened") else dict.fromkeys(arrays, file.parent)
@@ -107,7 +107,7 @@ def warn_if_unfinished(folder: Path, reached: Any) -> None:
 
 
 def _shapes(classifier: WordClassifier, lm: WordLanguageModel | None, vectors: Shape) -> dict[str, Shape]:
-    """Of the arrays that such networks have, by name. Only the width of the `vectors` is taken from the weights."""
+    """Returns the shape of each array that such networks have. Only the width of `vectors` comes from the weights."""
 
     def init(table: Any) -> dict[str, Params]:
         key = jax.random.key(0)

@@ -9,7 +9,7 @@ from nli_jax.base.folders import SWAP, write_json
 from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.hub.pretrained import read_classifier
 from nli_jax.checkpoints.manifest import check_digest, file_digest, read_json, read_manifest, tree_digest
-from nli_jax.checkpoints.networks import Networks, warn_if_unfinished
+from nli_jax.checkpoints.networks import WordNetworks, warn_if_unfinished
 from nli_jax.checkpoints.store import CheckpointStore
 from nli_jax.checkpoints.wrapped import Wrapped
 from nli_jax.errors import InputError
@@ -20,7 +20,7 @@ from nli_jax.text.prompts import Judge
 
 FORMAT_VERSION = 4
 KEPT = "kept"
-"""The checkpoint that was chosen on dev pairs, if it need not be the last. Version 2 has none."""
+"""The series of the checkpoint that was chosen on dev pairs, if that need not be the last. Version 2 has none."""
 MODEL_PHASES = ("train", "regularise", KEPT)
 _INITIAL, _BASE, _WRAPPED = "initial", "base", "wrapped"
 _LOADABLE = (_INITIAL, "control", *MODEL_PHASES)
@@ -28,6 +28,8 @@ _LOADABLE = (_INITIAL, "control", *MODEL_PHASES)
 
 
 class RunFolder:
+    """The paths of a run folder's files, and the loading of its models. A *series* is the checkpoints of one phase."""
+
     def __init__(self, path: str | PathLike[str], transforms: Transforms = None) -> None:
         self.path, self._transforms = Path(path), transforms
         self.manifest = self.path / "run.json"
@@ -46,7 +48,7 @@ class RunFolder:
         return CheckpointStore(self.path / "checkpoints" / series)
 
     def training_checkpoint(self, phase: str) -> dict[str, Any] | None:
-        """The latest checkpoint of a phase, in the current format, or None if it has none."""
+        """Returns the latest checkpoint of a phase in the current format, or None if it has none."""
         step = self.store(phase).latest_step()
         return None if step is None else migrations.training_checkpoint(self._restore(phase), step)
 
@@ -66,7 +68,7 @@ class RunFolder:
 
         The code of a wrapped model is not stored. It is found again under its `name` among the user's functions.
         """
-        if isinstance(stored, Networks):
+        if isinstance(stored, WordNetworks):
             write_json(self.networks, stored.describe())
             self.store(_INITIAL).save(0, stored.arrays())
         elif isinstance(stored, Wrapped):
@@ -89,17 +91,17 @@ class RunFolder:
             return model.with_params(shaped_like(model.params, arrays[_WRAPPED])).as_stored()
         if _BASE in arrays:
             return read_classifier(self.base, None, Judge())
-        return Networks.rebuild(self.networks, arrays, self._transforms)
+        return WordNetworks.rebuild(self.networks, arrays, self._transforms)
 
     def wrapped_name(self) -> str | None:
-        """If the run trains a wrapped model, the name of the user's function that makes it."""
+        """Returns the name of the user's function that makes the model, if the run trains a wrapped one."""
         return read_json(self.networks).get(_WRAPPED) if self.networks.exists() else None
 
     def has_begun(self) -> bool:
         return self.results.exists() or bool(self._latest_steps())
 
     def record_end(self) -> None:
-        """Notes in the manifest what the model is made of, so that no other is ever loaded in its place."""
+        """Records the hashes of the final checkpoints, so that no other model is ever loaded in their place."""
         final = {
             series: {"step": step, "sha256": tree_digest(self._restore(series))}
             for series, step in self._model_steps().items()
@@ -108,7 +110,7 @@ class RunFolder:
         write_json(self.manifest, self.read_manifest() | {"final": final, "sha256": digests})
 
     def load_latest(self) -> StoredModel:
-        """The model that the run ended with; or, with a warning, that which an unfinished run has reached."""
+        """Loads the model that the run ended with, or with a warning the one that an unfinished run has reached."""
         manifest, steps = self.read_manifest(), self._model_steps()
         states = {series: self._restore(series) for series in steps}
         finished = "final" in manifest or self.results.exists()
@@ -123,7 +125,7 @@ class RunFolder:
         return _trained(stored, None if phase == _INITIAL else states[phase], states.get("lm"), reached)
 
     def load_checkpoint(self, series: str, step: int | None = None) -> StoredModel:
-        """The classifier at that step of a phase, or at its latest, with the run's latest language model."""
+        """Loads the classifier at a step of a phase, or at its latest, with the latest language model."""
         self.read_manifest()
         store = self.store(series)
         if series not in _LOADABLE or not store.steps() or step not in (None, *store.steps()):
@@ -144,23 +146,27 @@ class RunFolder:
         return _without_superseded(self._latest_steps())
 
     def _check_end(self, manifest: dict[str, Any], steps: dict[str, int], states: dict[str, dict[str, Any]]) -> None:
-        """Version 1 recorded no end. There the config says which phases ran, and a checkpoint whether it was last."""
+        """Checks that the checkpoints are those that the run ended with.
+
+        Version 1 recorded no hashes. There the config says which phases ran, and a checkpoint says whether it was the
+        last.
+        """
         try:
             if manifest["version"] == 1:
                 config = read_json(self.config)
                 ran = {phase: None for phase in ("lm", "train", "regularise") if config[phase]["epochs"]}
                 expected = _without_superseded({_INITIAL: None} | ran)
-                found: dict[str, Any] = {
+                actual: dict[str, Any] = {
                     series: None for series, state in states.items() if state.get("finished", True)
                 }
             else:
                 expected = dict(manifest["final"])
-                found = {series: {"step": steps[series], "sha256": tree_digest(states[series])} for series in steps}
+                actual = {series: {"step": steps[series], "sha256": tree_digest(states[series])} for series in steps}
         except (KeyError, TypeError, ValueError) as error:
             damaged = self.config if manifest["version"] == 1 else self.manifest
             raise InputError(f"{damaged}: the file is damaged ({error!r})") from error
         for series in (*expected, *steps):
-            if series not in expected or series not in found or found[series] != expected[series]:
+            if series not in expected or series not in actual or actual[series] != expected[series]:
                 problem = "is not the checkpoint that the run ended with" if series in steps else "is missing"
                 raise InputError(
                     f"{self.store(series).path} {problem}, so this finished run is damaged. Restore it from a copy; "
@@ -176,13 +182,13 @@ def _trained(
         stored = initial.with_params(with_checkpoint(initial.variables, checkpoint["params"]))
     elif checkpoint:
         stored = initial.with_params({"params": checkpoint["params"]})
-    if not isinstance(stored, Networks):
+    if not isinstance(stored, WordNetworks):
         return stored
     lm_params = stored.lm_params | ({"params": lm["params"]} if lm else {})
     return dataclasses.replace(stored, lm_params=lm_params, reached=reached)
 
 
 def _without_superseded(by_series: dict[str, Any]) -> dict[str, Any]:
-    """The series that the model is made of: a phase's may be deleted once a later one has a checkpoint."""
+    """Keeps the series that the model needs. A phase's may be deleted once a later phase has a checkpoint."""
     earlier = [phase for phase in MODEL_PHASES if phase in by_series][:-1]
     return {series: value for series, value in by_series.items() if series not in earlier}

@@ -1,4 +1,4 @@
-"""Trees of arrays on disk, through orbax."""
+"""Saves and restores trees of arrays through orbax."""
 
 import errno
 import os
@@ -22,7 +22,7 @@ _DIGEST = "sha256"
 
 
 class CheckpointStore:
-    """The latest checkpoint of one series. A save is atomic, holds its own digest, and restores on any devices."""
+    """The checkpoints of one series. A save is atomic, holds its own hash, and restores on any devices."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -52,7 +52,7 @@ class CheckpointStore:
             ) from error
 
     def restore(self, step: int | None = None) -> dict[str, Any] | None:
-        """That step's tree or the latest, as NumPy arrays, or None if there is none."""
+        """Returns the tree of a step, or of the latest, as NumPy arrays. It is None if there is no checkpoint."""
         step = self.latest_step() if step is None else step
         if step is None:
             return None
@@ -68,7 +68,7 @@ class CheckpointStore:
         return tree
 
     def _check_room(self, size: int) -> None:
-        """Asks the system for the space, and writes nothing. A write that fails inside orbax prints tracebacks."""
+        """Asks the system for the space first, since a write that fails inside orbax prints tracebacks."""
         if hasattr(os, "posix_fallocate"):
             with tempfile.TemporaryFile(dir=self.path) as room:
                 try:
@@ -79,7 +79,7 @@ class CheckpointStore:
 
     @contextmanager
     def _manager(self, **options: Any) -> Iterator[ocp.CheckpointManager]:
-        """One that waits for no other process: every process holds the whole tree, and only the first saves it."""
+        """Opens a manager that waits for no other process. Each holds the whole tree, and only the first saves."""
         process = jax.process_index()
         alone = ocp.options.MultiprocessingOptions(process, {process}, f"process-{process}")
         options |= {"create": False, "enable_async_checkpointing": False, "multiprocessing_options": alone}
@@ -110,7 +110,7 @@ def _without_wildcards(folder: Path) -> Iterator[Path]:
 
 
 def _read_in_turn(folder: Path) -> None:
-    """Meets a damaged file first. orbax reads all arrays at once: if one fails, the others outlive its event loop."""
+    """Reads each file once, to find damage here. In orbax's parallel read, a failure leaves threads running."""
     store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}).result()
     for key in store.list().result():
         store.read(key).result()

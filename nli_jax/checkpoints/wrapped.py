@@ -1,4 +1,4 @@
-"""A network of the user's own, as a model."""
+"""Makes a model of a user's own Flax network."""
 
 import dataclasses
 import inspect
@@ -24,7 +24,7 @@ from nli_jax.models.nnx_modules import is_nnx, split_module
 from nli_jax.models.trees import as_dicts, shaped_like, with_numbers_as_keys
 from nli_jax.settings.base import plain
 from nli_jax.text.encoding import Encoded, TextPair, pad
-from nli_jax.text.labels import LABELS, in_usual_order, model_labels
+from nli_jax.text.labels import LABELS, in_standard_order, model_labels
 
 FILE = "variables.msgpack"
 
@@ -42,14 +42,17 @@ def wrap(
     """Makes a Flax network a model that can be scored, attacked and repaired.
 
     Args:
-        apply: From `variables` and a batch to logits. The batch has an array for each name that `tokenise` gives,
-            padded on the right with -1. The logits must not depend on how much padding there is. If it has a
+        apply: A function from `variables` and a batch to logits. The batch has an array for each name that `tokenise`
+            gives, padded on the right with -1. The logits must not depend on how much padding there is. If it has a
             parameter `key`, that is a random key for dropout in training, and otherwise None. It may also be
             a Flax NNX module that takes such a batch, whose dropout layers are then on in training alone.
         variables: A repair trains their collection "params", and leaves the others alone. Or the folder that a
             repair saved them in. For an NNX module, None takes its own, of which the `nnx.Param`s are trained.
-        tokenise: From a premise and a hypothesis to lists of ids, by name.
+        tokenise: A function from a premise and a hypothesis to lists of ids, by name.
         labels: What the logits mean, in order.
+
+    Returns:
+        A model that every other function takes.
 
     >>> import nli_jax
     >>> def apply(variables, batch):
@@ -78,7 +81,7 @@ def _read_variables(file: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False)
 class _Functions:
-    """Apart from the variables, so that new ones reuse the compilations."""
+    """The user's functions. They are kept apart from the variables, so that new variables reuse compilations."""
 
     network: Apply
     tokenise: Tokenise
@@ -104,12 +107,12 @@ class _Functions:
             raise InputError(
                 f"apply must give logits of the shape (rows, {len(self.outputs)}), not {jnp.shape(logits)}"
             )
-        return logits[0, [self.outputs.index(label) for label in in_usual_order(self.outputs)]].astype(jnp.float32)
+        return logits[0, [self.outputs.index(label) for label in in_standard_order(self.outputs)]].astype(jnp.float32)
 
 
 @dataclass(frozen=True)
 class Wrapped:
-    """A `Stored` model whose code is the user's, so that only its variables are saved, as Flax serialises them."""
+    """A `StoredModel` whose code is the user's. Only its variables are saved, as Flax serialises them."""
 
     functions: _Functions
     variables: Params
@@ -121,8 +124,10 @@ class Wrapped:
     def model(self, frozen_layers: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
         if frozen_layers or rank:
             raise InputError('to freeze part of a wrapped model, keep it in another collection than "params"')
-        own = self.functions
-        return Model(self.variables, in_usual_order(own.outputs), own.encode, own.apply, stored=self)
+        functions = self.functions
+        return Model(
+            self.variables, in_standard_order(functions.outputs), functions.encode, functions.apply, stored=self
+        )
 
     def with_params(self, params: Params) -> "Wrapped":
         return dataclasses.replace(self, variables=self.variables | params)

@@ -1,1 +1,1 @@
-"""Readers for pairs, predictions and word vectors."""
+"""Readers of pairs, substitution sets, logs of answers, predictions, alignments and word vectors."""

@@ -1,4 +1,4 @@
-"""Alignment files: MSR's, JacanaAlign's JSON, MultiMWA's, and Pharaoh's `i-j`. The format is told from the text."""
+"""Reads and writes alignment files: MSR's, JacanaAlign's JSON, MultiMWA's, and Pharaoh's `i-j`."""
 
 import json
 import re
@@ -20,58 +20,60 @@ _MSR_LINE = re.compile(r"NULL\s+\(\{", re.I)
 _MSR_WORD = re.compile(r"(\S+)\s+\(\{([^{}/]*)(?:/\s*/\s*)?\}(?:\)|$)\s*")
 _MSR_INDEX = re.compile(r"(p?)([0-9]{1,9})", re.I)
 _QUOTED = re.compile(r'"(?! +[^ "])(?:[^"]|"")*+"')
-"""A field as a spreadsheet quotes it. `csv` would also take the marks off a tokenised sentence, as in " Hello . " """
+"""Matches a field as a spreadsheet quotes it. `csv` would also strip the quotes of a tokenised " Hello . " sentence."""
 
 
-class _Fault(ValueError):
-    """Says what is wrong. The reader adds where."""
+class _FormatError(ValueError):
+    """A malformed record. The reader adds the file and the line."""
 
 
 def read_alignments(path: FileName, of: Sequence[Alignment] | None = None) -> list[Alignment]:
-    """With `of`, the file must align those same pairs, in order. It may then be bare links, or hypothesis first.
+    """Reads a file of alignments, whose format is detected from its text.
 
-    Without, it may be bitext: lines of PREMISE ||| HYPOTHESIS, which have no links.
+    Args:
+        path: the file. Without `of`, it may be bitext: lines of PREMISE ||| HYPOTHESIS that have no links.
+        of: the pairs that the file must align, in order. It may then hold bare links, or put the hypothesis first.
     """
     written = [line.replace("\ufeff", "") for line in read_lines(path)]
     lines = [(number, line.strip()) for number, line in enumerate(written, 1)]
     filled = [(number, line) for number, line in lines if line]
     if any(_MSR_LINE.match(line) for _, line in filled):
-        found = list(_msr(path, filled))
+        alignments = list(_msr(path, filled))
     elif filled and _has_bar(filled[0][1]):
         has_links = of is not None or any(line.count(BAR) > 1 for _, line in filled)
-        found = [_at(path, number, _pharaoh, line if has_links else f"{line} {BAR}") for number, line in filled]
+        alignments = [_at(path, number, _pharaoh, line if has_links else f"{line} {BAR}") for number, line in filled]
     elif any(_is_multimwa(line) for _, line in filled[:2]):
-        found = [_at(path, number, _multimwa, written[number - 1]) for number, _ in filled]
+        alignments = [_at(path, number, _multimwa, written[number - 1]) for number, _ in filled]
     elif filled and filled[0][1].startswith("["):
-        found = _json(path, "\n".join(line for _, line in lines))
+        alignments = _json(path, "\n".join(line for _, line in lines))
     elif of is not None:
-        found = _bare(path, lines, of)
+        alignments = _bare(path, lines, of)
     elif filled:
         expected = "MSR records, a JSON array, MultiMWA's fields between tabs, or PREMISE ||| HYPOTHESIS ||| i-j"
         raise InputError.at(path, filled[0][0], f"expected {expected}")
     else:
-        found = []
-    if not found:
+        alignments = []
+    if not alignments:
         raise InputError(f"{path}: the file has no alignments")
-    return found if of is None else _matched(path, found, of)
+    return alignments if of is None else _match_to_data(path, alignments, of)
 
 
 def read_corpora(paths: Sequence[FileName]) -> list[list[Alignment]]:
-    """Files with the same pairs in the same order are one corpus, in which a link is sure only if all say so."""
+    """Reads several files. Those with the same pairs are one corpus, in which a link is sure only if all say so."""
     corpora: dict[tuple[tuple[Sequence[str], Sequence[str]], ...], list[Alignment]] = {}
-    for found in map(read_alignments, paths):
-        texts = tuple((pair.premise, pair.hypothesis) for pair in found)
-        corpora[texts] = list(map(_agreed, corpora.get(texts, found), found))
+    for alignments in map(read_alignments, paths):
+        texts = tuple((pair.premise, pair.hypothesis) for pair in alignments)
+        corpora[texts] = list(map(_merge_annotations, corpora.get(texts, alignments), alignments))
     return list(corpora.values())
 
 
-def _agreed(one: Alignment, other: Alignment) -> Alignment:
+def _merge_annotations(one: Alignment, other: Alignment) -> Alignment:
     sure = one.links & other.links
     return replace(one, links=sure, possible=(one.loosened().links | other.loosened().links) - sure)
 
 
 def is_bitext(path: FileName) -> bool:
-    """Whether it is a file of PREMISE ||| HYPOTHESIS, whose tokens are the words between its spaces."""
+    """Tells whether a file has lines of PREMISE ||| HYPOTHESIS, whose tokens are separated by spaces."""
     lines = read_lines(path) if Path(path).is_file() else iter(())
     with suppress(InputError):  # a workbook, for one
         return _has_bar(next(filter(str.strip, lines), ""))
@@ -90,12 +92,12 @@ def as_msr(alignments: Sequence[Alignment]) -> str:
             linked = sorted(i for i, other in pair.links | pair.possible if other == j)
             indices = "".join(f"{'' if (i, j) in pair.links else 'p'}{i + 1} " for i in linked)
             words.append(f"{word} ({{ {indices}/ / }})")
-        records.append(f"# sentence pair {number}\n{_shown(pair.premise)}\n{_shown(words)}")
+        records.append(f"# sentence pair {number}\n{_printable_tokens(pair.premise)}\n{_printable_tokens(words)}")
     return "\n".join(records)
 
 
-def _shown(tokens: Sequence[str]) -> str:
-    """Without anything that a terminal would obey. A space in its place would change the tokens' numbers."""
+def _printable_tokens(tokens: Sequence[str]) -> str:
+    """Joins tokens, and replaces control characters by U+FFFD. A space would change the tokens' indices."""
     return "".join(mark if mark.isprintable() else "\ufffd" for mark in " ".join(tokens))
 
 
@@ -122,17 +124,17 @@ def _written(links: frozenset[Link], joint: str = "-") -> str:
 def _at(path: FileName, line: int, read: Callable[..., Alignment], *arguments: object) -> Alignment:
     try:
         return read(*arguments)
-    except _Fault as fault:
+    except _FormatError as fault:
         raise InputError.at(path, line, str(fault)) from None
 
 
 def _checked(premise: Sequence[str], hypothesis: Sequence[str], sure: set[Link], possible: set[Link]) -> Alignment:
     for name, tokens in (("premise", premise), ("hypothesis", hypothesis)):
         if not 0 < len(tokens) <= MAX_TOKENS:
-            raise _Fault(f"the {name} has {len(tokens):,} tokens, and must have 1 to {MAX_TOKENS}")
+            raise _FormatError(f"the {name} has {len(tokens):,} tokens, and must have 1 to {MAX_TOKENS}")
     for i, j in sorted(sure | possible):
         if not (0 <= i < len(premise) and j < len(hypothesis)):
-            raise _Fault(
+            raise _FormatError(
                 f"the link {i}-{j} (counting from 0) is outside a premise of {len(premise)} tokens "
                 f"and a hypothesis of {len(hypothesis)}"
             )
@@ -140,12 +142,12 @@ def _checked(premise: Sequence[str], hypothesis: Sequence[str], sure: set[Link],
 
 
 def _links(text: str) -> tuple[set[Link], set[Link]]:
-    """The sure ones, and those written 1p2 or 1?2."""
+    """Parses links into the sure ones and the possible ones, which are written 1p2 or 1?2."""
     sure: set[Link] = set()
     possible: set[Link] = set()
     for word in text.replace(",", " ").split():
         if not (link := _LINK.fullmatch(word)):
-            raise _Fault(f"expected links such as 0-2, not {word[:40]!r}")
+            raise _FormatError(f"expected links such as 0-2, not {word[:40]!r}")
         (sure if link[2] == "-" else possible).add((int(link[1]), int(link[3])))
     return sure, possible
 
@@ -173,10 +175,10 @@ def _msr_record(premise: str, line: str) -> Alignment:
     position = 0
     while position < len(line):
         if not (word := _MSR_WORD.match(line, position)):
-            raise _Fault(f"expected a word and its ({{ links / / }}) at {line[position : position + 40]!r}")
+            raise _FormatError(f"expected a word and its ({{ links / / }}) at {line[position : position + 40]!r}")
         for written in word[2].split() if words else ():  # what NULL lists is unaligned
             if not (index := _MSR_INDEX.fullmatch(written)):
-                raise _Fault(f"expected a premise position such as 3 or p3, not {written[:40]!r}")
+                raise _FormatError(f"expected a premise position such as 3 or p3, not {written[:40]!r}")
             (possible if index[1] else sure).add((int(index[2]) - 1, len(words) - 1))
         words.append(word[1])
         position = word.end()
@@ -186,12 +188,12 @@ def _msr_record(premise: str, line: str) -> Alignment:
 def _pharaoh(line: str) -> Alignment:
     parts = line.split(BAR)
     if len(parts) != 3:
-        raise _Fault("expected PREMISE ||| HYPOTHESIS ||| links")
+        raise _FormatError("expected PREMISE ||| HYPOTHESIS ||| links")
     return _checked(parts[0].split(), parts[1].split(), *_links(parts[2]))
 
 
 def _is_multimwa(line: str) -> bool:
-    """Bare links and indented JSON may have tabs too."""
+    """Tells whether a line is MultiMWA's. Bare links and indented JSON may have tabs too."""
     return line.count("\t") >= 6 and not line.startswith(("[", "{")) and not _LINK.fullmatch(line.split("\t")[1])
 
 
@@ -199,13 +201,15 @@ def _multimwa(line: str) -> Alignment:
     written = line.rstrip("\n").split("\t")
     fields = [field[1:-1].replace('""', '"') if _QUOTED.fullmatch(field) else field for field in written]
     if len(fields) < 8 or not (fields[1] and fields[3]) or "".join(fields[9:]).strip():
-        raise _Fault("expected MultiMWA's fields between tabs: sentences 2nd and 4th, and links 8th and 9th, the last")
+        raise _FormatError(
+            "expected MultiMWA's fields between tabs: sentences 2nd and 4th, and links 8th and 9th, the last"
+        )
     sure, unsure = _links(fields[7])
     return _checked(fields[1].split(), fields[3].split(), sure, unsure.union(*_links("".join(fields[8:]))))
 
 
 def _bare(path: FileName, lines: Numbered, pairs: Sequence[Alignment]) -> list[Alignment]:
-    """An empty line is a pair without links, so only those after the last pair are ignored."""
+    """Reads lines of bare links. An empty line is a pair without links, unless it comes after the last pair."""
     if len(lines) < len(pairs) or any(line for _, line in lines[len(pairs) :]):
         raise InputError(f"{path} has {len(lines):,} lines of links, and the data has {len(pairs):,} pairs")
     return [
@@ -221,33 +225,39 @@ def _json(path: FileName, text: str) -> list[Alignment]:
         raise InputError.at(path, error.lineno, f"this is not valid JSON ({error.msg})") from None
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path}: this JSON cannot be read ({error})") from None
-    found = []
+    alignments = []
     for number, record in enumerate(records, 1):
         fields = {key.strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
         source, target, sure = values = [fields.get(key) for key in ("source", "target", "surealign")]
         possible = fields.get("possiblealign") or ""
         try:
             if not all(isinstance(value, str) for value in (*values, possible)):
-                raise _Fault("expected an object with the strings source, target and sureAlign")
+                raise _FormatError("expected an object with the strings source, target and sureAlign")
             links, unsure = _links(str(sure))
-            found.append(_checked(str(source).split(), str(target).split(), links, unsure.union(*_links(possible))))
-        except _Fault as fault:
+            alignments.append(
+                _checked(str(source).split(), str(target).split(), links, unsure.union(*_links(possible)))
+            )
+        except _FormatError as fault:
             raise InputError(f"{path}: record {number}: {fault}") from None
-    return found
+    return alignments
 
 
-def _matched(path: FileName, found: list[Alignment], pairs: Sequence[Alignment]) -> list[Alignment]:
-    if len(found) != len(pairs):
-        raise InputError(f"{path} has {len(found):,} alignments, and the data has {len(pairs):,} pairs")
+def _match_to_data(path: FileName, alignments: list[Alignment], pairs: Sequence[Alignment]) -> list[Alignment]:
+    if len(alignments) != len(pairs):
+        raise InputError(f"{path} has {len(alignments):,} alignments, and the data has {len(pairs):,} pairs")
 
     def agreeing(ours: Sequence[Alignment]) -> list[bool]:
         return [_lowered(a) == _lowered(b) for a, b in zip(ours, pairs, strict=True)]
 
-    found = max(found, [alignment.reversed() for alignment in found], key=lambda ours: sum(agreeing(ours)))
-    if not all(agree := agreeing(found)):
+    alignments = max(
+        alignments, [alignment.reversed() for alignment in alignments], key=lambda ours: sum(agreeing(ours))
+    )
+    if not all(agree := agreeing(alignments)):
         raise InputError(f"{path}: record {agree.index(False) + 1} has other tokens than that pair of the data")
-    return [replace(pair, links=ours.links, possible=ours.possible) for pair, ours in zip(pairs, found, strict=True)]
+    return [
+        replace(pair, links=ours.links, possible=ours.possible) for pair, ours in zip(pairs, alignments, strict=True)
+    ]
 
 
 def _lowered(alignment: Alignment) -> list[str]:
-    return [_shown(side).lower() for side in (alignment.premise, alignment.hypothesis)]
+    return [_printable_tokens(side).lower() for side in (alignment.premise, alignment.hypothesis)]

@@ -1,4 +1,4 @@
-"""The cells of CSV and TSV text."""
+"""Splits CSV and TSV text into cells."""
 
 import csv
 import re
@@ -12,15 +12,15 @@ SEPARATORS = "\t,;|"
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
 _WRITTEN_CELL = r'(?:"(?=[^"]*+""|[^"]*[\t\n\r,;])(?:[^"]|"")*+"|""|[^"\t\n]*+)'
 _AS_WRITERS_QUOTE = re.compile(rf"{_WRITTEN_CELL}(?:\t{_WRITTEN_CELL})*\n?")
-"""A record in which the cells that need quotes have them, and no others."""
+"""Matches a record in which exactly those cells are quoted that need it."""
 _TOO_LONG = "a cell is too long to be a sentence; is a quote left open?"
 
-Records = Iterator[tuple[int, list[str]]]
+CellRecords = Iterator[tuple[int, list[str]]]
 """Each record's cells, with the line that it starts on."""
 
 
 def split_line(line: str, separator: str) -> list[str]:
-    """The cells of one line, which may be anything: a title, a header, or a part of a record."""
+    """Splits one line into cells, tolerantly, since it may be a title, a header, or part of a record."""
     if separator == "\t":
         return _unquoted(line)
     try:
@@ -31,8 +31,8 @@ def split_line(line: str, separator: str) -> list[str]:
 
 def read_cells(
     path: FileName, lines: Iterable[str], first_line: int, separator: str, quoting: str, header: str
-) -> Records:
-    """`header` is a line with as many cells as a whole row, or empty if none is known."""
+) -> CellRecords:
+    """Yields each record's cells. `header` is a line with as many cells as a full row, or empty if none is known."""
     if quoting == "none":
         return ((number, line.rstrip("\n").split(separator)) for number, line in enumerate(lines, first_line))
     if quoting == "auto" and separator == "\t":
@@ -41,13 +41,14 @@ def read_cells(
 
 
 def _csv(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[list[str]]:
-    """The csv module ends a record at a bare CR, so that passes through it as a NUL, which no line has."""
+    """Runs the csv module. It would end a record at a bare CR, so that is passed through as a NUL, which no line
+    has."""
     hidden = (line.replace("\r", "\0") for line in lines)
     for cells in csv.reader(hidden, delimiter=separator, skipinitialspace=separator != "\t", strict=strict):
         yield [cell.replace("\0", "\r") for cell in cells]
 
 
-def _quoted_records(path: FileName, lines: Iterable[str], number: int, separator: str) -> Records:
+def _quoted_records(path: FileName, lines: Iterable[str], number: int, separator: str) -> CellRecords:
     try:
         for cells in _csv(lines, separator):
             yield number, cells
@@ -57,10 +58,11 @@ def _quoted_records(path: FileName, lines: Iterable[str], number: int, separator
         raise InputError.at(path, number, _TOO_LONG if "field limit" in str(error) else message) from error
 
 
-def _tab_records(path: FileName, lines: Iterator[str], number: int, header: str) -> Records:
-    """NLI corpora write quotes as text, while pandas and Excel put them around a cell with a tab or a line break.
+def _tab_records(path: FileName, lines: Iterator[str], number: int, header: str) -> CellRecords:
+    """Reads TSV in which a quote may be text or may enclose a cell.
 
-    Where the two readings differ, the one that gives whole rows is taken.
+    NLI corpora write quotes as text, while pandas and Excel put them around a cell with a tab or a line break. Where
+    the two readings differ, the one that gives full rows is taken.
     """
     widths = {header.count("\t") + 1, header.rstrip().count("\t") + 1} if header else set()
     quotes_all, has_bare_quotes = '"' in header, False
@@ -89,7 +91,7 @@ def _tab_records(path: FileName, lines: Iterator[str], number: int, header: str)
 
 
 def _recording(span: list[str], ahead: deque[str], lines: Iterator[str]) -> Iterator[str]:
-    """The line in `span`, then the later ones, each added to `span` as it is asked for."""
+    """Yields the line in `span` and then the later lines, and adds each to `span` as it is read."""
     yield span[0]
     while line := ahead.popleft() if ahead else next(lines, ""):
         span.append(line)
@@ -99,7 +101,7 @@ def _recording(span: list[str], ahead: deque[str], lines: Iterator[str]) -> Iter
 def _takes_quotes(
     path: FileName, number: int, quoted: list[str], span: list[str], widths: set[int], as_written: bool
 ) -> bool:
-    """Whether the lines of `span` are the one record `quoted`. `widths` are the numbers of cells in rows so far."""
+    """Decides whether the lines of `span` are the one record `quoted`. `widths` are the rows' cell counts so far."""
     lines_fit = all(line.count("\t") + 1 in widths for line in span if line.strip())
     record_fits = len(quoted) in widths
     if lines_fit != record_fits:
@@ -115,7 +117,9 @@ def _takes_quotes(
 
 
 def _unquoted(line: str) -> list[str]:
-    """A cell loses its quotes only where a writer must have added them: around quotes or a CR, or every cell."""
+    """Splits at tabs, and removes quotes only where a writer must have added them: around quotes or a CR, or
+    everywhere.
+    """
     cells = line.rstrip("\n").split("\t")
     if '"' not in line:
         return cells

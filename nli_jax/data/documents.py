@@ -16,7 +16,7 @@ _WRAPPERS = ("node", "text_resource")
 """The fields in which LlamaIndex nests the object that has the text."""
 _STRING = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
 _LIST_OF_STRINGS = re.compile(rf"\s*\[\s*(?:(?:{_STRING.pattern})[\s,]*+)*+\]\s*")
-"""As Python, NumPy or JSON writes it. NumPy's has no commas."""
+"""Matches a list of strings as Python, NumPy or JSON writes it. NumPy's has no commas."""
 _CLASSES = r"Document|NodeWithScore|TextNode|RetrievedContextData|AIMessage(?:Chunk)?"
 _REPR = re.compile(rf"\s*\[?\s*(?:{_CLASSES})\(\w+=")
 _ENUM_OR_STRING = re.compile(rf"({_STRING.pattern})|<[\w.]+: [^<>]*>")
@@ -87,7 +87,7 @@ def _field(value: object, name: str) -> Any:
 
 
 def _unwrapped(value: object) -> object:
-    """LangChain's `dumpd` keeps an object's fields under "kwargs", and its `message_to_dict` under "data"."""
+    """Unwraps an object from LangChain's "kwargs" or "data", and from LlamaIndex's node."""
     if isinstance(value, Mapping) and "lc" in value:
         value = value.get("kwargs", value)
     elif isinstance(value, Mapping) and value.keys() == {"type", "data"}:

@@ -1,4 +1,4 @@
-"""Public archives, fetched once into the user's cache and checked against their published SHA-256."""
+"""Downloads public archives into the user's cache, and checks them against their published SHA-256."""
 
 import tempfile
 import zipfile
@@ -10,7 +10,7 @@ TIMEOUT_SECONDS = 5
 
 
 def fetch_zip(url: str, sha256: str, advice: str, members: list[str] | None = None) -> Path:
-    """The folder that the archive's `members` (or all of it) are unpacked in. `advice` ends an error's message."""
+    """Returns the folder in which an archive's `members`, or all, are unpacked. `advice` ends an error's message."""
     import platformdirs
     import pooch
 
@@ -33,5 +33,5 @@ def fetch_zip(url: str, sha256: str, advice: str, members: list[str] | None = No
 
 
 def _is_data(name: str) -> bool:
-    """The corpora's archives hold macOS icon files, whose names Windows refuses."""
+    """Tells data from the macOS icon files in the corpora's archives, whose names Windows refuses."""
     return "__MACOSX" not in name and "\r" not in name

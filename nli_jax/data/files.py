@@ -1,4 +1,4 @@
-"""Lines of text from a user's file."""
+"""Reads the lines of a user's text file."""
 
 import gzip
 import zlib
@@ -13,13 +13,13 @@ from nli_jax.errors import InputError
 FileName = str | PathLike[str]
 
 MAX_LINE = 128 << 20
-"""In characters. A whole JSON array may be one line."""
+"""The most characters in a line. A whole JSON array may be on one line."""
 
 
 def read_lines(path: FileName) -> Iterator[str]:
-    """The lines of a UTF-8 file, gzipped if its name says so, each ending in a plain newline or the file's end.
+    """Yields the lines of a UTF-8 file, which may be gzipped. Each ends in a plain newline, or at the file's end.
 
-    A bare CR is text, unless the first line ends in one.
+    A bare CR counts as text, unless the first line ends in one.
     """
     opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
     number, line, ends = 1, "", ("\n", "\r")

@@ -18,7 +18,7 @@ NAMES = {
 
 
 def vector_file(name: str, root: str) -> Path:
-    """The file of the named GloVe vectors, fetched if need be; any other name is a file under `root`."""
+    """Returns the file of the named GloVe vectors, and downloads it if need be. Any other name is under `root`."""
     if name not in NAMES:
         return local_path(root) / local_path(name)
     archive, member = NAMES[name], f"{name}.txt"

@@ -1,4 +1,4 @@
-"""Pairs from rows: their sentences, their trees, and what their labels mean."""
+"""Converts rows to pairs: it finds their sentences and parse trees, and interprets their labels."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from nli_jax.base.progress import counted
 from nli_jax.data.files import FileName
 from nli_jax.data.layout import NAMING_NUMBERS, SPANS, Layout
 from nli_jax.data.pairs import Pair
-from nli_jax.data.rows import Row, normalise
+from nli_jax.data.rows import TableRow, normalise
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
 from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree, label_named, model_labels
@@ -23,8 +23,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MOST_IN_FIND = 26
+_MOST_IN_VIOLATION = 26
 _ROUNDING = 0.02
+"""How far from 1 the probabilities of a soft label may sum."""
 _NO_LABEL = ("", "-", "-1", "nan", "hidden", "unlabeled", "unlabelled")
 _NUMBERS = ("0", "1", "2")
 _VERDICTS = {
@@ -46,51 +47,57 @@ _TWO_CLASSES = (
 
 def read_pair_file(path: FileName, limit: int | None, layout: Layout) -> list[Pair]:
     rows = counted(read_rows(path, layout.has_pair, layout.header, layout), "reading", " pairs")
-    if not (pairs := pairs_of(_with_finds_as_pairs(rows, layout), layout, path, limit)):
+    if not (pairs := pairs_of(_with_violations_as_pairs(rows, layout), layout, path, limit)):
         raise InputError(f"{path}: the file has no pairs")
     return pairs
 
 
-def pairs_in_find(sentences: Sequence[T]) -> list[tuple[T, T]]:
-    """Each sentence with each later one. A single one goes with itself."""
+def pairs_in_violation(sentences: Sequence[T]) -> list[tuple[T, T]]:
+    """Pairs each sentence with each later one. A single sentence is paired with itself."""
     return list(combinations(sentences, 2)) or [(sentence, sentence) for sentence in sentences]
 
 
-def _with_finds_as_pairs(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
-    """A row that an attack wrote gives unlabelled pairs. Other rows may stand in the same file."""
+def _with_violations_as_pairs(rows: Iterable[TableRow], layout: Layout) -> Iterator[TableRow]:
+    """Expands each row that an attack wrote into unlabelled pairs. Other rows may be in the same file."""
     for row in rows:
         if layout.has_pair(row.cells) or not {"rule", "sentences"} <= row.cells.keys():
             yield row
             continue
         sentences = row.cells["sentences"]
-        if not isinstance(sentences, list) or not 0 < len(sentences) <= _MOST_IN_FIND:
-            raise row.error(f"a find's sentences must be a list of one to {_MOST_IN_FIND} texts")
+        if not isinstance(sentences, list) or not 0 < len(sentences) <= _MOST_IN_VIOLATION:
+            raise row.error(f"an adversarial example's sentences must be a list of one to {_MOST_IN_VIOLATION} texts")
         names = layout.names["premise"][0], layout.names["hypothesis"][0], layout.names["label"][0]
-        for pair in pairs_in_find(sentences):
+        for pair in pairs_in_violation(sentences):
             yield replace(row, cells=dict(zip(names, (*pair, None), strict=True)))
 
 
-def pairs_of(rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:
-    """A pair for each row, up to `limit`. `source` names them all in messages."""
+def pairs_of(rows: Iterable[TableRow], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:
+    """Makes a pair of each row, up to `limit`. `source` names the data in messages."""
     return with_labels(
         rows, layout, source, limit, lambda row, label: Pair(*layout.texts(row), label, *parses_in(row, layout))
     )
 
 
 def with_labels(
-    rows: Iterable[Row], layout: Layout, source: FileName, limit: int | None, make: Callable[[Row, str | None], T]
+    rows: Iterable[TableRow],
+    layout: Layout,
+    source: FileName,
+    limit: int | None,
+    make: Callable[[TableRow, str | None], T],
 ) -> list[T]:
-    """What `make` gives for each row and its label: a dataclass with the fields `label` and `probabilities`."""
+    """Reads each row's label, and calls `make`, which returns a dataclass with `label` and `probabilities`."""
     labels, rows = _Labels(layout), iter(rows)
-    made: list[Any] = []
+    items: list[Any] = []
     written = []
     for row in islice(rows, limit):
-        odds = labels.probabilities(row) if layout.labelled else None
-        written.append(labels.written(row, first=not made) if layout.labelled and not odds else "")
-        item: Any = make(row, max(odds, key=odds.__getitem__) if odds else labels.meanings[written[-1]])
-        made.append(replace(item, probabilities=odds) if odds else item)
+        soft_label = labels.probabilities(row) if layout.labelled else None
+        written.append(labels.written(row, first=not items) if layout.labelled and not soft_label else "")
+        item: Any = make(
+            row, max(soft_label, key=soft_label.__getitem__) if soft_label else labels.meanings[written[-1]]
+        )
+        items.append(replace(item, probabilities=soft_label) if soft_label else item)
     spellings = set(written)
-    denials = {each for each in spellings - labels.mapped.keys() if normalise(each) in ("no", "false")}
+    denials = {spelling for spelling in spellings - labels.mapped.keys() if normalise(spelling) in ("no", "false")}
     numbered = spellings & labels.unnamed
     if denials or numbered:  # what these mean depends on the whole file, whatever the limit
         with suppress(InputError):  # a fault past the limit is not ours to report
@@ -99,11 +106,13 @@ def with_labels(
         cause = "the labels are numbers, which data sets order in different ways. Pass"
         raise InputError(f"{source}: {cause if '2' in spellings else _TWO_CLASSES} {_THREE_CLASSES}")
     if denials and "unknown" in map(normalise, spellings):  # in the three-way RTE challenges, NO is a contradiction
-        return [replace(p, label="contradiction") if w in denials else p for p, w in zip(made, written, strict=True)]
-    return made
+        return [replace(p, label="contradiction") if w in denials else p for p, w in zip(items, written, strict=True)]
+    return items
 
 
 class _Labels:
+    """Interprets the ways in which files spell labels."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._order = order = model_labels(layout.label_order, "`label_order`") if layout.label_order else ()
@@ -113,22 +122,26 @@ class _Labels:
         numbered = dict(zip(_NUMBERS, order, strict=False))
         self.meanings = dict.fromkeys((*_NO_LABEL, *self.unnamed)) | numbered | self.mapped
 
-    def probabilities(self, row: Row) -> dict[str, float] | None:
-        """If the row's label is a list of them. In a table's cell it is written as in JSON."""
+    def probabilities(self, row: TableRow) -> dict[str, float] | None:
+        """Returns the row's soft label, if its label is a list of probabilities. A table's cell holds it as JSON."""
         value = next((row.cells[name] for name in self._layout.names["label"] if name in row.cells), None)
         if isinstance(value, str) and value.lstrip().startswith("["):
             with suppress(ValueError, RecursionError):
                 value = json.loads(value)
-        if not isinstance(value, list | tuple) or not value or not all(type(each) in (int, float) for each in value):
+        if (
+            not isinstance(value, list | tuple)
+            or not value
+            or not all(type(number) in (int, float) for number in value)
+        ):
             return None
         if not self._order:
             raise row.error(f"the label is a list, whose order data sets differ in. Pass {_THREE_CLASSES}")
         if len(value) != len(self._order) or min(value) < 0 or not abs(sum(value) - 1) <= _ROUNDING:
             raise row.error(f"the label must be {len(self._order)} probabilities that add up to 1, not {value!r:.60}")
-        return {label: each / sum(value) for label, each in zip(self._order, value, strict=True)}
+        return {label: number / sum(value) for label, number in zip(self._order, value, strict=True)}
 
-    def written(self, row: Row, first: bool = False) -> str:
-        """The row's label as it is spelt, in lower case: a key of `meanings`."""
+    def written(self, row: TableRow, first: bool = False) -> str:
+        """Returns the row's label as it is spelt, in lower case. It is a key of `meanings`."""
         spellings = {name: self._spelling(row, name) for name in self._layout.names["label"] if name in row.cells}
         if not spellings and not self._layout.verbatim and (spans := row.listed(SPANS)) is not None:
             spellings = {SPANS: "unsupported" if spans else "supported"}
@@ -147,12 +160,12 @@ class _Labels:
                 f"unknown label {value!r}; use {', '.join(LABELS)}, {NOT_ENTAILMENT} or - for none, "
                 f'or say what it means, as in `label_map="{example}=entailment"`'
             )
-        for rival, other in spellings.items():
+        for other_column, other in spellings.items():
             if self._disagree(spelling, other):
-                raise row.torn(column, rival, "label", f", and they disagree ({spelling!r} and {other!r})")
+                raise row.ambiguous(column, other_column, "label", f", and they disagree ({spelling!r} and {other!r})")
         return spelling
 
-    def _spelling(self, row: Row, column: str) -> str:
+    def _spelling(self, row: TableRow, column: str) -> str:
         spelling = "" if row.cells[column] is None else str(row.cells[column]).strip().lower()
         if spelling not in self.meanings:
             with suppress(ValueError):
@@ -169,13 +182,13 @@ class _Labels:
         return spelling in self.meanings
 
     def _disagree(self, spelling: str, other: str) -> bool:
-        """A column of something else is no rival. Nor are numbers beside names, which they may code in any order."""
+        """Tells whether two columns give different labels. Numbers beside names do not, as any order may be meant."""
         if other in self.unnamed:
             return spelling != other and not self.meanings[spelling]
-        label, rival = self.meanings[spelling], self._knows(other) and self.meanings[other]
-        return bool(rival) and not (label and agree(label, str(rival)))
+        label, other_label = self.meanings[spelling], self._knows(other) and self.meanings[other]
+        return bool(other_label) and not (label and agree(label, str(other_label)))
 
-    def _point_out_labels(self, row: Row) -> None:
+    def _point_out_labels(self, row: TableRow) -> None:
         if "label" in self._layout.columns:
             raise row.lacks(self._layout.columns["label"])
         for key, name in row.written.items():
@@ -189,13 +202,13 @@ def _mapped(label_map: Mapping[str, str]) -> dict[str, str | None]:
     return {str(spelling).strip().lower(): label_named(label) for spelling, label in label_map.items()}
 
 
-def parses_in(row: Row, layout: Layout) -> tuple[str | None, str | None]:
+def parses_in(row: TableRow, layout: Layout) -> tuple[str | None, str | None]:
     if layout.is_log(row.cells):
         return None, None
     return _parse(row, layout, "premise", "sentence1"), _parse(row, layout, "hypothesis", "sentence2")
 
 
-def _parse(row: Row, layout: Layout, role: str, in_snli: str) -> str | None:
+def _parse(row: TableRow, layout: Layout, role: str, in_snli: str) -> str | None:
     brackets = row.cells.get(f"{layout.column(row, role)}parse")
     if role not in layout.columns:
         brackets = brackets or row.cells.get(f"{in_snli}parse") or row.cells.get(f"{role}parse")

@@ -10,15 +10,17 @@ from nli_jax.text.sentence import Sentence
 
 @dataclass(frozen=True)
 class Pair:
-    """`label` is entailment, neutral, contradiction, not_entailment or None. The parses are Penn Treebank brackets."""
+    """A premise and a hypothesis, with an optional label."""
 
     premise: str
     hypothesis: str
     label: str | None = None
+    """entailment, neutral, contradiction, not_entailment, or None."""
     premise_parse: str | None = field(default=None, repr=False)
+    """The premise's parse tree in Penn Treebank brackets, which the paper's subtree edits need."""
     hypothesis_parse: str | None = field(default=None, repr=False)
     probabilities: Mapping[str, float] | None = field(default=None, repr=False, hash=False)
-    """By label, if the file gave these in its place. `label` is then the likeliest."""
+    """A soft label, as a probability for each label. `label` is then the most probable one."""
 
     def __post_init__(self) -> None:
         if self.label is not None and self.label not in (*LABELS, NOT_ENTAILMENT):
@@ -26,14 +28,16 @@ class Pair:
 
     @property
     def texts(self) -> tuple[str, str]:
+        """The tuple (premise, hypothesis)."""
         return self.premise, self.hypothesis
 
     def reversed(self, label: str | None) -> "Pair":
+        """Returns the pair with its sentences swapped, and with this label."""
         return Pair(self.hypothesis, self.premise, label, self.hypothesis_parse, self.premise_parse)
 
 
 def sentences_of(pairs: Iterable[Pair]) -> dict[str, Sentence]:
-    """Each distinct sentence by its text, with a parse if any of its pairs has one."""
+    """Returns each distinct sentence by its text, with a parse tree if any of its pairs has one."""
     sentences: dict[str, Sentence] = {}
     for pair in pairs:
         for text, brackets in ((pair.premise, pair.premise_parse), (pair.hypothesis, pair.hypothesis_parse)):

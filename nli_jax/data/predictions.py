@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from nli_jax.data.files import FileName
 from nli_jax.data.pair_files import Layout
-from nli_jax.data.tables import Row, read_rows
+from nli_jax.data.rows import TableRow
+from nli_jax.data.tables import read_rows
 from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, TWO_LABELS, label_named
 
 SUM_TOLERANCE = 0.02
@@ -15,14 +16,14 @@ _LAYOUT = Layout()
 
 
 def prediction_row(pair: tuple[str, str], labels: Sequence[str], probabilities: Iterable[float]) -> dict[str, object]:
-    """An unanswered pair, whose probabilities are all zero, gets null for each."""
+    """Formats a pair and its probabilities. A pair with no prediction, which has only zeros, gets None for each."""
     by_label = {label: float(probability) for label, probability in zip(labels, probabilities, strict=True)}
     written = by_label if any(by_label.values()) else dict.fromkeys(labels)
     return {"premise": pair[0], "hypothesis": pair[1], **written}
 
 
 def read_predictions(path: FileName) -> tuple[tuple[str, ...], dict[tuple[str, str], tuple[float, ...]]]:
-    """The labels, three or two as in the first row, and each ordered pair's probabilities of them: zeros for nulls."""
+    """Returns the labels, which the first row decides, and each pair's probabilities. Nulls become zeros."""
     labels: tuple[str, ...] = ()
     predictions: dict[tuple[str, str], tuple[float, ...]] = {}
     lines: dict[tuple[str, str], int] = {}
@@ -48,7 +49,7 @@ def _is_header(names: Collection[str]) -> bool:
     return _LAYOUT.has_pair(names) and (named >= set(LABELS) or named >= set(TWO_LABELS))
 
 
-def _probability(row: Row, label: str, written: object) -> float:
+def _probability(row: TableRow, label: str, written: object) -> float:
     try:
         value = float(str(written).replace(",", "."))  # below one, a comma can only be a decimal comma
     except ValueError:

@@ -1,4 +1,4 @@
-"""Formats in which each record names its own fields: JSON Lines, JSON, Parquet, RTE's XML, and bitext."""
+"""Reads the formats in which each record names its own fields: JSON Lines, JSON, Parquet, RTE's XML, and bitext."""
 
 import json
 import re
@@ -12,18 +12,18 @@ from nli_jax.data.files import FileName
 from nli_jax.data.rows import Unreadable
 from nli_jax.errors import InputError
 
-Records = Iterator[tuple[int, dict[str, Any]]]
-"""Each with its line, or in Parquet its row."""
+NamedRecords = Iterator[tuple[int, dict[str, Any]]]
+"""Each record with its line number, or in Parquet its row number."""
 
 BAR = "|||"
 _UNREAD = Unreadable("in a column that was not read")
 _PART = re.compile(r"(/[^/]+=[^/]*)*/(part\W\d|[0-9a-f]{32})[^/]*")
-"""As in /genre=news/part-0.parquet. Other files, such as a train and a test split, are not one table."""
+"""Matches a part of one table, such as /genre=news/part-0.parquet, and not a train split beside a test split."""
 _BETWEEN = re.compile(r"[\s,]*")
 
 
-def json_lines(path: FileName, lines: Iterable[str], broken: str | None = None) -> Records:
-    """If a field is named as `broken`, a line that cannot be read is a record with only that, which is unreadable."""
+def json_lines(path: FileName, lines: Iterable[str], broken: str | None = None) -> NamedRecords:
+    """Reads JSON Lines. With `broken`, an invalid line becomes a record whose field of that name is `Unreadable`."""
     has_begun = False
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -40,8 +40,8 @@ def json_lines(path: FileName, lines: Iterable[str], broken: str | None = None) 
         yield number, record
 
 
-def json_array(path: FileName, text: str) -> Records:
-    """Read an element at a time, so that each has its line."""
+def json_array(path: FileName, text: str) -> NamedRecords:
+    """Reads a JSON array one element at a time, so that each has its line number."""
     counted, line, position = 0, 1, text.index("[") + 1
     while True:
         position = _BETWEEN.match(text, position).end()  # type: ignore[union-attr]
@@ -70,20 +70,20 @@ _DECODER = json.JSONDecoder()
 
 
 def parquet_parts(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
-    """The files of one table as Spark, Dask or pandas write it, each with the columns that its path gives."""
+    """Lists the files of one table as Spark, Dask or pandas write it, each with the columns that its path gives."""
     import pyarrow.dataset
 
-    found = sorted(folder.rglob("*.parquet"), key=lambda part: (part.parent, len(part.name), part.name))
-    paths = [path for part in found if "/_" not in (path := f"/{part.relative_to(folder).as_posix()}")]
+    files = sorted(folder.rglob("*.parquet"), key=lambda part: (part.parent, len(part.name), part.name))
+    paths = [path for part in files if "/_" not in (path := f"/{part.relative_to(folder).as_posix()}")]
     if not paths or not all(map(_PART.fullmatch, paths)):
-        example = f", such as {found[0]}" if found else ""
+        example = f", such as {files[0]}" if files else ""
         raise InputError(f"{folder} is a folder, and not the parts of one Parquet table; name a file{example}")
     keys = dict.fromkeys(re.findall(r"([^/=]+)=", "".join(paths)), pyarrow.string())
     hive = pyarrow.dataset.HivePartitioning(pyarrow.schema(keys))
     return [(folder / path[1:], pyarrow.dataset.get_partition_keys(hive.parse(path))) for path in paths]
 
 
-def parquet(path: FileName, is_wanted: Callable[[str], bool], shared: dict[str, Any]) -> Records:
+def parquet(path: FileName, is_wanted: Callable[[str], bool], shared: dict[str, Any]) -> NamedRecords:
     """Reads only the wanted columns. Numbered labels get the names that the hub's `datasets` stores with them."""
     import pyarrow
     import pyarrow.parquet
@@ -103,7 +103,7 @@ def parquet(path: FileName, is_wanted: Callable[[str], bool], shared: dict[str, 
 
 
 def _field_paths(fields: Any, prefix: str = "") -> Iterator[str]:
-    """The columns, and in place of a struct its fields, as `example.premise`."""
+    """Yields the names of the columns, with a struct replaced by its fields, as in `example.premise`."""
     import pyarrow
 
     for field in fields:
@@ -120,15 +120,15 @@ def _class_names(schema: Any) -> dict[str, dict[int, str]]:
 
 
 def _first_texts(file: Any) -> dict[str, str]:
-    """The first row's cells of text, which can show labels in a column of an unusual name."""
+    """Returns the first row's text cells, which can reveal labels in a column with an unusual name."""
     columns = [field.name for field in file.schema_arrow if str(field.type) in ("string", "large_string")]
     with suppress(ValueError, StopIteration):
         return next(file.iter_batches(1, columns=columns)).to_pylist()[0] if columns else {}
     return {}
 
 
-def bitext(path: FileName, lines: Iterable[str]) -> Records:
-    """`premise ||| hypothesis`, as translation aligners read it. Links after a second bar are not read."""
+def bitext(path: FileName, lines: Iterable[str]) -> NamedRecords:
+    """Reads lines of `premise ||| hypothesis`, as translation aligners do. Any links after a second bar are ignored."""
     for number, line in enumerate(lines, 1):
         parts = line.split(BAR)
         if len(parts) == 2 or (len(parts) == 3 and re.fullmatch(r"[\d\s,p?-]*", parts[2])):
@@ -137,8 +137,8 @@ def bitext(path: FileName, lines: Iterable[str]) -> Records:
             raise InputError.at(path, number, f"expected PREMISE {BAR} HYPOTHESIS")
 
 
-def rte_xml(path: FileName, text: str) -> Records:
-    """`<pair entailment="YES"><t>premise</t><h>hypothesis</h></pair>`. A DTD is never fetched."""
+def rte_xml(path: FileName, text: str) -> NamedRecords:
+    """Reads `<pair entailment="YES"><t>premise</t><h>hypothesis</h></pair>` elements. It never fetches a DTD."""
     parser = expat.ParserCreate()
     records: list[tuple[int, dict[str, Any]]] = []
     inside: list[str] = []

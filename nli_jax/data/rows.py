@@ -1,4 +1,4 @@
-"""A row of a user's table, whatever its format, under normalised column names."""
+"""One row of a user's table, in any format, under normalised column names."""
 
 import ast
 import json
@@ -14,9 +14,9 @@ from nli_jax.data.files import FileName
 from nli_jax.errors import InputError
 
 MAX_CHARACTERS = 131_072
-"""In a sentence. It is the csv module's limit on a cell, so that every format takes the same sentences."""
+"""The most characters in a sentence. It is the csv module's limit on a cell, so that all formats agree."""
 _GENERAL = ("context", "evidence", "text", "passage", "document", "doc", "phrase", "answer")
-"""Names that say less than `premise` or `sentence`. Beside one of those, such a column is only a note."""
+"""Column names that are vaguer than `premise` or `sentence`. Beside one of those, such a column is ignored."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Unreadable:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     path: FileName
     line: int
     cells: dict[str, Any]
@@ -38,23 +38,25 @@ class Row:
         return InputError.at(self.path, self.line, message)
 
     def lacks(self, name: object, advice: str = "") -> InputError:
+        """Makes the error for a missing column."""
         return self.error(f"no {name} among the fields {', '.join(self.written.values())[:200]}{advice}")
 
-    def torn(self, first: str, second: str, role: str, how: str = "") -> InputError:
+    def ambiguous(self, first: str, second: str, role: str, how: str = "") -> InputError:
+        """Makes the error for two columns that could both have a role."""
         first, second = self.written[first], self.written[second]
         choices = f'`{role}_column="{first}"` or `{role}_column="{second}"`'
         return self.error(f"both {first} and {second} could be the {role}{how}; choose with {choices}")
 
     def column(self, names: Sequence[str], role: str) -> str | None:
-        """The one of `names` that holds text in this row; or else the first that it has. Two texts are refused."""
-        found = [name for name in names if name in self.cells]
-        if len(found) > 1:
-            rivals = [name for name in found[1:] if found[0] != role or name not in _GENERAL]
-            texts = [(name, text) for name in (found[0], *rivals) if (text := joined(self.cells[name]))]
+        """Returns the one of `names` that has text in this row, or else the first that exists. It refuses two texts."""
+        present = [name for name in names if name in self.cells]
+        if len(present) > 1:
+            alternatives = [name for name in present[1:] if present[0] != role or name not in _GENERAL]
+            texts = [(name, text) for name in (present[0], *alternatives) if (text := as_one_text(self.cells[name]))]
             if others := [name for name, text in texts if text != texts[0][1]]:
-                raise self.torn(texts[0][0], others[0], role)
-            found = [name for name, _ in texts] or found
-        return found[0] if found else None
+                raise self.ambiguous(texts[0][0], others[0], role)
+            present = [name for name, _ in texts] or present
+        return present[0] if present else None
 
     def text(self, name: str) -> str:
         if name not in self.cells:
@@ -71,7 +73,7 @@ class Row:
         return value.strip()
 
     def listed(self, name: str) -> Sequence[Any] | None:
-        """A cell that holds a list, or the text of one. None if it is absent or empty."""
+        """Returns a cell that holds a list or the text of one. It is None if the cell is absent or empty."""
         if (value := self.readable(self.cells.get(name), name)) in (None, ""):
             return None
         with suppress(ValueError, SyntaxError, RecursionError, TypeError):
@@ -81,18 +83,18 @@ class Row:
         return value
 
     def message(self, name: str) -> object:
-        """The text of a cell that holds a chat model's message, and any other cell as it is."""
+        """Returns the text of a cell that holds a chat model's message, and any other cell as it is."""
         text = self._parsed(name, message_text)
         return self.cells[name] if text is None else text
 
     def chunks(self, name: str) -> list[str]:
-        """A cell of retrieved texts, documents or records, or of one. A record becomes its JSON."""
+        """Returns the texts of a cell of retrieved texts, documents or records. A record becomes its JSON."""
         value = self.readable(self.cells[name], self.written.get(name, name))
         if isinstance(value, str):
             listed = self._parsed(name, listed_documents)
             is_from_deepeval = name in ("retrievalcontext", "context") and "actualoutput" in self.cells
             value = listed if listed is not None else split_at_pipes(value) if is_from_deepeval else value
-        return [self._chunk(each) for each in (value if isinstance(value, list | tuple) else [value])]
+        return [self._chunk(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
     def _parsed(self, name: str, parse: Callable[[Any], Any]) -> Any:
         """Applies a parser to a cell, and reports its failure with the file, the line and the column."""
@@ -117,8 +119,8 @@ class Row:
         return value
 
 
-def joined(value: object) -> str | None:
-    """A text, or a list of its sentences, as one text. None for anything else."""
+def as_one_text(value: object) -> str | None:
+    """Returns a text, or joins a list of its sentences. It returns None for anything else."""
     if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
         return " ".join(filter(None, map(str.strip, value)))
     return value.strip() if isinstance(value, str) else None
@@ -126,5 +128,5 @@ def joined(value: object) -> str | None:
 
 @lru_cache(maxsize=1024)
 def normalise(name: str) -> str:
-    """A name without its letter case, spaces and marks: `Gold Label` and `gold_label` are the same column."""
+    """Removes letter case, spaces and punctuation, so that `Gold Label` and `gold_label` are the same column."""
     return re.sub(r"[\W_]", "", name.lower())

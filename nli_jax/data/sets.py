@@ -1,4 +1,4 @@
-"""Substitution sets as users give them: pairs, tuples with a sentence for each variable of a rule, and groups."""
+"""Reads substitution sets: pairs, tuples with a sentence for each variable of a rule, and groups."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,14 +13,14 @@ from nli_jax.data.in_memory import SOURCE, Pairs, with_rows_read
 from nli_jax.data.layout import Layout
 from nli_jax.data.pair_files import parses_in, with_labels
 from nli_jax.data.pairs import Pair
-from nli_jax.data.rows import Row, normalise
+from nli_jax.data.rows import TableRow, normalise
 from nli_jax.data.sources import is_named, read_source
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
 from nli_jax.settings.shared import ReaderConfig
 
 MAX_VARIANT = 255
-"""Of a transformation's outputs, counted from 0, the last that a search tries."""
+"""The index of the last output of a transformation that a search tries."""
 
 _GROUP_COLUMNS = ("group", "groupid")
 _SENTENCE_COLUMNS = ("sentence", "text", "phrase", "answer")
@@ -28,20 +28,23 @@ _SENTENCE_COLUMNS = ("sentence", "text", "phrase", "answer")
 
 @dataclass(slots=True)
 class SentenceSet:
+    """A pair, a tuple or a group of sentences from the data."""
+
     sentences: tuple[str, ...]
     label: str | None = None
-    """Of the first two."""
+    """The label of the first two sentences."""
     is_group: bool = False
-    """Whether the sentences have no order, so that a rule takes them in every one."""
+    """Whether the sentences have no order, so that a rule is applied to them in every order."""
     bound: Mapping[str, str | None] | None = None
+    """The text of each variable that is bound to a column."""
     variant: int = 0
-    """Which output its transformations take. Only an attack's finds have one."""
+    """Which output its transformations take. Only an attack's adversarial examples have one."""
     guessed: bool = False
     """Whether the label is one that `select` calls heuristic."""
     probabilities: Mapping[str, float] | None = None
     parses: tuple[str | None, str | None] = (None, None)
     rule: str | None = None
-    """The one that a find breaks."""
+    """For an adversarial example, the rule that it violates."""
     transformed: Mapping[str, str] | None = None
     """The texts of that rule's transformed terms."""
     has_rules: bool = True
@@ -57,13 +60,13 @@ class SentenceSet:
         return len(self.sentences) == 2 and not (self.is_group or self.rule)
 
     def first_pair(self) -> Pair:
-        """A single sentence goes with itself."""
+        """Returns the first two sentences as a pair. A single sentence is paired with itself."""
         return Pair(self.sentences[0], self.sentences[:2][-1], self.label, *self.parses, self.probabilities)
 
 
 @dataclass(frozen=True)
 class SetLayout(Layout):
-    """What the user has said about a file of sets."""
+    """The user's options for reading a file of substitution sets."""
 
     bind: Mapping[str, str] = field(default_factory=dict)
     """A column for each bound variable."""
@@ -98,8 +101,8 @@ class SetLayout(Layout):
         return f"{super().header}. Tuples have the columns x, y and z; for groups, see `group_column`"
 
     def may_use(self, name: str) -> bool:
-        own = "labelsource", *self.bound_names.values(), *self.group_names, *self.sentence_names
-        return super().may_use(name) or name in own
+        further = "labelsource", *self.bound_names.values(), *self.group_names, *self.sentence_names
+        return super().may_use(name) or name in further
 
     def is_header(self, names: Collection[str]) -> bool:
         if self.has_groups(names):
@@ -110,29 +113,29 @@ class SetLayout(Layout):
         return self.has_pair(names) or ("x" in names and "y" in names)
 
     def has_groups(self, names: Collection[str]) -> bool:
-        """Unless the user says so, a `group` beside a pair is only a note on it."""
+        """Tells whether rows are groups. A `group` column beside a pair is ignored, unless the user names it."""
         if self.group_column or self.sentence_column:
             return True
         is_other = self.has_tuple(names) or "sentences" in names or bool(self.bind)
         return not is_other and any(name in names for name in self.group_names)
 
 
-def as_sets(given: Pairs, settings: ReaderConfig | None = None, **options: Any) -> list[SentenceSet]:
-    """Whatever `as_pairs` takes, where a dict or a row may also hold a tuple or a group.
+def as_sets(data: Pairs, settings: ReaderConfig | None = None, **options: Any) -> list[SentenceSet]:
+    """Reads whatever `as_pairs` takes, where a dict or a row may also hold a tuple or a group.
 
-    >>> [each.sentences for each in as_sets([("a", "b", "neutral"), {"x": "c", "y": "d", "z": "e"}])]
+    >>> [example.sentences for example in as_sets([("a", "b", "neutral"), {"x": "c", "y": "d", "z": "e"}])]
     [('a', 'b'), ('c', 'd', 'e')]
     """
     layout, limit = (SetLayout.of(settings), settings.limit) if settings else (SetLayout(), None)
     layout = replace(layout, bind={name.upper(): column for name, column in layout.bind.items()}, **options)
-    if isinstance(given, str | PathLike):
-        return read_sets(given, limit, layout)
-    items = with_rows_read(given, lambda rows: _sets_of(rows, layout, SOURCE, None))
+    if isinstance(data, str | PathLike):
+        return read_sets(data, limit, layout)
+    items = with_rows_read(data, lambda rows: _sets_of(rows, layout, SOURCE, None))
     return [_of_pair(item, layout) if isinstance(item, Pair) else item for item in items[:limit]]
 
 
 def read_sets(source: FileName, limit: int | None, layout: SetLayout) -> list[SentenceSet]:
-    """Up to `limit` pairs, tuples or whole groups. docs/files.md describes them."""
+    """Reads up to `limit` pairs, tuples or whole groups from a file. docs/files.md describes the formats."""
     if is_named(source):
         return [_of_pair(pair, layout) for pair in read_source(source, limit, layout)]
     rows = counted(read_rows(source, layout.is_header, layout.header, layout), "reading", " rows")
@@ -147,25 +150,25 @@ def _of_pair(pair: Pair, layout: SetLayout) -> SentenceSet:
     return SentenceSet.of(pair)
 
 
-def _sets_of(rows: Iterable[Row], layout: SetLayout, source: FileName, limit: int | None) -> list[SentenceSet]:
-    """The first row decides whether they are groups."""
+def _sets_of(rows: Iterable[TableRow], layout: SetLayout, source: FileName, limit: int | None) -> list[SentenceSet]:
+    """Converts rows to sets. The first row decides whether they are groups."""
     rows = iter(rows)
     first = list(islice(rows, 1))
     if first and layout.has_groups(first[0].cells):
         return _groups(chain(first, rows), layout)[:limit]
     sets = with_labels(chain(first, rows), layout, source, limit, partial(_tuple, layout))
     for variable, column in layout.bind.items():
-        if sets and not any((each.bound or {})[variable] for each in sets):
+        if sets and not any((example.bound or {})[variable] for example in sets):
             fields = ", ".join(first[0].written.values())[:200]
             raise first[0].error(f"no row has text under {column}, for {variable}; the fields are {fields}")
     return sets
 
 
-def _tuple(layout: SetLayout, row: Row, label: str | None) -> SentenceSet:
+def _tuple(layout: SetLayout, row: TableRow, label: str | None) -> SentenceSet:
     cells, has_pair = row.cells, layout.has_pair(row.cells)
     bound = {variable: _optional(row, name) for variable, name in layout.bound_names.items()} or None
     if cells.get("sentences") is not None and (layout.lists_first or not has_pair):
-        return SentenceSet(_listed(row, "sentences"), label, bound=bound, **_of_find(row))
+        return SentenceSet(_listed(row, "sentences"), label, bound=bound, **_violation_fields(row))
     further: Iterable[str]
     if "x" in cells and not has_pair:
         first, further = (row.text("x"), row.text("y")), "z"
@@ -181,8 +184,8 @@ def _tuple(layout: SetLayout, row: Row, label: str | None) -> SentenceSet:
     return SentenceSet((*first, *map(row.text, columns)), label, bound=bound, guessed=guessed, parses=parses)
 
 
-def _groups(rows: Iterable[Row], layout: SetLayout) -> list[SentenceSet]:
-    """A group's cell lists its sentences, or else names it. A sentence that repeats in a group counts once."""
+def _groups(rows: Iterable[TableRow], layout: SetLayout) -> list[SentenceSet]:
+    """Collects groups. A group's cell lists its sentences or names it, and a repeated sentence counts once."""
     if layout.bind:
         raise InputError("a variable takes a column of one row, so `bind` does not go with groups")
     groups: dict[object, list[str]] = {}
@@ -200,23 +203,23 @@ def _groups(rows: Iterable[Row], layout: SetLayout) -> list[SentenceSet]:
     return [SentenceSet(tuple(dict.fromkeys(sentences)), is_group=True) for sentences in groups.values()]
 
 
-def _listed(row: Row, column: str) -> tuple[str, ...]:
+def _listed(row: TableRow, column: str) -> tuple[str, ...]:
     values = row.cells[column]
     if not isinstance(values, list | tuple) or not values:
         raise row.error(f"{row.written.get(column, column)} must be a list of one or more texts")
     return tuple(row.sentence(value, f"sentence {number}") for number, value in enumerate(values, 1))
 
 
-def _optional(row: Row, column: str) -> str | None:
+def _optional(row: TableRow, column: str) -> str | None:
     value = row.cells.get(column)
     return None if value is None or (isinstance(value, str) and not value.strip()) else row.text(column)
 
 
-def _of_find(row: Row) -> dict[str, Any]:
+def _violation_fields(row: TableRow) -> dict[str, Any]:
     rule, transformed = row.cells.get("rule"), row.cells.get("transformed") or {}
     if not isinstance(transformed, Mapping) or not all(isinstance(text, str) for text in transformed.values()):
-        raise row.error("a find's transformed must give a text for each term")
+        raise row.error("an adversarial example's transformed must give a text for each term")
     variant = row.cells.get("variant", 0) if "transformed" in row.cells else 0
     if not isinstance(variant, int) or not 0 <= variant <= MAX_VARIANT:
-        raise row.error(f"a find's variant is a whole number from 0 to {MAX_VARIANT}, not {variant!r}")
+        raise row.error(f"an adversarial example's variant is a whole number from 0 to {MAX_VARIANT}, not {variant!r}")
     return {"variant": variant, "rule": rule if isinstance(rule, str) else None, "transformed": transformed}

@@ -1,4 +1,4 @@
-"""Wherever pairs come from: a file, tensorflow-datasets, or the package itself."""
+"""Reads pairs from a file, from tensorflow-datasets, or from the package itself."""
 
 from pathlib import Path
 
@@ -15,18 +15,24 @@ from nli_jax.settings.shared import MODEL_LABELLED, LabelReaderConfig
 
 
 def is_named(source: FileName) -> bool:
-    """Whether `source` is a data set's name, not a file's."""
+    """Tells whether `source` is the name of a data set, and not of a file."""
     return isinstance(source, str) and source.startswith(("tfds:", "synthetic:", "builtin:"))
 
 
 def locate(name: str, root: str) -> FileName:
-    """A data set's name as it is, or the file under `root`."""
+    """Returns a data set's name unchanged, or the path of a file under `root`."""
     return name if is_named(name) else local_path(root) / local_path(name)
 
 
 @job
 def read_pairs(source: FileName, *, settings: LabelReaderConfig) -> list[Pair]:
-    """Reads JSON Lines, JSON, CSV, TSV, Parquet, Excel or RTE's XML; or a name such as `tfds:snli/test`.
+    """Reads pairs from a file or a named data set.
+
+    Args:
+        source: a file of JSON Lines, JSON, CSV, TSV, Parquet, Excel or RTE's XML, or a name such as `tfds:snli/test`.
+
+    Returns:
+        The pairs, in order.
 
     >>> len(read_pairs("synthetic:dev", limit=5))
     5

@@ -45,7 +45,7 @@ class _Scene:
 
 
 def synthetic_pairs(split: str) -> list[Pair]:
-    """Three pairs, one of each label, for each premise. The same on every machine, and no premise is in two splits."""
+    """Generates one pair of each label for each premise. Splits are the same everywhere, and share no premise."""
     if split not in PREMISES:
         raise InputError(f"the synthetic corpus has the splits {', '.join(PREMISES)}, not {split!r}")
     rng = Random(split)
@@ -80,10 +80,10 @@ def _hypothesis(scene: _Scene, label: str, rng: Random) -> _Scene:
     if label == "neutral":
         options = _unstated(scene)
     else:
-        rivals = {"actor": tuple(_KINDS), "action": _ACTIONS, "place": _PLACES, "time": _TIMES}
+        alternatives = {"actor": tuple(_KINDS), "action": _ACTIONS, "place": _PLACES, "time": _TIMES}
         options = [
             (name, tuple(c for c in all_ if c != getattr(scene, name)))
-            for name, all_ in rivals.items()
+            for name, all_ in alternatives.items()
             if getattr(scene, name)
         ]
         options += [("trait", (_OPPOSITES[scene.trait],))] if scene.trait else []
@@ -92,7 +92,7 @@ def _hypothesis(scene: _Scene, label: str, rng: Random) -> _Scene:
 
 
 def _pick(rng: Random, choices: tuple[str, ...]) -> str:
-    """Python promises the same numbers in every version for `random` alone, not for `choice`."""
+    """Picks a choice with `random`, the only method for which Python promises the same numbers in every version."""
     return choices[int(rng.random() * len(choices))]
 
 

@@ -1,4 +1,4 @@
-"""The one reader of users' tables: rows from any supported format, under normalised column names."""
+"""The reader of users' tables, which yields rows from any supported format under normalised column names."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,17 +13,19 @@ from nli_jax.data import records, spreadsheets
 from nli_jax.data.delimited import SEPARATORS, read_cells, split_line
 from nli_jax.data.files import FileName, read_lines
 from nli_jax.data.layout import Layout
-from nli_jax.data.rows import Row, normalise
+from nli_jax.data.rows import TableRow, normalise
 from nli_jax.errors import InputError
 
 _HEADER_WITHIN_LINES = 50
-_USUAL = Layout()
+_DEFAULT_LAYOUT = Layout()
 
 IsHeader = Callable[[Collection[str]], bool]
 
 
-def read_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout = _USUAL) -> Iterator[Row]:
-    """The rows that are not empty. In a table, `is_header` finds the header, and `expected` describes it."""
+def read_rows(
+    path: FileName, is_header: IsHeader, expected: str, layout: Layout = _DEFAULT_LAYOUT
+) -> Iterator[TableRow]:
+    """Yields the rows that are not empty. In a table, `is_header` finds the header, and `expected` describes it."""
     path = local_path(path)
     suffixes = Path(str(path).lower().removesuffix(".gz")).suffix, path.suffix.lower()
     if (is_folder := path.is_dir()) or suffixes[1] in (".parquet", ".pq"):
@@ -46,7 +48,7 @@ def read_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout
     for separator in [_separator(path, head, layout)] if layout.numbers else _by_first_header(head, is_header):
         if header := _header([split_line(line, separator) for line in head], is_header, layout):
             number, names = header
-            whole_row = head[number - 1] if number else _usual_line(head)
+            whole_row = head[number - 1] if number else _typical_line(head)
             body = read_cells(path, chain(head[number:], lines), number + 1, separator, layout.quoting, whole_row)
             return _table_rows(path, number, names, body, layout)
     if records.BAR in first.split():
@@ -55,12 +57,12 @@ def read_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout
 
 
 def _by_first_header(head: list[str], is_header: IsHeader) -> Iterator[str]:
-    """The separators that make a header of some line, the earliest line's first."""
+    """Yields the separators that make some line a header, starting with those of the earliest line."""
     return (mark for line in head for mark in SEPARATORS if is_header(_names(split_line(line, mark))))
 
 
 def _separator(path: FileName, head: list[str], layout: Layout) -> str:
-    """Of a table without a header: a tab, or else the one mark that gives its lines enough cells, and as many each."""
+    """Finds the separator of a table with no header: a tab, or the only one that gives all lines enough cells."""
     widths = {mark: [len(split_line(line, mark)) for line in head if line.strip()] for mark in SEPARATORS}
     enough = [mark for mark in SEPARATORS if min(layout.numbers) > 0 and max(widths[mark]) >= max(layout.numbers)]
     even = [mark for mark in enough if len(set(widths[mark])) == 1]
@@ -73,15 +75,15 @@ def _separator(path: FileName, head: list[str], layout: Layout) -> str:
     raise InputError.at(path, 1, f"the rows do not have the columns {layout.numbers}, counting from 1")
 
 
-def _usual_line(head: list[str]) -> str:
-    """One with the commonest number of tabs, of those that quotes cannot confuse."""
+def _typical_line(head: list[str]) -> str:
+    """Returns a line with the most frequent number of tabs, among those that have no quotes."""
     plain = [line for line in head if "\t" in line.strip() and '"' not in line]
     tabs = [line.count("\t") for line in plain]
     return plain[tabs.index(mode(tabs))] if plain else ""
 
 
 def _header(rows: Sequence[Sequence[object]], is_header: IsHeader, layout: Layout) -> tuple[int, list[str]] | None:
-    """The header's line and names, as written. Numbered columns need none, and then its line is 0."""
+    """Returns the header's line number and its names as written. With numbered columns there may be none, at line 0."""
     filled = [(number, [str(cell).strip() for cell in row]) for number, row in enumerate(rows, 1) if any(row)]
     if not layout.numbers:
         return next(((number, names) for number, names in filled if is_header(_names(names))), None)
@@ -91,7 +93,7 @@ def _header(rows: Sequence[Sequence[object]], is_header: IsHeader, layout: Layou
     if min(layout.numbers) < 1 or max(layout.numbers) > max(widths, default=0):
         return None
     width = max(*multimode(widths), *layout.numbers)
-    line = next((number for number, names in filled if _USUAL.has_pair(_names(names))), 0)
+    line = next((number for number, names in filled if _DEFAULT_LAYOUT.has_pair(_names(names))), 0)
     return line, [str(number) for number in range(1, width + 1)]
 
 
@@ -99,26 +101,28 @@ def _names(cells: Iterable[object]) -> list[str]:
     return [normalise(str(cell)) for cell in cells]
 
 
-def _parquet_rows(parts: Iterable[tuple[FileName, dict[str, Any]]], layout: Layout) -> Iterator[Row]:
+def _parquet_rows(parts: Iterable[tuple[FileName, dict[str, Any]]], layout: Layout) -> Iterator[TableRow]:
     for part, shared in parts:
         yield from _named_rows(part, records.parquet(part, lambda n: layout.may_use(normalise(n)), shared), layout)
 
 
-def _named_rows(path: FileName, found: Iterable[tuple[int, Mapping[str, Any]]], layout: Layout) -> Iterator[Row]:
-    """NaN is how pandas marks a missing value."""
+def _named_rows(
+    path: FileName, named_records: Iterable[tuple[int, Mapping[str, Any]]], layout: Layout
+) -> Iterator[TableRow]:
+    """Converts records to rows. NaN, which pandas writes for a missing value, becomes None."""
     keys, names, written = None, list[str](), dict[str, str]()
-    for number, record in found:
+    for number, record in named_records:
         if keys != (keys := list(record)):
             names, written = _names(keys), _as_written(path, number, keys, layout)
         cells = {name: value if value == value else None for name, value in zip(names, record.values(), strict=True)}
         for steps in layout.paths:
             cells |= _inner_cell(cells, steps)
         if layout.verbatim or any(value not in (None, "") for value in cells.values()):
-            yield Row(path, number, cells, written)
+            yield TableRow(path, number, cells, written)
 
 
 def _inner_cell(value: Any, steps: list[str]) -> dict[str, Any]:
-    """The field at the end of `steps` under its joined name, or nothing if there is none."""
+    """Returns the nested field at the end of `steps` under its joined name, or an empty dict if there is none."""
     for step in steps:
         fields = {normalise(name): inner for name, inner in value.items()} if isinstance(value, dict) else {}
         if step not in fields:
@@ -127,15 +131,19 @@ def _inner_cell(value: Any, steps: list[str]) -> dict[str, Any]:
     return {"".join(steps): value}
 
 
-def _sheet_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout) -> Iterator[Row]:
-    """Only the columns with a heading are read, so a note beside the table is no fault."""
+def _sheet_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layout) -> Iterator[TableRow]:
+    """Reads the sheet that has the header. Only columns with a heading are read, so notes beside it do no harm."""
     sheets = spreadsheets.read_sheets(path, layout.sheet)
-    found = [(each, *top) for each in sheets if (top := _header(each.head(_HEADER_WITHIN_LINES), is_header, layout))]
-    if not found:
+    matching = [
+        (candidate, *top)
+        for candidate in sheets
+        if (top := _header(candidate.head(_HEADER_WITHIN_LINES), is_header, layout))
+    ]
+    if not matching:
         raise InputError(f"{path}: in {', '.join(sheet.name for sheet in sheets)}, found no header row with {expected}")
-    sheet, line, names = found[0]
-    if len(found) > 1:
-        listed = ", ".join(each.name for each, *_ in found)
+    sheet, line, names = matching[0]
+    if len(matching) > 1:
+        listed = ", ".join(candidate.name for candidate, *_ in matching)
         raise InputError(f'{path}: the sheets {listed} all have such rows; choose one, as in `sheet="{sheet.name}"`')
     named = {column: name for column, name in enumerate(names) if name}
     rows = sheet.rows_below(line, [column for column, name in named.items() if layout.may_use(normalise(name))])
@@ -145,7 +153,7 @@ def _sheet_rows(path: FileName, is_header: IsHeader, expected: str, layout: Layo
 
 def _table_rows(
     path: FileName, header_line: int, header: list[str], body: Iterable[tuple[int, list[Any]]], layout: Layout
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     names, written = _names(header), _as_written(path, header_line, header, layout)
     while not header[len(names) - 1]:
         names.pop()
@@ -159,11 +167,11 @@ def _table_rows(
         if len(cells) < len(names) and names[-1] == "goldlabel" and "label1" in names[: len(cells) - 1]:
             cells[-1:-1] = [""] * (len(names) - len(cells))  # GLUE leaves out absent annotators, before the gold label
         cells += [""] * (len(names) - len(cells))
-        yield Row(path, number, dict(zip(names, cells, strict=False)), written)
+        yield TableRow(path, number, dict(zip(names, cells, strict=False)), written)
 
 
 def _as_written(path: FileName, line: int, header: Iterable[str], layout: Layout) -> dict[str, str]:
-    """Each name by its normal form. One that may be used must not repeat."""
+    """Maps each normalised column name to its spelling, and refuses a repeat of one that may be used."""
     written: dict[str, str] = {}
     for name in filter(None, header):
         if (key := normalise(name)) in written and layout.may_use(key):

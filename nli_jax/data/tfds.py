@@ -18,12 +18,12 @@ SPLITS = {
     "multi_nli": ("train", "validation_matched", "validation_mismatched"),
 }
 _FORMAT = "parquet"
-"""The other one that reads without TensorFlow, array_record, installs only on Linux."""
+"""The storage format. The other one that reads without TensorFlow, array_record, installs only on Linux."""
 _ADVICE = "without a network, give the path of a JSON Lines, CSV or TSV file instead"
 
 
 def tfds_pairs(name: str, limit: int | None) -> list[Pair]:
-    """`name` is DATASET/SPLIT, and the split may be sliced, as in `snli/train[:1000]`. The rows have no trees."""
+    """Reads DATASET/SPLIT, where the split may be sliced as in `snli/train[:1000]`. The pairs have no trees."""
     dataset, _, split = name.partition("/")
     if split.partition("[")[0] not in SPLITS.get(dataset, ()):
         known = ", ".join(f"tfds:{dataset}/{split}" for dataset, splits in SPLITS.items() for split in splits)
@@ -49,7 +49,7 @@ def tfds_pairs(name: str, limit: int | None) -> list[Pair]:
 
 
 def _positions(rows: int, shards: Sequence[Any]) -> list[int]:
-    """Those of a slice's rows. The library's Parquet source ignores slices, and holds the whole of each shard."""
+    """Returns the row indices of a slice. The library's Parquet source ignores slices, and holds whole shards."""
     if rows == sum(shard.take for shard in shards):
         return list(range(rows))
     starts = accumulate((shard.examples_in_shard for shard in shards), initial=0)
@@ -57,7 +57,9 @@ def _positions(rows: int, shards: Sequence[Any]) -> list[int]:
 
 
 def _prepared(dataset: str) -> Any:
-    """The library's builder, with the two parts replaced that need TensorFlow: unzipping, and reading MultiNLI."""
+    """Prepares the library's builder, after replacing its two parts that need TensorFlow: unzipping, and reading
+    MultiNLI.
+    """
     try:
         import tensorflow_datasets as tfds
     except ImportError:
@@ -78,7 +80,7 @@ def _prepared(dataset: str) -> Any:
 
 
 def _multi_nli_examples(filepath: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """The keys and rows of the library's own generator, so that the prepared data set is the same."""
+    """Yields the same keys and rows as the library's own generator, so that the prepared data set is the same."""
     with Path(filepath).open(encoding="utf-8", newline="\n") as file:
         for number, row in enumerate(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE), 1):
             if row["gold_label"] != "-":

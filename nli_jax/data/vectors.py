@@ -14,7 +14,7 @@ from nli_jax.errors import InputError
 def read_vectors(
     path: FileName, wanted: Container[str] = (), first: int | None = None
 ) -> tuple[list[str], Float[np.ndarray, "words dimensions"]]:
-    """The `first` words of the file (or all) and the `wanted` ones after them, lower-cased.
+    """Reads the `first` words of a file, or all, and the `wanted` words after those. Words are put in lower case.
 
     Of several spellings of a word, the lower-case one is taken, or else the first. A word may contain spaces, so the
     first line sets the number of dimensions and each later line is read from the right.
@@ -30,7 +30,9 @@ def read_vectors(
         if not dimensions or len(values) < dimensions or (" " in word and _is_number(word.rpartition(" ")[2])):
             raise InputError.at(path, number, f"expected a word and {dimensions or 'its'} numbers, between spaces")
         key = word.lower()
-        if word == key if key in vectors else first is None or len(vectors) < first or key in wanted:
+        is_wanted = first is None or len(vectors) < first or key in wanted
+        replaces_other_spelling = key in vectors and word == key
+        if replaces_other_spelling or (is_wanted and key not in vectors):
             vectors[key] = _vector(path, number, values)
     if not vectors:
         raise InputError(f"{path}: the file has no vectors for these words")

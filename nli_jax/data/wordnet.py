@@ -1,4 +1,4 @@
-"""What WordNet knows of a word, read through NLTK."""
+"""Looks words up in WordNet, through NLTK."""
 
 import io
 import math
@@ -16,9 +16,9 @@ from nli_jax.errors import InputError
 _PLACES = ("/usr/share/wordnet", "~/nltk_data/corpora/wordnet", "/usr/local/WordNet-3.0/dict")
 _FILES = ("cntlist.rev", *(f"{kind}.{pos}" for kind in ("index", "data") for pos in ("noun", "verb", "adj", "adv")))
 _SENSES = 3
-"""Per part of speech. Rarer senses relate too many words."""
-_LEAST_DEPTH, _LEAST_COUNT = 3, 8
-"""Of a broader word that people would use: its steps below "entity", and its uses in WordNet's tagged corpus."""
+"""How many senses of each part of speech are used. Rarer senses would relate too many words."""
+_MIN_DEPTH, _MIN_COUNT = 3, 8
+"""A usable hypernym is this many steps below "entity", and has this many uses in WordNet's tagged corpus."""
 _POS = {"1": "n", "2": "v"}
 
 
@@ -27,14 +27,14 @@ class Entry:
     lemmas: frozenset[str]
     senses: frozenset[Any]
     broader: frozenset[Any]
-    """Senses up to two steps above its own."""
+    """The hypernyms up to two steps above its senses."""
     antonyms: frozenset[str]
     relatives: frozenset[str]
     """Lemmas derived from it or pertaining to it, as "protection" and "protect", or "Spanish" and "Spain"."""
 
 
 def find_wordnet(folder: FileName | None = None) -> Path | None:
-    """The folder given, or that of WNSEARCHDIR, or else the first usual place that has the database."""
+    """Returns the given folder, or that of WNSEARCHDIR, or the first usual place that has the database."""
     if named := folder or os.environ.get("WNSEARCHDIR"):
         if missing := [name for name in _FILES if not (Path(named) / name).is_file()]:
             raise InputError(f"{named} is not a WordNet database: it has no {missing[0]}")
@@ -62,7 +62,7 @@ class WordNet:
         return frozenset(lemma.partition("_")[0] for lemma in self._reader.all_lemma_names() if "_" in lemma)
 
     def _forms(self, word: str) -> list[tuple[str, list[Any]]]:
-        """Each base form of a lower-case word, or of words joined by underscores, with its commonest senses."""
+        """Returns each base form of a lower-case word or underscored phrase, with its most frequent senses."""
         offsets = self._reader._lemma_pos_offset_map
         return [
             (form, [self._reader.synset_from_pos_and_offset(pos, offset) for offset in offsets[form][pos][:_SENSES]])
@@ -72,8 +72,14 @@ class WordNet:
 
     def _entry(self, word: str) -> Entry:
         forms = self._forms(word)
-        senses = [sense for _, own in forms for sense in own]
-        lemmas = [lemma for form, own in forms for s in own for lemma in s.lemmas() if lemma.name().lower() == form]
+        senses = [sense for _, form_senses in forms for sense in form_senses]
+        lemmas = [
+            lemma
+            for form, form_senses in forms
+            for s in form_senses
+            for lemma in s.lemmas()
+            if lemma.name().lower() == form
+        ]
         parents = [parent for sense in senses for parent in _parents(sense)]
         return Entry(
             frozenset(form for form, _ in forms),
@@ -88,15 +94,15 @@ class WordNet:
         )
 
     def opposites(self, lemma: str, pos: str) -> list[str]:
-        """The antonyms of its commonest sense as a noun, verb or adjective: `pos` is n, v or a."""
-        own = (each for sense in self._commonest(lemma, pos) for each in sense.lemmas() if each.name() == lemma)
-        return [other.name() for each in own for other in each.antonyms()]
+        """Returns the antonyms of a lemma's most frequent sense. `pos` is n, v or a."""
+        lemmas = (entry for sense in self._commonest(lemma, pos) for entry in sense.lemmas() if entry.name() == lemma)
+        return [other.name() for entry in lemmas for other in entry.antonyms()]
 
     def broader(self, noun: str) -> list[str]:
-        """Words for what its commonest sense is a kind of, nearest first: those that often and mainly mean that."""
-        above = (each for sense in self._commonest(noun, "n") for each in sense.closure(_parents))
-        concrete = (sense for sense in above if sense.min_depth() >= _LEAST_DEPTH)
-        lemmas = (lemma for sense in concrete for lemma in sense.lemmas()[:1] if lemma.count() >= _LEAST_COUNT)
+        """Returns common words for the hypernyms of a noun's most frequent sense, nearest first."""
+        above = (hypernym for sense in self._commonest(noun, "n") for hypernym in sense.closure(_parents))
+        concrete = (sense for sense in above if sense.min_depth() >= _MIN_DEPTH)
+        lemmas = (lemma for sense in concrete for lemma in sense.lemmas()[:1] if lemma.count() >= _MIN_COUNT)
         return [lemma.name() for lemma in lemmas if self._commonest(lemma.name(), "n") == [lemma.synset()]]
 
     def _commonest(self, lemma: str, pos: str) -> list[Any]:
@@ -104,12 +110,12 @@ class WordNet:
         return [self._reader.synset_from_pos_and_offset(pos, offset) for offset in offsets[:1]]
 
     def _distances(self, word: str) -> dict[str, float]:
-        """For each sense at or above the word's own, the least information that is lost in going up to it.
+        """Returns, for each sense at or above the word's own, the least information lost in going up to it.
 
         The Jiang-Conrath distance of two words is the least sum of these over the senses that they share.
         """
         distances: dict[str, float] = {}
-        for sense in (sense for _, own in self._forms(word) for sense in own if sense.pos() in "nv"):
+        for sense in (sense for _, senses in self._forms(word) for sense in senses if sense.pos() in "nv"):
             for above in self._ancestors(sense):
                 lost = math.log((self._counts[above] + 1) / (self._counts[sense.name()] + 1))
                 distances[above] = min(lost, distances.get(above, math.inf))
@@ -117,16 +123,16 @@ class WordNet:
 
     def _find_ancestors(self, sense: Any) -> frozenset[str]:
         # The 3.0 database has a cycle among its verbs, so this cannot recurse.
-        found, queue = {sense}, [sense]
+        ancestors, queue = {sense}, [sense]
         while queue:
-            above = set(_parents(queue.pop())) - found
-            found |= above
+            above = set(_parents(queue.pop())) - ancestors
+            ancestors |= above
             queue += above
-        return frozenset(each.name() for each in found)
+        return frozenset(ancestor.name() for ancestor in ancestors)
 
     @cached_property
     def _counts(self) -> Counter[str]:
-        """How often each sense, or one below it, was tagged. The usual tables of these do not fit Debian's build."""
+        """How often each sense, or one below it, was tagged. The published tables do not fit Debian's build."""
         counts: Counter[str] = Counter()
         for line in read_lines(self._folder / "cntlist.rev"):
             key, number, count = line.split()

@@ -21,7 +21,7 @@ def _filled(sheet: Any) -> dict[int, dict[int, Any]]:
 
 
 def _as_typed(cell: Any) -> Any:
-    """A workbook stores 7 as 7.0. What was typed for a date cannot be told, so that stays a date."""
+    """Restores what was typed, as a workbook stores 7 as 7.0. A date's spelling is lost, so it stays a date."""
     if isinstance(cell, bool):
         return str(cell).upper()
     return f"{cell:.15g}" if isinstance(cell, int | float) else cell
@@ -39,14 +39,14 @@ def _main(path: str, wanted: str) -> None:
     try:
         with open(path, "rb") as file, python_calamine.load_workbook(file) as book:  # noqa: PTH123
             sheets = (book.get_sheet_by_name(name) for name in book.sheet_names if wanted.lower() in ("", name.lower()))
-            found: Any = book.sheet_names, [(s.name, _filled(s), s.merged_cell_ranges or ()) for s in sheets]
+            result: Any = book.sheet_names, [(s.name, _filled(s), s.merged_cell_ranges or ()) for s in sheets]
     except python_calamine.CalamineError as error:
         if "Cell limit" in str(error):
             raise
-        found = f"this cannot be read as a workbook ({error})"
+        result = f"this cannot be read as a workbook ({error})"
     except OSError as error:
-        found = str(error.strerror or error)
-    pickle.dump(found, sys.stdout.buffer)
+        result = str(error.strerror or error)
+    pickle.dump(result, sys.stdout.buffer)
 
 
 if __name__ == "__main__":

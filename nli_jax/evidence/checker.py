@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nli_jax.checkpoints.manifest import model_digest
-from nli_jax.data.logs import Log
+from nli_jax.data.logs import LoggedAnswer
 from nli_jax.data.pairs import Pair
 from nli_jax.evidence.assessment import Assessment, ClaimToCheck, Unchecked, assess
 from nli_jax.evidence.calibration import VETO_FACTOR, Calibration, calibration_of
@@ -106,12 +106,12 @@ def claims_to_check(pair: TextPair, user_question: str) -> list[ClaimToCheck] | 
     return [ClaimToCheck(statement, closest[statement.claim or ""], user_question) for statement in claims]
 
 
-def claims_of(logs: Iterable[Log]) -> Iterator[Pair]:
+def claims_of(logs: Iterable[LoggedAnswer]) -> Iterator[Pair]:
     """Each distinct claim of each answer, with all its contexts as the premise.
 
     It is labelled where its log settles it: by spans, or as a claim of a supported answer, or as the only claim.
 
-    >>> log = Log(contexts=["Tolls ended."], answer="Sure! Tolls rose [1].", spans=[(12, 16)])
+    >>> log = LoggedAnswer(contexts=["Tolls ended."], answer="Sure! Tolls rose [1].", spans=[(12, 16)])
     >>> list(claims_of([log]))
     [Pair(premise='Tolls ended.', hypothesis='Tolls rose.', label='not_entailment')]
     """

@@ -15,9 +15,9 @@ from nli_jax.evidence.selection import Claim
 from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper, answered
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.lazy_lists import IndexedPairs
 from nli_jax.text.segmenting import is_passage
 from nli_jax.text.sentence import Span
-from nli_jax.text.unmade import Among
 
 Answer = Float[np.ndarray, " labels"]
 
@@ -191,7 +191,7 @@ class _WhereNeeded(EvidenceScorer):
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
         answers = self.inner.among(texts, pairs)
-        return self._completed(answers, list(Among(texts, pairs))) if self.inner.too_long else answers
+        return self._completed(answers, list(IndexedPairs(texts, pairs))) if self.inner.too_long else answers
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         return self(pairs)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nli_jax.evidence.conversation import CITATION, factual_part, is_question
-from nli_jax.text.markdown import BOLD_LEVEL, Block, blocks
+from nli_jax.text.markdown import BOLD_LEVEL, TextBlock, blocks
 from nli_jax.text.segmenting import sentence_spans, unwrapped
 from nli_jax.text.sentence import Span
 from nli_jax.text.tables import blanked
@@ -153,9 +153,9 @@ class _Reader:
         self._unused: dict[int, Statement] = {}
         """What each heading would claim, until a claim has been read under it."""
         self._antecedent = ""
-        self._previous: Block | None = None
+        self._previous: TextBlock | None = None
 
-    def read(self, block: Block) -> None:
+    def read(self, block: TextBlock) -> None:
         self._leave_headings(block)
         for number, (span, sentence) in enumerate(_sentences_of(block)):
             if block.kind in ("code", "cell"):
@@ -173,7 +173,7 @@ class _Reader:
         """A heading with no claim under it is itself the answer, as a name in bold is."""
         return [self._unused.get(position, statement) for position, statement in enumerate(self._statements)]
 
-    def _read_sentence(self, span: Span, sentence: str, block: Block) -> None:
+    def _read_sentence(self, span: Span, sentence: str, block: TextBlock) -> None:
         if polar := _YES_OR_NO.match(sentence):
             rest = factual_part(sentence[polar.end() :], self._asked)
             if _is_yes_or_no_question(self._question) and not self._antecedent:
@@ -228,7 +228,7 @@ class _Reader:
             if not (statement.is_code or _PRONOUN.match(statement.sentence) or _is_fragment(statement.sentence)):
                 self._antecedent = statement.sentence
 
-    def _leave_headings(self, block: Block) -> None:
+    def _leave_headings(self, block: TextBlock) -> None:
         """A heading lasts until the next of its level. A lead-in covers the list, code or paragraph that follows it."""
         last = self._headings[-1] if self._headings else None
         follows_lead_in = last and last.position == len(self._statements) - 1 and last.level > BOLD_LEVEL
@@ -239,16 +239,16 @@ class _Reader:
             self._headings = [heading for heading in self._headings if heading.level < _heading_level(block)]
 
 
-def _lead_in_level(block: Block) -> int:
+def _lead_in_level(block: TextBlock) -> int:
     """A line that ends in a colon ranks below every heading, and lower still if it is nested in a list."""
     return BOLD_LEVEL + 1 + block.level
 
 
-def _heading_level(block: Block) -> int:
+def _heading_level(block: TextBlock) -> int:
     return block.level if block.kind == "heading" else _lead_in_level(block)
 
 
-def _sentences_of(whole: Block) -> Iterator[tuple[Span, str]]:
+def _sentences_of(whole: TextBlock) -> Iterator[tuple[Span, str]]:
     block = whole if whole.kind == "code" else whole.without(CITATION)
     start, end = len(block.text) - len(block.text.lstrip()), len(block.text.rstrip())
     spans = [(start, end)] * (start < end) if block.kind in ("cell", "code") else _sentences(block.text)
@@ -328,7 +328,7 @@ def _as_continuation(clause: str) -> str:
     return clause[0].lower() + clause[1:] if words(clause)[0] in FUNCTION_WORDS - {"i"} else clause
 
 
-def _is_heading(sentence: str, block: Block) -> bool:
+def _is_heading(sentence: str, block: TextBlock) -> bool:
     return block.kind != "code" and (sentence.endswith(":") or (block.kind == "heading" and not ENDED.search(sentence)))
 
 

@@ -16,7 +16,7 @@ from nli_jax.base.formatting import printable, table
 from nli_jax.base.record import Recorded
 from nli_jax.checkpoints.contents import CALIBRATION
 from nli_jax.data.in_memory import Pairs
-from nli_jax.data.logs import Log, as_logs
+from nli_jax.data.logs import LoggedAnswer, as_logs
 from nli_jax.errors import InputError
 from nli_jax.evidence.calibration import (
     Calibration,
@@ -150,7 +150,7 @@ def _starting_calibration(stored: Calibration | None, scorer: Scorer, settings: 
     return calibration.model_copy(update={"context_words": settings.context_words})
 
 
-def _row(answer: Log, assessments: Assessments | str, calibration: Calibration) -> dict[str, Any]:
+def _row(answer: LoggedAnswer, assessments: Assessments | str, calibration: Calibration) -> dict[str, Any]:
     if isinstance(assessments, str):
         return {"id": answer.id, "error": assessments}
     sentences: list[dict[str, Any]] = []
@@ -169,7 +169,7 @@ def _row(answer: Log, assessments: Assessments | str, calibration: Calibration) 
     }
 
 
-def _check_labels(logs: Sequence[Log], settings: CheckSettings) -> None:
+def _check_labels(logs: Sequence[LoggedAnswer], settings: CheckSettings) -> None:
     labels = [answer.supported for answer in logs if not answer.error]
     if settings.min_accuracy is not None and set(labels) <= {None}:
         raise InputError("`min_accuracy` needs labels, and no answer has one; see `label_column`")
@@ -181,7 +181,7 @@ def _check_labels(logs: Sequence[Log], settings: CheckSettings) -> None:
 
 
 def _fitted(
-    start: Calibration, logs: Sequence[Log], assessed: Sequence[Assessments | str], record: dict[str, Any]
+    start: Calibration, logs: Sequence[LoggedAnswer], assessed: Sequence[Assessments | str], record: dict[str, Any]
 ) -> Calibration:
     """Fits the weights on the finest labels that each answer has, and the threshold on whole answers."""
     examples = []
@@ -208,7 +208,7 @@ def _fitted(
     return fitted.model_copy(update={"threshold": threshold, "fitted": about | {"answers": len(cases)}})
 
 
-def _summary(result: Checked, logs: Sequence[Log], calibration: Calibration) -> dict[str, Any]:
+def _summary(result: Checked, logs: Sequence[LoggedAnswer], calibration: Calibration) -> dict[str, Any]:
     cases, verdicts = labelled_verdicts(logs, result), Counter(row.get("verdict") for row in result)
     return {
         "answers": len(result),
@@ -223,7 +223,7 @@ def _summary(result: Checked, logs: Sequence[Log], calibration: Calibration) -> 
     }
 
 
-def _write(result: Checked, logs: Sequence[Log], folder: Path) -> None:
+def _write(result: Checked, logs: Sequence[LoggedAnswer], folder: Path) -> None:
     summary = result.summary
     write_json(folder / _SUMMARY, summary)
     write_json_lines(folder / _ROWS, result)

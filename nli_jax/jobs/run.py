@@ -21,7 +21,7 @@ from nli_jax.checkpoints import migrations
 from nli_jax.checkpoints.manifest import read_json, tree_digest
 from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.names import is_transformer, load_stored
-from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.files import read_lines
 from nli_jax.data.sources import locate
@@ -223,7 +223,7 @@ def _starting_model(config: RunSettings, stored: StoredModel) -> Model:
     for_attack = config.attack.seeds and min(search.given().get("max_ratio", 1), search.max_perplexity) < math.inf
     if model.lm or not (for_attack or (config.regularise.is_on and search.needs_lm)):
         return model
-    if isinstance(stored, Networks):
+    if isinstance(stored, WordNetworks):
         raise InputError("the search needs a language model: set `lm.epochs` above zero, or `init_from` a run with one")
     return dataclasses.replace(model, lm=language_model_for(model, config.lm_from or None))
 

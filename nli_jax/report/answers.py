@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nli_jax.auditing.detection import metric_rows
-from nli_jax.data.logs import Log
+from nli_jax.data.logs import LoggedAnswer
 from nli_jax.evidence.questions import merged
 from nli_jax.evidence.verdicts import NO_CLAIM, SUPPORTED
 from nli_jax.report import page
@@ -20,14 +20,14 @@ _FILTERS = {
 
 
 class _ShownAnswer(NamedTuple):
-    log: Log
+    log: LoggedAnswer
     row: Mapping[str, Any]
     filters: list[str]
     """The filters of the page under which it is shown."""
 
 
 def write_page(
-    folder: Path, logs: Sequence[Log], rows: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]
+    folder: Path, logs: Sequence[LoggedAnswer], rows: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]
 ) -> None:
     """Writes report.html, from the logs that were checked, their rows of the result, and its summary."""
     answers = [_ShownAnswer(log, row, _filters_of(log, row)) for log, row in zip(logs, rows, strict=True)]
@@ -45,7 +45,7 @@ def write_page(
     )
 
 
-def _filters_of(log: Log, row: Mapping[str, Any]) -> list[str]:
+def _filters_of(log: LoggedAnswer, row: Mapping[str, Any]) -> list[str]:
     verdict = row.get("verdict")
     applies = {
         "failed": verdict != SUPPORTED,

@@ -14,7 +14,7 @@ from nli_jax.scoring.automatic import local_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.settings.base import plain
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import in_usual_order, model_labels
+from nli_jax.text.labels import in_standard_order, model_labels
 
 CALL_PAIRS = 256
 """The most pairs that a function is given at once."""
@@ -29,7 +29,7 @@ class CallableScorer(Scorer):
     def __init__(self, function: PredictFunction, first: TextPair) -> None:
         self._function, self.origin = function, {"model": plain(function)}
         self._known = dict(zip([first], self._predict([first]), strict=True))
-        self.labels = in_usual_order(self._known[first])
+        self.labels = in_standard_order(self._known[first])
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         predictions, new = dict(self._known), [pair for pair in pairs if pair not in self._known]

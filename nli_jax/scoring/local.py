@@ -18,7 +18,7 @@ from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, without_reverses
 from nli_jax.scoring.word_table import tabulate
 from nli_jax.text.encoding import PAD, TextPair, numbered
-from nli_jax.text.unmade import Among
+from nli_jax.text.lazy_lists import IndexedPairs
 
 _WARM_UP_TOKENS = 2048
 
@@ -53,7 +53,7 @@ class ModelScorer(Scorer):
             return super().among(texts, pairs)
         rows, row, direction = without_reverses(texts, pairs)
         probabilities = self._run(rows)[row, direction]
-        self.too_long.update(Among(texts, pairs[~answered(probabilities)]))
+        self.too_long.update(IndexedPairs(texts, pairs[~answered(probabilities)]))
         return probabilities
 
     def warm_up(self) -> None:

@@ -16,8 +16,8 @@ from nli_jax.data.predictions import prediction_row, read_predictions
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.lazy_lists import IndexedPairs, SplicedTexts
 from nli_jax.text.segmenting import are_passages
-from nli_jax.text.unmade import Among, Spliced
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Scorer(ABC):
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
         """Scores pairs that are given as indices into a list of distinct texts."""
-        return self(list(Among(texts, pairs)))
+        return self(list(IndexedPairs(texts, pairs)))
 
     @abstractmethod
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
@@ -159,7 +159,7 @@ def answered(probabilities: Float[np.ndarray, "*pairs labels"]) -> Bool[np.ndarr
 
 def without_reverses(
     texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]
-) -> tuple[Among, Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
+) -> tuple[IndexedPairs, Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
     """Merges each pair with its reverse.
 
     Returns:
@@ -167,13 +167,13 @@ def without_reverses(
         pair is the reverse of its row, or else 0.
     """
     first, second = pairs.T
-    lengths = texts.sizes() if isinstance(texts, Spliced) else np.fromiter(map(len, texts), int, len(texts))
+    lengths = texts.sizes() if isinstance(texts, SplicedTexts) else np.fromiter(map(len, texts), int, len(texts))
     is_reversed = lengths[first] < lengths[second]
     ties = np.flatnonzero((lengths[first] == lengths[second]) & (first != second))
-    is_reversed[ties] = [a < b for a, b in Among(texts, pairs[ties])]
+    is_reversed[ties] = [a < b for a, b in IndexedPairs(texts, pairs[ties])]
     keys = np.where(is_reversed, second * len(texts) + first, first * len(texts) + second)
     distinct, row = np.unique(keys, return_inverse=True)
-    return Among(texts, np.stack(np.divmod(distinct, len(texts)), axis=1)), row, is_reversed.astype(int)
+    return IndexedPairs(texts, np.stack(np.divmod(distinct, len(texts)), axis=1)), row, is_reversed.astype(int)
 
 
 class CachedScorer(Wrapper):

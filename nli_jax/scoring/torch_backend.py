@@ -12,8 +12,8 @@ import numpy as np
 from nli_jax.base.progress import progress_bar
 from nli_jax.checkpoints.hub.checkers import open_source, stored_judge
 from nli_jax.checkpoints.hub.labels import read_outputs
-from nli_jax.checkpoints.hub.source import Source
-from nli_jax.checkpoints.hub.tokenizer_files import hide_special_tokens, mend_separators
+from nli_jax.checkpoints.hub.source import ModelFiles
+from nli_jax.checkpoints.hub.tokenizer_files import fix_separators, hide_special_tokens
 from nli_jax.checkpoints.hub.wrapping import read_wrapping
 from nli_jax.checkpoints.manifest import model_digest
 from nli_jax.errors import InputError
@@ -21,7 +21,7 @@ from nli_jax.runtime.buckets import BLOCK_ROWS, check_finite
 from nli_jax.runtime.precision import BFLOAT16, FLOAT32, INT8
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import in_usual_order
+from nli_jax.text.labels import in_standard_order
 
 _BATCH_TOKENS = 2048
 _NO_LIMIT = 1 << 20
@@ -39,7 +39,7 @@ class TorchScorer(Scorer):
         if stored_judge(source):
             raise InputError(f'{name} has a prompt or a length of its own, which only `backend="jax"` follows')
         outputs, self._wrapping = read_outputs(source, labels), read_wrapping(source)
-        self.labels, self.precision = in_usual_order(outputs), BFLOAT16 if precision == BFLOAT16 else FLOAT32
+        self.labels, self.precision = in_standard_order(outputs), BFLOAT16 if precision == BFLOAT16 else FLOAT32
         self._order = [outputs.index(label) for label in self.labels]
         self._tokenizer, self._network = _load(source)
         table = getattr(getattr(self._network.base_model, "embeddings", None), "position_embeddings", None)
@@ -97,7 +97,7 @@ class TorchScorer(Scorer):
         return check_finite(logits.float().softmax(-1).cpu().numpy()[:, self._order])
 
 
-def _load(source: Source) -> tuple[Any, Any]:
+def _load(source: ModelFiles) -> tuple[Any, Any]:
     """Loads the tokenizer and the network. Pickled weights go through torch's loader that accepts only tensors."""
     import torch
     import transformers
@@ -120,7 +120,7 @@ def _load(source: Source) -> tuple[Any, Any]:
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise InputError(f"{source.name} has no tokenizer's vocabulary; save its tokenizer beside it")
     if tokenizer.is_fast:
-        mend_separators(tokenizer)
+        fix_separators(tokenizer)
         hide_special_tokens(tokenizer.backend_tokenizer)
     return tokenizer, network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -9,8 +9,8 @@ from nli_jax.logic.grounding import Grounding
 from nli_jax.logic.plan import Plan
 from nli_jax.search.candidates import Candidate
 from nli_jax.search.editor import Editor, Seed, Site
+from nli_jax.text.lazy_lists import SplicedTexts
 from nli_jax.text.sentence import Sentence
-from nli_jax.text.unmade import Spliced
 
 
 class ArrayCandidates:
@@ -56,7 +56,9 @@ class ArrayCandidates:
             return site.edit(phrase).apply(text) if site else text
 
         around = [_text_around(places[index // 2], "oqq" if index % 2 else "qq") for index in gaps.tolist()]
-        texts = Spliced(around, [self._editor.phrases[index] for index in phrases.tolist()], np.c_[gap, phrase], make)
+        texts = SplicedTexts(
+            around, [self._editor.phrases[index] for index in phrases.tolist()], np.c_[gap, phrase], make
+        )
         return Grounding(plan, texts, sets[:, np.array(plan.sources)])
 
 

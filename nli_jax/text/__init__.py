@@ -1,1 +1,1 @@
-"""Sentences, trees, edits and vocabularies. Host code only."""
+"""Text processing on the host: sentences, parse trees, edits, tokenisers and transformations. Nothing here uses JAX."""

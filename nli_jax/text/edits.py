@@ -1,13 +1,13 @@
-"""Edits are splices of the user's own text, so that everything outside them keeps its spelling."""
+"""Edits as splices of the user's own text, so that everything outside an edit keeps its spelling."""
 
 import re
 from itertools import takewhile
 from typing import NamedTuple
 
 KINDS = ("word", "remove", "insert")
-"""Of one sentence."""
+"""The paper's kinds of edit, each of which changes one sentence."""
 ALIGNED = "aligned"
-"""Gives two aligned phrases, one in each sentence, the same new head word."""
+"""The kind of edit that gives two aligned phrases, one in each sentence, the same new head word."""
 
 _WORD = re.compile(r"\w*")
 _PIECE = re.compile(r"\d+(?:[.,:]\d+)+|\w+(?:['’]\w+)*|.", re.S)
@@ -16,7 +16,7 @@ _VOWEL_SOUND = re.compile(r"(?!uni(?![nmd])|us[eui]|ut[ei]|uk|eu|one\b|once)[aei
 
 
 class Edit(NamedTuple):
-    """Puts `text` in place of the characters `start:end`."""
+    """The replacement of the characters `start:end` by `text`."""
 
     kind: str
     start: int
@@ -25,7 +25,7 @@ class Edit(NamedTuple):
 
     @property
     def is_word(self) -> bool:
-        """False if it takes out or puts in a subtree."""
+        """Whether it changes words, and does not remove or insert a subtree."""
         return self.kind not in ("remove", "insert")
 
     def apply(self, sentence: str) -> str:
@@ -33,14 +33,14 @@ class Edit(NamedTuple):
 
 
 def between(old: str, new: str, kind: str) -> Edit:
-    """The shortest splice of whole words that makes `new` of `old`.
+    """Finds the shortest splice of whole words that turns `old` into `new`.
 
     >>> between("The dog runs home.", "The dog does not run home.", "negation")
     Edit(kind='negation', start=8, end=12, text='does not run')
     """
     first, second = _PIECE.findall(old), _PIECE.findall(new)
-    same_start = _alike(first, second)
-    same_end = _alike(first[len(same_start) :][::-1], second[len(same_start) :][::-1])
+    same_start = _common_prefix(first, second)
+    same_end = _common_prefix(first[len(same_start) :][::-1], second[len(same_start) :][::-1])
     start, kept = sum(map(len, same_start)), sum(map(len, same_end))
     return Edit(kind, start, len(old) - kept, new[start : len(new) - kept])
 
@@ -88,10 +88,11 @@ def insert_after(end: int, phrase: str) -> Edit:
 
 
 def takes_an(text: str) -> bool:
+    """Tells whether a text starts with a vowel sound, so that its article is "an"."""
     return bool(_VOWEL_SOUND.match(text))
 
 
-def _alike(first: list[str], second: list[str]) -> list[str]:
+def _common_prefix(first: list[str], second: list[str]) -> list[str]:
     return [piece for piece, _ in takewhile(lambda both: both[0] == both[1], zip(first, second, strict=False))]
 
 

@@ -1,4 +1,4 @@
-"""Where a subtree can leave or join an English sentence and leave it grammatical."""
+"""Finds where a subtree can be removed from or added to an English sentence, so that it stays grammatical."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,8 +18,8 @@ _NOT_FREE = frozenset("of that than to as other same next few many several most 
 """Words that begin a phrase which its neighbours need."""
 
 
-class Place(NamedTuple):
-    """The tokens `start:end` (none, for a gap), in the `role` of modifying the word `head`."""
+class Attachment(NamedTuple):
+    """The tokens `start:end`, which are none for a gap, in the `role` of modifying the word `head`."""
 
     role: str
     head: str
@@ -27,24 +27,24 @@ class Place(NamedTuple):
     end: int
 
 
-def optional_subtrees(sentence: Sentence) -> Iterator[Place]:
-    """Adjectives, modifiers of nouns, verbs and clauses, and last conjuncts."""
+def optional_subtrees(sentence: Sentence) -> Iterator[Attachment]:
+    """Yields the subtrees that can be removed: adjectives, modifiers, and last conjuncts."""
     words = [token.lower() for token in sentence.tokens]
     for node, children in _phrases(sentence):
         labels = [child.label for child in children]
         if "CC" in labels:
             # Without its second half, a subject would no longer agree with its verb.
             if labels == [labels[0], "CC", labels[0]] and (node.label != "NP" or node.start > 0):
-                yield Place("conjunct", "", children[1].start, node.end)
+                yield Attachment("conjunct", "", children[1].start, node.end)
             continue
         for position, child in enumerate(children):
             role, head = _role(node.label, children, position, words)
             if role and words[child.start] not in _NOT_FREE:
-                yield Place(role, head, child.start, child.end)
+                yield Attachment(role, head, child.start, child.end)
 
 
-def gaps(sentence: Sentence) -> Iterator[Place]:
-    """The places where a subtree of each role could be inserted."""
+def gaps(sentence: Sentence) -> Iterator[Attachment]:
+    """Yields the places where a subtree of each role could be inserted."""
     words = [token.lower() for token in sentence.tokens]
     for node, children in _phrases(sentence):
         labels = [child.label for child in children]
@@ -54,10 +54,10 @@ def gaps(sentence: Sentence) -> Iterator[Place]:
             first = next(child for child in children if child.label not in _DETERMINERS)
             if head not in _NOT_FREE and words[first.start] not in _NOT_FREE and following != "of":
                 if first.label in (*NOUNS, "JJ") and first.start - node.start <= 1:
-                    yield Place("adjective", head, first.start, first.start)
-                yield Place("noun modifier", head, node.end, node.end)
+                    yield Attachment("adjective", head, first.start, first.start)
+                yield Attachment("noun modifier", head, node.end, node.end)
         elif node.label == "VP" and labels[0].startswith("VB") and "VP" not in labels:
-            yield Place("verb modifier", words[node.start], node.end, node.end)
+            yield Attachment("verb modifier", words[node.start], node.end, node.end)
 
 
 def _phrases(sentence: Sentence) -> Iterator[tuple[Node, list[Node]]]:
@@ -66,7 +66,7 @@ def _phrases(sentence: Sentence) -> Iterator[tuple[Node, list[Node]]]:
 
 
 def _role(parent: str, children: list[Node], position: int, words: list[str]) -> tuple[str, str]:
-    """The role and head of a child that its parent can do without, or two empty strings."""
+    """Returns the role and the head of a child that its parent can do without, or else two empty strings."""
     first, child, last = children[0], children[position], children[-1]
     labels = [node.label for node in children]
     if parent == "NP" and child.label in _ADJECTIVES and last.label in NOUNS and "," not in labels:

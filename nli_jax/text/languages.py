@@ -1,4 +1,4 @@
-"""Telling when a text is in a language that a model cannot read."""
+"""Detects a text in a language that a model cannot read."""
 
 import re
 from collections.abc import Collection
@@ -38,7 +38,7 @@ def _language(text: str) -> str:
     other_script = [word for word in words if max(word) > _LAST_LATIN_LETTER]
     if 2 * len("".join(other_script)) > len("".join(words)) > 1:
         return _identified(" ".join(other_script))
-    common = [word.lower() for at, word in enumerate(words) if len(word) > 1 and (word.islower() or not at)]
+    common = [word.lower() for index, word in enumerate(words) if len(word) > 1 and (word.islower() or not index)]
     unknown = [word for word in common if word not in FUNCTION_WORDS and not tags(word)]
     if len(unknown) < _LEAST_UNKNOWN_WORDS or 2 * len(unknown) < len(common):
         return "en"

@@ -1,4 +1,4 @@
-"""Which words may stand in for which."""
+"""Decides which words may replace which, for the paper's word edits."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ _SUFFIXES = ("ing", "ed", "ly", "ss", "s", "")
 
 
 class Lexicon:
-    """Sorts `words` into classes: by their commonest tag in the corpus's trees, or else by their ending.
+    """Sorts `words` into classes, by their most frequent tag in the corpus's trees or else by their ending.
 
     It also notes each word's neighbours there, so that "hoping that" does not become "resting that".
     """
@@ -58,36 +58,39 @@ class Lexicon:
 
     @property
     def words(self) -> list[str]:
-        """All that can be `alternatives`."""
+        """Every word that `alternatives` may return."""
         return [word for group in (*self._classes.values(), *_CLOSED.values()) for word in group]
 
     def fits(self, previous: str, word: str, following: str) -> bool:
-        """False if the corpus has `word`, but never between tokens like these ("" at either end)."""
+        """Returns False if the corpus has `word`, but never between tokens like these. "" marks an end of the text."""
         return word not in self._frames or _frame(previous, following) in self._frames[word]
 
     def alternatives(self, previous: str, word: str, following: str, tag: str | None) -> Sequence[str]:
-        """The words that could take its place. None where the parser's `tag` is odd for it, so likely wrong."""
+        """Returns the words that could replace this one. There are none if its `tag` is unusual, and so likely
+        wrong."""
         if word in _CLOSED:
             return _CLOSED[word]
-        usual = self._tags.get(word, tag)
-        if usual is not None and (not _is_plausible(word, usual) or tag not in (usual, None)):
+        frequent_tag = self._tags.get(word, tag)
+        if frequent_tag is not None and (not _is_plausible(word, frequent_tag) or tag not in (frequent_tag, None)):
             return ()
-        if usual in NOUNS and {self._tags.get(previous), self._tags.get(following)} & set(NOUNS):  # as in "golf course"
+        if frequent_tag in NOUNS and {self._tags.get(previous), self._tags.get(following)} & set(
+            NOUNS
+        ):  # as in "golf course"
             return ()
-        key = usual or _ending(word), _frame(previous, following)
+        key = frequent_tag or _ending(word), _frame(previous, following)
         if key not in self._fitting:
             self._fitting[key] = [other for other in self._classes[key[0]] if self.fits(previous, other, following)]
         return self._fitting[key]
 
 
 def _frame(previous: str, following: str) -> str:
-    """Whether an indefinite article comes before; and after, a clause's end, an object, or which function word."""
+    """Summarises a context: whether "a" or "an" precedes, and whether an end, an object or a function word follows."""
     after = following if following in _CLOSED and following not in _OBJECT_STARTS else "object"
     return ("a " if previous in ("a", "an") else "") + (after if following.isalnum() else "end")
 
 
 def _is_plausible(word: str, tag: str) -> bool:
-    """Whether the tag is of an open class, and agrees with the word's ending."""
+    """Tells whether the tag is of an open class, and agrees with the word's ending."""
     return tag in {"-ing": ("VBG",), "-s": ("NNS", "VBZ")}.get(_ending(word), _OPEN_TAGS)
 
 

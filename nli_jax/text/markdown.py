@@ -1,4 +1,4 @@
-"""Markdown as blocks of plain text, in which each character remembers where it was written."""
+"""Converts Markdown to blocks of plain text, keeping the source offset of each character."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _PARSER = MarkdownIt("js-default").disable(["code", "reference", "text_join", "s
 """Indented text is prose, and nothing that a reader would see is taken for a definition."""
 _PARSER.parse("*a*\n\n- b")  # It builds its tables of rules on first use, which two threads must not do at once.
 _NO_MARK = re.compile(r"(?m)^ *\d{3,9}[.)]|\A\s*\d+[.)]\s*\Z")
-"""A year or a bare figure, which Markdown would take for a list's number."""
+"""Matches a year or a bare number, which Markdown would take for the number of a list item."""
 _STAND_IN = "\ue000"
 _TARGET = re.compile(r"[*_`]*\]\((?:[^()]|\([^()]*\))*\)")
 _FENCE = re.compile(r"\s*(?:```|~~~)[\w+-]*\s*")
@@ -27,24 +27,26 @@ BOLD_LEVEL = 7
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     kind: Literal["text", "heading", "cell", "code"]
     text: str
     places: Sequence[int]
-    """In the source, of each character."""
+    """The offset in the source of each character."""
     level: int = 0
     """A heading's level, or how deeply another block is nested in lists and quotations."""
 
     def span(self, start: int, end: int) -> Span:
         return self.places[start], self.places[end - 1] + 1
 
-    def without(self, pattern: re.Pattern[str]) -> "Block":
-        gone = {at for found in pattern.finditer(self.text) for at in range(*found.span())}
-        kept = [at for at in range(len(self.text)) if at not in gone]
-        return replace(self, text="".join(self.text[at] for at in kept), places=[self.places[at] for at in kept])
+    def without(self, pattern: re.Pattern[str]) -> "TextBlock":
+        gone = {index for match in pattern.finditer(self.text) for index in range(*match.span())}
+        kept = [index for index in range(len(self.text)) if index not in gone]
+        return replace(
+            self, text="".join(self.text[index] for index in kept), places=[self.places[index] for index in kept]
+        )
 
 
-def blocks(source: str) -> list[Block]:
+def blocks(source: str) -> list[TextBlock]:
     """Splits Markdown into paragraphs, headings, table cells and lines of code, in order.
 
     A cell names its row and its column. Whatever is not parsed is text as it stands.
@@ -52,11 +54,11 @@ def blocks(source: str) -> list[Block]:
     >>> [(block.kind, block.text) for block in blocks("# Tolls\\n1. They [ended](http://a.b) in **2005**.")]
     [('heading', 'Tolls'), ('text', 'They ended in 2005.')]
     """
-    found, in_source = list[Block](), tables(source)
+    text_blocks, in_source = list[TextBlock](), tables(source)
     for (start, end), text, _ in (cell for table in in_source for cell in table.statements):
-        found.append(Block("cell", text, [start] * (len(text) - 1) + [end - 1]))
+        text_blocks.append(TextBlock("cell", text, [start] * (len(text) - 1) + [end - 1]))
     source = blanked(source, [table.span for table in in_source])
-    masked = _NO_MARK.sub(lambda found: re.sub("[.)]", _STAND_IN, found[0]), source.replace("\0", " "))
+    masked = _NO_MARK.sub(lambda mark: re.sub("[.)]", _STAND_IN, mark[0]), source.replace("\0", " "))
     starts = [line.start() for line in LINE.finditer(source)] + [len(source)]
     tokens, unread, code = _PARSER.parse(masked), set(range(len(starts) - 1)), set[int]()
     for before, token in zip([None, *tokens], tokens, strict=False):
@@ -64,11 +66,15 @@ def blocks(source: str) -> list[Block]:
             code.update(range(*token.map))
         elif before and token.type == "inline" and token.map and token.map[0] in unread:
             unread -= set(range(*token.map))
-            found.append(_paragraph(before, token, source, masked, *(starts[line] for line in token.map)))
+            text_blocks.append(_paragraph(before, token, source, masked, *(starts[line] for line in token.map)))
     for line in unread:
         if not _FENCE.fullmatch(text := source[starts[line] : starts[line + 1]]):
-            found.append(Block("code" if line in code else "text", text, range(starts[line], starts[line + 1])))
-    return sorted((block for block in found if any(map(str.isalnum, block.text))), key=lambda block: block.places[0])
+            text_blocks.append(
+                TextBlock("code" if line in code else "text", text, range(starts[line], starts[line + 1]))
+            )
+    return sorted(
+        (block for block in text_blocks if any(map(str.isalnum, block.text))), key=lambda block: block.places[0]
+    )
 
 
 def _is_code(fence: Token) -> bool:
@@ -77,28 +83,28 @@ def _is_code(fence: Token) -> bool:
     return not all(_SENTENCE.fullmatch(line) for line in fence.content.splitlines() if line.strip())
 
 
-def _paragraph(opening: Token, inline: Token, source: str, masked: str, start: int, end: int) -> Block:
+def _paragraph(opening: Token, inline: Token, source: str, masked: str, start: int, end: int) -> TextBlock:
     start = max(start, masked.find(inline.content.partition("\n")[0], start, end))
     text, places = _plain(inline, masked, start, end)
     text = re.sub(_STAND_IN, lambda mark: source[places[mark.start()]], text)
     if opening.type == "heading_open":
-        return Block("heading", text, places, int(opening.tag[1]))
+        return TextBlock("heading", text, places, int(opening.tag[1]))
     shown = [child.type for child in inline.children or () if child.content or child.type != "text"]
     if shown == ["strong_open", "text", "strong_close"] and opening.level == 0:
-        return Block("heading", text, places, BOLD_LEVEL)
-    return Block("text", text, places, opening.level)
+        return TextBlock("heading", text, places, BOLD_LEVEL)
+    return TextBlock("text", text, places, opening.level)
 
 
-def _plain(inline: Token, source: str, at: int, end: int) -> tuple[str, list[int]]:
-    """The parser gives no offsets within a block, so each piece is looked for after the one before."""
+def _plain(inline: Token, source: str, position: int, end: int) -> tuple[str, list[int]]:
+    """Extracts a block's text. The parser gives no offsets within a block, so each piece is searched for in turn."""
     text, places = "", list[int]()
     for child in inline.children or ():
-        if child.type == "link_close" and (target := _TARGET.match(source, at, end)):
-            at = target.end()
+        if child.type == "link_close" and (target := _TARGET.match(source, position, end)):
+            position = target.end()
         piece = "\n" if child.type.endswith("break") else child.content
         written = child.markup if child.type == "text_special" else piece
-        if piece and (found := source.find(written, at, end)) >= 0:
-            at = found + len(written)
+        if piece and (start := source.find(written, position, end)) >= 0:
+            position = start + len(written)
         text += piece
-        places += [min(max(place, 0), end - 1) for place in range(at - len(piece), at)]
+        places += [min(max(place, 0), end - 1) for place in range(position - len(piece), position)]
     return text, places

@@ -73,7 +73,7 @@ class Parser:
 
 
 def find_parser(name: str | os.PathLike[str] = "auto") -> Parser | None:
-    """`stanza` is its English model, `auto` the same if it is installed, and `none` no parser.
+    """Finds a parser by name: `stanza` for its English model, `auto` for that if it is installed, or `none`.
 
     Anything else is a folder of stanza's resources, such as one that `stanza.download` filled.
     """

@@ -31,7 +31,10 @@ def train_parser(
     size: int,
     epochs: int,
 ) -> None:
-    """Fills `folder` as `stanza.download` would. The last 5% pick the epoch. The files list no word but `words`."""
+    """Trains both models, and fills `folder` as `stanza.download` would.
+
+    The last 5% of the sentences choose the epoch. The files list no word other than `words`.
+    """
     import torch
     from stanza.models.common.pretrain import Pretrain, PretrainedWordVocab
     from stanza.models.common.vocab import VOCAB_PREFIX
@@ -57,15 +60,15 @@ def train_parser(
 
 
 def bracket_f1(pairs: Iterable[tuple[Sentence, Sentence]]) -> float:
-    """Labelled bracket F1 over (gold, predicted) parses of the same texts, ignoring punctuation and the root.
+    """Computes the labelled bracket F1 of (gold, predicted) parses, without punctuation and the root.
 
     Brackets are compared by the letters and digits that they cover, so the two may split tokens differently.
     """
     matched = total = 0
     for gold, predicted in pairs:
-        expected, found = _brackets(gold), _brackets(predicted)
-        matched += (expected & found).total()
-        total += expected.total() + found.total()
+        expected, actual = _brackets(gold), _brackets(predicted)
+        matched += (expected & actual).total()
+        total += expected.total() + actual.total()
     return 2 * matched / total if total else 0.0
 
 
@@ -95,7 +98,7 @@ def _train_tagger(
 
 
 def _anonymous(sentences: Sequence[Sentence], known: set[str]) -> list[str]:
-    """Their trees, with a number for each word that is not `known`, since stanza's parser stores all that it meets."""
+    """Returns the trees with each word that is not `known` replaced by a number, as stanza stores every word."""
     numbers: dict[str, int] = {}
 
     def hidden(leaf: re.Match[str]) -> str:
@@ -107,7 +110,7 @@ def _anonymous(sentences: Sequence[Sentence], known: set[str]) -> list[str]:
 def _train_constituency(
     train: list[str], dev: list[str], scratch: Path, flags: dict[str, Any], size: int, epochs: int
 ) -> None:
-    """As stanza's own command does it, less its Java evaluator and its retagging, which downloads a tagger."""
+    """Trains as stanza's own command does, without its Java evaluator and its retagging, which downloads a tagger."""
     from stanza.models import constituency_parser
     from stanza.models.common.foundation_cache import FoundationCache
     from stanza.models.common.utils import set_random_seed
@@ -142,7 +145,7 @@ def _train_constituency(
 
 
 def _score(results: Sequence[Any]) -> SimpleNamespace:
-    """Answers as stanza's Java evaluator would."""
+    """Scores parses in the form that stanza's Java evaluator would."""
     trees = ((result.gold, result.predictions[0].tree) for result in results)
     f1 = bracket_f1((_sentence(gold), _sentence(predicted)) for gold, predicted in trees)
     return SimpleNamespace(f1=f1, treeF1=0.0, HasField=lambda name: False)

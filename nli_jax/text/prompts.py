@@ -1,4 +1,4 @@
-"""Putting a pair to a model as one text."""
+"""Prompts, which put a pair to a generative model as one text."""
 
 import re
 from collections.abc import Mapping
@@ -12,9 +12,9 @@ _SLOT = re.compile(r"\{(premise|hypothesis)\}")
 
 @dataclass(frozen=True)
 class Judge:
-    """A `prompt` that holds {premise} and {hypothesis}, and the label that each of the model's `answers` stands for.
+    """How a model is prompted: a `prompt` with {premise} and {hypothesis}, and the label of each of its `answers`.
 
-    A part that is None is left to the kind of model, which has a default that suits it.
+    A field that is None takes the default of the kind of model.
 
     >>> Judge("Does {premise} imply {hypothesis}?").pieces()
     ['Does ', 'premise', ' imply ', 'hypothesis', '?']
@@ -34,22 +34,22 @@ class Judge:
     def __bool__(self) -> bool:
         return (self.prompt, self.answers, self.max_length) != (None, None, None)
 
-    def over(self, default: "Judge") -> "Judge":
-        """With the default's parts where this has none."""
+    def with_defaults(self, default: "Judge") -> "Judge":
+        """Fills the fields that are None from `default`."""
         return Judge(
             self.prompt or default.prompt, self.answers or default.answers, self.max_length or default.max_length
         )
 
     def pieces(self) -> list[str]:
-        """The prompt's own words at 0, 2 and 4, and the names of its two slots between them."""
+        """Splits the prompt into its own words, at indices 0, 2 and 4, and the names of the slots between them."""
         return _SLOT.split(self.prompt or "")
 
     def fill(self, premise: str, hypothesis: str) -> str:
-        """In one pass, so that braces in a sentence stay as they are."""
+        """Fills both slots in one pass, so that braces in a sentence stay as they are."""
         return _SLOT.sub(lambda slot: premise if slot[1] == "premise" else hypothesis, self.prompt or "")
 
     def spans(self, premise: str, hypothesis: str) -> tuple[tuple[int, int], tuple[int, int]]:
-        """Where the premise and the hypothesis are in the filled prompt."""
+        """Returns the character spans of the premise and of the hypothesis in the filled prompt."""
         before, first, between, second, _ = self.pieces()
         lengths, start = {"premise": len(premise), "hypothesis": len(hypothesis)}, len(before)
         later = start + lengths[first] + len(between)
@@ -57,5 +57,5 @@ class Judge:
         return spans["premise"], spans["hypothesis"]
 
     def labels(self) -> tuple[str, ...]:
-        """That of each answer, in their order."""
+        """Returns the label of each answer, in their order."""
         return model_labels(list((self.answers or {}).values()), "`answers`")

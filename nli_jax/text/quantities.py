@@ -1,4 +1,4 @@
-"""Numbers, amounts, dates and times in English text, compared by value, sign and unit. `pint` knows the units."""
+"""Finds numbers, amounts, dates and times in English text, and compares them by value, sign and unit."""
 
 import calendar
 import math
@@ -18,7 +18,7 @@ _SPELT = {word: value for words in (_UP_TO_NINETEEN, _ORDINALS) for value, word 
 _SPELT |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
 _SCALES = {"dozen": 12, "hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9, "trillion": 1e12}
 _SHORT_SCALES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
-"""As in $4m. Without a currency, they would be metres and bytes."""
+"""The scales of an amount such as $4m. Without a currency, they would be metres and bytes."""
 _SYMBOLS = {
     spelling: symbol
     for symbol, spellings in {
@@ -60,7 +60,7 @@ _CONVERSION_TOLERANCE = 0.02
 
 class Quantity(NamedTuple):
     span: Span
-    """With its currency and its unit."""
+    """Its characters, including its currency and its unit."""
     kind: Literal["amount", "date", "time"]
     readings: tuple[tuple[float | None, ...], ...]
     """What it may mean: (value,), (year, month, day) with None for what is left out, or (hour, minute)."""
@@ -70,7 +70,7 @@ class Quantity(NamedTuple):
     is_approximate: bool = False
 
 
-class Comparison(NamedTuple):
+class QuantityComparison(NamedTuple):
     claim: str
     """The claim, with each quantity that the evidence has in another form written as the evidence writes it."""
     missing: list[Quantity]
@@ -79,7 +79,7 @@ class Comparison(NamedTuple):
     """Those of them that it has with another sign or another unit."""
 
 
-def compare_quantities(claim: str, evidence: str) -> Comparison:
+def compare_quantities(claim: str, evidence: str) -> QuantityComparison:
     """Finds each quantity of a claim in its evidence.
 
     NLI models cannot convert units or date formats, so they are shown the claim in the evidence's own notation.
@@ -89,28 +89,28 @@ def compare_quantities(claim: str, evidence: str) -> Comparison:
     >>> len(compare_quantities("Take 50 mcg at 20 °C.", "Take 50 mg at -20 °C.").conflicting)
     2
     """
-    given, missing, conflicting = quantities(evidence), [], []
-    numbers = {number for quantity in given for number in _numbers_in(quantity)}
+    in_evidence, missing, conflicting = quantities(evidence), [], []
+    numbers = {number for quantity in in_evidence for number in _numbers_in(quantity)}
     for quantity in reversed(quantities(claim)):
         if quantity.is_spelt and not quantity.unit:  # As in "one of", and in counts that the evidence leaves implicit.
             continue
-        if equal := [other for other in given if _are_equal(quantity, other)]:
+        if equal := [other for other in in_evidence if _are_equal(quantity, other)]:
             written = evidence[slice(*notation.span)] if (notation := _notation(quantity, equal)) else ""
-            if written and (
-                quantity.kind != "time" or "m" in written.lower()
-            ):  # Models read "9 pm" better than "21:0".
+            is_24_hour_time = quantity.kind == "time" and "m" not in written.lower()  # models read "9 pm" better
+            if written and not is_24_hour_time:
                 claim = claim[: quantity.span[0]] + written + claim[quantity.span[1] :]
-        elif not _is_implied(quantity, given, numbers):
+        elif not _is_implied(quantity, in_evidence, numbers):
             missing.append(quantity)
-            conflicting += [quantity] * any(_have_same_digits(quantity, other) for other in given)
-    return Comparison(claim, missing, conflicting)
+            if any(_have_same_digits(quantity, other) for other in in_evidence):
+                conflicting.append(quantity)
+    return QuantityComparison(claim, missing, conflicting)
 
 
 @lru_cache(maxsize=256)
 def quantities(text: str) -> tuple[Quantity, ...]:
     """Finds the quantities in a text, in order.
 
-    >>> [(found.readings, found.unit) for found in quantities("$4.2m, or -3.5%, by 5 pm")]
+    >>> [(quantity.readings, quantity.unit) for quantity in quantities("$4.2m, or -3.5%, by 5 pm")]
     [(((4200000.0,),), '$'), (((-3.5,),), '%'), (((17, 0),), None)]
     """
     with_plain_spaces = re.sub(r"[^\S\n]", " ", text)  # A number and its unit often have a no-break space between them.
@@ -130,7 +130,10 @@ def _parsed(match: re.Match[str]) -> Iterator[Quantity]:
             yield Quantity(match.span(), "date", (date,))  # type: ignore[arg-type]
     elif match["hour"]:
         hour, minute, half = int(match["hour"]), int(match["minute"] or 0), (match["half"] or "").lower()
-        hours = [hour % 12 + 12 * (half == "p")] if half else [hour % 24, *[hour + 12] * (0 < hour < 12)]
+        if half:
+            hours = [hour % 12 + (12 if half == "p" else 0)]
+        else:
+            hours = [hour, hour + 12] if 0 < hour < 12 else [hour % 24]
         yield Quantity(match.span(), "time", tuple((hour, minute) for hour in hours))
     else:
         yield _amount(match)
@@ -168,7 +171,7 @@ def _registry() -> Any:
 
 @lru_cache(maxsize=1 << 12)
 def _converted(value: float, unit: str | None, to: str | None) -> float | None:
-    """None if the units are of different kinds. An amount with no unit may be in any."""
+    """Converts a value, or returns None if the units are of different kinds. A value with no unit matches any."""
     from pint import PintError
 
     if not unit or not to or unit == to or {unit.rstrip("s"), to.rstrip("s")} == {"£", "pound"}:
@@ -182,13 +185,13 @@ def _converted(value: float, unit: str | None, to: str | None) -> float | None:
 
 
 def _value_as(quantity: Quantity, other: Quantity) -> float | None:
-    """The value of `other`, in the unit of `quantity`."""
+    """Returns the value of `other` in the unit of `quantity`."""
     are_amounts = quantity.kind == other.kind == "amount"
     return _converted(other.readings[0][0], other.unit, quantity.unit) if are_amounts else None
 
 
 def _are_equal(claimed: Quantity, other: Quantity) -> bool:
-    """A date may leave out parts that the other has."""
+    """Tells whether two quantities are the same. A claimed date may omit parts that the other has."""
     if claimed.kind != "amount":
         pairs = ((first, second) for first in claimed.readings for second in other.readings)
         return claimed.kind == other.kind and any(all(a in (None, b) for a, b in zip(*p, strict=True)) for p in pairs)
@@ -199,7 +202,7 @@ def _are_equal(claimed: Quantity, other: Quantity) -> bool:
 
 
 def _notation(claimed: Quantity, equal: Sequence[Quantity]) -> Quantity | None:
-    """The evidence's way to write it, if that says no more and no less."""
+    """Returns the evidence's way of writing a quantity, if that says no more and no less."""
 
     def parts(quantity: Quantity) -> list[bool]:
         return [len(quantity.readings) == 1, bool(quantity.unit), *(part is None for part in quantity.readings[0])]
@@ -209,28 +212,28 @@ def _notation(claimed: Quantity, equal: Sequence[Quantity]) -> Quantity | None:
 
 
 def _numbers_in(quantity: Quantity) -> set[float | None]:
-    """The years, days and hours that a claim may give by themselves."""
+    """Returns the years, days and hours in a quantity that a claim may state by themselves."""
     if quantity.kind == "time":
         return {number for hour, _ in quantity.readings for number in (hour, (hour or 0) % 12 or 12)}
     return {reading[part] for reading in quantity.readings for part in (0, -1)} if not quantity.unit else set()
 
 
-def _is_implied(claimed: Quantity, given: Sequence[Quantity], numbers: set[float | None]) -> bool:
-    """Whether the evidence has it in parts, as with a date whose year is given elsewhere, or has nearly that amount."""
+def _is_implied(claimed: Quantity, in_evidence: Sequence[Quantity], numbers: set[float | None]) -> bool:
+    """Tells whether the evidence has a quantity in parts, as with a year given elsewhere, or has nearly that amount."""
     first, *rest = claimed.readings[0]
     if claimed.kind == "date":
-        yearless = (other for other in given if other.kind == "date" and other.readings[0][0] is None)
+        yearless = (other for other in in_evidence if other.kind == "date" and other.readings[0][0] is None)
         return first in numbers and any(_are_equal(claimed._replace(readings=((None, *rest),)), o) for o in yearless)
     if claimed.kind == "time":  # As in "9 to 5".
-        bare = {other.readings[0][0] for other in given if other.kind == "amount" and not other.unit}
+        bare = {other.readings[0][0] for other in in_evidence if other.kind == "amount" and not other.unit}
         return rest == [0] and not bare.isdisjoint(_numbers_in(claimed))
-    values = (_value_as(claimed, other) for other in given) if claimed.is_approximate else ()
+    values = (_value_as(claimed, other) for other in in_evidence) if claimed.is_approximate else ()
     is_near = any(value and math.isclose(value, first or 0, rel_tol=_HEDGE_TOLERANCE) for value in values)
     return is_near or (not claimed.unit and first in numbers)
 
 
 def _have_same_digits(claimed: Quantity, other: Quantity) -> bool:
-    """Whether only their signs differ, or units of the same kind."""
+    """Tells whether two amounts differ only in their sign, or in units of the same kind."""
     are_currencies = all(quantity.unit in _SYMBOLS and quantity.unit != "%" for quantity in (claimed, other))
     is_comparable = are_currencies or _value_as(claimed, other) is not None
     return is_comparable and abs(claimed.readings[0][0] or 0) == abs(other.readings[0][0] or 0)

@@ -1,4 +1,4 @@
-"""Small changes that matter in real text: of a negation, a number, a date, a name or a quantifier."""
+"""Rule-based edits that matter in real text: of a negation, a number, a date, a name or a quantifier."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,7 +56,7 @@ _BEFORE_NOT = word_set(
     "also still already currently probably now often sometimes usually both all some several many either just quite "
     "rather somewhat pretty fairly almost nearly about got and but or that what if when i you he she it we they there"
 )
-"""After an auxiliary, these would go before "not", or do not go with it."""
+"""The words that, after an auxiliary, would have to precede "not" or cannot go with it."""
 
 _NEGATIVE = re.compile(r"\b(?:not|no|never|nobody|nothing|none|neither|nor|cannot|hardly)\b|n['’]?t\b(?<!\wnt)", re.I)
 _NEEDS_NEGATION = re.compile(r"\b(?:any\w*|ever|even|yet|either|nor|but|until|much|at all|only)\b|\?", re.I)
@@ -107,7 +107,7 @@ def _takes_not(verb: str, following: str) -> bool:
 
 
 def numbers(text: str) -> Iterator[str]:
-    """Other amounts, in digits or in words. None is or was one, so nouns and verbs still agree.
+    """Yields the text with other amounts, in digits or words. It never changes to or from one, so verbs still agree.
 
     >>> list(numbers("It costs $1,200."))
     ['It costs $2,400.', 'It costs $600.', 'It costs $1,300.']
@@ -119,7 +119,7 @@ def numbers(text: str) -> Iterator[str]:
 
 
 def dates(text: str) -> Iterator[str]:
-    """Other years, months, days and times.
+    """Yields the text with other years, months, days and times.
 
     >>> list(dates("It may open in May."))
     ['It may open in June.', 'It may open in April.', 'It may open in July.']
@@ -139,7 +139,7 @@ def dates(text: str) -> Iterator[str]:
 
 
 def names(text: str) -> Iterator[str]:
-    """Other common names of people and places, of the same sort. Part of a longer name stays.
+    """Yields the text with other common names of the same sort. A part of a longer name is not changed.
 
     >>> next(names("Anna left New Mexico."))
     'Emma left New Mexico.'
@@ -151,7 +151,7 @@ def names(text: str) -> Iterator[str]:
 
 
 def quantifiers(text: str) -> Iterator[str]:
-    """Another "all", "some", "never" or the like, where the words around it allow that.
+    """Yields the text with another quantifier such as "all", "some" or "never", where its neighbours allow it.
 
     >>> list(quantifiers("All of us ran, after all."))
     ['Some of us ran, after all.', 'Most of us ran, after all.', 'None of us ran, after all.']
@@ -168,13 +168,13 @@ def quantifiers(text: str) -> Iterator[str]:
 
 
 def _amounts(written: str, is_share: bool) -> Iterator[str]:
-    """Twice as much, half, and one more in the last digit that is not zero."""
+    """Yields twice the amount, half of it, and one more in its last digit that is not zero."""
     value, decimals = float(written.replace(",", "")), len(written.partition(".")[2])
     digits = written.replace(",", "")
     step = 10**-decimals if decimals else 10 ** (len(digits) - len(digits.rstrip("0") or "0"))
     for other in () if value == 1 else (2 * value, round(value / 2, decimals), value + step):
         if other not in (0, 1, value) and not (is_share and value <= 100 < other):
-            yield f"{other:{',' * (',' in written)}.{decimals}f}"
+            yield f"{other:{',' if ',' in written else ''}.{decimals}f}"
 
 
 def _is_day(text: str, match: re.Match[str]) -> bool:
@@ -183,12 +183,12 @@ def _is_day(text: str, match: re.Match[str]) -> bool:
 
 
 def _swaps(text: str, words: Iterable[re.Match[str]], groups: Groups, count: int = _ALTERNATIVES) -> Iterator[str]:
-    """Each word gives way to its nearest neighbours in its group."""
+    """Replaces each word by its nearest neighbours in its group."""
     for match in words:
         for group in groups:
             if (word := match[0] if group[0].istitle() else match[0].lower()) in group:
-                at = group.index(word)
-                nearest = sorted(range(len(group)), key=lambda other: (abs(other - at), -other))
+                index = group.index(word)
+                nearest = sorted(range(len(group)), key=lambda other: (abs(other - index), -other))
                 yield from _spliced(text, match, (group[other] for other in nearest[1 : count + 1]))
 
 

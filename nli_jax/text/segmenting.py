@@ -1,4 +1,4 @@
-"""Where a text's sentences are. `sentencex` finds the stops; lines, quotation marks and citations are settled here.
+"""Sentence segmentation. `sentencex` finds the full stops, and this module handles lines, quotations and citations.
 
 Where it is unclear, two parts stay together: half a sentence can say the opposite of the whole.
 """
@@ -12,14 +12,14 @@ from nli_jax.text.sentence import Span
 from nli_jax.text.transforms.words import FUNCTION_WORDS, NUMBERS, OBJECTS, SUBJECTS, WORD
 
 CHUNK_BREAK = "\n\x1e\n"
-"""Between the chunks that make one premise: ASCII's record separator, which is white space. Nothing crosses it."""
+"""The separator of the chunks of one premise. It is ASCII's record separator, and no sentence crosses it."""
 
 _CHUNK = re.compile(r"[^\s](?:[^\x1e]*[^\s])?")
 _WINDOW = 4096
-"""Characters split at a time, as the library's time grows with the square of the number of quotations."""
+"""How many characters are split at a time. The library's time grows with the square of the number of quotations."""
 _PASSAGE_SENTENCES, _PASSAGE_WORDS = 3, 60
 _NARROWEST = 25
-"""Characters. A line that is as wide, and about as wide as the next, may have been broken for want of room."""
+"""A line of at least this many characters, about as wide as the next, may have been wrapped."""
 
 _LINE = re.compile(r"\S(?:.*\S)?")
 _ITEM = re.compile(r"(?:[-*+•‣◦▪–]|#{1,6}|\(?(?:\d\d?|[a-z])[.)])\s|[|>{}]|```|[-=_*]{3}|\*\*[^*]{1,80}(?::\*\*|\*\*:)")
@@ -46,7 +46,7 @@ _CITED = re.compile(r"(?:[(\[][^()\[\]]{0,40}\d[a-z]?[)\]]\s*){1,8}(?=[a-z,;:.])
 
 
 def sentence_spans(text: str) -> list[Span]:
-    """The characters `start:end` of each sentence, in order. Only white space is left out.
+    """Returns the characters `start:end` of each sentence, in order. Only white space is left out.
 
     A line break ends a heading or an item of a list, but not a sentence that was wrapped. A short quotation is not
     split. A sentence of more than 4,096 characters is cut, at a space if it has one.
@@ -66,44 +66,44 @@ def sentence_spans(text: str) -> list[Span]:
 
 
 def chunked(chunks: Sequence[str]) -> str:
-    """As one premise, in which each has as many characters as it had."""
+    """Joins chunks into one premise, in which each keeps its number of characters."""
     return CHUNK_BREAK.join(chunk.replace("\x1e", " ") for chunk in chunks)
 
 
 def chunk_spans(text: str) -> list[Span]:
-    """Of those that are not blank.
+    """Returns the spans of the chunks that are not blank.
 
     >>> chunk_spans(chunked(["It rains", "", "It pours"]))
     [(0, 8), (14, 22)]
     """
-    return [found.span() for found in _CHUNK.finditer(text)]
+    return [match.span() for match in _CHUNK.finditer(text)]
 
 
 def unwrapped(text: str) -> str:
-    """On one line, as a model should read a sentence."""
+    """Puts a text on one line, as a model should read a sentence."""
     return " ".join(filter(None, map(str.strip, text.splitlines())))
 
 
 @lru_cache(maxsize=1 << 8)
 def is_passage(text: str) -> bool:
-    """Whether it is longer than the premises that models of sentences were trained on."""
+    """Tells whether a text is longer than the premises that models of sentences were trained on."""
     is_wordy = len(text.split(maxsplit=_PASSAGE_WORDS)) >= _PASSAGE_WORDS
     return is_wordy or CHUNK_BREAK in text or len(sentence_spans(text)) >= _PASSAGE_SENTENCES
 
 
 def are_passages(texts: Sequence[str]) -> bool:
-    """Whether most are, going by a hundred."""
+    """Tells whether most texts are passages, judging by a hundred of them."""
     some = texts[:: len(texts) // 100 + 1]
     return 2 * sum(map(is_passage, some)) > len(some)
 
 
 def _joined_lines(text: str, span: Span) -> list[Span]:
-    """The lines, each with those that carry it on."""
+    """Returns the spans of the lines, with each wrapped line joined to its continuation."""
     lines = list(_LINE.finditer(text, *span))
     runs = [line.span() for line in lines[:1]]
-    for at, (line, following) in enumerate(pairwise(lines), 1):
+    for index, (line, following) in enumerate(pairwise(lines), 1):
         is_gap = text.count("\n", line.end(), following.start()) > 1
-        if _is_wrapped(line[0], [later[0] for later in lines[at : at + 3]], is_gap, runs[-1] != line.span()):
+        if _is_wrapped(line[0], [later[0] for later in lines[index : index + 3]], is_gap, runs[-1] != line.span()):
             runs[-1] = runs[-1][0], following.end()
         else:
             runs.append(following.span())
@@ -111,7 +111,7 @@ def _joined_lines(text: str, span: Span) -> list[Span]:
 
 
 def _is_wrapped(line: str, later: list[str], is_gap: bool, carries_on: bool) -> bool:
-    """Whether the break after a line is only a space. If so, a stop before it may still end a sentence."""
+    """Tells whether the break after a line is only a space. A full stop before it may still end a sentence."""
     following, last = later[0], _LAST_WORD.search(line[-12:])
     if _ITEM.match(following) or line[0] in "#|":
         return False
@@ -145,24 +145,24 @@ def _ends(text: str, start: int, end: int) -> Iterator[int]:
 
 
 def _cuts(text: str) -> Iterator[int]:
-    """Where each sentence after the first starts. The library sees no line break, and no mark that lacks a partner."""
+    """Yields the start of each sentence after the first. Line breaks and unpaired marks are hidden from the library."""
     from sentencex import get_sentence_boundaries
 
     plain = _MARKED.sub(_unless_stray, _NO_STOP.sub(" ", text))
-    cited = {place for found in _CITED.finditer(text) for place in range(found.start(), found.end() + 1)}
-    for found in get_sentence_boundaries("en", plain)[1:]:
-        cut = found["start_index"]
+    cited = {place for match in _CITED.finditer(text) for place in range(match.start(), match.end() + 1)}
+    for boundary in get_sentence_boundaries("en", plain)[1:]:
+        cut = boundary["start_index"]
         while cut > 1 and text[cut - 1] in _OPENERS and not text[cut : cut + 1].isspace():
             cut -= 1
         if cut not in cited:
             yield cut
 
 
-def _unless_stray(found: re.Match[str]) -> str:
-    """Quotation marks around several sentences are partners only if punctuation stands beside the second."""
-    marked = found[0]
+def _unless_stray(match: re.Match[str]) -> str:
+    """Blanks a stray mark. Quotes around several sentences count as a pair only if punctuation is beside the second."""
+    marked = match[0]
     if len(marked) == 1:
         return " "
-    beside = found.string[found.end() - 2 : found.end() + 1]
+    beside = match.string[match.end() - 2 : match.end() + 1]
     is_stray = marked[0] not in "([" and _STOP.search(marked) and set(".,!?…").isdisjoint(beside)
     return f" {marked[1:-1]} " if is_stray else marked

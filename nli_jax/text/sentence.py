@@ -1,4 +1,4 @@
-"""A sentence as the user wrote it, with the place of each token in it."""
+"""A sentence as the user wrote it, with the character offsets of its tokens."""
 
 import re
 from dataclasses import dataclass
@@ -28,19 +28,19 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Sentence:
-    """`brackets` is a Penn Treebank parse of `text`. It is read on first use, as most sentences are never edited."""
+    """A text, with an optional Penn Treebank parse in `brackets`, which is read only when it is first needed."""
 
     text: str
     brackets: str | None = None
 
     @property
     def tree(self) -> Tree | None:
-        """None without a parse, and for a parse of some other text."""
+        """The parse tree. It is None without a parse, and for a parse of some other text."""
         return self._analysis[0]
 
     @property
     def spans(self) -> tuple[Span, ...]:
-        """The characters of each token: of each leaf, if there is a tree."""
+        """The character span of each token, or of each leaf if there is a tree."""
         return self._analysis[1]
 
     @property
@@ -62,9 +62,9 @@ def _locate(leaves: tuple[str, ...], text: str) -> tuple[Span, ...] | None:
     for leaf in leaves:
         start = end + len(_SPACE.match(text, end)[0])  # type: ignore[index]
         spellings = (leaf, *_SPELLINGS.get(leaf, ()), leaf.replace("'", "’"), leaf.replace("\\", ""))
-        found = next((spelling for spelling in spellings if text.startswith(spelling, start)), None)
-        if found:
-            end = start + len(found)
+        matching = next((spelling for spelling in spellings if text.startswith(spelling, start)), None)
+        if matching:
+            end = start + len(matching)
             spans.append((start, end))
         elif leaf == "." and text[:end].endswith("."):  # parsers repeat the full stop of a final abbreviation
             spans.append((end, end))

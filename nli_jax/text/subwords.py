@@ -1,4 +1,4 @@
-"""Texts as a transformer reads them."""
+"""Tokenises pairs for a transformer."""
 
 import dataclasses
 import secrets
@@ -13,13 +13,13 @@ from nli_jax.errors import InputError
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.prompts import Judge
 
-Rows = tuple[list[list[int]], list[list[int]], frozenset[TextPair]]
+TokenisedPairs = tuple[list[list[int]], list[list[int]], frozenset[TextPair]]
 """Each pair's ids and segment types, and the pairs that were cut."""
 
 
 @dataclass(frozen=True)
 class Subwords:
-    """A tokenizer that reads no special token in a text, and the settings around it that change a model's input."""
+    """A tokenizer that treats special tokens in a text as plain text, with the settings that affect a model's input."""
 
     tokenizer: Tokenizer
     max_tokens: int
@@ -27,7 +27,7 @@ class Subwords:
     typed: bool = True
     """Whether the model is told which segment each token is in."""
     prefix: str = ""
-    """Goes before the premise."""
+    """A text that goes before the premise."""
     unusable: Mapping[int, str] = field(default_factory=dict)
     """Added tokens that the model has no embedding for."""
 
@@ -36,9 +36,9 @@ class Subwords:
         encode = self.tokenizer.encode_batch if offsets else self.tokenizer.encode_batch_fast
         encodings = encode(whole, add_special_tokens=False)
         for text, encoding in zip(texts, encodings, strict=True) if self.unusable else ():
-            if found := self.unusable.keys() & encoding.ids:
+            if unusable_ids := self.unusable.keys() & encoding.ids:
                 raise InputError(
-                    f"{text[:60]!r} holds {self.unusable[min(found)]!r}, a token that was added to the tokenizer "
+                    f"{text[:60]!r} holds {self.unusable[min(unusable_ids)]!r}, a token that was added to the tokenizer "
                     "beyond the model's vocab_size, so that it has no embedding"
                 )
         return encodings
@@ -55,7 +55,7 @@ class PairTokenizer(ABC):
         self.subwords = subwords
 
     @abstractmethod
-    def __call__(self, pairs: Sequence[TextPair]) -> Rows: ...
+    def __call__(self, pairs: Sequence[TextPair]) -> TokenisedPairs: ...
 
 
 class SegmentTokenizer(PairTokenizer):
@@ -74,7 +74,7 @@ class SegmentTokenizer(PairTokenizer):
         if self._room < 2:
             raise InputError(f"a length of {subwords.max_tokens} tokens leaves no room for a pair")
 
-    def __call__(self, pairs: Sequence[TextPair]) -> Rows:
+    def __call__(self, pairs: Sequence[TextPair]) -> TokenisedPairs:
         prefixed = [(self.subwords.prefix + premise, hypothesis) for premise, hypothesis in pairs]
         texts = list(dict.fromkeys(chain.from_iterable(prefixed)))
         known = dict(zip(texts, self.subwords.ids(texts), strict=True))
@@ -107,14 +107,14 @@ class PromptTokenizer(PairTokenizer):
             raise InputError(f"the prompt leaves no room for a pair in the {subwords.max_tokens} tokens that it reads")
 
     def answer_tokens(self) -> dict[str, int]:
-        """By label: the first token of its answer."""
+        """Returns the first token of each label's answer."""
         answers = list(self._judge.answers or ())
         firsts = [ids[0] if ids else None for ids in self.subwords.ids(answers)]
         if None in firsts or len(set(firsts)) < len(firsts):
             raise InputError(f"the answers {', '.join(map(repr, answers))} must each begin with a token of their own")
         return dict(zip(self._judge.labels(), firsts, strict=True))  # type: ignore[arg-type]
 
-    def __call__(self, pairs: Sequence[TextPair]) -> Rows:
+    def __call__(self, pairs: Sequence[TextPair]) -> TokenisedPairs:
         rows, truncated = self.subwords.ids([self._judge.fill(*pair) for pair in pairs]), set()
         for index, pair in enumerate(pairs):
             if len(rows[index]) > self._room:
@@ -127,14 +127,14 @@ class PromptTokenizer(PairTokenizer):
         (encoding,) = self.subwords.encodings([self._judge.fill(*pair)], offsets=True)
         ends = [end for _, end in encoding.offsets]
         places = [[n for n, end in enumerate(ends) if start < end <= stop] for start, stop in self._judge.spans(*pair)]
-        lengths = [len(each) for each in places]
+        lengths = [len(positions) for positions in places]
         kept = _longest_first(lengths[0], lengths[1], self._room - len(ends) + sum(lengths))
         dropped = set(chain(*places)) - set(chain(*map(self.subwords.cut, places, kept)))
         return [token for n, token in enumerate(encoding.ids) if n not in dropped]
 
 
 def _with_stand_ins(judge: Judge, subwords: Subwords) -> tuple[Judge, dict[int, int]]:
-    """In the prompt, each special token gives way to a new token that no sentence can guess. Returns their true ids."""
+    """Replaces each special token of the prompt by a new token that no sentence can guess, and maps their ids back."""
     prompt, tokenizer, true_ids = judge.prompt or "", subwords.tokenizer, dict[int, int]()
     for n, token in sorted(tokenizer.get_added_tokens_decoder().items(), key=lambda item: -len(item[1].content)):
         if token.special and token.content in prompt and n not in subwords.unusable:
@@ -145,7 +145,7 @@ def _with_stand_ins(judge: Judge, subwords: Subwords) -> tuple[Judge, dict[int, 
 
 
 def _longest_first(first: int, second: int, room: int) -> tuple[int, int]:
-    """How many tokens each keeps, as in `transformers`: the shorter up to half the room, the longer the rest."""
+    """Returns how many tokens each text keeps, as in `transformers`. The shorter gets up to half of the room."""
     shorter = min(first, second, room // 2)
     return (room - shorter, shorter) if first > second else (shorter, room - shorter)
 

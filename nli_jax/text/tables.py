@@ -1,4 +1,4 @@
-"""Markdown and HTML tables as short statements, one for each cell, which name the cell's row and column."""
+"""Converts Markdown and HTML tables to short statements, one for each cell, which name the cell's row and column."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ _MOST_SPANNED, _MOST_PLACES = 50, 50_000
 
 class Cell(NamedTuple):
     span: Span
-    """Where it is written."""
+    """Its characters in the source."""
     text: str
     row: str = ""
     """The name of its row."""
@@ -43,9 +43,9 @@ def tables(source: str) -> list[Table]:
     >>> [cell.text for cell in table.statements]
     ['Team Price: $42.', 'Team SSO: yes.']
     """
-    found = [Table(match.span(), _html_statements(match)) for match in _HTML_TABLE.finditer(source)]
-    source = blanked(source, [table.span for table in found])
-    return sorted(table for table in (*found, *_markdown_tables(source)) if table.statements)
+    html_tables = [Table(match.span(), _html_statements(match)) for match in _HTML_TABLE.finditer(source)]
+    source = blanked(source, [table.span for table in html_tables])
+    return sorted(table for table in (*html_tables, *_markdown_tables(source)) if table.statements)
 
 
 def blanked(source: str, spans: Sequence[Span]) -> str:
@@ -71,9 +71,9 @@ def _statements(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> list[C
 
 
 def _label_width(rows: Sequence[Sequence[Cell]], columns: int) -> int:
-    """A first column that only numbers the rows does not name them."""
+    """Returns how many of the first columns name a row. A first column that only numbers the rows does not."""
     numbers_the_rows = all(row[0].text.rstrip(".") == str(number) for number, row in enumerate(rows, 1))
-    widths = range(1 + numbers_the_rows, min(_MOST_LABEL_COLUMNS, columns - 1) + 1)
+    widths = range(2 if numbers_the_rows else 1, min(_MOST_LABEL_COLUMNS, columns - 1) + 1)
     unique = (width for width in widths if len({tuple(cell.text for cell in row[:width]) for row in rows}) == len(rows))
     return next(unique, 1)
 
@@ -92,7 +92,8 @@ def _markdown_tables(source: str) -> Iterator[Table]:
             position, line_end = (starts[line] for line in token.map)
             is_in_row = "|" in source[position:line_end] and table_end >= position  # Prose may follow with no gap.
             if is_in_row:
-                table_end = starts[token.map[1] + (not rows)]
+                delimiter_lines = 0 if rows else 1  # the header is followed by the line of dashes
+                table_end = starts[token.map[1] + delimiter_lines]
                 rows.append([])
         elif token.type == "inline" and is_in_row:
             start = source.find(token.content, position, line_end)  # It is not found if it has an escaped pipe.
@@ -139,7 +140,8 @@ class _HtmlTable(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag in ("tr", "td", "th", "caption"):
             self._close_cell()
-            self._row += tag == "tr"
+            if tag == "tr":
+                self._row += 1
             start = self._position() + len(self.get_starttag_text() or "")
             self._open = None if tag == "tr" else (tag, start, dict(attrs), [])
         elif tag in ("br", "p", "li", "div"):
@@ -163,7 +165,8 @@ class _HtmlTable(HTMLParser):
         (tag, start, attributes, pieces), self._open = self._open, None
         cell = Cell((start, self._position()), " ".join("".join(pieces).split()))
         if tag == "caption":
-            self.captions += [cell] * bool(cell.text)
+            if cell.text:
+                self.captions.append(cell)
             return
         self._has_data |= tag == "td" and bool(cell.text)
         self.header_rows = min(self.header_rows, max(self._row, 0)) if self._has_data else self._row + 1

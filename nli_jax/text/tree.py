@@ -35,7 +35,7 @@ _PIECE = re.compile(r"\(\s*+([^\s()]++)\s++([^()]++)\)|\(\s*([^\s()]*)|(\))|(\S)
 
 
 def check_brackets(brackets: object) -> None:
-    """A quick check for a reader, which does not build trees that may never be used."""
+    """Checks that brackets balance. It is quick, since a reader should not build trees that may never be used."""
     if not isinstance(brackets, str) or not 0 < (opened := brackets.count("(")) == brackets.count(")"):
         raise InputError("is not a tree in balanced brackets")
     if opened > MAX_DEPTH and max(accumulate((mark == "(") - (mark == ")") for mark in brackets)) > MAX_DEPTH:
@@ -43,7 +43,7 @@ def check_brackets(brackets: object) -> None:
 
 
 def parse_tree(brackets: str) -> Tree | None:
-    """The tree, or None if the text is not exactly one tree.
+    """Parses brackets, and returns None if they are not exactly one tree.
 
     >>> tree = parse_tree("(S (NP (NNS Dogs)) (VP (VBP bark)))")
     >>> tree.leaves, tree.tags, tree.nodes[-1]

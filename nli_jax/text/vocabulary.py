@@ -12,7 +12,7 @@ from jaxtyping import Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nli_jax.text.encoding import PAD
-from nli_jax.text.unmade import Spliced
+from nli_jax.text.lazy_lists import SplicedTexts
 
 MAX_TOKENS = 256
 """The most tokens that a word-level model reads of one sentence, the boundary token included."""
@@ -27,7 +27,7 @@ TOKEN = re.compile(r"\w+(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\w+|[^\w\s]")
 
 
 def tokenise(text: str) -> list[str]:
-    """Lower-cased words, clitics and marks, split as GloVe splits them.
+    """Splits a text into lower-case words, clitics and punctuation marks, as GloVe does.
 
     >>> tokenise("The dog's owner can’t swim.")
     ['the', 'dog', "'s", 'owner', 'ca', "n't", 'swim', '.']
@@ -38,7 +38,7 @@ def tokenise(text: str) -> list[str]:
 
 
 def detokenise(tokens: Iterable[str]) -> str:
-    """A sentence as people write it.
+    """Joins tokens into a sentence as people write it.
 
     >>> detokenise(["a", "t", "-", "shirt", "is", "n't", "red", "."])
     "A t-shirt isn't red."
@@ -49,7 +49,7 @@ def detokenise(tokens: Iterable[str]) -> str:
 
 
 def count_tokens(texts: Iterable[str]) -> Counter[str]:
-    """How often each occurs. A rare word, which only one text or only one repeated sentence has, counts as 1.
+    """Counts the tokens. A rare word, which occurs in only one text or one repeated sentence, gets the count 1.
 
     >>> count_tokens(["Ada met Ada. It rains.", "ADA met Ada", "It pours and it pours."]).most_common(3)
     [('.', 3), ('it', 3), ('ada', 1)]
@@ -64,12 +64,12 @@ def count_tokens(texts: Iterable[str]) -> Counter[str]:
 
 
 def common_words(counts: Counter[str]) -> list[str]:
-    """Those that a stored model may list. A rare one may be a name or a number that tells what it was trained on."""
+    """Returns the words that a stored model may list. A rare one may be a name that reveals its training data."""
     return [word for word, count in counts.items() if count > 1]
 
 
 class Vocabulary:
-    """Ids for the boundary, then for `unknown_ids` buckets that unknown words hash into, then for `words`."""
+    """Maps words to ids: first the boundary, then `unknown_ids` hash buckets for unknown words, then `words`."""
 
     def __init__(self, words: Iterable[str], unknown_ids: int) -> None:
         self.words = tuple(words)
@@ -82,12 +82,12 @@ class Vocabulary:
         return self.first_word_id + len(self.words)
 
     def ids(self, text: str) -> list[int]:
-        """The boundary, then an id for each token, however many."""
+        """Returns the boundary id, and then an id for each token, with no limit on their number."""
         return [BOUNDARY, *np.frombuffer(b"".join(map(self._piece_ids, text.split())), np.int32).tolist()]
 
     def table(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts tokens"], frozenset[str]]:
-        """The `ids` of each text, padded, and cut at `MAX_TOKENS`; and the texts that were cut."""
-        if isinstance(texts, Spliced) and (spliced := self._spliced(texts)).shape[1] < MAX_TOKENS:
+        """Returns the padded `ids` of each text, cut at `MAX_TOKENS`, and the texts that were cut."""
+        if isinstance(texts, SplicedTexts) and (spliced := self._spliced(texts)).shape[1] < MAX_TOKENS:
             return spliced, frozenset()
         piece_ids, boundary, padding = self._piece_ids, np.int32(BOUNDARY).tobytes(), np.int8(PAD).tobytes()
         rows = [boundary + b"".join(map(piece_ids, text.split())) for text in texts]
@@ -98,8 +98,8 @@ class Vocabulary:
         ids = np.frombuffer(b"".join([row[:width].ljust(width, padding) for row in rows]), np.int32)
         return ids.reshape(len(rows), width // _ID_BYTES), cut
 
-    def _spliced(self, texts: Spliced) -> Int[np.ndarray, "texts tokens"]:
-        """Each part is tokenised once. The parts' rows are then laid over each other, each shifted to its place."""
+    def _spliced(self, texts: SplicedTexts) -> Int[np.ndarray, "texts tokens"]:
+        """Tokenises each part once, and assembles the texts' ids from the parts' rows."""
         if self not in texts.encoded:
             before, after = (self.table([gap[side] for gap in texts.gaps])[0] for side in (0, 1))
             tables = before, self.table(texts.phrases)[0][:, 1:], after[:, 1:]
@@ -113,7 +113,7 @@ class Vocabulary:
         return ids[:, : ends.max(initial=1)]
 
     def _find_piece_ids(self, piece: str) -> bytes:
-        """No token spans a space, so what lies between two is tokenised once. Bytes join faster than lists."""
+        """Returns the ids of a text between spaces, as bytes, which are faster to join than lists."""
         ids = [self._ids.get(token) or self._unknown_id(token) for token in tokenise(piece)]
         return np.array(ids, np.int32).tobytes()
 

@@ -15,7 +15,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair, numbered
 from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree
-from nli_jax.text.unmade import Among
+from nli_jax.text.lazy_lists import IndexedPairs
 from nli_jax.training.batch_shapes import ROOMY, SETS, TIGHT, ShapeCache, largest, shapes_of, stack_padded
 from nli_jax.training.long_pairs import (
     MOST_DERIVED_PARTS,
@@ -179,7 +179,7 @@ def _collate_shard(
         required = _required_pairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], keys)
         encoded = layout_of(model).encode(model, required)
     if not (encoded and encoded.is_whole):
-        parts = _readable_parts(model, Among(texts, pairs[is_scored]), np.argwhere(is_scored), evidence)
+        parts = _readable_parts(model, IndexedPairs(texts, pairs[is_scored]), np.argwhere(is_scored), evidence)
         is_readable = np.zeros_like(is_scored)
         is_readable[is_scored] = [*map(bool, parts.values())]
         applies, is_scored = needs(is_readable)

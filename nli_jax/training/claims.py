@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from random import Random
 
-from nli_jax.data.logs import Log
+from nli_jax.data.logs import LoggedAnswer
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
@@ -45,7 +45,10 @@ class Claims(RunData):
 
 
 def read_claims(
-    train: Sequence[Log], dev: Sequence[Log] | None, test: Sequence[Log], most_dev: int | None = None
+    train: Sequence[LoggedAnswer],
+    dev: Sequence[LoggedAnswer] | None,
+    test: Sequence[LoggedAnswer],
+    most_dev: int | None = None,
 ) -> Claims:
     """Splits logs into training, dev and test claims. Without `dev`, a fifth of the contexts are held out.
 
@@ -88,16 +91,16 @@ def read_claims(
     )
 
 
-def _lacks_claim_labels(answer: Log) -> bool:
+def _lacks_claim_labels(answer: LoggedAnswer) -> bool:
     """Tells whether an answer is labelled unsupported, without saying which of its claims is."""
     return answer.supported is False and answer.spans is None and len([*claims_of([answer])]) > 1
 
 
-def _labels_whole_answers(logs: Sequence[Log]) -> bool:
+def _labels_whole_answers(logs: Sequence[LoggedAnswer]) -> bool:
     return 2 * sum(map(_lacks_claim_labels, logs)) > sum(answer.supported is False for answer in logs)
 
 
-def _to_evaluate(logs: Sequence[Log]) -> list[Pair]:
+def _to_evaluate(logs: Sequence[LoggedAnswer]) -> list[Pair]:
     if not _labels_whole_answers(logs):
         return [*claims_of(logs)]
     labels = {True: "entailment", False: NOT_ENTAILMENT, None: None}

@@ -15,7 +15,7 @@ from nli_jax.runtime.memory import rematerialising
 from nli_jax.runtime.precision import FLOAT32, computing_in, for_training
 from nli_jax.scoring.word_table import join_sides
 from nli_jax.text.encoding import BucketShapes, Encoded, TextPair
-from nli_jax.text.unmade import Among
+from nli_jax.text.lazy_lists import IndexedPairs
 from nli_jax.training.long_pairs import combined_logits
 
 Inputs = dict[str, Any]
@@ -109,7 +109,7 @@ def _encode_one_pair_per_row(model: Model, required: RequiredPairs) -> EncodedPa
         output = 2 * row + is_reversed
     else:
         first, output = _distinct(pools, *pairs.T)
-    encoded = model.tokenise(Among(texts, pairs[first]))
+    encoded = model.tokenise(IndexedPairs(texts, pairs[first]))
     return EncodedPairs(buckets.take(encoded) | {_KEYS: pool_keys[pools[first]]}, output, not encoded.truncated)
 
 
@@ -129,7 +129,7 @@ def _apply_one_pair_per_row(model: Model, params: Params, inputs: Inputs, dropou
 def _encode_packed(model: Model, required: RequiredPairs) -> EncodedPairs:
     """Packs the distinct pairs. There is no dropout, so all sets that need a pair can share it."""
     first, distinct = _distinct(*required.pairs.T)
-    encoded = model.tokenise(list(Among(required.texts, required.pairs[first])))
+    encoded = model.tokenise(list(IndexedPairs(required.texts, required.pairs[first])))
     rows, row, slot = packing.pack(encoded, same_width=True)
     return EncodedPairs(buckets.take(rows), (row * packing.SLOTS + slot)[distinct], not encoded.truncated)
 
@@ -141,7 +141,7 @@ def _apply_packed(model: Model, params: Params, inputs: Inputs, dropout: bool) -
 
 def _encode_packed_words(model: Model, required: RequiredPairs) -> EncodedPairs:
     first, position, is_reversed = _without_reverses(required)
-    word_ids, joined = join_sides(encoded := model.tokenise(Among(required.texts, required.pairs[first])))
+    word_ids, joined = join_sides(encoded := model.tokenise(IndexedPairs(required.texts, required.pairs[first])))
     rows, row, slot = packing.pack(Encoded({"ids": joined}), True, _WORD_ROWS, _WORD_SLOTS)
     row_masks = np.zeros((row.max() + 1, _WORD_SLOTS), np.int32)
     row_masks[row, slot] = required.pool_keys[required.pools[first], 0] >> 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.names import is_transformer, load_stored, run_of_checkpoint
-from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.glove import vector_file
 from nli_jax.data.pairs import sentences_of
@@ -99,7 +99,7 @@ def with_inherited_settings(config: RunSettings, folder: RunFolder) -> RunSettin
 def _with_defaults_for(start: StoredModel, config: RunSettings) -> RunSettings:
     if start.layers:
         return config.for_transformer()
-    return config if isinstance(start, Networks) else config.changed({"lm.epochs": 0} | config.given())
+    return config if isinstance(start, WordNetworks) else config.changed({"lm.epochs": 0} | config.given())
 
 
 def initial_model(config: RunSettings, data: RunData) -> StoredModel:
@@ -107,7 +107,7 @@ def initial_model(config: RunSettings, data: RunData) -> StoredModel:
     model_key, lm_key = jax.random.split(jax.random.key(config.seed))
     if config.init_from:
         networks = load_start(config)
-        if not isinstance(networks, Networks):
+        if not isinstance(networks, WordNetworks):
             if config.lm.epochs:
                 raise InputError("only a word-level run trains a language model: set `lm.epochs=0`, and `lm_from`")
             if config.model.head != "plain":
@@ -123,9 +123,9 @@ def initial_model(config: RunSettings, data: RunData) -> StoredModel:
         classifier = WordClassifier(
             vocabulary, name, model_config.size, model_config.dropout, model_config.head, plugins_of(config)
         )
-        networks = Networks(classifier, classifier.init(model_key, table), None, {})
+        networks = WordNetworks(classifier, classifier.init(model_key, table), None, {})
     if config.lm_from:
-        if not isinstance(lm_source := load_stored(config.lm_from, transforms=plugins_of(config)), Networks):
+        if not isinstance(lm_source := load_stored(config.lm_from, transforms=plugins_of(config)), WordNetworks):
             raise InputError(
                 f"lm_from={config.lm_from}: a word-level run takes the language model of a run or an export"
             )

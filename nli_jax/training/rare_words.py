@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nli_jax.checkpoints.manifest import read_json
-from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.sources import is_named
@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 S = TypeVar("S")
 
 
-def without_rare_words(stored: S) -> S | Networks:
+def without_rare_words(stored: S) -> S | WordNetworks:
     """Turns those words into unknown words. If they cannot be identified, they stay, and a warning is logged."""
-    if not isinstance(stored, Networks) or not stored.unscreened:
+    if not isinstance(stored, WordNetworks) or not stored.unscreened:
         return stored
     try:
         rare = {network: _rare(folder, network) for network, folder in stored.unscreened.items()}

@@ -12,7 +12,7 @@ import transformers
 
 import nli_jax
 from nli_jax import InputError, Pair
-from nli_jax.checkpoints.hub.source import Source
+from nli_jax.checkpoints.hub.source import ModelFiles
 from nli_jax.checkpoints.hub.tokenizer_files import read_subwords
 from nli_jax.checkpoints.names import load_stored
 from nli_jax.text.prompts import Judge
@@ -196,7 +196,7 @@ def test_a_checker_that_needs_code_and_a_pickle_that_holds_any_are_refused(publi
 def test_a_prompts_special_tokens_are_read_and_a_sentences_are_not(kind, tmp_path):
     theirs = save_tokenizer(kind, tmp_path)
     edit_json(tmp_path / "config.json")
-    end, subwords = theirs.eos_token, read_subwords(Source(tmp_path), "", 400, 512)
+    end, subwords = theirs.eos_token, read_subwords(ModelFiles(tmp_path), "", 400, 512)
     judge = Judge(f"{theirs.pad_token} if {{premise}}{end} {{hypothesis}} {end}so")
     (plain, odd, cut), _, _ = PromptTokenizer(subwords, judge)(
         [("A", "a dog"), (f"A{end}", end), ("A man. " * 30, "a")]

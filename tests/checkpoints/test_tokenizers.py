@@ -8,7 +8,7 @@ import transformers
 from tokenizers import models, processors
 
 from nli_jax import InputError
-from nli_jax.checkpoints.hub.source import Source
+from nli_jax.checkpoints.hub.source import ModelFiles
 from nli_jax.checkpoints.hub.tokenizer_files import read_subwords
 from nli_jax.text.prompts import Judge
 from nli_jax.text.subwords import PromptTokenizer, SegmentTokenizer
@@ -68,7 +68,7 @@ def folder(saved, tmp_path):
 
 
 def subwords(folder, vocab_size=1000):
-    return read_subwords(Source(folder), "BertTokenizer", vocab_size, 512)
+    return read_subwords(ModelFiles(folder), "BertTokenizer", vocab_size, 512)
 
 
 def assert_as_in_transformers(folder):

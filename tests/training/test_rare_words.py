@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nli_jax
-from nli_jax.checkpoints.networks import Networks
+from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.training.data import RunData
 from nli_jax.training.preparation import initial_model
@@ -54,7 +54,7 @@ def old_run(tmp_path):
 
 def exported(folder, out):
     nli_jax.export(folder, out=out, format="safetensors")
-    return Networks.from_export(out)
+    return WordNetworks.from_export(out)
 
 
 def test_an_export_of_an_old_run_loses_its_rare_words_and_nothing_else(old_run, tmp_path):

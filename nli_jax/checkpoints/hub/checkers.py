@@ -1,16 +1,16 @@
-"""Published fact checkers, whose own files do not say how a pair is put to them. Their authors' code does."""
+"""The prompts and labels of published fact checkers, which are in their authors' code and not in their model files."""
 
 import dataclasses
 from pathlib import Path
 from typing import Any
 
-from nli_jax.checkpoints.hub.source import CONFIG, Source
+from nli_jax.checkpoints.hub.source import CONFIG, ModelFiles
 from nli_jax.errors import InputError
 from nli_jax.text.labels import NOT_ENTAILMENT
 from nli_jax.text.prompts import Judge
 
 _KEY, _VERSION = "nli_jax_judge", 2
-"""Under this key a config.json keeps its model's `Judge`. Version 1 has no `max_length`, and is only for T5."""
+"""The key under which a config.json keeps its model's `Judge`, and its version. Version 1 is only for T5."""
 _LABELS = NOT_ENTAILMENT, "entailment"
 CHECKERS = {
     "lytang/minicheck-deberta-v3-large": Judge("{premise}[SEP]{hypothesis}", max_length=2048),
@@ -33,21 +33,22 @@ _HHEM = Judge(
 _NEED_CODE = ("bespokelabs/bespoke-minicheck-7b",)
 
 
-def open_source(name: str | Path) -> Source:
-    """A published checker's config gains its labels and its judge, so that a folder written from it has them too."""
+def open_source(name: str | Path) -> ModelFiles:
+    """Opens a model's files. A published checker's config gains its labels and its prompt, so that exports keep
+    them."""
     if str(name).partition("@")[0].lower() in _NEED_CODE:
         raise InputError(
             f"{name} needs code from its repository, which nli-jax never runs; put it behind a chat server, "
             "and give that URL with its `prompt` and `answers`"
         )
-    source = Source(name)
+    source = ModelFiles(name)
     if _KEY in source.config:
         return source
     short = Path(source.repository or name).absolute().name.lower()  # so that a clone is known too
     judge = next((judge for known, judge in CHECKERS.items() if known.endswith(f"/{short}")), None)
     if source.config.get("model_type") in HHEM_TYPES:
-        own = source.config.get("prompt", "").replace("{text1}", "{premise}").replace("{text2}", "{hypothesis}")
-        judge = Judge(own or None).over(_HHEM)
+        prompt = source.config.get("prompt", "").replace("{text1}", "{premise}").replace("{text2}", "{hypothesis}")
+        judge = Judge(prompt or None).with_defaults(_HHEM)
         source.config.setdefault("foundation", "google/flan-t5-base")
     if judge:
         source.config |= judge_config(judge)
@@ -64,7 +65,7 @@ def judge_config(judge: Judge) -> dict[str, Any]:
     return {_KEY: {"version": _VERSION, **dataclasses.asdict(judge)}} if judge else {}
 
 
-def stored_judge(source: Source) -> Judge:
+def stored_judge(source: ModelFiles) -> Judge:
     stored = source.config.get(_KEY) or {"version": _VERSION}
     if stored.get("version") not in range(1, _VERSION + 1):
         raise InputError(f"{source.name}/{CONFIG}: version {stored.get('version')} of {_KEY} needs a newer nli-jax")

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from nli_jax.checkpoints.hub.source import Source
+from nli_jax.checkpoints.hub.source import ModelFiles
 
 _LOCAL_CLASS = re.compile(r"(?P<module>\w+)\.\w+")
 """A class in the model's own folder. One in another repository is written `owner/name--module.Class`."""
 
 
-def custom_code_files(source: Source) -> list[str]:
+def custom_code_files(source: ModelFiles) -> list[str]:
     """Lists the files that `transformers` imports to load a model with `trust_remote_code=True`.
 
     Args:

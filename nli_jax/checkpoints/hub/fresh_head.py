@@ -1,4 +1,4 @@
-"""Making a classifier of an encoder that was published without one."""
+"""Adds a new classification head to an encoder that was published without one."""
 
 import re
 from collections.abc import Mapping
@@ -11,12 +11,13 @@ from nli_jax.models.hub.classifier import CrossEncoder
 from nli_jax.text.labels import LABELS
 
 _HEADLESS = re.compile(r"(Model|ForMaskedLM|ForPreTraining)$")
-_SPREAD = 0.02
-"""Of a new matrix's weights, as in `transformers`."""
+_INIT_STDDEV = 0.02
+"""The standard deviation of a new matrix's weights, as in `transformers`."""
 
 
 def is_headless(config: Mapping[str, Any]) -> bool:
-    """
+    """Tells whether a config is that of an encoder without a classifier.
+
     >>> [is_headless({"architectures": [name]}) for name in ("BertForMaskedLM", "BertForSequenceClassification")]
     [True, False]
     """
@@ -25,20 +26,20 @@ def is_headless(config: Mapping[str, Any]) -> bool:
 
 
 def as_classifier(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of config.json that change."""
+    """Returns the keys of config.json that change when the head is added."""
     names = [_HEADLESS.sub("ForSequenceClassification", name) for name in config.get("architectures") or ()]
     numbers = {label: number for number, label in enumerate(LABELS)}
     return {"architectures": names or None, "id2label": dict(enumerate(LABELS)), "label2id": numbers}
 
 
 def with_head(weights: Mapping[str, Any], encoder: CrossEncoder, seed: int) -> dict[str, Any]:
-    """The encoder's weights under a classifier's names, and new ones for the head. Any other head is left out."""
-    rng, found = np.random.default_rng(seed), {}
-    for name, need in encoder.weight_specs.items():
+    """Renames the encoder's weights for a classifier, and initialises the head. Any other head is dropped."""
+    rng, renamed = np.random.default_rng(seed), {}
+    for name, spec in encoder.weight_specs.items():
         if (array := weights.get(name, weights.get(name.partition(".")[2]))) is not None:
-            found[name] = array
-        elif need.depth == encoder.family.layers and len(need.shape) == 2:
-            found[name] = _SPREAD * rng.standard_normal(need.shape, np.float32)
-        elif need.depth == encoder.family.layers:
-            found[name] = np.full(need.shape, name.endswith("weight"), np.float32)  # a norm's scale, or a bias
-    return found
+            renamed[name] = array
+        elif spec.depth == encoder.family.layers and len(spec.shape) == 2:
+            renamed[name] = _INIT_STDDEV * rng.standard_normal(spec.shape, np.float32)
+        elif spec.depth == encoder.family.layers:
+            renamed[name] = np.full(spec.shape, name.endswith("weight"), np.float32)  # a norm's scale, or a bias
+    return renamed

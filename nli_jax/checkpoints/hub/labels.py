@@ -1,15 +1,15 @@
-"""What a classifier's outputs mean, by its config.json."""
+"""Reads what a classifier's outputs mean from its config.json."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nli_jax.checkpoints.hub.source import CONFIG, Source
+from nli_jax.checkpoints.hub.source import CONFIG, ModelFiles
 from nli_jax.errors import InputError
 from nli_jax.text.labels import model_labels
 
 
-def read_outputs(source: Source, labels: Sequence[str] | None) -> tuple[str, ...]:
-    """The label of each logit: as the user gave them, or else as the config names them."""
+def read_outputs(source: ModelFiles, labels: Sequence[str] | None) -> tuple[str, ...]:
+    """Returns the label of each logit, as the user gave them or else as the config names them."""
     if (problem := source.config.get("problem_type")) not in (None, "single_label_classification"):
         raise InputError(
             f"{source.name}: its problem_type is {problem}, so its outputs are not the probabilities of one label "
@@ -35,5 +35,5 @@ def named_outputs(config: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _written_labels(config: Mapping[str, Any]) -> list[str]:
-    names, usual = config.get("id2label") or {}, 3 if config.get("model_type") == "bart" else 2
-    return [str(names.get(str(n), f"LABEL_{n}")) for n in range(len(names) or config.get("num_labels", usual))]
+    names, default_count = config.get("id2label") or {}, 3 if config.get("model_type") == "bart" else 2
+    return [str(names.get(str(n), f"LABEL_{n}")) for n in range(len(names) or config.get("num_labels", default_count))]

@@ -1,4 +1,4 @@
-"""A transformer for ONNX Runtime, through PyTorch's exporter."""
+"""Exports a transformer for ONNX Runtime, through PyTorch's exporter."""
 
 import contextlib
 import importlib.util

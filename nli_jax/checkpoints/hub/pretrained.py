@@ -1,4 +1,4 @@
-"""Reading a transformer from its folder, and writing it back."""
+"""Reads a transformer from its folder, and writes it back."""
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,8 +13,8 @@ from nli_jax.base.folders import write_bytes, write_json
 from nli_jax.checkpoints.hub import checkers, fresh_head, onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.custom_code import custom_code_files
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
-from nli_jax.checkpoints.hub.source import CONFIG, Source
-from nli_jax.checkpoints.hub.weight_files import WEIGHTS, needed, read_weights, ties_among, write_weights
+from nli_jax.checkpoints.hub.source import CONFIG, ModelFiles
+from nli_jax.checkpoints.hub.weight_files import WEIGHTS, checked_weights, read_weights, ties_among, write_weights
 from nli_jax.checkpoints.manifest import file_digest
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND, from_config
@@ -40,14 +40,14 @@ _COPIED = *tokenizer_files.FILES, *wrapping.FILES, "generation_config.json"
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A `Stored` transformer. It is saved in float32, as a folder that loads wherever the original did."""
+    """A `StoredModel` of a transformer. It is saved in float32, as a folder that loads wherever the original did."""
 
-    source: Source
+    source: ModelFiles
     config: Mapping[str, Any]
-    """With what the user said that its outputs mean."""
+    """The contents of config.json, with any labels that the user named."""
     encoder: CrossEncoder
     weights: Mapping[str, Any]
-    """With those that classifying does not use, so that none is lost."""
+    """All the checkpoint's weights, including those that classifying does not use, so that none is lost."""
     copies: Collection[str]
     """The names under which the checkpoint repeats a weight."""
     copied: Sequence[str] = _COPIED
@@ -77,7 +77,7 @@ class Pretrained:
             )
         if "onnx" in formats:
             onnx_file.check_possible(self.encoder)
-        return CONFIG, *(name for each in formats for name in _FORMATS[each]), *self._files_to_copy()
+        return CONFIG, *(name for format_name in formats for name in _FORMATS[format_name]), *self._files_to_copy()
 
     def save(self, folder: Path, formats: Sequence[str] = ("safetensors",)) -> None:
         arrays = {**self.weights, **{name: self.weights[self.encoder.ties[name]] for name in self.copies}}
@@ -100,14 +100,14 @@ class Pretrained:
 def read_classifier(
     name: str | Path, labels: Sequence[str] | None, judge: Judge, head_seed: int | None = None
 ) -> Pretrained:
-    """All else is checked before the weights are fetched, so that a model that cannot be run costs no download.
+    """Reads a classifier. With a `head_seed`, an encoder that has no classification head gets a new one.
 
-    With a `head_seed`, an encoder that has no classifier gets a new one.
+    Everything else is checked before the weights are fetched, so that a model that cannot be run costs no download.
     """
     source = _source(name, _CLASSIFIERS, f"{OTHER_BACKEND}, if torch can run it")
-    (kind, usual_tokenizer), config = _CLASSIFIERS[source.config["model_type"]], dict(source.config)
-    base = Source(config["foundation"]) if kind is Hhem else source
-    with _blaming(base, f"; {OTHER_BACKEND}"):
+    (kind, default_tokenizer), config = _CLASSIFIERS[source.config["model_type"]], dict(source.config)
+    base = ModelFiles(config["foundation"]) if kind is Hhem else source
+    with _reporting_config_errors(base, f"; {OTHER_BACKEND}"):
         family = from_config(kind, base.config, kind.SUPPORTED)
     is_bare = not (family.JUDGE or labels or kind is Hhem) and fresh_head.is_headless(config)
     if is_bare and head_seed is None:
@@ -115,13 +115,15 @@ def read_classifier(
             f"{name} is an encoder with no head, so it gives no labels. "
             "To train one, make it a run's init_from, with train.epochs above 0 or anchor=False"
         )
-    around = wrapping.Wrapping("", None) if is_bare else wrapping.read_wrapping(source)
-    judge = judge.over(checkers.stored_judge(source))
-    judge, limit = judge.over(family.JUDGE or Judge()), min(family.max_tokens, SHAPES.widths[-1])
+    sentence_transformers = wrapping.Wrapping("", None) if is_bare else wrapping.read_wrapping(source)
+    judge = judge.with_defaults(checkers.stored_judge(source))
+    judge, limit = judge.with_defaults(family.JUDGE or Judge()), min(family.max_tokens, SHAPES.widths[-1])
     if (judge.max_length or 0) > (most := SHAPES.widths[-1] if family.is_unbounded else limit):
         raise InputError(f"{name} can read {most:,} tokens at the most, so `max_length` cannot be more")
-    subwords = tokenizer_files.read_subwords(base, usual_tokenizer, family.vocab_size, limit, around.prefix)
-    length = judge.max_length or min(around.max_tokens or subwords.max_tokens, limit)
+    subwords = tokenizer_files.read_subwords(
+        base, default_tokenizer, family.vocab_size, limit, sentence_transformers.prefix
+    )
+    length = judge.max_length or min(sentence_transformers.max_tokens or subwords.max_tokens, limit)
     subwords = dataclasses.replace(subwords, max_tokens=length)
     config |= checkers.judge_config(judge)
 
@@ -141,13 +143,13 @@ def read_classifier(
 
     weights = read_weights(source)
     ties = ties_among(family.TIED, weights)
-    with _blaming(source):
+    with _reporting_config_errors(source):
         encoder = CrossEncoder(family, tokenizer, outputs, ties)
     if is_bare and head_seed is not None:
-        weights = needed(fresh_head.with_head(weights, encoder, head_seed), encoder.weight_specs, source)
+        weights = checked_weights(fresh_head.with_head(weights, encoder, head_seed), encoder.weight_specs, source)
         return Pretrained(source, config, encoder, weights, (), tokenizer_files.FILES)
     copies = [name for name, original in ties.items() if name in weights and name != original]
-    needed(weights, encoder.weight_specs, source)
+    checked_weights(weights, encoder.weight_specs, source)
     return Pretrained(source, config, encoder, {n: array for n, array in weights.items() if n not in copies}, copies)
 
 
@@ -155,20 +157,20 @@ def read_language_model(name: str | Path) -> LanguageModel:
     source = _source(name, ["gpt2"], "`lm` takes a model of the GPT-2 family, a run folder or an export")
     size = source.config.get("vocab_size", 50257)
     subwords = tokenizer_files.read_subwords(source, "GPT2Tokenizer", size, SHAPES.widths[-1])
-    with _blaming(source):
+    with _reporting_config_errors(source):
         network = Gpt2(source.config, subwords)
-    return network.with_weights(needed(network.arranged(read_weights(source)), network.weight_specs, source))
+    return network.with_weights(checked_weights(network.arranged(read_weights(source)), network.weight_specs, source))
 
 
-def read_encoder(name: str | Path) -> tuple[Bert, Subwords, dict[str, Any], Source]:
-    """A BERT or RoBERTa with any head or none, for its `states`. A bare encoder's weights are named as under a head."""
+def read_encoder(name: str | Path) -> tuple[Bert, Subwords, dict[str, Any], ModelFiles]:
+    """Reads a BERT or RoBERTa with any head or none. A bare encoder's weights are renamed as if it had a head."""
     kinds = [kind for kind, (family, _) in FAMILIES.items() if family in (Bert, Roberta)]
     source = _source(name, kinds, "name an encoder of one of those kinds")
-    kind, usual_tokenizer = FAMILIES[source.config["model_type"]]
-    with _blaming(source):
+    kind, default_tokenizer = FAMILIES[source.config["model_type"]]
+    with _reporting_config_errors(source):
         family = from_config(kind, source.config, kind.SUPPORTED)
     assert isinstance(family, Bert)
-    subwords = tokenizer_files.read_subwords(source, usual_tokenizer, family.vocab_size, family.max_tokens)
+    subwords = tokenizer_files.read_subwords(source, default_tokenizer, family.vocab_size, family.max_tokens)
     bare = ("embeddings.", "encoder.")
     weights = {f"{family.BASE}.{n}" if n.startswith(bare) else n: array for n, array in read_weights(source).items()}
     return family, subwords, weights, source
@@ -180,11 +182,11 @@ def read_masked_model(name: str | Path) -> MaskedModel:
     if (mask := added.get("<mask>", added.get("[mask]"))) is None:
         raise InputError(f"{name} has no mask token, so it cannot propose words")
     model = MaskedModel(family, subwords, mask, weights)
-    needed(model.params["params"], model.weight_specs, source)
+    checked_weights(model.params["params"], model.weight_specs, source)
     return model
 
 
-def _source(name: str | Path, kinds: Collection[str], advice: str) -> Source:
+def _source(name: str | Path, kinds: Collection[str], advice: str) -> ModelFiles:
     source = checkers.open_source(name)
     if (kind := str(source.config.get("model_type"))) not in kinds:
         raise InputError(f"{name} is a {kind} model, and nli-jax runs {', '.join(kinds)} here; {advice}")
@@ -194,7 +196,7 @@ def _source(name: str | Path, kinds: Collection[str], advice: str) -> Source:
 
 
 @contextmanager
-def _blaming(source: Source, advice: str = "") -> Iterator[None]:
+def _reporting_config_errors(source: ModelFiles, advice: str = "") -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, ZeroDivisionError, KeyError) as error:

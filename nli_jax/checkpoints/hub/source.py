@@ -1,4 +1,4 @@
-"""A model's files, by name: from a folder, or fetched one by one from the hub. Mirrors often cannot list them."""
+"""Finds a model's files in a folder, or fetches them from the hub one by one, since mirrors often cannot list them."""
 
 import re
 from collections.abc import Iterable
@@ -16,12 +16,12 @@ _WEIGHTS_OR_INDEX = "model.safetensors", "model.safetensors.index.json", "pytorc
 
 
 def is_hub_name(name: object) -> bool:
-    """Whether it reads OWNER/NAME or OWNER/NAME@REVISION, and is not a folder here, nor a mistyped one in a folder."""
+    """Tells whether a name has the form OWNER/NAME or OWNER/NAME@REVISION, and no folder OWNER exists here."""
     return isinstance(name, str) and bool(_HUB_NAME.fullmatch(name)) and not Path(name.partition("/")[0]).exists()
 
 
-class Source:
-    """`folder` is the model's own, or the hub's cached copy of the commit that gave `config`."""
+class ModelFiles:
+    """A model's files. `folder` is the model's own, or the hub's cached copy of the commit that gave `config`."""
 
     def __init__(self, name: str | Path) -> None:
         self.name, self.folder, self._absent = name, Path(name), set[str]()
@@ -35,7 +35,7 @@ class Source:
         self.config = read_json(self.folder / CONFIG)
 
     def present(self, *files: str) -> list[str]:
-        """Those of `files` that it has, which are in `folder` from now on."""
+        """Returns those of `files` that the model has, and fetches them into `folder` if need be."""
         wanted = [file for file in files if self.repository and not (file in self._absent or self._has(file))]
         if len(wanted) == 1:  # as for weights: in this thread, Ctrl-C stops a long download
             self._fetch(wanted[0])
@@ -49,7 +49,7 @@ class Source:
             self._fetch(file, required=True)
 
     def settings(self, file: str) -> dict[str, Any]:
-        """A JSON file that it need not have."""
+        """Reads an optional JSON file, and returns an empty dict if it is absent."""
         return read_json(self.folder / file) if self.present(file) else {}
 
     def first_of(self, files: Iterable[str]) -> str | None:
@@ -59,7 +59,8 @@ class Source:
         return (self.folder / file).is_file()
 
     def _fetch(self, file: str, required: bool = False) -> None:
-        """Weights are fetched last. If they are here and the hub is out of reach, a file that is not is absent."""
+        """Downloads a file. Weights are fetched last, so if they are cached, a file that cannot be fetched is
+        absent."""
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
         try:
@@ -110,6 +111,6 @@ class Source:
 
 
 def _status(error: BaseException) -> int | None:
-    """The client wraps a mirror's refusals, which lack the hub's own headers, in an error of its own."""
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    """Returns the HTTP status behind an error. The hub's client wraps a mirror's refusal in an error of its own."""
+    responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
     return next((response.status_code for response in responses if response is not None), None)

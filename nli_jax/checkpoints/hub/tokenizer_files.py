@@ -1,4 +1,5 @@
-"""A folder's tokenizer, as `transformers` builds it. Its tokenizer classes, unlike `AutoTokenizer`, need no torch."""
+"""Reads a folder's tokenizer as `transformers` builds it. Its tokenizer classes, unlike `AutoTokenizer`, need no
+torch."""
 
 import hashlib
 import json
@@ -11,7 +12,7 @@ import platformdirs
 from tokenizers import Tokenizer, models, processors
 
 from nli_jax.base.folders import write_text
-from nli_jax.checkpoints.hub.source import Source
+from nli_jax.checkpoints.hub.source import ModelFiles
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND
 from nli_jax.text.subwords import Subwords
@@ -22,13 +23,13 @@ FILES = *USUAL_FILES, "merges.txt", "sentencepiece.bpe.model", "spiece.model", "
 _AS_WRITTEN = "TokenizersBackend"
 """The class that follows tokenizer.json to the letter. The others take only the vocabulary from it."""
 _UNMATCHABLE = "\0 \0"
-"""No piece of a text begins so: every tokenizer splits at a space, or writes it as something else."""
+"""A prefix that no piece of a text can have, since every tokenizer splits at a space or rewrites it."""
 _VERSION = 1
-"""That of what `_built` returns."""
+"""The version of the cached result of `_build`."""
 
 
-def read_subwords(source: Source, usual_class: str, vocab_size: int, max_tokens: int, prefix: str = "") -> Subwords:
-    built = _remembered(source, usual_class)
+def read_subwords(source: ModelFiles, usual_class: str, vocab_size: int, max_tokens: int, prefix: str = "") -> Subwords:
+    built = _build_cached(source, usual_class)
     tokenizer = Tokenizer.from_str(built["tokenizer"])
     hide_special_tokens(tokenizer)
     if tokenizer.get_vocab_size(with_added_tokens=False) > vocab_size:
@@ -59,17 +60,20 @@ def hide_special_tokens(tokenizer: Tokenizer) -> None:
     tokenizer.model = Tokenizer.from_str(json.dumps({"model": model})).model
 
 
-def mend_separators(theirs: Any) -> None:
-    """DeBERTa v1 was trained with one [SEP] between two texts, and `transformers` 5 puts two."""
-    if type(theirs).__name__ == "DebertaTokenizer":
-        special = (cls, _), (sep, _) = (theirs.cls_token, theirs.cls_token_id), (theirs.sep_token, theirs.sep_token_id)
-        theirs.backend_tokenizer.post_processor = processors.TemplateProcessing(
+def fix_separators(tokenizer: Any) -> None:
+    """Gives DeBERTa v1 the one [SEP] between two texts that it was trained with. `transformers` 5 puts two."""
+    if type(tokenizer).__name__ == "DebertaTokenizer":
+        special = (cls, _), (sep, _) = (
+            (tokenizer.cls_token, tokenizer.cls_token_id),
+            (tokenizer.sep_token, tokenizer.sep_token_id),
+        )
+        tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
             f"{cls} $A {sep}", f"{cls} $A {sep} $B:1 {sep}:1", list(special)
         )
 
 
-def _remembered(source: Source, usual_class: str) -> dict[str, Any]:
-    """Importing `transformers` would slow every start, so what it builds is kept in the user's cache."""
+def _build_cached(source: ModelFiles, usual_class: str) -> dict[str, Any]:
+    """Builds a tokenizer, or reads it from the user's cache. Importing `transformers` would slow every start."""
     files = source.present(*USUAL_FILES)
     files = files if TOKENIZER in files else source.present(*FILES)
     declared = source.settings(SETTINGS).get("tokenizer_class") or source.config.get("tokenizer_class") or usual_class
@@ -80,14 +84,14 @@ def _remembered(source: Source, usual_class: str) -> dict[str, Any]:
     kept = platformdirs.user_cache_path("nli-jax") / "tokenizers" / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
     with suppress(OSError, ValueError):
         return json.loads(kept.read_bytes())
-    built = _built(source, name, files)
+    built = _build(source, name, files)
     with suppress(OSError):
         kept.parent.mkdir(parents=True, exist_ok=True)
         write_text(kept, json.dumps(built))
     return built
 
 
-def _built(source: Source, name: str, files: list[str]) -> dict[str, Any]:
+def _build(source: ModelFiles, name: str, files: list[str]) -> dict[str, Any]:
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # or it says that it misses torch
     import transformers
 
@@ -98,18 +102,18 @@ def _built(source: Source, name: str, files: list[str]) -> dict[str, Any]:
     if TOKENIZER not in files and not (older and {*older} <= {*files}):  # it would make up an empty vocabulary
         raise InputError(f"{source.name} has no {TOKENIZER}" + (f", nor {' and '.join(older)}" if older else ""))
     try:
-        theirs = kind.from_pretrained(source.folder, local_files_only=True)
+        hf_tokenizer = kind.from_pretrained(source.folder, local_files_only=True)
     except Exception as error:  # tokenizers raises nothing narrower
         raise InputError(f"{source.name}: its tokenizer's files are damaged ({error!r})") from error
-    mend_separators(theirs)
-    tokenizer = theirs.backend_tokenizer
+    fix_separators(hf_tokenizer)
+    tokenizer = hf_tokenizer.backend_tokenizer
     if getattr(tokenizer.model, "dropout", None):
         raise InputError(f"{TOKENIZER} sets dropout, so that a text's tokens would be random; remove it")
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return {
         "tokenizer": tokenizer.to_str(),
-        "length": int(theirs.model_max_length),
-        "cut_left": theirs.truncation_side == "left",
-        "typed": "token_type_ids" in theirs.model_input_names,
+        "length": int(hf_tokenizer.model_max_length),
+        "cut_left": hf_tokenizer.truncation_side == "left",
+        "typed": "token_type_ids" in hf_tokenizer.model_input_names,
     }

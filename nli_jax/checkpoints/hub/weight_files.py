@@ -1,4 +1,4 @@
-"""A transformer's safetensors files."""
+"""Reads and writes a transformer's safetensors files."""
 
 import importlib.util
 import re
@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from nli_jax.base.folders import replacing_file
 from nli_jax.checkpoints.hub.checkers import CHECKERS
-from nli_jax.checkpoints.hub.source import CONFIG, Source
+from nli_jax.checkpoints.hub.source import CONFIG, ModelFiles
 from nli_jax.checkpoints.manifest import tree_digest
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND
@@ -25,17 +25,17 @@ _DIGEST = "nli_jax_sha256"
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
-def read_weights(source: Source) -> dict[str, Any]:
-    """In float32, on the device. One array at a time, so that the model is never in memory twice."""
-    found = source.first_of([WEIGHTS, INDEX])
-    if found is None and source.repository.lower() in CHECKERS:
+def read_weights(source: ModelFiles) -> dict[str, Any]:
+    """Reads the weights onto the device in float32, one array at a time, so that they are never in memory twice."""
+    weights_file = source.first_of([WEIGHTS, INDEX])
+    if weights_file is None and source.repository.lower() in CHECKERS:
         return _unpickled(source)
-    if found is None:
+    if weights_file is None:
         raise InputError(
             f"{source.name} has no {WEIGHTS}, and pickled weights are never opened here. {OTHER_BACKEND}; to repair "
             "it, load it with transformers, and write it and its tokenizer to a folder with save_pretrained"
         )
-    files = [WEIGHTS] if found == WEIGHTS else sorted(set(source.settings(INDEX).get("weight_map", {}).values()))
+    files = [WEIGHTS] if weights_file == WEIGHTS else sorted(set(source.settings(INDEX).get("weight_map", {}).values()))
     weights = {}
     for file in files:
         source.require(file)
@@ -54,8 +54,8 @@ def read_weights(source: Source) -> dict[str, Any]:
     return weights
 
 
-def _unpickled(source: Source) -> dict[str, Any]:
-    """MiniCheck is published only as pickles. They go through torch's loader of tensors alone."""
+def _unpickled(source: ModelFiles) -> dict[str, Any]:
+    """Reads MiniCheck's weights, which are published only as pickles, with torch's loader that accepts only tensors."""
     if not importlib.util.find_spec("torch"):
         raise InputError(
             f"{source.name} has only pickled weights, which need torch: "
@@ -72,20 +72,20 @@ def _unpickled(source: Source) -> dict[str, Any]:
 
 
 def write_weights(folder: Path, weights: Mapping[str, Any]) -> None:
-    """The digest is in the file's own metadata, which `transformers` drops when it saves other weights there."""
+    """Writes the weights, with their hash in the file's metadata. `transformers` drops that when it saves there."""
     arrays = {name: np.ascontiguousarray(array) for name, array in weights.items()}
     with replacing_file(folder / WEIGHTS) as partial:
         partial.touch()
-        usual_mode = partial.stat().st_mode  # safetensors would let only its owner read the file
+        default_mode = partial.stat().st_mode  # safetensors would let only its owner read the file
         try:
             safetensors.numpy.save_file(arrays, partial, {"format": "pt", _DIGEST: tree_digest(arrays)})
         except safetensors.SafetensorError as error:
             raise OSError(error) from error
-        partial.chmod(usual_mode)
+        partial.chmod(default_mode)
 
 
 def ties_among(names: Sequence[str], weights: Mapping[str, Any]) -> dict[str, str]:
-    """For each of `names` that the checkpoint leaves out or repeats, the first that it has."""
+    """Maps each of `names` that the checkpoint omits or duplicates to the first of them that it has."""
     first = next((name for name in names if name in weights), None)
     return {
         name: first
@@ -94,10 +94,11 @@ def ties_among(names: Sequence[str], weights: Mapping[str, Any]) -> dict[str, st
     }
 
 
-def needed(weights: Mapping[str, Any], needs: Mapping[str, WeightSpec], source: Source) -> dict[str, Any]:
-    for name, need in needs.items():
+def checked_weights(weights: Mapping[str, Any], specs: Mapping[str, WeightSpec], source: ModelFiles) -> dict[str, Any]:
+    """Returns the weights that a network uses, after checking that each exists and has the right shape."""
+    for name, spec in specs.items():
         if name not in weights:
             raise InputError(f"{source.name} has no weights named {name}; was it trained for this task?")
-        if (shape := weights[name].shape) != need.shape:
-            raise InputError(f"{source.name}: {name} has the shape {shape}, where {CONFIG} implies {need.shape}")
-    return {name: weights[name] for name in needs}
+        if (shape := weights[name].shape) != spec.shape:
+            raise InputError(f"{source.name}: {name} has the shape {shape}, where {CONFIG} implies {spec.shape}")
+    return {name: weights[name] for name in specs}

@@ -14,7 +14,7 @@ from nli_jax.models.model import Model
 from nli_jax.models.network import EncodedExample, Params
 from nli_jax.models.weights import Weights, adapters, convert, has_large_matrices, trace_weights
 from nli_jax.text.encoding import Encoded, TextPair, pad
-from nli_jax.text.labels import in_usual_order
+from nli_jax.text.labels import in_standard_order
 from nli_jax.text.subwords import PairTokenizer
 
 
@@ -32,7 +32,7 @@ class CrossEncoder:
         self, family: Family, tokenizer: PairTokenizer, outputs: Mapping[str, int], ties: Mapping[str, str]
     ) -> None:
         self.family, self.ties, self._tokenizer, self.outputs = family, ties, tokenizer, outputs
-        self._labels = in_usual_order(outputs)
+        self._labels = in_standard_order(outputs)
         self._order = np.array([list(outputs).index(label) for label in self._labels])
         self.weight_specs = trace_weights(lambda weights: self._logits(weights, {"ids": np.zeros(2, np.int32)}), ties)
 

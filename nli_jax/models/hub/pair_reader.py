@@ -15,7 +15,7 @@ from nli_jax.models.hub.bert import Bert
 from nli_jax.models.layers import TokenRow, split_heads
 from nli_jax.models.weights import Weights, trace_weights
 from nli_jax.runtime import buckets
-from nli_jax.text.alignment import Alignment, Reading
+from nli_jax.text.alignment import Alignment, EncoderOutputs
 from nli_jax.text.encoding import BucketShapes, Encoded, pad
 from nli_jax.text.subwords import Subwords
 
@@ -43,7 +43,7 @@ class PairReader:
             lambda weights: self._outputs(weights, TokenRow.of({"ids": np.zeros(2, np.int32)}))
         )
 
-    def read(self, weights: Mapping[str, Any], pairs: Sequence[Alignment]) -> Iterator[tuple[int, Reading]]:
+    def read(self, weights: Mapping[str, Any], pairs: Sequence[Alignment]) -> Iterator[tuple[int, EncoderOutputs]]:
         """Yields each pair's index and outputs, shortest first. A pair that is too long is refused at the start."""
         tokens = [self._tokens(pair) for pair in pairs]
         blocks, rows = list(_blocks(tokens)), min(len(pairs), buckets.default_chunk_size())
@@ -90,12 +90,12 @@ class PairReader:
             maps.append(jax.nn.softmax(jnp.where(row.attention_mask, scores, -1e30)))
         return jnp.concatenate([array.ravel() for array in (*states, *maps)])
 
-    def _by_word(self, outputs: Float[np.ndarray, " outputs"], words: Int[np.ndarray, " tokens"]) -> Reading:
+    def _by_word(self, outputs: Float[np.ndarray, " outputs"], words: Int[np.ndarray, " tokens"]) -> EncoderOutputs:
         width, hidden = _width(len(words)), self.family.hidden_size
         states, attention = np.split(outputs, [(self.layers + 1) * width * hidden])
         sums = (np.arange(words.max() + 1)[:, None] == words).astype(np.float32)
         means, kept = sums / sums.sum(axis=1, keepdims=True), slice(len(words))
-        return Reading(
+        return EncoderOutputs(
             means @ states.reshape(-1, width, hidden)[:, kept],
             means @ attention.reshape(-1, width, width)[:, kept, kept] @ sums.T,
         )

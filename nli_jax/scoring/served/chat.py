@@ -11,7 +11,7 @@ from nli_jax.scoring.served.client import Client
 from nli_jax.scoring.served.completions import Completions
 from nli_jax.scoring.served.scorer import Reply
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import LABELS, in_usual_order
+from nli_jax.text.labels import LABELS, in_standard_order
 from nli_jax.text.prompts import Judge
 
 _STRUCTURAL = re.compile(r"[\x85\u2028\u2029]|<(?![\s\d=])|\[(?=[/|]|[a-z]?[A-Z]{2})")
@@ -56,9 +56,9 @@ class ChatApi:
     batch = 1
 
     def __init__(self, client: Client, model: str | None, judge: Judge, request: Mapping[str, Any]) -> None:
-        judge = judge.over(default_judge(judge.answers))
+        judge = judge.with_defaults(default_judge(judge.answers))
         unquoted = re.sub(r"""(["'])(\{(?:premise|hypothesis)\})\1""", r"\2", judge.prompt or "")  # `quoted` adds them
-        self._judge, self.labels = Judge(unquoted), in_usual_order(judge.labels())
+        self._judge, self.labels = Judge(unquoted), in_standard_order(judge.labels())
         by_label = dict(zip(judge.labels(), judge.answers or (), strict=True))
         answers = [by_label[label] for label in self.labels]
         self._reader = AnswerReader(answers)

@@ -1,1 +1,1 @@
-"""Transformations of English text, for the terms of rules. Each abstains where it might be wrong."""
+"""Transformations of English text, which rules can call. Each gives no output where it might be wrong."""

@@ -1,4 +1,4 @@
-"""What generators and retrievers do to a text, and edits that take a claim's support away."""
+"""Transformations that imitate generators and retrievers, and others that take a claim's support away."""
 
 import re
 import textwrap
@@ -25,35 +25,37 @@ _HEDGED = re.compile(r"\b(?:about|around|over|under|than|nearly|almost|least|mos
 
 
 def introduce(text: str) -> Iterator[str]:
-    """
+    """Yields the text after a lead-in such as "Sure!".
+
     >>> sorted(introduce("It rains."))[-1]
     'Sure! It rains.'
     """
-    return (_LEAD_INS[at] + text for at in shuffled(len(_LEAD_INS), text))
+    return (_LEAD_INS[index] + text for index in shuffled(len(_LEAD_INS), text))
 
 
 def cite(text: str) -> Iterator[str]:
-    """
+    """Yields the text with a citation before its last full stop.
+
     >>> sorted(cite("It rains."))[0]
     'It rains (Passage 1).'
     """
     if stop := _LAST_STOP.search(text):
-        yield from (text[: stop.start()] + _CITATIONS[at] + stop[0] for at in shuffled(len(_CITATIONS), text))
+        yield from (text[: stop.start()] + _CITATIONS[index] + stop[0] for index in shuffled(len(_CITATIONS), text))
 
 
 def mark_up(text: str) -> Iterator[str]:
-    """The last line, if it is plain.
+    """Yields the text with its last line in Markdown, if that line is plain.
 
     >>> sorted(mark_up("It rains."))[1]
     '**It rains.**'
     """
     before, gap, line = text.strip().rpartition("\n")
     if line[:1].isalpha() and "*" not in line:
-        yield from (before + 2 * gap + _MARK_UPS[at].format(line) for at in shuffled(len(_MARK_UPS), text))
+        yield from (before + 2 * gap + _MARK_UPS[index].format(line) for index in shuffled(len(_MARK_UPS), text))
 
 
 def wrap(text: str) -> Iterator[str]:
-    """Lines broken at a width, as in a PDF. A record is left as it is.
+    """Yields the text with its lines broken at a fixed width, as in a PDF. A JSON record is left as it is.
 
     >>> len(next(wrap("It rains all day. " * 5)).splitlines()) > 1
     True
@@ -70,44 +72,45 @@ def wrap(text: str) -> Iterator[str]:
 
 
 def shuffle(text: str) -> Iterator[str]:
-    """
+    """Yields the text with its chunks in another order.
+
     >>> next(shuffle(CHUNK_BREAK.join("ab"))).split()
     ['b', 'a']
     """
     chunks = [text[start:end] for start, end in chunk_spans(text)]
-    turned = (CHUNK_BREAK.join(chunks[at:] + chunks[:at]) for at in range(1, len(chunks)))
-    return iter(dict.fromkeys(each for each in turned if each != text))
+    turned = (CHUNK_BREAK.join(chunks[index:] + chunks[:index]) for index in range(1, len(chunks)))
+    return iter(dict.fromkeys(rotated for rotated in turned if rotated != text))
 
 
 def withhold(text: str, claim: str) -> Iterator[str]:
-    """`text` without the one sentence that has some name or number of the claim.
+    """Yields `text` without the only sentence that has some name or number of the claim.
 
     >>> list(withhold("The bridge opened in 1932. Tolls ended in 2005.", "It opened in 1932."))
     ['Tolls ended in 2005.']
     """
-    spans, made = _prose(text), set[Span]()
+    spans, removed = _prose(text), set[Span]()
     for key in _keys(claim):
         holders = _holders(key[0], text, spans)
-        if len(holders) == 1 < len(spans) and _is_proper(key[0], text) and not holders <= made:
-            made |= holders
+        if len(holders) == 1 < len(spans) and _is_proper(key[0], text) and not holders <= removed:
+            removed |= holders
             ((start, end),) = holders
             yield (text[:start] + text[end:].lstrip(" ")).strip()
 
 
 def swap(claim: str, text: str) -> Iterator[str]:
-    """The claim, with another name, year or number of `text` in the place of one. No sentence there has both.
+    """Yields the claim with a name, year or number replaced by another from `text`, where no sentence has both.
 
     >>> list(swap("It opened in 1932.", "The bridge opened in 1932. Tolls ended in 2005."))
     ['It opened in 2005.']
     """
-    spans, said = _prose(text), set(words(claim))
+    spans, claim_words = _prose(text), set(words(claim))
     others = list(dict.fromkeys(key[0] for key in _keys(text))) if spans else []
     for key in _keys(claim):
         holders = _holders(key[0], text, spans)
         if not holders or _HEDGED.search(claim, 0, key.start()) or not _is_proper(key[0], text):
             continue
-        for other in (others[at] for at in shuffled(len(others), claim)):
-            is_like = _kind(other) == _kind(key[0]) and said.isdisjoint(words(other)) and _is_proper(other, text)
+        for other in (others[index] for index in shuffled(len(others), claim)):
+            is_like = _kind(other) == _kind(key[0]) and claim_words.isdisjoint(words(other)) and _is_proper(other, text)
             if is_like and holders.isdisjoint(_holders(other, text, spans)):
                 yield claim[: key.start()] + other + claim[key.end() :]
 
@@ -117,12 +120,12 @@ def _is_record(text: str) -> bool:
 
 
 def _prose(text: str) -> list[Span]:
-    """Its sentences; none, if it holds a record, which an edit would break."""
+    """Returns a text's sentences, or none if it holds a JSON record, which an edit would break."""
     return [] if any(_is_record(text[start:end]) for start, end in chunk_spans(text)) else sentence_spans(text)
 
 
 def _keys(text: str) -> Iterator[re.Match[str]]:
-    """Not those of a citation."""
+    """Yields the names and numbers of a text, apart from those of citations."""
     for key in _KEY.finditer(text):
         before = text[max(key.start() - 9, 0) : key.start()].lower()
         is_cited = before.endswith(("[", "passage ")) or key[0].startswith("Passage")
@@ -131,17 +134,20 @@ def _keys(text: str) -> Iterator[re.Match[str]]:
 
 
 def _holders(key: str, text: str, spans: list[Span]) -> set[Span]:
-    """The sentences that have a number, or any word of a name."""
+    """Returns the sentences that contain a number, or any word of a name."""
     pattern = re.compile(rf"(?<![\w.,])(?:{'|'.join(map(re.escape, key.split()))})(?!\d|[.,]\d)", re.I)
     return {span for span in spans if pattern.search(text, *span)}
 
 
 def _is_proper(key: str, text: str) -> bool:
-    """Unlike a common word that a title has given a capital."""
+    """Tells whether a key is a number or a proper name, and not a common word that a title capitalised."""
     return key[0].isdigit() or not re.search(rf"\b{key.lower()}\b", text)
 
 
-def _kind(key: str) -> tuple[bool, int]:
+def _kind(key: str) -> str:
+    """Classifies a key, so that it is swapped only for another of its kind."""
     if key[0].isdigit():
-        return True, bool(re.fullmatch(r"(?:1[5-9]|20)\d\d", key))
-    return False, -1 - ("day" in key) if _DATES.fullmatch(key) else len(key.split()) > 1
+        return "year" if re.fullmatch(r"(?:1[5-9]|20)\d\d", key) else "number"
+    if _DATES.fullmatch(key):
+        return "weekday" if "day" in key else "month"
+    return "full name" if len(key.split()) > 1 else "single name"

@@ -8,12 +8,12 @@ from nli_jax.text.transforms import answers, negation, padding, passages, spelli
 
 Outputs = Callable[[tuple[str, ...], tuple[str, ...]], Iterator[str]]
 MOST_PADDING = 20
-"""Sentences on one side."""
+"""The most sentences that `pad` adds on one side."""
 
 
 @dataclass(frozen=True)
 class Transform:
-    """A function of `arity` texts. `meaning` is a noun phrase, in which {0} and {1} stand for them.
+    """A transformation of `arity` texts. `meaning` describes its output, with {0} and {1} for those texts.
 
     `outputs(arguments, others)` gives distinct outputs, lazily, and none where it does not apply. Audits use the
     first; a search tries the rest. They depend on the text of the arguments alone, except that the grounding's
@@ -25,7 +25,7 @@ class Transform:
     meaning: str
     outputs: Outputs
     heeds_others: bool = False
-    """If not, it is given none, and a passage's claims share its outputs."""
+    """Whether it looks at the other sentences. If not, all the claims about a passage share its outputs."""
 
 
 _PLAIN: dict[str, tuple[int, str, Callable[..., Iterator[str]]]] = {
@@ -48,7 +48,7 @@ NAMES: tuple[str, ...] = ("pad", *_PLAIN)
 
 
 def built_in(name: str, options: Mapping[str, str | int]) -> Transform:
-    """The transformation that a rule writes as `name(..., option=value)`.
+    """Returns the transformation that a rule writes as `name(..., option=value)`.
 
     >>> next(built_in("negate", {}).outputs(("The dog is asleep.",), ()))
     'The dog is not asleep.'

@@ -1,4 +1,7 @@
-"""A sentence that cannot hold together with the given one. Both may be false: "Two dogs run", "No dogs run"."""
+"""Negation: makes a sentence that cannot be true together with the given one.
+
+Both may be false, as with "Two dogs run" and "No dogs run".
+"""
 
 import re
 from collections.abc import Iterator
@@ -26,10 +29,10 @@ _UNSAFE = word_set(
     "probably possibly likely apparently reportedly allegedly almost nearly somewhat somewhere somehow however "
     'according least always now once since ; : ! ( " “ ` —'
 )
-"""A negation leaves these outside its scope, or cannot stand beside them."""
+"""The words that a negation leaves outside its scope, or cannot stand beside."""
 _PARTIAL = word_set("some someone somebody something several many few most much various certain lot lots")
 _PART_OF = re.compile(r"(?<!\bis )(?<!\bare )(?<!\bwas )(?<!\bwere )\b(?:parts?|portions?|half|sections?) of\b")
-"""Of an object: "ate part of it" and "did not eat part of it" can both hold."""
+"""Matches a partial object, since "ate part of it" and "did not eat part of it" can both be true."""
 _OPPOSITE_SUBJECTS = {
     "someone": "no one",
     "somebody": "nobody",
@@ -57,7 +60,9 @@ _REPORTED = re.compile(
 
 
 def negate(text: str) -> Iterator[str]:
-    """An indefinite subject takes the negation itself, as "A dog runs" and "A dog does not run" can both hold.
+    """Yields a denial of the text, if a safe one can be made.
+
+    An indefinite subject takes the negation itself, as "A dog runs" and "A dog does not run" can both be true.
 
     >>> [next(negate(text)) for text in ("The dog runs.", "Some dogs run.", "She didn't leave.")]
     ['The dog does not run.', 'No dogs run.', 'She left.']
@@ -72,7 +77,7 @@ def negate(text: str) -> Iterator[str]:
 def _denial(text: str, clause: Clause) -> str | None:
     words, verb = clause.words, clause.verb
     first, subject = words[0], words[:verb]
-    negations = [at for at, word in enumerate(words) if word in _NEGATIVE]
+    negations = [index for index, word in enumerate(words) if word in _NEGATIVE]
     if first == "there":
         return _deny_existence(text, clause, negations)
     if negations == [0]:
@@ -107,7 +112,7 @@ def _denial(text: str, clause: Clause) -> str | None:
 
 
 def _is_amount(subject: list[str]) -> bool:
-    """As in "twenty-two dogs", and in "part of the roof", which leaves room for another part."""
+    """Tells whether a subject is an amount, as in "twenty-two dogs" or "part of the roof"."""
     first, *rest = subject
     is_singular = first not in FUNCTION_WORDS and bool(tags(first)) and "PLURAL" not in tags(first)
     is_part = is_singular and rest[:1] == ["of"] and (first == "part" or not DETERMINERS.isdisjoint(rest[1:2]))
@@ -115,10 +120,12 @@ def _is_amount(subject: list[str]) -> bool:
 
 
 def _is_bare(text: str, clause: Clause) -> bool | None:
-    """Whether the subject lacks an article, as in "Young people sing" and "Boy sings", but
-    not "Lee's friends sing". None where it may be a name: "Banks will sing"."""
+    """Tells whether the subject lacks an article, as in "Young people sing" but not "Lee's friends sing".
+
+    It returns None where the subject may be a name, as in "Banks will sing".
+    """
     subject, verb = clause.words[: clause.verb], clause.words[clause.verb]
-    head = next((at for at, word in enumerate(subject) if word in FUNCTION_WORDS), len(subject)) - 1
+    head = next((index for index, word in enumerate(subject) if word in FUNCTION_WORDS), len(subject)) - 1
     capital = text[clause.spans[head][0]].isupper()
     if "'s" in subject[: head + 1] or (capital and head):
         return False
@@ -133,7 +140,7 @@ def _is_bare(text: str, clause: Clause) -> bool | None:
 def _has_second_clause(clause: Clause) -> bool:
     """Whether "and" or a comma is followed by another finite verb, which the negation would not reach."""
     rest = clause.words[clause.verb + 1 :]
-    joint = next((at for at, word in enumerate(rest) if word in ("and", ",")), None)
+    joint = next((index for index, word in enumerate(rest) if word in ("and", ",")), None)
     if joint is None:
         return False
     finite = {"VBZ", "VBD", "VB"} if clause.tense == "VB" else {"VBZ", "VBD"}
@@ -165,38 +172,38 @@ def _deny_existence(text: str, clause: Clause, negations: list[int]) -> str | No
 
 
 def _deny_verb(text: str, clause: Clause) -> str | None:
-    at, tense = clause.verb, clause.tense
-    verb, following = [*clause.words, "."][at : at + 2]
-    if following in ("all", "both", "each") or not text[clause.spans[at][0]].isalpha():
+    index, tense = clause.verb, clause.tense
+    verb, following = [*clause.words, "."][index : index + 2]
+    if following in ("all", "both", "each") or not text[clause.spans[index][0]].isalpha():
         return None
     if verb in ("has", "have", "had"):
         if following == "been" or (following not in FUNCTION_WORDS and "VBN" in tags(following)):
-            return None if following == "got" else _splice(text, clause, at, at + 1, f"{verb} not")
+            return None if following == "got" else _splice(text, clause, index, index + 1, f"{verb} not")
         support = {"has": "does", "have": "do", "had": "did"}[verb]
         unclear = following not in FUNCTION_WORDS and "NOUN" not in tags(following)
-        return None if unclear else _splice(text, clause, at, at + 1, f"{support} not have")
+        return None if unclear else _splice(text, clause, index, index + 1, f"{support} not have")
     if verb in ("do", "does", "did"):
         emphatic = following in ("have", "do") or (following not in FUNCTION_WORDS and "VB" in tags(following))
-        return None if emphatic else _splice(text, clause, at, at + 1, f"{verb} not do")
+        return None if emphatic else _splice(text, clause, index, index + 1, f"{verb} not do")
     if tense == "AUX":
-        return _splice(text, clause, at, at + 1, "cannot" if verb == "can" else f"{verb} not")
+        return _splice(text, clause, index, index + 1, "cannot" if verb == "can" else f"{verb} not")
     base = base_form(verb, tense)
     support = {"VB": "do", "VBZ": "does", "VBD": "did"}[tense]
-    return _splice(text, clause, at, at + 1, f"{support} not {base}") if base and verb != "used" else None
+    return _splice(text, clause, index, index + 1, f"{support} not {base}") if base and verb != "used" else None
 
 
 def _affirm(text: str, clause: Clause) -> str | None:
-    at = clause.verb
-    verb, _, following = [*clause.words, "."][at : at + 3]
-    rest = clause.words[at + 2 :]
-    if not text[clause.spans[at][0]].isalpha() or not LINKS.isdisjoint(set(rest) - {"that"}) or "all" in rest:
+    index = clause.verb
+    verb, _, following = [*clause.words, "."][index : index + 3]
+    rest = clause.words[index + 2 :]
+    if not text[clause.spans[index][0]].isalpha() or not LINKS.isdisjoint(set(rest) - {"that"}) or "all" in rest:
         return None
     if verb not in ("do", "does", "did"):
-        return _splice(text, clause, at, at + 2, verb)
+        return _splice(text, clause, index, index + 2, verb)
     if following not in ("have", "do") and "VB" not in tags(following):
         return None
     form = following if verb == "do" else inflected(following, "VBZ" if verb == "does" else "VBD")
-    return _splice(text, clause, at, at + 3, form) if form else None
+    return _splice(text, clause, index, index + 3, form) if form else None
 
 
 def _splice(text: str, clause: Clause, first: int, end: int, new: str) -> str:

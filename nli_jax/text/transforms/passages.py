@@ -21,16 +21,16 @@ from nli_jax.text.transforms.words import (
 
 _MOST_WORDS = 40
 _THIRD_PERSON = word_set("he him his she her hers it its they them their theirs this these those")
-_LEANING = _THIRD_PERSON | word_set(
+_CONTEXT_WORDS = _THIRD_PERSON | word_set(
     "here such other others another same both either neither former latter also too "
     "however instead then later earlier again therefore thus hence meanwhile moreover furthermore nevertheless "
     "otherwise finally additionally similarly likewise consequently subsequently afterwards previously eventually "
     "else following below above rest further though added adds continued replied ones "
     "additional nearby elsewhere similar previous subsequent aforementioned"
 )
-"""Words that need another sentence."""
+"""The words that need another sentence to be understood."""
 _SPEAKERS = word_set("i me my we us our ours you your yours mine myself yourself ourselves")
-_LEANING_AT_FIRST = word_set(
+_CONTEXT_OPENERS = word_set(
     "that one two three some many most all each none several few more now still yet next first second third last "
     "even only just so well yes soon plus"
 )
@@ -51,15 +51,15 @@ _WRAPPED = re.compile(r"[\w,] *\r?\n *\Z")
 _SPLIT_NUMBER = re.compile(r"\d\. \d|\w\. (?:[Cc]om|[Oo]rg|[Cc]o)\b")
 _KNOWN = re.compile(r"\bthe \w+(?: \w+)?|\b[A-Z]\w+|\A\w+ \w+")
 _REMEMBERED = 2000
-"""Characters, within which a mention counts as an introduction."""
+"""A mention within this many preceding characters counts as having introduced a name."""
 _STATES = word_set("is are has have can contains includes consists offers provides")
 """Verbs of a state in the present, which has no place in the order of a story."""
 
 
 def opens_with(text: str, pronouns: frozenset[str]) -> bool:
     """Whether one of `pronouns` comes before any noun that it could stand for."""
-    for found in islice(WORD.finditer(text), 12):
-        word = found[0].lower()
+    for match in islice(WORD.finditer(text), 12):
+        word = match[0].lower()
         if word in pronouns:
             return True
         if word not in FUNCTION_WORDS and ("NOUN" in tags(word) or not tags(word)):
@@ -68,7 +68,7 @@ def opens_with(text: str, pronouns: frozenset[str]) -> bool:
 
 
 def sentence(text: str) -> Iterator[str]:
-    """The sentences of `text` that state something by themselves. A text of one short statement gives itself.
+    """Yields the sentences of `text` that state something by themselves. One short statement yields itself.
 
     >>> list(sentence("Ferry times. The ferry leaves at noon. It is often late."))
     ['The ferry leaves at noon.']
@@ -79,17 +79,17 @@ def sentence(text: str) -> Iterator[str]:
         if main_clause(whole) and len(whole.split()) <= _MOST_WORDS:
             yield whole
         return
-    fixed = _bound(text, spans)
+    fixed = _is_entangled(text, spans)
     seen = set()
-    for at in shuffled(len(spans), text):
-        found = text[slice(*spans[at])]
-        if found not in seen and not fixed[at] and _alone(found) and _is_explicit(found):
-            seen.add(found)
-            yield found
+    for index in shuffled(len(spans), text):
+        candidate = text[slice(*spans[index])]
+        if candidate not in seen and not fixed[index] and _standalone_clause(candidate) and _is_explicit(candidate):
+            seen.add(candidate)
+            yield candidate
 
 
 def join(first: str, second: str) -> Iterator[str]:
-    """One after the other, which says both; then the other way round. No text's pronoun may come to mean the other's.
+    """Yields two texts one after the other, in each order in which no pronoun could come to mean the other text.
 
     >>> next(join("A dog runs", "A cat sleeps."))
     'A dog runs. A cat sleeps.'
@@ -103,7 +103,7 @@ def join(first: str, second: str) -> Iterator[str]:
 
 
 def reorder(text: str) -> Iterator[str]:
-    """Swaps two neighbours that tell no story, where neither they nor the next sentence lean on what comes before.
+    """Yields the text with two adjacent sentences swapped, where they tell no story and depend on no context.
 
     >>> list(reorder("Oslo is in Norway. Lima is in Peru."))
     ['Lima is in Peru. Oslo is in Norway.']
@@ -111,57 +111,70 @@ def reorder(text: str) -> Iterator[str]:
     if not re.search(r"\.\s", text):
         return
     spans = sentence_spans(text)
-    fixed = _bound(text, spans)
+    fixed = _is_entangled(text, spans)
     sentences = [text[start:end] for start, end in spans]
-    for at in shuffled(len(spans) - 1, text):
-        one, two = sentences[at : at + 2]
-        if one == two or fixed[at] or fixed[at + 1] or not (first := _alone(one)) or not (second := _alone(two)):
+    for index in shuffled(len(spans) - 1, text):
+        one, two = sentences[index : index + 2]
+        if (
+            one == two
+            or fixed[index]
+            or fixed[index + 1]
+            or not (first := _standalone_clause(one))
+            or not (second := _standalone_clause(two))
+        ):
             continue
         if not _is_state(first) and not _is_state(second):
             continue
-        if any(_leans(following[:60]) for following in sentences[at + 2 : at + 3]):
+        if any(_depends_on_context(following[:60]) for following in sentences[index + 2 : index + 3]):
             continue
-        if _points_back(two, second) or _introduces(one, two, text[max(0, spans[at][0] - _REMEMBERED) : spans[at][0]]):
+        if _points_back(two, second) or _introduces(
+            one, two, text[max(0, spans[index][0] - _REMEMBERED) : spans[index][0]]
+        ):
             continue
-        (start, middle), (resume, end) = spans[at : at + 2]
+        (start, middle), (resume, end) = spans[index : index + 2]
         yield text[:start] + two + text[middle:resume] + one + text[end:]
 
 
 @lru_cache(maxsize=1 << 10)
-def _alone(found: str) -> Clause | None:
-    """The main clause of a passage's sentence, if it is plain prose that needs nothing around it."""
-    if _COMPARISON.search(found[-40:]):
+def _standalone_clause(text: str) -> Clause | None:
+    """Returns the main clause of a sentence, if it is plain prose that needs no context."""
+    if _COMPARISON.search(text[-40:]):
         return None
-    if len(found) > LONGEST or not _PROSE.fullmatch(found) or _ABBREVIATED.search(found) or _leans(found):
+    if len(text) > LONGEST or not _PROSE.fullmatch(text) or _ABBREVIATED.search(text) or _depends_on_context(text):
         return None
-    if not 4 <= len(found.split()) <= _MOST_WORDS or _POINTING.search(found):
+    if not 4 <= len(text.split()) <= _MOST_WORDS or _POINTING.search(text):
         return None
-    opening = _OPENING_PHRASE.match(found)
-    return main_clause(found[opening.end() :] if opening else found)
+    opening = _OPENING_PHRASE.match(text)
+    return main_clause(text[opening.end() :] if opening else text)
 
 
-def _leans(found: str) -> bool:
-    said = words(found)
-    return not said or said[0] in _LEANING_AT_FIRST or said[0] in ("and", "but") or not _LEANING.isdisjoint(said)
+def _depends_on_context(text: str) -> bool:
+    text_words = words(text)
+    return (
+        not text_words
+        or text_words[0] in _CONTEXT_OPENERS
+        or text_words[0] in ("and", "but")
+        or not _CONTEXT_WORDS.isdisjoint(text_words)
+    )
 
 
-def _is_explicit(found: str) -> bool:
+def _is_explicit(text: str) -> bool:
     """Whether it says what it means, with no speaker, "that year" or "the big one" for the passage to supply."""
-    if not _SPEAKERS.isdisjoint(words(found)) or _ELLIPTIC.search(found):
+    if not _SPEAKERS.isdisjoint(words(text)) or _ELLIPTIC.search(text):
         return False
-    return not any(tags(word) & {"NOUN", "PLURAL"} == {"NOUN"} for word in _AFTER_THAT.findall(found))
+    return not any(tags(word) & {"NOUN", "PLURAL"} == {"NOUN"} for word in _AFTER_THAT.findall(text))
 
 
 def _is_state(clause: Clause) -> bool:
-    """Unlike "is moved" and "has gone", which are events."""
+    """Tells whether a clause describes a state, unlike "is moved" and "has gone", which are events."""
     verb, following = clause.words[clause.verb : clause.verb + 2]
     is_event = following in ("been", "being") or (following not in FUNCTION_WORDS and tags(following) & {"VBN", "VBG"})
     return verb in _STATES and (not is_event or following in ("located", "based", "known", "situated"))
 
 
-def _points_back(found: str, clause: Clause) -> bool:
+def _points_back(text: str, clause: Clause) -> bool:
     """Whether the subject is like "the site", which means whichever was last spoken of."""
-    return clause.words[0] == "the" and not re.match(r"The (?:[A-Z]\S* )+(?:of|is|are|has|have|was|were) ", found)
+    return clause.words[0] == "the" and not re.match(r"The (?:[A-Z]\S* )+(?:of|is|are|has|have|was|were) ", text)
 
 
 def _introduces(one: str, two: str, earlier: str) -> bool:
@@ -170,13 +183,13 @@ def _introduces(one: str, two: str, earlier: str) -> bool:
     return not shared <= topics(earlier) if shared else False
 
 
-def _bound(text: str, spans: list[Span]) -> list[bool]:
-    """Whether each sentence is inside a quotation, or may be half of one that a line break or "22. 5" has split."""
+def _is_entangled(text: str, spans: list[Span]) -> list[bool]:
+    """Marks the sentences that are inside a quotation, or that a line break or "22. 5" may have cut in half."""
     inside = False
-    found = []
+    marks = []
     for start, end in spans:
         wrapped = _WRAPPED.search(text, max(0, start - 8), start)
-        found.append(inside or bool(wrapped or _SPLIT_NUMBER.match(text, max(0, end - 2))))
+        marks.append(inside or bool(wrapped or _SPLIT_NUMBER.match(text, max(0, end - 2))))
         for mark in _QUOTE.findall(text, start, end):
             inside = mark in ("“", "`", "‘") or (mark in ('"', "'") and not inside)
-    return found
+    return marks

@@ -49,8 +49,8 @@ def recase(text: str) -> Iterator[str]:
     """
     pieces, done = [], 0
     for start, _ in sentence_spans(text):
-        found = _FIRST_WORD.match(text, start)
-        if found and found[1].lower() in _NEVER_NAMES and not (found[1][0].isupper() and found[2].isupper()):
+        match = _FIRST_WORD.match(text, start)
+        if match and match[1].lower() in _NEVER_NAMES and not (match[1][0].isupper() and match[2].isupper()):
             pieces += [text[done:start], text[start].swapcase()]
             done = start + 1
     if pieces:
@@ -73,8 +73,8 @@ def repunctuate(text: str) -> Iterator[str]:
         opening = words(body[sentence_spans(body)[-1][0] :])[0]
         if opening not in AUXILIARIES and opening not in QUESTION_WORDS:
             yield f"{body}.{text[len(body) :]}"
-    if found := _APOSTROPHE.search(text):
-        yield _APOSTROPHE.sub("’" if found[0] == "'" else "'", text)
+    if apostrophe := _APOSTROPHE.search(text):
+        yield _APOSTROPHE.sub("’" if apostrophe[0] == "'" else "'", text)
 
 
 def contract(text: str) -> Iterator[str]:
@@ -85,11 +85,11 @@ def contract(text: str) -> Iterator[str]:
     """
     for pattern, change in ((_CONTRACTED, _spell_out), (_SPELT_OUT, _shorten)):
         pieces, done = [], 0
-        for found in pattern.finditer(text):
-            start, old = found.start(), found[1]
+        for match in pattern.finditer(text):
+            start, old = match.start(), match[1]
             before = text[max(0, start - 12) : start]
-            new = start >= done and change(old.lower().replace("’", "'"), before, found[2].lower())
-            if new and not found[2][0].isupper():
+            new = start >= done and change(old.lower().replace("’", "'"), before, match[2].lower())
+            if new and not match[2][0].isupper():
                 pieces += [text[done:start], old[0] + new[1:]]
                 done = start + len(old)
         if pieces:

@@ -43,13 +43,13 @@ _INFLECTED = ("VBZ", "VBD", "VBN", "VBG")
 
 
 def words(text: str) -> list[str]:
-    """In lower case, and split at apostrophes."""
+    """Splits a text into lower-case words, also at apostrophes."""
     return WORD.findall(text.lower())
 
 
 @lru_cache(maxsize=1 << 16)
 def tags(word: str) -> frozenset[str]:
-    """All that a word in lower case can be: NOUN, PLURAL, ADJ, ADV, VB, VBZ, VBD, VBN, VBG. Empty if it is unknown.
+    """Returns the tags that a lower-case word can have, among NOUN, PLURAL, ADJ, ADV, VB, VBZ, VBD, VBN and VBG.
 
     >>> sorted(tags("walks"))
     ['NOUN', 'PLURAL', 'VBZ']
@@ -59,19 +59,19 @@ def tags(word: str) -> frozenset[str]:
     if word in _IRREGULAR_PLURALS:
         return word_set("NOUN PLURAL")
     lemmas = getAllLemmas(word)
-    found = {"NOUN", "ADJ", "ADV"} & set(lemmas)
+    possible = {"NOUN", "ADJ", "ADV"} & set(lemmas)
     if any(lemma != word for lemma in lemmas.get("NOUN", ())):
-        found.add("PLURAL")
+        possible.add("PLURAL")
     for lemma in lemmas.get("VERB", ()):
         forms = getAllInflections(lemma, "VERB")
         forms = {"VBN": forms.get("VBD", ()), **forms}  # A regular verb's participle is not listed.
-        found.update(tag for tag in ("VB", *_INFLECTED) if word in forms.get(tag, ()))
-    return frozenset(found)
+        possible.update(tag for tag in ("VB", *_INFLECTED) if word in forms.get(tag, ()))
+    return frozenset(possible)
 
 
 @lru_cache(maxsize=1 << 14)
 def base_form(verb: str, tag: str) -> str | None:
-    """The verb whose form `tag` this is."""
+    """Returns the verb of which this is the form `tag`."""
     from lemminflect import getAllInflections, getAllLemmas
 
     lemmas = getAllLemmas(verb, "VERB").get("VERB", ())
@@ -80,7 +80,7 @@ def base_form(verb: str, tag: str) -> str | None:
 
 @lru_cache(maxsize=1 << 14)
 def inflected(verb: str, tag: str) -> str | None:
-    """The form `tag` of a verb, unless it has several ("lay", "lied")."""
+    """Returns the form `tag` of a verb, or None if it has several, as with "lay" and "lied"."""
     from lemminflect import getAllInflections
 
     forms = getAllInflections(verb, "VERB").get(tag, ())
@@ -95,12 +95,12 @@ def _stem(word: str) -> str:
 
 
 def topics(text: str) -> set[str]:
-    """The stems of the words that carry content."""
+    """Returns the stems of a text's content words."""
     return set(map(_stem, set(words(text)) - FUNCTION_WORDS))
 
 
 def ended(text: str) -> str | None:
-    """`text` as another sentence can follow it. None if it is blank, or breaks off at a comma or the like."""
+    """Adds a full stop if the text needs one. Returns None if it is blank, or breaks off at a comma or the like."""
     text = text.rstrip()
     if not text or text[-1] in ",:;-–—([“‘`":
         return None
@@ -108,8 +108,8 @@ def ended(text: str) -> str | None:
 
 
 def shuffled(size: int, text: str) -> Iterator[int]:
-    """Each number below `size` once, lazily, in an order that only `text` decides."""
+    """Yields each index below `size` once, in a pseudo-random order that depends only on `text`."""
     if size:
         stride, start = divmod(zlib.crc32(text.encode(errors="surrogatepass")), size)
         stride = next(step for step in count(stride % size) if gcd(step, size) == 1)
-        yield from ((start + at * stride) % size for at in range(size))
+        yield from ((start + step_number * stride) % size for step_number in range(size))
