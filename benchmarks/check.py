@@ -23,7 +23,7 @@ from nli_jax.data.files import read_lines
 from nli_jax.data.logs import LoggedAnswer, as_logs
 from nli_jax.data.records import json_lines
 from nli_jax.evidence.assessment import Assessment, assess
-from nli_jax.evidence.calibration import SHIPPED, SHIPPED_FOR_SENTENCES, Calibration, Example, calibration_of
+from nli_jax.evidence.calibration import SHIPPED, SHIPPED_FOR_SENTENCES, Calibration, LabelledClaims, calibration_of
 from nli_jax.evidence.checker import claims_to_check, verdict_of
 from nli_jax.evidence.features import BIAS, MODEL, PENALTIES
 from nli_jax.evidence.questions import CONTEXT_WORDS
@@ -106,7 +106,7 @@ def fitted(sets: Mapping[str, Sequence[Item]], context_words: int) -> Calibratio
             of_label = [item for item in items if item.supported == label and item.claims]
             weight = SET_WEIGHT / 2 / len(of_label)
             weighed = [item for item in of_label if not any(claim.veto for claim in item.claims)]
-            examples += [Example([claim.features for claim in item.claims], label, weight) for item in weighed]
+            examples += [LabelledClaims([claim.features for claim in item.claims], label, weight) for item in weighed]
     start = Calibration(weights=dict.fromkeys((BIAS, MODEL, *PENALTIES), 0.0), context_words=context_words)
     result = start.refitted(examples, STIFFNESS)
     return result.model_copy(update={"threshold": round(float(expit(result.weights[BIAS])) + 0.005, 2)})

@@ -30,7 +30,7 @@ from nli_jax.data.in_memory import as_pairs
 from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import MAX_CHARACTERS
 from nli_jax.evidence.scorer import EvidenceScorer
-from nli_jax.evidence.selection import MOST_SENTENCES, Claim, Passage, cover, term_weights
+from nli_jax.evidence.selection import MOST_SENTENCES, Claim, Passage, greedy_cover, term_weights
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
 from nli_jax.scoring.served.cache import ReplyCache
@@ -167,7 +167,7 @@ def recall(arguments: argparse.Namespace) -> None:
         passage, claim, sentence = Passage(premise), Claim(hypothesis), Sentence(hypothesis)
         matches = passage.matches(claim)
         weights, linked = term_weights(claim, matches), np.zeros_like(matches)
-        picked = cover(claim, matches, weights)
+        picked = greedy_cover(claim, matches, weights)
         for place in list(dict.fromkeys([*picked, *np.argsort(-(matches @ weights), kind="stable")]))[:SHORTLIST]:
             pair = aligner.align(unaligned(Sentence(passage.read([passage.spans[place]])[:600]), sentence))
             own = {j: [stem(word) for word in words(pair.hypothesis[j])] for _, j in pair.links}
@@ -178,12 +178,12 @@ def recall(arguments: argparse.Namespace) -> None:
             }
             found = {*runs, *(term for stems in own.values() for term in (*stems, *pairwise(stems)))}
             linked[place] = [term in found for term in claim.terms]
-        return [passage.spans[place] for place in cover(claim, linked, weights)]
+        return [passage.spans[place] for place in greedy_cover(claim, linked, weights)]
 
     def without_context(premise: str, hypothesis: str) -> list[Span]:
         passage, claim = Passage(premise), Claim(hypothesis)
         matches = passage.matches(claim)
-        return [passage.spans[place] for place in cover(claim, matches, term_weights(claim, matches))]
+        return [passage.spans[place] for place in greedy_cover(claim, matches, term_weights(claim, matches))]
 
     path = arguments.data / f"wice/{'dev' if arguments.tuning else 'test'}.jsonl.gz"
     rows = zip(corpus(arguments.data, "wice", arguments.tuning), map(json.loads, read_lines(path)), strict=True)

@@ -1,4 +1,4 @@
-"""An aligner: a set of features, their weights, and the resources that they read."""
+"""The linear aligners, each made of a feature set, its weights, and lexical resources such as WordNet."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,11 +8,11 @@ import numpy as np
 
 from nli_jax.align import learning
 from nli_jax.align.annealing import anneal
-from nli_jax.align.features import Features, FeatureSet, Weights
+from nli_jax.align.features import EditFeatures, FeatureSet, FeatureWeights
 from nli_jax.align.manli import manli, stanford
-from nli_jax.align.phrases import nearest_matches, to_links, with_own_stop
+from nli_jax.align.phrases import nearest_matches, relink_final_stop, to_links
 from nli_jax.align.rich import rich
-from nli_jax.align.similarity import Resources
+from nli_jax.align.similarity import LexicalResources
 from nli_jax.align.words import Words
 from nli_jax.base.progress import counted
 from nli_jax.errors import InputError
@@ -21,78 +21,90 @@ from nli_jax.text.sentence import Sentence
 
 log = logging.getLogger(__name__)
 
-Aligns = Callable[[Sequence[Alignment]], list[Alignment]]
-"""Gives pairs their links, ignoring any that they have."""
+AlignFn = Callable[[Sequence[Alignment]], list[Alignment]]
+"""A function that predicts the links of sentence pairs, ignoring any links that they already have."""
 
 FEATURE_SETS: dict[str, FeatureSet] = {"manli": manli, "stanford": stanford, "rich": rich}
-"""Stored weights name one. What a name computes never changes: better features get a new name."""
+"""The feature sets by the name that stored weights use. A name's features never change: better ones get a new name."""
 
 
 @dataclass(frozen=True)
-class Preset:
+class TrainingPreset:
+    """How an aligner is trained: its feature set, its learning algorithm and the resources that it needs."""
+
     features: str
     learner: learning.Learner
-    needs: tuple[str, ...]
+    resources: tuple[str, ...]
     max_phrase: int = 3
 
 
 PRESETS = {
-    "default": Preset("rich", learning.cost_sensitive, ("wordnet",)),
-    "plain": Preset("rich", learning.cost_sensitive, ()),
-    "vectors": Preset("rich", learning.cost_sensitive, ("wordnet", "vectors")),
-    "manli": Preset("manli", learning.perceptron, ("wordnet", "vectors")),
-    "stanford": Preset("stanford", learning.perceptron, ("wordnet", "vectors"), 1),
+    "default": TrainingPreset("rich", learning.cost_sensitive, ("wordnet",)),
+    "plain": TrainingPreset("rich", learning.cost_sensitive, ()),
+    "vectors": TrainingPreset("rich", learning.cost_sensitive, ("wordnet", "vectors")),
+    "manli": TrainingPreset("manli", learning.perceptron, ("wordnet", "vectors")),
+    "stanford": TrainingPreset("stanford", learning.perceptron, ("wordnet", "vectors"), 1),
 }
 
 
 @dataclass(frozen=True)
 class Aligner:
+    """A trained linear aligner. It scores phrase edits by their features, and decodes by simulated annealing."""
+
     features: str
     max_phrase: int
-    resources: Resources
-    weights: Weights
+    resources: LexicalResources
+    weights: FeatureWeights
     seed: int = 0
 
     def __call__(self, pairs: Sequence[Alignment]) -> list[Alignment]:
         return [self.align(pair) for pair in counted(pairs, "aligning", " pairs")]
 
     def align(self, pair: Alignment) -> Alignment:
-        """Seeded afresh, so that a pair's links do not depend on the pairs before it."""
+        """Aligns one pair. The annealer is seeded afresh, so the links do not depend on earlier pairs."""
         return self._decode(pair, self._features(pair))
 
     @property
     def names(self) -> list[str]:
         return self._features(Alignment(("a",), ("a",))).names
 
-    def _features(self, pair: Alignment) -> Features:
+    def _features(self, pair: Alignment) -> EditFeatures:
         words = Words(pair.premise), Words(pair.hypothesis)
         return FEATURE_SETS[self.features](*words, self.resources, self.max_phrase)
 
-    def _decode(self, pair: Alignment, features: Features) -> Alignment:
+    def _decode(self, pair: Alignment, features: EditFeatures) -> Alignment:
         gains = features.gains(self.weights)
         matches = anneal(gains, np.random.default_rng(self.seed))
         score = float(gains[tuple(matches.T)].sum()) / len(pair.hypothesis)
         aligned = Alignment(pair.premise, pair.hypothesis, to_links(matches.tolist()), score=score)
-        return with_own_stop(aligned) if self.features == "rich" else aligned  # the others follow their papers
+        return relink_final_stop(aligned) if self.features == "rich" else aligned  # the others follow their papers
 
 
-def train(preset: Preset, resources: Resources, corpora: Sequence[Sequence[Alignment]], seed: int) -> Aligner:
+def train(
+    preset: TrainingPreset, resources: LexicalResources, corpora: Sequence[Sequence[Alignment]], seed: int
+) -> Aligner:
+    """Learns a preset's weights from the gold alignments of all the corpora."""
     check_learnable(gold := [pair for corpus in corpora for pair in corpus])
-    aligner, problems = _prepared(preset, resources, gold)
-    if inexact := sum(to_links(each.gold.tolist()) != pair.links for each, pair in zip(problems, gold, strict=True)):
+    aligner, examples = _untrained_with_examples(preset, resources, gold)
+    if inexact := sum(
+        to_links(example.gold.tolist()) != pair.links for example, pair in zip(examples, gold, strict=True)
+    ):
         log.info("%d of %d alignments are not phrase edits of this size; learning the nearest", inexact, len(gold))
-    return replace(aligner, weights=preset.learner(problems, np.random.default_rng(seed)))
+    return replace(aligner, weights=preset.learner(examples, np.random.default_rng(seed)))
 
 
 def cross_validate(
-    preset: Preset, resources: Resources, gold: Sequence[Alignment], seed: int, folds: int
+    preset: TrainingPreset, resources: LexicalResources, gold: Sequence[Alignment], seed: int, folds: int
 ) -> list[Alignment]:
-    """Each pair's links from weights that were trained without it. Pair n is in fold n mod `folds`."""
+    """Predicts each pair's links with weights that were trained without it. Pair n is in fold n mod `folds`."""
     check_learnable(gold, folds)
-    aligner, problems = _prepared(preset, resources, gold)
-    rests = ([problem for n, problem in enumerate(problems) if n % folds != fold] for fold in range(folds))
-    trained = [replace(aligner, weights=preset.learner(rest, np.random.default_rng(seed))) for rest in rests]
-    return [trained[n % folds]._decode(pair, problems[n].features) for n, pair in enumerate(gold)]
+    aligner, examples = _untrained_with_examples(preset, resources, gold)
+    training_sets = ([example for n, example in enumerate(examples) if n % folds != fold] for fold in range(folds))
+    trained = [
+        replace(aligner, weights=preset.learner(training_set, np.random.default_rng(seed)))
+        for training_set in training_sets
+    ]
+    return [trained[n % folds]._decode(pair, examples[n].features) for n, pair in enumerate(gold)]
 
 
 def check_learnable(gold: Sequence[Alignment], folds: int | None = None) -> None:
@@ -103,7 +115,7 @@ def check_learnable(gold: Sequence[Alignment], folds: int | None = None) -> None
 
 
 def unaligned(premise: Sentence, hypothesis: Sentence) -> Alignment:
-    """Their tokens, ready to align."""
+    """Returns two sentences as an `Alignment` without links, and refuses a sentence that is empty or too long."""
     sides = [tuple(token or "." for token in sentence.tokens) for sentence in (premise, hypothesis)]
     for sentence, tokens in zip((premise, hypothesis), sides, strict=True):
         if not 0 < len(tokens) <= MAX_TOKENS:
@@ -113,11 +125,11 @@ def unaligned(premise: Sentence, hypothesis: Sentence) -> Alignment:
     return Alignment(sides[0], sides[1])
 
 
-def _prepared(
-    preset: Preset, resources: Resources, gold: Sequence[Alignment]
-) -> tuple[Aligner, list[learning.Problem]]:
+def _untrained_with_examples(
+    preset: TrainingPreset, resources: LexicalResources, gold: Sequence[Alignment]
+) -> tuple[Aligner, list[learning.AlignmentExample]]:
     aligner = Aligner(preset.features, preset.max_phrase, resources, np.zeros(0))
     return aligner, [
-        learning.Problem(aligner._features(pair), nearest_matches(pair, preset.max_phrase))
+        learning.AlignmentExample(aligner._features(pair), nearest_matches(pair, preset.max_phrase))
         for pair in counted(gold, "features", " pairs")
     ]

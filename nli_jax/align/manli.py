@@ -1,25 +1,26 @@
-"""The features of the 2008 system, and of a token aligner after the Stanford RTE system that it was compared with."""
+"""The features of MANLI, and of a token aligner like the Stanford RTE system that MANLI was compared with."""
 
 import numpy as np
 
 from nli_jax.align import similarity
 from nli_jax.align.annealing import Gains
-from nli_jax.align.features import Features, shifted
-from nli_jax.align.similarity import Grid, Resources
+from nli_jax.align.features import EditFeatures, shifted
+from nli_jax.align.similarity import LexicalResources, SimilarityMatrix
 from nli_jax.align.words import Words
 
 _RELATIONS = {"lemma": 0.95, "synonym": 0.9, "derived": 0.9, "hyponym": 0.7, "hypernym": 0.7, "antonym": 0.7}
 
 
-def manli(premise: Words, hypothesis: Words, resources: Resources, max_phrase: int) -> Features:
+def manli(premise: Words, hypothesis: Words, resources: LexicalResources, max_phrase: int) -> EditFeatures:
+    """Computes the features of MacCartney et al. 2008: edit type and size, lexical similarity, and context."""
     shape = (max_phrase, max_phrase, len(premise), len(hypothesis))
     m, n, i, j = np.indices(shape, sparse=True)
     words = _word_similarity(premise, hypothesis, resources)
     spelt = _phrase_spelling(premise, hypothesis, max_phrase)
-    alike, same = np.maximum(_close_only(spelt), _phrase_relations(premise, hypothesis, resources, shape)), spelt == 1
-    alike[0, 0] = words
+    similar, same = np.maximum(_close_only(spelt), _phrase_relations(premise, hypothesis, resources, shape)), spelt == 1
+    similar[0, 0] = words
     near = shifted(words)
-    return Features.of(
+    return EditFeatures.of(
         shape,
         {
             "EQ": same,
@@ -28,7 +29,7 @@ def manli(premise: Words, hypothesis: Words, resources: Resources, max_phrase: i
             "SUB premise size": ~same * m,
             "SUB hypothesis size": ~same * n,
             "non-constituents": 2 - premise.constituents(max_phrase)[m, i] - hypothesis.constituents(max_phrase)[n, j],
-            "similarity": alike,
+            "similarity": similar,
             "distortion": abs((i + (m + 1) / 2) / len(premise) - (j + (n + 1) / 2) / len(hypothesis)),
             "left neighbours match": near(-1, -1),
             "right neighbours match": np.reshape([near(a + 1, b + 1) for a, b in np.ndindex(shape[:2])], shape),
@@ -36,8 +37,10 @@ def manli(premise: Words, hypothesis: Words, resources: Resources, max_phrase: i
     )
 
 
-def stanford(premise: Words, hypothesis: Words, resources: Resources, max_phrase: int) -> Features:
-    """Shallow phrases stand in for that system's dependencies: a token's head is the last word of its phrase."""
+def stanford(premise: Words, hypothesis: Words, resources: LexicalResources, max_phrase: int) -> EditFeatures:
+    """Computes a token aligner's features. Shallow phrases stand in for dependencies, with their last word as
+    the head.
+    """
     shape = (max_phrase, max_phrase, len(premise), len(hypothesis))
     words = _word_similarity(premise, hypothesis, resources)
     near = shifted(words)
@@ -48,7 +51,7 @@ def stanford(premise: Words, hypothesis: Words, resources: Resources, max_phrase
         for p, h in zip(premise.content_neighbours, hypothesis.content_neighbours, strict=True)
     )
     same = similarity.equal(premise.lower, hypothesis.lower)
-    return Features.of(
+    return EditFeatures.of(
         shape,
         {
             "EQ": same,
@@ -65,8 +68,8 @@ def stanford(premise: Words, hypothesis: Words, resources: Resources, max_phrase
     )
 
 
-def _word_similarity(premise: Words, hypothesis: Words, resources: Resources) -> Grid:
-    """The most that any measure finds, each on a scale of 0 to 1."""
+def _word_similarity(premise: Words, hypothesis: Words, resources: LexicalResources) -> SimilarityMatrix:
+    """Returns the highest of several similarity measures, each on a scale of 0 to 1."""
     assert resources.wordnet and resources.vectors
     sides = similarity.looked_up(premise), similarity.looked_up(hypothesis)
     related = similarity.relations(resources.wordnet, *sides)
@@ -81,7 +84,7 @@ def _word_similarity(premise: Words, hypothesis: Words, resources: Resources) ->
 
 
 def _close_only(spelt: np.ndarray) -> np.ndarray:
-    """Unrelated words often share half their letters."""
+    """Sets a spelling similarity of one half or less to 0, since unrelated words often share half their letters."""
     return np.maximum(2 * spelt - 1, 0)
 
 
@@ -93,18 +96,18 @@ def _phrase_spelling(premise: Words, hypothesis: Words, max_phrase: int) -> Gain
     return similarity.spelling(p, h).reshape(max_phrase, len(premise), max_phrase, len(hypothesis)).swapaxes(1, 2)
 
 
-def _phrase_relations(premise: Words, hypothesis: Words, resources: Resources, shape: tuple[int, ...]) -> Gains:
+def _phrase_relations(premise: Words, hypothesis: Words, resources: LexicalResources, shape: tuple[int, ...]) -> Gains:
     assert resources.wordnet
     p, h = (similarity.terms(resources.wordnet, words, shape[0]) for words in (premise, hypothesis))
     related = similarity.relations(resources.wordnet, list(p.values()), list(h.values()))
     (m, i), (n, j) = np.array(list(p)).T[:, :, None], np.array(list(h)).T
-    alike = np.zeros(shape, np.float32)
-    alike[m, n, i, j] = np.max([_RELATIONS[name] * grid for name, grid in related.items()], axis=0)
-    return alike
+    similar = np.zeros(shape, np.float32)
+    similar[m, n, i, j] = np.max([_RELATIONS[name] * grid for name, grid in related.items()], axis=0)
+    return similar
 
 
 def _heads(words: Words) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's head, and its phrase's governor: the content word before the phrase, or -1."""
+    """Returns each token's head, and its phrase's governor, which is the content word before the phrase or -1."""
     first, last = words.chunks.searchsorted(words.chunks), words.chunks.searchsorted(words.chunks, "right") - 1
     return last, words.content_neighbours[0][first]
 

@@ -1,4 +1,4 @@
-"""Alignments as EQ, SUB, DEL and INS edits of phrases, to and from token links."""
+"""Converts alignments between token links and the EQ, SUB, DEL and INS edits of phrases."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from jaxtyping import Float
 
-from nli_jax.align.annealing import Gains, Matches, anneal
+from nli_jax.align.annealing import Gains, PhraseMatches, anneal
 from nli_jax.text.alignment import Alignment, Link
 
 MAX_PHRASE = 6
@@ -16,7 +16,9 @@ _STOPS = (".", "!", "?")
 
 @dataclass(frozen=True)
 class PhraseEdit:
-    """The phrases of an EQ differ at most in letter case. DEL has no hypothesis tokens, and INS no premise tokens."""
+    """An edit of phrases. Those of an EQ differ at most in case. DEL has no hypothesis tokens, and INS no premise
+    tokens.
+    """
 
     kind: str
     premise: range
@@ -24,7 +26,9 @@ class PhraseEdit:
 
 
 def to_edits(alignment: Alignment, max_phrase: int = MAX_PHRASE) -> list[PhraseEdit]:
-    """The nearest edits to its links: those of the hypothesis in order, then the deletions."""
+    """Returns the edits that are nearest to an alignment's links: those of the hypothesis in order, then the
+    deletions.
+    """
     edits = []
     for m, n, i, j in nearest_matches(alignment, max_phrase).tolist():
         sides = alignment.premise[i : i + m + 1], alignment.hypothesis[j : j + n + 1]
@@ -41,10 +45,11 @@ def to_edits(alignment: Alignment, max_phrase: int = MAX_PHRASE) -> list[PhraseE
 
 
 def to_links(matches: Iterable[Iterable[int]]) -> frozenset[Link]:
+    """Links every premise token of each match to every hypothesis token of it."""
     return frozenset(link for m, n, i, j in matches for link in product(range(i, i + m + 1), range(j, j + n + 1)))
 
 
-def with_own_stop(alignment: Alignment) -> Alignment:
+def relink_final_stop(alignment: Alignment) -> Alignment:
     """Moves the link of the hypothesis's full stop back to the end of the last premise sentence that it draws on.
 
     The features see no sentences, and so prefer the premise's last stop. So does MSR's gold, where this costs 0.3 F1.
@@ -62,16 +67,17 @@ def with_own_stop(alignment: Alignment) -> Alignment:
     return alignment
 
 
-def nearest_matches(alignment: Alignment, max_phrase: int) -> Matches:
-    """The matches that lose and add the fewest links. Of equals, those that keep links between the same word."""
+def nearest_matches(alignment: Alignment, max_phrase: int) -> PhraseMatches:
+    """Finds the phrase matches that lose and add the fewest links. Ties favour links between identical words."""
     worth = np.full((len(alignment.premise), len(alignment.hypothesis)), -1.01)
     for i, j in alignment.links:
-        worth[i, j] = 1 + 0.001 * (alignment.premise[i].lower() == alignment.hypothesis[j].lower())
+        is_same_word = alignment.premise[i].lower() == alignment.hypothesis[j].lower()
+        worth[i, j] = 1.001 if is_same_word else 1.0
     return anneal(block_sums(worth, max_phrase), np.random.default_rng(0))
 
 
 def block_sums(grid: Float[np.ndarray, "premise hypothesis"], max_phrase: int) -> Gains:
-    """For every match, the sum over its links."""
+    """Sums a matrix over the links of every possible phrase match."""
     sums = np.zeros((max_phrase, max_phrase, *grid.shape), grid.dtype)
     for m in range(max_phrase):
         sums[m:, 0, : max(len(grid) - m, 0)] += grid[m:]

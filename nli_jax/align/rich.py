@@ -1,4 +1,4 @@
-"""The default features: each measure of similarity apart, wider context, and a link's standing among its rivals.
+"""The default features: separate similarity measures, wider context, and how a link compares with competing links.
 
 Most of MANLI's errors are links between equal function words. So links are sorted into kinds, each with weights of its
 own, and a link is judged by the content words that match around it.
@@ -12,22 +12,22 @@ from rapidfuzz.process import cdist
 
 from nli_jax.align import similarity
 from nli_jax.align import words as classes
-from nli_jax.align.features import Features, shifted
-from nli_jax.align.similarity import Grid, Resources
+from nli_jax.align.features import EditFeatures, shifted
+from nli_jax.align.similarity import LexicalResources, SimilarityMatrix
 from nli_jax.align.words import Words
 from nli_jax.data.wordnet import WordNet
 
-Named = dict[str, np.ndarray]
+NamedFeatures = dict[str, np.ndarray]
 
 _NEIGHBOURS = ((-1, -1), (1, 1), (-2, -2), (2, 2), (-1, 1), (1, -1), (-2, -1), (-1, -2), (2, 1), (1, 2))
-_NOTED = ("the", "a", "of", "in", "to", "be", "'s", "and", "that", ",", '"')
-_OWN_FEATURES = (
+_FREQUENT_WORDS = ("the", "a", "of", "in", "to", "be", "'s", "and", "that", ",", '"')
+_CLASS_FEATURE_NAMES = (
     *(f"{side} {name}" for side in ("hypothesis", "premise") for name in classes.CLASSES),
-    *(f"hypothesis word {word}" for word in _NOTED),
+    *(f"hypothesis word {word}" for word in _FREQUENT_WORDS),
 )
 
 
-def rich(premise: Words, hypothesis: Words, resources: Resources, max_phrase: int) -> Features:
+def rich(premise: Words, hypothesis: Words, resources: LexicalResources, max_phrase: int) -> EditFeatures:
     same = similarity.equal(premise.lower, hypothesis.lower)
     content = np.outer(premise.is_content, hypothesis.is_content)
     lexical = _lexical(premise, hypothesis, resources, max_phrase)
@@ -41,7 +41,7 @@ def rich(premise: Words, hypothesis: Words, resources: Resources, max_phrase: in
     context = _context(premise, hypothesis, alike, anchors)
     links = {
         **{"bias": np.ones(1), "same": same, "alike": alike, **lexical, **context},
-        **_rivalry(alike, context),
+        **_competition_features(alike, context),
         **_classes(premise, hypothesis),
         **_names(premise, hypothesis, alike * content),
     }
@@ -70,10 +70,10 @@ def rich(premise: Words, hypothesis: Words, resources: Resources, max_phrase: in
         "premise non-constituent": ~premise.constituents(max_phrase)[:, None, :, None],
         "hypothesis non-constituent": ~hypothesis.constituents(max_phrase)[:, None],
     }
-    return Features.of(shape, matches, links, kinds)
+    return EditFeatures.of(shape, matches, links, kinds)
 
 
-def _lexical(premise: Words, hypothesis: Words, resources: Resources, max_phrase: int) -> Named:
+def _lexical(premise: Words, hypothesis: Words, resources: LexicalResources, max_phrase: int) -> NamedFeatures:
     prefix = cdist(premise.lower, hypothesis.lower, scorer=Prefix.similarity)
     shorter = np.minimum.outer(*([len(word) for word in words.lower] for words in (premise, hypothesis)))
     parts = [[_parts(word) for word in words.lower] for words in (premise, hypothesis)]
@@ -97,8 +97,8 @@ def _lexical(premise: Words, hypothesis: Words, resources: Resources, max_phrase
     return measures
 
 
-def _phrases(premise: Words, hypothesis: Words, wordnet: WordNet, max_phrase: int) -> Grid:
-    """1 between the words of synonyms that share none, as "death penalty" and "capital punishment"."""
+def _phrases(premise: Words, hypothesis: Words, wordnet: WordNet, max_phrase: int) -> SimilarityMatrix:
+    """Marks the words of synonymous phrases that share no word, such as "death penalty" and "capital punishment"."""
     p, h = (similarity.terms(wordnet, words, max_phrase) for words in (premise, hypothesis))
     p_spans, h_spans = list(p), list(h)
     grid = np.zeros((len(premise), len(hypothesis)), np.float32)
@@ -118,8 +118,8 @@ def _parts(word: str) -> tuple[str, ...]:
     return tuple(classes.stem(piece) for piece in pieces if piece) if len(pieces) > 1 else ()
 
 
-def _initials(spelt: Words, short: Words) -> Grid:
-    """1 between an abbreviation and each word that it stands for."""
+def _initials(spelt: Words, short: Words) -> SimilarityMatrix:
+    """Marks the links between an abbreviation and each word that it stands for."""
     grid = np.zeros((len(spelt), len(short)), np.float32)
     capitals = [(j, token.replace(".", "").lower()) for j, token in enumerate(short.tokens) if token.isupper()]
     initials = "".join(word[0] for word in spelt.lower) if capitals else ""
@@ -130,14 +130,14 @@ def _initials(spelt: Words, short: Words) -> Grid:
 
 
 @lru_cache(maxsize=1024)
-def _before(length: int, reach: float) -> np.ndarray:
-    """Row i weighs the tokens before i, the nearer the more."""
+def _decay_weights(length: int, reach: float) -> np.ndarray:
+    """Returns a matrix whose row i weighs the tokens before i, decaying exponentially with distance."""
     distance = np.subtract.outer(np.arange(length), np.arange(length))
     return np.where(distance > 0, np.exp(-(abs(distance) - 1) / reach), 0).astype(np.float32)
 
 
 @lru_cache(maxsize=1024)
-def _places(rows: int, columns: int) -> Named:
+def _position_features(rows: int, columns: int) -> NamedFeatures:
     i, j = np.indices((rows, columns), sparse=True)
     return {
         "distortion": abs((i + 0.5) / rows - (j + 0.5) / columns).astype(np.float32),
@@ -148,7 +148,7 @@ def _places(rows: int, columns: int) -> Named:
     }
 
 
-def _context(premise: Words, hypothesis: Words, alike: Grid, anchors: Grid) -> Named:
+def _context(premise: Words, hypothesis: Words, alike: SimilarityMatrix, anchors: SimilarityMatrix) -> NamedFeatures:
     near, rows, columns = shifted(alike), len(premise), len(hypothesis)
     context = {f"alike at {down:+} {right:+}": near(down, right) for down, right in _NEIGHBOURS}
     context["alike on both sides"] = near(-1, -1) * near(1, 1)
@@ -158,20 +158,20 @@ def _context(premise: Words, hypothesis: Words, alike: Grid, anchors: Grid) -> N
         for h_side, h in zip(("before", "after"), hypothesis.content_neighbours, strict=True):
             context[f"content {p_side} alike {h_side}"] = padded[p][:, h]
     for name, reach in (("near", 2.0), ("far", 6.0)):
-        p, h = _before(rows, reach), _before(columns, reach)
+        p, h = _decay_weights(rows, reach), _decay_weights(columns, reach)
         above, below = p @ anchors, p.T @ anchors
         context[f"{name} anchors before"], context[f"{name} anchors after"] = np.tanh(above @ h.T), np.tanh(below @ h)
         context[f"{name} anchors crossed"] = np.tanh(above @ h + below @ h.T)
     context["anchors on both sides"] = context["near anchors before"] * context["near anchors after"]
     return context | {
-        **_places(rows, columns),
+        **_position_features(rows, columns),
         "both end a clause": np.outer(*(np.append(w.classes[1:] == classes.MARK, True) for w in (premise, hypothesis))),
         "share anchored": anchors.max(axis=0).sum(keepdims=True) / max(hypothesis.is_content.sum(), 1),
     }
 
 
-def _rivalry(alike: Grid, context: Named) -> Named:
-    """Whether either token has a better partner."""
+def _competition_features(alike: SimilarityMatrix, context: NamedFeatures) -> NamedFeatures:
+    """Computes features that say whether either token of a link has a better partner."""
     support = sum(
         context[name] for name in ("alike at -1 -1", "alike at +1 +1", "near anchors before", "near anchors after")
     )
@@ -186,7 +186,7 @@ def _rivalry(alike: Grid, context: Named) -> Named:
     return rivalry | {"both free": free, "free and supported": free * support / 2}
 
 
-def _best_other(grid: Grid, axis: int) -> Grid:
+def _best_other(grid: SimilarityMatrix, axis: int) -> SimilarityMatrix:
     if grid.shape[axis] == 1:
         return np.zeros_like(grid)
     ordered = np.sort(grid, axis=axis)
@@ -194,11 +194,17 @@ def _best_other(grid: Grid, axis: int) -> Grid:
     return np.where(grid == best, second, best)
 
 
-def _classes(premise: Words, hypothesis: Words) -> Named:
+def _classes(premise: Words, hypothesis: Words) -> NamedFeatures:
     p, h = premise.classes[:, None], hypothesis.classes
     stems = np.array(hypothesis.stems)
     kinds = np.arange(len(classes.CLASSES))[:, None, None]
-    named = dict(zip(_OWN_FEATURES, (*(h == kinds), *(p == kinds), *(stems == np.array(_NOTED)[:, None])), strict=True))
+    named = dict(
+        zip(
+            _CLASS_FEATURE_NAMES,
+            (*(h == kinds), *(p == kinds), *(stems == np.array(_FREQUENT_WORDS)[:, None])),
+            strict=True,
+        )
+    )
     same = np.zeros((len(p) + 2, len(h) + 2), bool)
     same[1:-1, 1:-1], same[0, 0], same[-1, -1] = p == h, True, True
     return named | {
@@ -208,13 +214,15 @@ def _classes(premise: Words, hypothesis: Words) -> Named:
     }
 
 
-def _names(premise: Words, hypothesis: Words, alike: Grid) -> Named:
-    """Whether the link would add a word to a match beside it, as "Ada" to that of "Lovelace" and "Lovelace"."""
-    named: Named = {}
+def _names(premise: Words, hypothesis: Words, alike: SimilarityMatrix) -> NamedFeatures:
+    """Computes features for links that extend a neighbouring match, as "Ada" extends that of "Lovelace" to
+    "Lovelace".
+    """
+    named: NamedFeatures = {}
     for side, words, grid in (("premise", premise, alike), ("hypothesis", hypothesis, alike.T)):
         is_name = words.classes == classes.NAME
         run = np.cumsum(~is_name)
-        earlier = (run[:, None] == run) & is_name[:, None] & is_name & (_before(len(words), np.inf) > 0)
+        earlier = (run[:, None] == run) & is_name[:, None] & is_name & (_decay_weights(len(words), np.inf) > 0)
         near, free = shifted(grid), 1 - grid.max(axis=1, keepdims=True)
         extensions = {
             "name before a match": np.minimum(earlier.T @ grid, 1),

@@ -1,4 +1,6 @@
-"""A machine translation aligner as a baseline: eflomal, run both ways, and the usual ways to join the two."""
+"""A machine translation aligner as a baseline: eflomal in both directions, with the standard symmetrisation
+heuristics.
+"""
 
 import tempfile
 from collections.abc import Sequence
@@ -15,7 +17,10 @@ _CORNERS = ((-1, -1), (-1, 1), (1, -1), (1, 1))
 def translation_aligner(
     pairs: Sequence[Alignment], heuristic: str, extra: Sequence[Alignment] = (), lexicon: bool = True
 ) -> list[Alignment]:
-    """Learns from `pairs` and `extra`, and with `lexicon` from each word paired with itself. It cannot be seeded."""
+    """Aligns pairs with eflomal, which cannot be seeded.
+
+    It learns from `pairs` and `extra`, and with `lexicon` also from each word paired with itself.
+    """
     try:
         import eflomal
     except ImportError:
@@ -35,7 +40,7 @@ def translation_aligner(
 
 
 def symmetrise(forward: frozenset[Link], reverse: frozenset[Link], heuristic: str) -> frozenset[Link]:
-    """As in Koehn et al. 2005: from the links of both directions, grow to neighbours that cover a new token."""
+    """Combines the links of both directions as in Koehn et al. 2005, growing to neighbours that cover a new token."""
     simple = {"forward": forward, "reverse": reverse, "union": forward | reverse, "intersection": forward & reverse}
     if heuristic in simple:
         return simple[heuristic]
@@ -44,14 +49,17 @@ def symmetrise(forward: frozenset[Link], reverse: frozenset[Link], heuristic: st
     def new_tokens(link: Link) -> int:
         return sum(all(other[side] != link[side] for other in links) for side in (0, 1))
 
-    steps, size = _SIDES + _CORNERS * ("diag" in heuristic), -1
+    steps = (*_SIDES, *_CORNERS) if "diag" in heuristic else _SIDES
+    size = -1
     while size < len(links):
         size = len(links)
         for i, j in sorted(links):
             for link in ((i + down, j + right) for down, right in steps):
                 if link in simple["union"] and new_tokens(link):
                     links.add(link)
-    for link in (*sorted(forward), *sorted(reverse)) if "final" in heuristic else ():
-        if new_tokens(link) > heuristic.endswith("and"):
-            links.add(link)
+    if "final" in heuristic:
+        needed_tokens = 2 if heuristic.endswith("and") else 1
+        for link in (*sorted(forward), *sorted(reverse)):
+            if new_tokens(link) >= needed_tokens:
+                links.add(link)
     return frozenset(links)

@@ -1,4 +1,4 @@
-"""What can be told of English tokens with no resource: their classes, stems and shallow phrases."""
+"""Word classes, stems and shallow phrases of English tokens, computed without a lexical resource."""
 
 import re
 from collections.abc import Sequence
@@ -40,14 +40,14 @@ _INNER_MARKS = re.compile(r"(?<=\w)[.,-](?=\w|$)|(?<=\d)(st|nd|rd|th)$")
 
 @lru_cache(maxsize=1 << 17)
 def stem(word: str) -> str:
-    """Of a lower-case word. The forms of "be", "U.S." and "US", and "two" and "2" each have one."""
+    """Stems a lower-case word. The forms of "be" share a stem, as do "U.S." and "US", and "two" and "2"."""
     if word in BE:
         return "be"
     return _SPELLINGS.get(word) or _NUMBERS.get(word) or _stemmed(_INNER_MARKS.sub("", word))
 
 
 def _stemmed(word: str) -> str:
-    """A stemmer keeps its word as it works, so threads cannot share one."""
+    """Applies a new Snowball stemmer, since a stemmer has state and threads cannot share one."""
     return snowballstemmer.stemmer("english").stemWord(word)
 
 
@@ -64,7 +64,7 @@ def word_class(token: str) -> int:
 
 
 class Words:
-    """One sentence's tokens."""
+    """The tokens of one sentence, with their stems and word classes."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = tokens
@@ -79,19 +79,23 @@ class Words:
     @cached_property
     def content_neighbours(self) -> Int[np.ndarray, "2 tokens"]:
         """The nearest content word before each token, and after it; -1 where there is none."""
-        places, tokens = np.flatnonzero(self.is_content), np.arange(len(self))
-        padded = np.append(places, -1)
-        return padded[np.stack([places.searchsorted(tokens) - 1, places.searchsorted(tokens, "right")])]
+        content_positions, tokens = np.flatnonzero(self.is_content), np.arange(len(self))
+        padded = np.append(content_positions, -1)
+        return padded[
+            np.stack([content_positions.searchsorted(tokens) - 1, content_positions.searchsorted(tokens, "right")])
+        ]
 
     @cached_property
     def chunks(self) -> Int[np.ndarray, " tokens"]:
-        """Numbers shallow phrases: function words, then the content words that they introduce. A mark stands alone."""
+        """The index of each token's shallow phrase: function words, then the content words that they introduce."""
         alone = _STANDS_ALONE[self.classes]
         joins = (self.is_content[1:] | ~self.is_content[:-1]) & ~alone[1:] & ~alone[:-1]
         joins &= (self.classes[:-1] != AUXILIARY) | _FOLLOWS_AUXILIARY[self.classes[1:]]
         return np.concatenate([[0], np.cumsum(~joins)])
 
     def constituents(self, max_phrase: int) -> Bool[np.ndarray, "size tokens"]:
-        """By size (less one) and start: a single token, or part of one shallow phrase that ends in a content word."""
+        """Tells, by (length − 1, start), which spans are one token, or part of a shallow phrase that ends in a content
+        word.
+        """
         last = np.minimum(np.arange(max_phrase)[:, None] + np.arange(len(self)), len(self) - 1)
         return (last == np.arange(len(self))) | (self.chunks[last] == self.chunks) & self.is_content[last]

@@ -270,8 +270,8 @@ def _format_log_loss(audit: Audit) -> str:
 
 
 def _format_noise(served: Caveats) -> str:
-    changed, asked = served.disagreed, served.asked_twice
-    return f"{changed} of {asked} ({changed / asked:.0%})" if asked else "-"
+    changed, repeated = served.disagreed, served.asked_twice
+    return f"{changed} of {repeated} ({changed / repeated:.0%})" if repeated else "-"
 
 
 def _format_rate(counts: RuleCounts | None) -> str:

@@ -11,9 +11,9 @@ import numpy as np
 import safetensors.numpy
 
 from nli_jax.align.aligner import FEATURE_SETS, Aligner
-from nli_jax.align.contextual import ContextualAligner, Encoder, array_shapes
+from nli_jax.align.contextual import ContextualAligner, PairEncoder, array_shapes
 from nli_jax.align.phrases import MAX_PHRASE
-from nli_jax.align.similarity import Resources
+from nli_jax.align.similarity import LexicalResources
 from nli_jax.base.folders import to_json, write_text
 from nli_jax.base.record import Recorded
 from nli_jax.checkpoints.manifest import read_manifest, tree_digest
@@ -34,7 +34,9 @@ _DAMAGED = "these are not aligner weights, or they are damaged"
 _PROBES = ("the", "man", "said")
 
 
-def open_resources(needs: Collection[str], wordnet: FileName | None, vectors: FileName | None, user: str) -> Resources:
+def open_resources(
+    needs: Collection[str], wordnet: FileName | None, vectors: FileName | None, user: str
+) -> LexicalResources:
     folder = find_wordnet(wordnet) if "wordnet" in needs else None
     if "wordnet" in needs and not folder:
         raise InputError(f"{user} needs WordNet: {GET_WORDNET}. The aligner plain needs none")
@@ -44,10 +46,10 @@ def open_resources(needs: Collection[str], wordnet: FileName | None, vectors: Fi
             raise InputError(f"{user} needs word vectors: pass a file in GloVe's text format as `vectors`")
         words, rows = read_vectors(vectors)
         table = dict(zip(words, rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12), strict=True))
-    return Resources(open_wordnet(folder) if folder else None, table)
+    return LexicalResources(open_wordnet(folder) if folder else None, table)
 
 
-def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> Encoder:
+def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> PairEncoder:
     """Loads the lowest `layers` of a BERT or RoBERTa. The default is `ENCODER_LAYERS`, or all if it has fewer."""
     from nli_jax.checkpoints.hub.pretrained import read_encoder
     from nli_jax.checkpoints.hub.weight_files import checked_weights
@@ -60,7 +62,7 @@ def open_encoder(name: FileName = ENCODER, layers: int | None = None) -> Encoder
     reader = PairReader(family, subwords, layers)
     used = checked_weights(weights, reader.weight_specs, source)
     sizes = layers, family.num_attention_heads, family.hidden_size
-    return Encoder(str(name), tree_digest(used), *sizes, partial(reader.read, used))
+    return PairEncoder(str(name), tree_digest(used), *sizes, partial(reader.read, used))
 
 
 def save_aligner(aligner: Aligner | ContextualAligner, path: Path, settings: dict[str, Any]) -> None:
@@ -144,7 +146,7 @@ def _contextual(name: FileName, path: Path, stored: dict[str, Any], place: FileN
     return ContextualAligner(encoder, {key: array.astype(np.float32) for key, array in halved.items()}, max_phrase)
 
 
-def _described(resources: Resources) -> dict[str, Any]:
+def _described(resources: LexicalResources) -> dict[str, Any]:
     """Identifies the resources. Vectors are known by those of a few common words, so any subset of a file matches."""
     described = {"wordnet": resources.wordnet.version} if resources.wordnet else {}
     if table := resources.vectors:

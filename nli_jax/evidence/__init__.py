@@ -1,1 +1,1 @@
-"""Choosing the parts of a long premise that bear on a claim."""
+"""Selects the parts of a long premise that are relevant to a claim, and checks generated answers against them."""

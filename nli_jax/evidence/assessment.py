@@ -1,4 +1,4 @@
-"""Asking a model about each claim of some answers, and comparing the claim's text with its evidence."""
+"""Scores each claim of a generated answer with a model, and compares the claim's text with its evidence."""
 
 from collections.abc import Collection, Sequence
 from functools import reduce
@@ -8,9 +8,9 @@ from typing import NamedTuple
 from scipy.special import expit
 
 from nli_jax.evidence.calibration import Calibration
-from nli_jax.evidence.features import Features, features_of, log_odds, missing_literals, unmatched_quantities
+from nli_jax.evidence.features import ClaimFeatures, features_of, log_odds, missing_literals, unmatched_quantities
 from nli_jax.evidence.features_version_1 import features_of_version_1
-from nli_jax.evidence.questions import Question, put
+from nli_jax.evidence.questions import Question, score_questions
 from nli_jax.evidence.statements import Statement
 from nli_jax.scoring.scorer import Scorer, answered
 from nli_jax.text.encoding import TextPair
@@ -18,13 +18,15 @@ from nli_jax.text.languages import unreadable_language
 from nli_jax.text.sentence import Span
 from nli_jax.text.transforms.negation import negate
 
-SURE = 0.95
+CONFIDENT_PROBABILITY = 0.95
 """If the closest evidence in long contexts entails a claim with this probability, no wider evidence is tried."""
 _WORDS_SEARCHED = 1000
 """A claim's numbers and dates are looked for in this many words of the contexts, those most like the claim."""
 
 
 class ClaimToCheck(NamedTuple):
+    """A claim of an answer, with its closest evidence and the question that the user asked."""
+
     statement: Statement
     closest: Question
     """The claim with the few sentences that share most with it."""
@@ -32,13 +34,13 @@ class ClaimToCheck(NamedTuple):
 
 
 class Assessment(NamedTuple):
-    """What was found about one claim, before a calibration weighs it."""
+    """The features and the evidence of one claim, before a calibration turns them into a probability."""
 
-    features: Features
+    features: ClaimFeatures
     evidence: Sequence[Span]
     """The closest sentences of the contexts."""
     shown: Sequence[Span]
-    """All that the model read."""
+    """Every span of the contexts that the model read."""
     unaligned: Sequence[str]
     is_contradicted: bool
     veto: str | None
@@ -46,6 +48,8 @@ class Assessment(NamedTuple):
 
 
 class Unchecked(NamedTuple):
+    """Takes the place of an `Assessment` when a claim cannot be checked, and says why."""
+
     reason: str
     is_too_long: bool = False
 
@@ -63,16 +67,19 @@ class _Prediction(NamedTuple):
 def assess(
     claims: Sequence[ClaimToCheck], model: Scorer, calibration: Calibration, languages: Collection[str]
 ) -> list[Assessment | Unchecked]:
-    """Asks the model about claims, in a few large batches.
+    """Scores claims with the model in a few large batches, and computes their features.
 
     Contexts of up to `calibration.context_words` words are shown whole. Of longer ones, the model first sees the
-    closest evidence. Unless it is then sure, it also sees that many words, and the two log odds are averaged.
+    closest evidence. Unless it is then confident, it also sees that many words, and the two log odds are averaged.
 
     Args:
-        claims: of any number of answers.
+        claims: the claims of any number of answers.
         model: a scorer that caches its predictions.
         calibration: says how much to show the model, and which features are needed.
-        languages: those that the model reads.
+        languages: the languages that the model can read.
+
+    Returns:
+        For each claim, its assessment or the reason why it has none.
     """
     language_errors = [_language_error(claim, languages) for claim in claims]
     readable = [claim for claim, error in zip(claims, language_errors, strict=True) if not error]
@@ -82,15 +89,15 @@ def assess(
     is_unsure = [
         isinstance(prediction, _Prediction)
         and 0 < context_words < claim.closest.passage.word_count
-        and prediction.probabilities["entailment"] < SURE
+        and prediction.probabilities["entailment"] < CONFIDENT_PROBABILITY
         for claim, (prediction,) in zip(readable, predictions, strict=True)
     ]
     wider = _predict([claim.closest.widened(context_words) for claim in compress(readable, is_unsure)], model)
     for of_claim, prediction in zip(compress(predictions, is_unsure), wider, strict=True):
         of_claim.append(prediction)
     denials = [_denial(claim, of_claim) for claim, of_claim in zip(readable, predictions, strict=True)]
-    asked = [denial for denial in denials if denial]
-    entailed = set(compress(asked, model(asked)[:, model.labels.index("entailment")] > 0.5))
+    denial_queries = [denial for denial in denials if denial]
+    entailed = set(compress(denial_queries, model(denial_queries)[:, model.labels.index("entailment")] > 0.5))
     assessments = (
         _assessment(claim, of_claim, denial in entailed, calibration)
         for claim, of_claim, denial in zip(readable, predictions, denials, strict=True)
@@ -101,8 +108,10 @@ def assess(
 def _language_error(claim: ClaimToCheck, languages: Collection[str]) -> Unchecked | None:
     passage, statement = claim.closest.passage, claim.statement
     prose = reduce(lambda text, literal: text.replace(literal, ""), statement.literals, statement.sentence or "")
-    texts = {"the answer": prose, "the evidence": passage.around(claim.closest.best.places[-1])}
-    for role, text in () if statement.is_code else texts.items():
+    texts = {"the answer": prose, "the evidence": passage.around(claim.closest.best.indices[-1])}
+    if statement.is_code:
+        return None
+    for role, text in texts.items():
         if language := unreadable_language(text, languages):
             advice = f'If the model reads it, pass `languages="{",".join([*languages, language])}"`'
             return Unchecked(f"{role} seems to be in another language ({language}): {text[:60]!r}. {advice}")
@@ -110,9 +119,9 @@ def _language_error(claim: ClaimToCheck, languages: Collection[str]) -> Unchecke
 
 
 def _predict(questions: Sequence[Question], model: Scorer) -> list[_Prediction | Unchecked]:
-    """Of evidence that had to be halved to fit, it takes the part that supports the claim best."""
+    """Scores the claims. Where the evidence had to be halved to fit, the part with the most support counts."""
     predictions: list[_Prediction | Unchecked] = []
-    for question, by_part in zip(questions, put(questions, model), strict=True):
+    for question, by_part in zip(questions, score_questions(questions, model), strict=True):
         if answered(by_part).all():
             best = by_part[:, model.labels.index("entailment")].argmax()
             probabilities = dict(zip(model.labels, by_part[best].tolist(), strict=True))
@@ -124,7 +133,11 @@ def _predict(questions: Sequence[Question], model: Scorer) -> list[_Prediction |
 
 
 def _denial(claim: ClaimToCheck, predictions: Sequence[_Prediction | Unchecked]) -> TextPair | None:
-    """A model of two labels finds a claim contradicted if it rejects the claim and accepts its negation."""
+    """Returns the evidence with the negated claim, if that query is needed to detect a contradiction.
+
+    A model with only two labels cannot predict contradiction. It is taken to find a claim contradicted if it rejects
+    the claim and accepts its negation.
+    """
     if any(
         isinstance(p, Unchecked) or p.label == "entailment" or "contradiction" in p.probabilities for p in predictions
     ):
@@ -154,10 +167,11 @@ def _assessment(
         entailment = 1.0 if is_copied_code else float(expit(mean))
         features = features_of(sentence, passage, user_question, len(missing), entailment)
     is_contradicted = is_denied or any(prediction.label == "contradiction" for prediction in predictions)
-    vetoes = [
-        *["The model finds it contradicted."] * is_contradicted,
-        *(f"The contexts have {quantity} only with another sign or unit." for quantity in conflicting),
-        *(f"The contexts do not have {literal[:200]}" for literal in absent),
-    ]
-    veto = vetoes[0] if vetoes else None
+    veto = None
+    if is_contradicted:
+        veto = "The model finds it contradicted."
+    elif conflicting:
+        veto = f"The contexts have {conflicting[0]} only with another sign or unit."
+    elif absent:
+        veto = f"The contexts do not have {absent[0][:200]}"
     return Assessment(features, evidence, shown, closest.unaligned(evidence), is_contradicted, veto)

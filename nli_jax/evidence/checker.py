@@ -1,4 +1,6 @@
-"""Checking generated answers: each claim gets a verdict, which the model leads and missing words can only lower."""
+"""Checks generated answers. A claim's verdict starts from the model's prediction, and missing words can only
+lower it.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -11,7 +13,15 @@ from nli_jax.data.logs import LoggedAnswer
 from nli_jax.data.pairs import Pair
 from nli_jax.evidence.assessment import Assessment, ClaimToCheck, Unchecked, assess
 from nli_jax.evidence.calibration import VETO_FACTOR, Calibration, calibration_of
-from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
+from nli_jax.evidence.questions import (
+    BLOCK,
+    MOST_CHARACTERS,
+    Question,
+    first_query,
+    merged,
+    questions_about,
+    score_questions,
+)
 from nli_jax.evidence.statements import is_bare_yes_or_no, statements
 from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED
 from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper
@@ -22,7 +32,7 @@ from nli_jax.text.sentence import Span
 _TOO_MANY = f"it needs over {MOST_CHARACTERS['check']:,} characters of queries; check it in parts"
 
 Assessments: TypeAlias = list[tuple[Span, Assessment | None]]
-"""For each sentence of an answer. It has None if it claims nothing."""
+"""The span and the assessment of each sentence of an answer. A sentence that claims nothing has None."""
 
 
 def verdict_of(assessment: Assessment | None, calibration: Calibration) -> tuple[str, float | None]:
@@ -36,8 +46,9 @@ def verdict_of(assessment: Assessment | None, calibration: Calibration) -> tuple
 
 
 class Checker(Wrapper):
-    """As a scorer, it gives an answer its weakest claim's probability, with the threshold moved to one half.
+    """A scorer of (contexts, answer) pairs that checks each claim of the answer against its evidence.
 
+    The probability of entailment is that of the least supported claim, rescaled so that the threshold is at one half.
     An answer with no claims is not entailed.
     """
 
@@ -56,7 +67,10 @@ class Checker(Wrapper):
         return (digest := self.inner.digest()) and model_digest([digest, self.calibration.model_dump()], {})
 
     def read(self, pairs: Sequence[TextPair], questions: Sequence[str] = ()) -> Iterator[Assessments | str]:
-        """Assesses each (contexts, answer), or else says why it cannot be checked. `questions` are the users'."""
+        """Yields the assessments of each (contexts, answer), or why it cannot be checked.
+
+        `questions` holds the question that the user asked for each pair.
+        """
         rows = zip(pairs, questions or [""] * len(pairs), strict=True)
         while block := list(islice(rows, BLOCK)):
             claims = [claims_to_check(*row) for row in block]
@@ -65,7 +79,8 @@ class Checker(Wrapper):
             for (pair, question), of_row in zip(block, claims, strict=True):
                 of_answer = [of_row] if isinstance(of_row, Unchecked) else list(islice(results, len(of_row)))
                 if failure := next((result for result in of_answer if isinstance(result, Unchecked)), None):
-                    self.too_long.update([pair] * failure.is_too_long)
+                    if failure.is_too_long:
+                        self.too_long.add(pair)
                     yield failure.reason
                 else:
                     assessed = (result for result in of_answer if isinstance(result, Assessment))
@@ -107,9 +122,10 @@ def claims_to_check(pair: TextPair, user_question: str) -> list[ClaimToCheck] | 
 
 
 def claims_of(logs: Iterable[LoggedAnswer]) -> Iterator[Pair]:
-    """Each distinct claim of each answer, with all its contexts as the premise.
+    """Yields each distinct claim of each answer as a pair, with all its contexts as the premise.
 
-    It is labelled where its log settles it: by spans, or as a claim of a supported answer, or as the only claim.
+    A claim is labelled where its log settles the label: by spans, or because the whole answer is supported, or because
+    it is the answer's only claim.
 
     >>> log = LoggedAnswer(contexts=["Tolls ended."], answer="Sure! Tolls rose [1].", spans=[(12, 16)])
     >>> list(claims_of([log]))
@@ -117,45 +133,48 @@ def claims_of(logs: Iterable[LoggedAnswer]) -> Iterator[Pair]:
     """
     for log in (log for log in logs if not log.error):
         # An antecedent is left out, since it is a claim of its own with a label of its own.
-        said = [statement for statement in statements(log.answer, log.question) if statement.sentence]
+        factual = [statement for statement in statements(log.answer, log.question) if statement.sentence]
         premise = log.texts[0]
-        spans = {str(s.claim if s.background.endswith("?") else s.sentence): s.span for s in said}
+        spans = {str(s.claim if s.background.endswith("?") else s.sentence): s.span for s in factual}
         for claim, span in spans.items():
             supported = log.supports(span) if log.spans is not None or len(spans) > 1 else log.supported
             yield Pair(premise, claim, None if supported is None else "entailment" if supported else NOT_ENTAILMENT)
 
 
-def shown(pair: TextPair) -> TextPair:
-    """The evidence and the claim that a checker usually puts to its model first, for (contexts, sentence).
+def first_checker_query(pair: TextPair) -> TextPair:
+    """Returns the evidence and the claim that a checker usually scores first, given (contexts, sentence).
 
-    >>> shown(("Rain fell all week. Tolls ended.", "**Tolls ended** [1]."))
+    >>> first_checker_query(("Rain fell all week. Tolls ended.", "**Tolls ended** [1]."))
     ('Rain fell all week. Tolls ended.', 'Tolls ended.')
     """
     return first_query(pair, "check", "select")
 
 
-def shown_questions(pair: TextPair, context_words: int) -> list[Question]:
-    """Each claim of (contexts, answer) as a checker first asks it. An answer that claims nothing is taken whole."""
+def first_checker_questions(pair: TextPair, context_words: int) -> list[Question]:
+    """Returns each claim with the evidence that a checker first shows. An answer without claims is taken whole."""
     questions = [question.as_first_asked(context_words) for question in questions_about(pair, "check")]
     return questions or questions_about(pair, "select")
 
 
-class AsShown(Wrapper):
-    """The model's own prediction for an answer's least supported claim. Training changes this part of a checker."""
+class UncalibratedChecker(Wrapper):
+    """A scorer that gives the model's raw prediction for an answer's least supported claim.
+
+    This is the part of a checker that training changes.
+    """
 
     def __init__(self, inner: Scorer) -> None:
         super().__init__(inner)
-        self.evidence, self._asker = "check", CachedScorer(inner)
+        self.evidence, self._cached = "check", CachedScorer(inner)
 
     def around(self, inner: Scorer) -> Scorer:
-        return AsShown(inner)
+        return UncalibratedChecker(inner)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         predictions, entailment = np.zeros((len(pairs), len(self.labels))), self.labels.index("entailment")
         context_words = calibration_of(self.origin).context_words
         for start in range(0, len(pairs), BLOCK):
-            questions = [shown_questions(pair, context_words) for pair in pairs[start : start + BLOCK]]
-            by_question = iter(put(list(chain(*questions)), self._asker))
+            questions = [first_checker_questions(pair, context_words) for pair in pairs[start : start + BLOCK]]
+            by_question = iter(score_questions(list(chain(*questions)), self._cached))
             for row, of_pair in enumerate(questions, start):
                 best = [parts[parts[:, entailment].argmax()] for parts in islice(by_question, len(of_pair))]
                 predictions[row] = min(best, key=lambda probabilities: probabilities[entailment], default=0)

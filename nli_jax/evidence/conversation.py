@@ -23,7 +23,7 @@ CITATION = re.compile(
     rf"|\({_AS_IN} {_SOURCE}\))|(?m:^(?:[•‣◦▪]|[a-z]\) |\(\w\) ))",
     re.I,
 )
-"""Or a list's mark that Markdown does not know."""
+"""A citation, or a list marker that Markdown does not recognise."""
 _ATTRIBUTION = re.compile(rf",? ?\b{_AS_IN} {_SOURCE}(?:,|(?= ?[.:;!]|\Z))", re.I)
 _CONNECTIVE = re.compile(
     r"(?:(?:unfortunately|however|therefore|overall|additionally|in (?:summary|short|conclusion|addition)"
@@ -47,7 +47,7 @@ _CONVERSATIONAL = _COURTESIES | topics(
     "want anything everything else further more other additional again today just very really truly completely totally "
     "sincerely much always anytime here moment thing news excellent wonderful nice lovely s m d ll re t don can"
 )
-"""It has no stems but these."""
+"""A courtesy has no stems but these."""
 _IDIOM = re.compile(
     r"\b(?:have a \w+ (?:day|evening|weekend|one|trip)|feel free|(?:get|getting|be) in touch|take care|of course"
     r"|certainly|absolutely|let me|anything else|that's it|best wishes|all the best|one moment|bear with)\b",
@@ -82,14 +82,14 @@ _REFUSAL_OR_OFFER = re.compile(
     r"|(?:let me|i will|i'll|i can|i(?:'d| would) be happy to) (?:help|explain|summari[sz]e|answer|break))\b",
     re.I,
 )
-"""How one opens. What follows in the same clause is only its topic."""
+"""The opening of a refusal or an offer. What follows in the same clause is only its topic."""
 _END_OF_CLAUSE = re.compile(
     r"(?:[;:]|,(?! (?:(?:\w+ ){0,2}\w+, ){0,3}or (?:\w+ ?){1,4}\W*\Z)) | ?[—–] ?| - | \("
     r"| (?=(?:so|but|although|though|because|since|which|yet|and (?:the|it|you|we|they|there|all|every)"
     r"|and (?:\w+ ){1,3}(?:is|are|was|were|has|have|will|can))\b)",
     re.I,
 )
-"""The comma of a short list of topics, as in "fees, taxes, or hours", does not end it."""
+"""The end of a clause. The commas of a short list of topics, as in "fees, taxes, or hours", do not end one."""
 _CONJUNCTION = re.compile(r"\A(?:although|though|because|since|which|yet) ", re.I)
 _QUESTION_OPENERS = AUXILIARIES | QUESTION_WORDS | {"need", "want", "any"}
 _PRESUPPOSITION = re.compile(r"\b(?:that|which) (?:you|we) ", re.I)
@@ -116,7 +116,7 @@ def factual_part(sentence: str, question: str = "") -> str:
 
 
 def is_question(text: str) -> bool:
-    """Whether it is put as a question, unlike "It is free, right?" or the suggestion "Why not try it free?"."""
+    """Tells whether a text is a real question, unlike "It is free, right?" or "Why not try it free?"."""
     opening = words(text)[:2]
     return text.endswith("?") and opening != ["why", "not"] and not _QUESTION_OPENERS.isdisjoint(opening[:1])
 
@@ -129,7 +129,9 @@ def _opening_length(text: str, question: str) -> int:
     if frame := _REFUSAL_OR_OFFER.match(text):
         end = _END_OF_CLAUSE.search(text, frame.end())
         topic = text[frame.end() : end.start() if end else None]
-        return 0 if not _is_only_a_topic(topic, question) else end.end() if end else len(text)
+        if not _is_only_a_topic(topic, question):
+            return 0
+        return end.end() if end else len(text)
     clause = _FIRST_CLAUSE.match(text)
     return clause.end() if clause and _is_courtesy(clause[1]) else 0
 
@@ -140,6 +142,6 @@ def _is_courtesy(text: str) -> bool:
 
 
 def _is_only_a_topic(text: str, question: str) -> bool:
-    """It says more if it brings in a number, or takes something for granted, as in "the credit that you are owed"."""
+    """Tells whether a text adds no number and takes nothing for granted, as "the credit that you are owed" does."""
     numbers = {word for word in words(re.sub(_SOURCE, "", text, flags=re.I)) if word[0].isdigit()}
     return numbers <= set(words(question)) and not _PRESUPPOSITION.search(text)

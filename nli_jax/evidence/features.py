@@ -1,4 +1,4 @@
-"""What lowers a claim's support besides the model's doubt: words, numbers and names that the contexts lack."""
+"""The features of a claim: the model's log odds, and the words, numbers and names that the contexts lack."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from nli_jax.evidence.selection import Claim, Passage
 from nli_jax.text.quantities import Quantity, compare_quantities, quantities
 from nli_jax.text.transforms.words import tags, topics
 
-Features = dict[str, float]
+ClaimFeatures = dict[str, float]
 
 BIAS, MODEL = "bias", "model_log_odds"
 PENALTIES = ("missing_words", "missing_numbers", "missing_names", "unstated_fields")
@@ -49,10 +49,15 @@ class StemIndex:
         return stem in self.stems or stem[:_SHARED_START] in self._starts
 
     def lacks(self, claim: Claim) -> list[bool]:
-        """For each token of the claim, whether it is a content word that this text does not have."""
-        joined = {at + n for at, (a, b) in enumerate(pairwise(claim.stems)) if a + b in self.stems for n in (0, 1)}
+        """Tells for each token of the claim whether it is a content word that this text does not have."""
+        joined = {
+            position + offset
+            for position, (a, b) in enumerate(pairwise(claim.stems))
+            if a + b in self.stems
+            for offset in (0, 1)
+        }
         tokens = enumerate(zip(claim.stems, content_words(claim), strict=True))
-        return [is_content and at not in joined and not self.has(stem) for at, (stem, is_content) in tokens]
+        return [is_content and position not in joined and not self.has(stem) for position, (stem, is_content) in tokens]
 
 
 class FieldCounts(NamedTuple):
@@ -69,8 +74,10 @@ class _BooleanField(NamedTuple):
     value: str
 
 
-def features_of(sentence: str, passage: Passage, question: str, missing_numbers: int, entailment: float) -> Features:
-    """Computes what a calibration weighs.
+def features_of(
+    sentence: str, passage: Passage, question: str, missing_numbers: int, entailment: float
+) -> ClaimFeatures:
+    """Computes the features that a calibration weighs.
 
     Args:
         sentence: the claim, without the question or the antecedent that the model was also shown.
@@ -98,19 +105,20 @@ def features_of(sentence: str, passage: Passage, question: str, missing_numbers:
 
 
 def unmatched_quantities(sentence: str, evidence: str, question: str) -> tuple[list[str], list[str]]:
-    """Gives a claim's quantities that neither the evidence nor the question has, and those in conflict with the former.
+    """Returns the claim's quantities that neither the evidence nor the question has, and those that conflict with the
+    evidence.
 
     >>> unmatched_quantities("No, 40 days is over 30 hours.", "The limit is 30 days.", "After 40 days?")
     (['30 hours'], ['30 hours'])
     """
     sentence = _CITED_NUMBER.sub("", sentence)
     _, missing, conflicting = compare_quantities(sentence, evidence)
-    asked = {quantity.readings for quantity in quantities(question)}
+    in_question = {quantity.readings for quantity in quantities(question)}
 
-    def written(found: Iterable[Quantity]) -> list[str]:
-        return [sentence[slice(*quantity.span)] for quantity in found]
+    def written(unmatched: Iterable[Quantity]) -> list[str]:
+        return [sentence[slice(*quantity.span)] for quantity in unmatched]
 
-    return written(quantity for quantity in missing if quantity.readings not in asked), written(conflicting)
+    return written(quantity for quantity in missing if quantity.readings not in in_question), written(conflicting)
 
 
 def missing_literals(literals: Iterable[str], text: str) -> list[str]:
@@ -139,14 +147,16 @@ def log_odds(probability: float) -> float:
 
 
 def content_words(claim: Claim) -> list[bool]:
-    """For each token, whether the contexts should have it. Numbers are compared separately."""
+    """Tells for each token whether the contexts should have it. Numbers are compared separately."""
     tokens = zip(claim.tokens, claim.stems, claim.is_content, strict=True)
     return [is_content and stem not in _DISCOURSE and not token[0].isdigit() for token, stem, is_content in tokens]
 
 
 def names_in(claim: Claim) -> list[bool]:
-    """For each token, whether it has a capital letter that is not just the sentence's."""
-    return [token[0].isupper() and (at > 0 or not tags(token.lower())) for at, token in enumerate(claim.tokens)]
+    """Tells for each token whether it is capitalised for a reason other than starting the sentence."""
+    return [
+        token[0].isupper() and (position > 0 or not tags(token.lower())) for position, token in enumerate(claim.tokens)
+    ]
 
 
 @lru_cache(maxsize=16)
@@ -158,8 +168,10 @@ def unstated_fields(sentence: str, passage: Passage) -> FieldCounts:
     """Counts the fields that a claim names which are null, and those of which it says the opposite."""
     null, opposite, fields = set(), set(), _boolean_fields(passage)
     for clause in _CLAUSE.split(sentence) if fields else ():
-        said, is_denied = StemIndex(clause), bool(_NEGATION.search(clause))
-        for field in (field for field in fields if all(map(said.has, field.words)) or field.compound in said.stems):
+        clause_stems, is_denied = StemIndex(clause), bool(_NEGATION.search(clause))
+        for field in (
+            field for field in fields if all(map(clause_stems.has, field.words)) or field.compound in clause_stems.stems
+        ):
             if field.value == "unknown":
                 null.add(field)
             elif (field.value == "yes") == is_denied:
@@ -169,13 +181,19 @@ def unstated_fields(sentence: str, passage: Passage) -> FieldCounts:
 
 @lru_cache(maxsize=16)
 def _boolean_fields(passage: Passage) -> set[_BooleanField]:
-    """A field with different values in different records is left to the model."""
+    """Finds a passage's yes-or-no fields. A field whose value differs between records is left to the model."""
     values = {(field.name, str(field.value).lower()) for field in passage.fields.values() if field.name}
     variants = Counter(name for name, _ in values)
-    names = [(Claim(n), value) for n, value in values if value in ("yes", "no", "none", "unknown") and variants[n] == 1]
+    names = [
+        (Claim(name), value)
+        for name, value in values
+        if value in ("yes", "no", "none", "unknown") and variants[name] == 1
+    ]
     uses = Counter(word for name, _ in names for word in name.words)
     return {
-        _BooleanField(tuple([w for w in name.words if uses[w] < 3] or name.words), "".join(name.stems[-2:]), value)
+        _BooleanField(
+            tuple([word for word in name.words if uses[word] < 3] or name.words), "".join(name.stems[-2:]), value
+        )
         for name, value in names
         if name.words
     }

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import compress, pairwise
 
 from nli_jax.evidence.features import (
-    Features,
+    ClaimFeatures,
     StemIndex,
     content_words,
     log_odds,
@@ -32,10 +32,11 @@ _CONTRADICTED_SHARE = 0.1
 """Of the probability that a model of two labels does not give to entailment."""
 
 
-def features_of_version_1(question: Question, evidence: str, probabilities: dict[str, float]) -> Features:
-    """Computes them from the closest evidence, and the model's prediction for that.
+def features_of_version_1(question: Question, evidence: str, probabilities: dict[str, float]) -> ClaimFeatures:
+    """Computes the features of version 1 from the closest evidence and the model's prediction for it.
 
-    What is "new" is nowhere in the contexts. What is "stray" is there, but not in the evidence.
+    A feature named "new" counts what is nowhere in the contexts. One named "stray" counts what is in the contexts, but
+    not in the evidence.
     """
     claim, whole, shown = question.claim, stem_index_of(question.passage), StemIndex(evidence)
     new, figures, bigrams = whole.lacks(claim), _figures(question.sentence), list(pairwise(claim.stems))
@@ -54,7 +55,8 @@ def features_of_version_1(question: Question, evidence: str, probabilities: dict
         "opposite_fields": fields.opposite,
     }
     best_fields = (question.passage.fields.get(span) for span in question.best.spans)
-    record = any(field and field.name != "" for field in best_fields) * min(1, len(claim.tokens) / _SHORT)
+    is_record = any(field and field.name != "" for field in best_fields)
+    record = min(1, len(claim.tokens) / _SHORT) if is_record else 0.0
     entailment = probabilities["entailment"]
     contradiction = probabilities.get("contradiction", _CONTRADICTED_SHARE * (1 - entailment))
     copied, brevity = 1 - new_pairs, min(1, _SHORT / len(f"{evidence} {question.sentence}".split())) ** 2
@@ -65,7 +67,7 @@ def features_of_version_1(question: Question, evidence: str, probabilities: dict
         "new_pairs": new_pairs,
         **{name: math.log1p(max(count, 0)) for name, count in counts.items()},
         "pieced_together": copied**4 * (1 - question.best.coverage) * (1 - record),
-        "plainly_opposite": (1 - record) * (fields.opposite > 0),
+        "plainly_opposite": 1 - record if fields.opposite else 0.0,
         "record": record,
         "record_new_words": record * new_words,
         "record_new_pairs": record * new_pairs,
@@ -89,14 +91,18 @@ def _forms_of_figures(text: str) -> set[str]:
 
 
 def _figures(text: str) -> list[set[str]]:
-    """The ways to write each.
+    """Returns the equivalent spellings of each number or time in a text.
 
-    >>> [sorted(each) for each in _figures("1,200 or 4.0 by 5:00 PM")]
+    >>> [sorted(spellings) for spellings in _figures("1,200 or 4.0 by 5:00 PM")]
     [['1200'], ['4'], ['17', '5']]
     """
-    found = []
-    for whole, decimals, minutes, half in _FIGURE.findall(text.lower()):
-        value, rest = int(whole.replace(",", "")), decimals.rstrip(".0") + f":{minutes}" * bool(minutes.strip("0"))
-        hours = [value % 12 + 12 * ("p" in half)] if half else []
-        found.append({f"{each}{rest}" for each in (value, *hours)})
-    return found
+    spellings = []
+    for whole, decimals, minutes, am_or_pm in _FIGURE.findall(text.lower()):
+        values = [int(whole.replace(",", ""))]
+        if am_or_pm:
+            values.append(values[0] % 12 + (12 if "p" in am_or_pm else 0))
+        suffix = decimals.rstrip(".0")
+        if minutes.strip("0"):
+            suffix += f":{minutes}"
+        spellings.append({f"{value}{suffix}" for value in values})
+    return spellings

@@ -1,4 +1,4 @@
-"""JSON records and tables as short statements, one for each value, which say what the value belongs to."""
+"""Rewrites a JSON record as short statements, one for each value, which say what the value belongs to."""
 
 import json
 import re
@@ -10,19 +10,21 @@ from nli_jax.text.segmenting import sentence_spans
 from nli_jax.text.sentence import Span
 
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|[][{}]|[^\s,\][{}]+')
-_JOINT = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_")
+_WORD_BOUNDARY_IN_KEY = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_")
 _ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\.")
-_SAID = {"true": "yes", "false": "no", "null": "unknown"}
-_PROSE = 12
-"""Words. A longer value is read as sentences."""
+_LITERAL_WORDS = {"true": "yes", "false": "no", "null": "unknown"}
+_MOST_VALUE_WORDS = 12
+"""A value with more words than this is read as sentences."""
 _MOST_LABEL_VALUES = 2
 _MOST_PATH_PARTS = 5
 
 
 class Field(NamedTuple):
+    """One value of a JSON record or one cell of a table, as a statement that a model can read."""
+
     text: str
     name: str | None = None
-    """Its own key, in words. None for a sentence of a long value, and empty for a table's cell."""
+    """The field's key, in words. It is None for a sentence of a long value, and empty for a table's cell."""
     value: str | None = None
     record: str = ""
     """The name of its row or record, where there are several."""
@@ -48,7 +50,7 @@ class _Container:
 
     def close(self) -> None:
         if self.is_one_of_several and not self.is_array:
-            texts = [v for v in self.values if v.text[:1].isalpha() and v.text.lower() not in _SAID.values()]
+            texts = [v for v in self.values if v.text[:1].isalpha() and v.text.lower() not in _LITERAL_WORDS.values()]
             names = [value for value in texts if re.search(r"(?:name|title)\Z", value.key, re.I)]
             self.label = (names or texts)[:_MOST_LABEL_VALUES] or self.values[:1]
 
@@ -71,29 +73,31 @@ def fields(text: str, start: int, end: int, is_one_of_several: bool = False) -> 
     """
     if not _is_record(text[start:end]):
         return {}
-    found: dict[Span, Field | _Value] = {}
+    by_span: dict[Span, Field | _Value] = {}
     stack: list[_Container] = []
     key, opening = "", None
     for token in _TOKEN.finditer(text, start, end):
         if token[2]:
-            key, opening = _JOINT.sub(" ", unescaped(token[1][1:-1])), token.start()
+            key, opening = _WORD_BOUNDARY_IN_KEY.sub(" ", unescaped(token[1][1:-1])), token.start()
             continue
         if token[0] in "[{":
             stack.append(_Container(key, token[0] == "[", stack[-1].is_array if stack else is_one_of_several))
         elif token[0] in "]}":
             stack.pop().close()
-        elif len(token[0].split(maxsplit=_PROSE)) > _PROSE:
-            inside = _ESCAPE.sub(lambda found: " \n" if found[0] == r"\n" else found[0], token[0][1:-1])
+        elif len(token[0].split(maxsplit=_MOST_VALUE_WORDS)) > _MOST_VALUE_WORDS:
+            inside = _ESCAPE.sub(lambda escape: " \n" if escape[0] == r"\n" else escape[0], token[0][1:-1])
             for first, last in sentence_spans(inside):
                 span = token.start() + 1 + first, token.start() + 1 + last
-                found[span] = Field(" ".join(unescaped(text[slice(*span)]).split()))
+                by_span[span] = Field(" ".join(unescaped(text[slice(*span)]).split()))
         else:
-            said = " ".join(unescaped(token[1][1:-1]).split()) if token[1] else _SAID.get(token[0], token[0])
+            value_text = (
+                " ".join(unescaped(token[1][1:-1]).split()) if token[1] else _LITERAL_WORDS.get(token[0], token[0])
+            )
             span = token.start() if opening is None else opening, token.end()
-            found[span] = value = _Value(span, key, said, tuple(stack[-_MOST_PATH_PARTS:]))
+            by_span[span] = value = _Value(span, key, value_text, tuple(stack[-_MOST_PATH_PARTS:]))
             stack[-1].values.append(value)
         key, opening = "", None
-    return {span: _field(value) if isinstance(value, _Value) else value for span, value in found.items()}
+    return {span: _field(value) if isinstance(value, _Value) else value for span, value in by_span.items()}
 
 
 def unescaped(text: str) -> str:
@@ -104,11 +108,14 @@ def _field(value: _Value) -> Field:
     parts = []
     for owner in value.owners:
         label = [other for other in owner.label if other is not value]
-        parts += [owner.key, *(v.text if v.text[:1].isalpha() else f"{v.key} {v.text}" for v in label)]
+        parts += [
+            owner.key,
+            *(other.text if other.text[:1].isalpha() else f"{other.key} {other.text}" for other in label),
+        ]
     name = " ".join(filter(None, (*parts, value.key)))
-    said = f"{name[0].upper()}{name[1:]}: {value.text}" if name else value.text
+    statement = f"{name[0].upper()}{name[1:]}: {value.text}" if name else value.text
     record = next((owner.label[0].text for owner in value.owners if owner.label), "")
-    return Field(said.removesuffix(".") + ".", value.key or value.owners[-1].key, value.text, record)
+    return Field(statement.removesuffix(".") + ".", value.key or value.owners[-1].key, value.text, record)
 
 
 def _character(escape: re.Match[str]) -> str:

@@ -1,9 +1,9 @@
-"""What a model is asked about a long pair: each sentence of the claim, against parts of the premise."""
+"""Splits a long pair into the queries that a model scores: each sentence of the claim, against parts of the premise."""
 
 from collections.abc import Sequence, Set
 from functools import lru_cache
 
-from nli_jax.evidence.selection import Claim, Passage, Selection
+from nli_jax.evidence.selection import Claim, EvidenceSelection, Passage
 from nli_jax.evidence.statements import every_sentence, statements
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.text.encoding import TextPair
@@ -12,21 +12,21 @@ from nli_jax.text.segmenting import is_passage, unwrapped
 from nli_jax.text.sentence import Span
 
 MOST_CHARACTERS = {"select": 60_000, "check": 120_000, "windows": 200_000}
-"""In all the queries about one pair, by method. For "check", it counts the queries with the closest evidence."""
+"""The most characters in all the queries about one pair, by method. "check" counts only the closest evidence."""
 CONTEXT_WORDS = 200
 """How much of the contexts a checker usually shows its model. With a long claim, that is most of a 512-token window."""
 BLOCK = 2048
-"""Pairs whose evidence is held at once."""
+"""The number of pairs whose evidence is held in memory at once."""
 _LEAST_QUERY = 200
-"""Characters that a query counts for, however short."""
+"""A shorter query counts as this many characters."""
 
 _passage = lru_cache(maxsize=16)(Passage)
 
 
 class Question:
-    """One sentence of a claim, and the parts of a passage to try it against. A short passage is tried whole."""
+    """One sentence of a claim, with the parts of a passage to score it against. A short passage is used whole."""
 
-    def __init__(self, passage: Passage, sentence: str, how: str, selection: Selection | None = None) -> None:
+    def __init__(self, passage: Passage, sentence: str, how: str, selection: EvidenceSelection | None = None) -> None:
         self.passage, self.sentence, self.claim, self._how = passage, sentence, Claim(sentence), how
         if selection:
             self.selections = [selection]
@@ -35,25 +35,25 @@ class Question:
         else:
             self.selections = passage.windows(self.claim)
         self.best = self.selections[0]
-        if how == "check":  # It asks only once.
+        if how == "check":  # A checker scores only the widest selection.
             self.selections = self.selections[-1:]
         self.overflows = False
         """Whether a query has been too long for the model."""
 
     @property
     def queries(self) -> list[TextPair]:
-        """For "check", the claim's numbers and dates are written as the evidence writes them."""
+        """The pairs to score. For "check", the claim's numbers and dates are written as the evidence writes them."""
         premises = [self.passage.read(selection.spans) for selection in self.selections]
         if self._how != "check":
             return [(premise, self.sentence) for premise in premises]
         return [(premise, compare_quantities(self.sentence, premise).claim) for premise in premises]
 
     def widened(self, most_words: int) -> "Question":
-        """The same claim, against as much of the passage as that many words hold."""
+        """Returns the same claim with as much of the passage as fits in `most_words` words."""
         return Question(self.passage, self.sentence, self._how, self.passage.widest(self.claim, most_words))
 
     def as_first_asked(self, context_words: int) -> "Question":
-        """A checker shows contexts of up to that many words whole, and starts with the closest evidence of others."""
+        """Returns what a checker scores first: short contexts whole, and the closest evidence of longer ones."""
         return self.widened(context_words) if self.passage.word_count <= context_words else self
 
     def narrow(self, too_long: Set[TextPair]) -> bool:
@@ -61,7 +61,7 @@ class Question:
         before, narrowed = self.selections, []
         for selection, query in zip(before, self.queries, strict=True):
             self.overflows |= query in too_long
-            is_halved = query in too_long and len(selection.places) > 1
+            is_halved = query in too_long and len(selection.indices) > 1
             narrowed += self.passage.halves(selection, self.claim) if is_halved else [selection]
         self.selections = narrowed
         return len(narrowed) > len(before)
@@ -71,52 +71,55 @@ class Question:
 
 
 def questions_about(pair: TextPair, how: str, user_question: str = "") -> list[Question]:
-    """One for each distinct sentence of the claim; or none, if they come to more than `MOST_CHARACTERS`.
+    """Makes a question of each distinct sentence of the claim, or none if they exceed `MOST_CHARACTERS`.
 
-    Only "check" leaves out the sentences that have no factual content, and reads the `user_question`.
+    Only the method "check" leaves out the sentences that have no factual content, and reads the `user_question`.
 
     >>> [question.queries for question in questions_about(("It rains.", "It is wet. It is wet. It is cold."), "select")]
     [[('It rains.', 'It is wet.')], [('It rains.', 'It is cold.')]]
     """
-    passage, questions, left = _passage(pair[0]), [], MOST_CHARACTERS[how]
+    passage, questions, characters_left = _passage(pair[0]), [], MOST_CHARACTERS[how]
     if how == "check":
         claims = [statement.claim for statement in statements(pair[1], user_question) if statement.claim]
     else:
         claims = every_sentence(pair[1]) or [unwrapped(pair[1])]
     for sentence in dict.fromkeys(claims):
         questions.append(Question(passage, sentence, how))
-        left -= sum(max(len(evidence) + len(sentence), _LEAST_QUERY) for evidence, _ in questions[-1].queries)
-        if left < 0:
+        characters_left -= sum(
+            max(len(evidence) + len(sentence), _LEAST_QUERY) for evidence, _ in questions[-1].queries
+        )
+        if characters_left < 0:
             return []
     return questions
 
 
-def first_query(pair: TextPair, *hows: str) -> TextPair:
-    """Under the first of those methods that has a question about the pair; or else the pair itself."""
-    for how in hows:
-        for question in questions_about(pair, how):
-            return (question.as_first_asked(CONTEXT_WORDS) if how == "check" else question).queries[0]
+def first_query(pair: TextPair, *methods: str) -> TextPair:
+    """Returns the first query of the first method that makes any for the pair, or else the pair itself."""
+    for method in methods:
+        for question in questions_about(pair, method):
+            return (question.as_first_asked(CONTEXT_WORDS) if method == "check" else question).queries[0]
     return pair
 
 
-def put(questions: Sequence[Question], asker: Scorer) -> list[Probabilities]:
-    """For each, the answers to its queries. Evidence that does not fit is halved until it does, or is one sentence.
+def score_questions(questions: Sequence[Question], scorer: Scorer) -> list[Probabilities]:
+    """Returns, for each question, the probabilities of its queries, in the shape [queries, labels].
 
-    `asker` should remember its answers.
+    Evidence that does not fit the model is halved until it does, or is one sentence. `scorer` should cache its
+    predictions, since a query may be passed to it more than once.
     """
     unsettled = questions
     while unsettled:
-        asker([query for question in unsettled for query in question.queries])
-        unsettled = [question for question in unsettled if question.narrow(asker.too_long)]
-    return [asker(question.queries).astype(float) for question in questions]
+        scorer([query for question in unsettled for query in question.queries])
+        unsettled = [question for question in unsettled if question.narrow(scorer.too_long)]
+    return [scorer(question.queries).astype(float) for question in questions]
 
 
 def merged(spans: Sequence[Span]) -> list[list[int]]:
-    """In order, and without overlaps."""
-    found: list[list[int]] = []
+    """Sorts spans, and merges those that overlap."""
+    disjoint: list[list[int]] = []
     for start, end in sorted(spans):
-        if found and start < found[-1][1]:
-            found[-1][1] = max(found[-1][1], end)
+        if disjoint and start < disjoint[-1][1]:
+            disjoint[-1][1] = max(disjoint[-1][1], end)
         else:
-            found.append([start, end])
-    return found
+            disjoint.append([start, end])
+    return disjoint

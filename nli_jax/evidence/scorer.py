@@ -1,4 +1,4 @@
-"""Evidence selection: asking a model about the parts of a long premise that bear on a claim."""
+"""Scorers that show a model only the parts of a long premise that are relevant to a claim."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +10,15 @@ from jaxtyping import Float, Int
 
 from nli_jax.errors import InputError
 from nli_jax.evidence.checker import Checker
-from nli_jax.evidence.questions import BLOCK, MOST_CHARACTERS, Question, first_query, merged, put, questions_about
+from nli_jax.evidence.questions import (
+    BLOCK,
+    MOST_CHARACTERS,
+    Question,
+    first_query,
+    merged,
+    questions_about,
+    score_questions,
+)
 from nli_jax.evidence.selection import Claim
 from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper, answered
@@ -19,15 +27,16 @@ from nli_jax.text.lazy_lists import IndexedPairs
 from nli_jax.text.segmenting import is_passage
 from nli_jax.text.sentence import Span
 
-Answer = Float[np.ndarray, " labels"]
+LabelProbabilities = Float[np.ndarray, " labels"]
 
 _SMALLEST = 1e-12
-_ODDS_WEIGHT, _COVERAGE_WEIGHT, _USUAL_COVERAGE = 0.5, 7.5, 0.7
+_ODDS_WEIGHT, _COVERAGE_WEIGHT, _TYPICAL_COVERAGE = 0.5, 7.5, 0.7
+"""The logistic model that combines the model's log odds with the share of the claim's words that the evidence has."""
 _SHORT_OF_A_TIE = 1 - 1e-6
 
 
 def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
-    """A model for `score`, `audit`, `attack` and `compare` that is shown only parts of a long premise.
+    """Wraps a model for `score`, `audit`, `attack` and `compare`, so that it sees only parts of a long premise.
 
     Each sentence of the hypothesis needs support. Rows gain "evidence", the character spans of the premise that
     decided, and "unaligned", the hypothesis's words of content that those lack. A premise of one or two sentences and
@@ -36,7 +45,7 @@ def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
     Args:
         how: "select" asks about the sentences that share most with the claim, in one or two queries. "windows" asks
             about every 100 words. "auto", which every job applies by default, selects only for a pair that does not
-            fit the model. "all" leaves such a pair unanswered. "check" answers as `check` does.
+            fit the model. "all" leaves such a pair unanswered. "check" predicts as `check` does.
 
     >>> import nli_jax
     >>> def model(pairs):  # it reads only the start of a premise
@@ -53,30 +62,31 @@ def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
 
 def _wrap(inner: Scorer, how: str) -> Scorer:
     if how == "auto":
-        return inner if inner.evidence else _WhereNeeded(inner)
+        return inner if inner.evidence else _SelectingWhenTooLong(inner)
     if how == "check":
         return Checker(inner)
-    return _Whole(inner) if how == "all" else EvidenceScorer(inner, how)
+    return _WithoutSelection(inner) if how == "all" else EvidenceScorer(inner, how)
 
 
-class Finding(NamedTuple):
-    """The answer to one question, and the parts of the passage that decided it."""
+class SentencePrediction(NamedTuple):
+    """The prediction for one sentence of a claim, and the parts of the passage that decided it."""
 
-    answer: Answer
+    probabilities: LabelProbabilities
     spans: tuple[Span, ...]
 
 
 class EvidenceScorer(Wrapper):
-    """A sentence is entailed if a selection entails it, and otherwise contradicted if one contradicts it.
+    """Scores each sentence of a hypothesis against evidence that is selected from the premise.
 
-    A claim has the answer of its weakest sentence. No query about a passage is put to `inner` twice.
+    A sentence is entailed if a selection entails it, and otherwise contradicted if one contradicts it. A hypothesis
+    gets the prediction of its least supported sentence. No query about a passage is scored twice.
     """
 
     def __init__(self, inner: Scorer, how: str) -> None:
         super().__init__(inner)
         self.evidence = self._how = how
         self.too_long: set[TextPair] = set()
-        self._asker = CachedScorer(inner)
+        self._cached = CachedScorer(inner)
         self._entailment = self.labels.index("entailment")
         self._contradiction = self.labels.index("contradiction") if "contradiction" in self.labels else -1
 
@@ -85,9 +95,9 @@ class EvidenceScorer(Wrapper):
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         is_short = np.array([not is_passage(premise) for premise, _ in pairs])
-        answers = np.zeros((len(pairs), len(self.labels)))
-        answers[is_short] = self.inner(list(compress(pairs, is_short)))
-        return self._completed(answers, pairs)
+        predictions = np.zeros((len(pairs), len(self.labels)))
+        predictions[is_short] = self.inner(list(compress(pairs, is_short)))
+        return self._with_long_pairs(predictions, pairs)
 
     def notes(self, pair: TextPair) -> dict[str, Any]:
         premise, hypothesis = pair
@@ -95,90 +105,99 @@ class EvidenceScorer(Wrapper):
             return {"evidence": [[0, len(premise)]], "unaligned": Claim(hypothesis).unaligned(premise)}
         if not (questions := questions_about(pair, self._how)):
             return {"too_long": f"unanswered: it needs over {MOST_CHARACTERS[self._how]:,} characters of queries"}
-        found = list(zip(questions, self.find(questions), strict=True))
+        by_question = list(zip(questions, self.predict_sentences(questions), strict=True))
         notes: dict[str, Any] = {
-            "evidence": merged([span for _, finding in found for span in finding.spans]),
-            "unaligned": [word for question, finding in found for word in question.unaligned(finding.spans)],
+            "evidence": merged([span for _, sentence in by_question for span in sentence.spans]),
+            "unaligned": [word for question, sentence in by_question for word in question.unaligned(sentence.spans)],
         }
-        if any(question.overflows and not answered(finding.answer) for question, finding in found):
+        if any(question.overflows and not answered(sentence.probabilities) for question, sentence in by_question):
             notes["too_long"] = "unanswered: a sentence of the claim does not fit the model beside its evidence"
         elif pair in self.too_long:
             notes["too_long"] = "each sentence of the claim was checked against selected evidence"
         return notes
 
-    def find(self, questions: Sequence[Question]) -> list[Finding]:
-        return list(map(self._finding, questions, put(questions, self._asker)))
+    def predict_sentences(self, questions: Sequence[Question]) -> list[SentencePrediction]:
+        return list(map(self._sentence_prediction, questions, score_questions(questions, self._cached)))
 
     def _is_in_parts(self, pair: TextPair) -> bool:
         return pair in self.inner.too_long or is_passage(pair[0])
 
-    def _completed(self, answers: Probabilities, pairs: Sequence[TextPair]) -> Probabilities:
-        """With the answers to the pairs that are checked in parts."""
+    def _with_long_pairs(self, predictions: Probabilities, pairs: Sequence[TextPair]) -> Probabilities:
+        """Fills in the predictions of the pairs that are checked in parts."""
         rows = [row for row, pair in enumerate(pairs) if self._is_in_parts(pair)]
         for block in (rows[start : start + BLOCK] for start in range(0, len(rows), BLOCK)):
             questions = {pair: questions_about(pair, self._how) for pair in (pairs[row] for row in block)}
-            findings, verdicts = iter(self.find(list(chain(*questions.values())))), {}
-            for pair, own in questions.items():
-                verdicts[pair] = self._weakest(list(islice(findings, len(own))))
-                if not own or pair in self.inner.too_long or any(question.overflows for question in own):
+            by_sentence, verdicts = iter(self.predict_sentences(list(chain(*questions.values())))), {}
+            for pair, of_pair in questions.items():
+                verdicts[pair] = self._weakest(list(islice(by_sentence, len(of_pair))))
+                if not of_pair or pair in self.inner.too_long or any(question.overflows for question in of_pair):
                     self.too_long.add(pair)
-            answers[block] = [verdicts[pairs[row]] for row in block]
-        return answers
+            predictions[block] = [verdicts[pairs[row]] for row in block]
+        return predictions
 
-    def _finding(self, question: Question, answers: Probabilities) -> Finding:
-        said, known = answers.argmax(axis=1), answered(answers)
-        entails, contradicts = known & (said == self._entailment), known & (said == self._contradiction)
+    def _sentence_prediction(self, question: Question, predictions: Probabilities) -> SentencePrediction:
+        predicted, is_answered = predictions.argmax(axis=1), answered(predictions)
+        entails, contradicts = (
+            is_answered & (predicted == self._entailment),
+            is_answered & (predicted == self._contradiction),
+        )
         coverages = np.array([selection.coverage for selection in question.selections])
         if entails.any():
-            deciding = (answers[:, self._entailment] * entails).argmax()
+            deciding = np.where(entails, predictions[:, self._entailment], 0).argmax()
         elif contradicts.any():
-            deciding = (answers[:, self._contradiction] * contradicts).argmax()
+            deciding = np.where(contradicts, predictions[:, self._contradiction], 0).argmax()
         else:
             deciding = coverages.argmax()
         spans = question.selections[deciding].spans
-        if not (entails.any() or known.all()):  # the missing answer might have been entailment
-            return Finding(np.zeros(len(self.labels)), spans)
-        candidates = answers[entails] if entails.any() else answers
+        if not (entails.any() or is_answered.all()):  # the missing prediction might have been entailment
+            return SentencePrediction(np.zeros(len(self.labels)), spans)
+        candidates = predictions[entails] if entails.any() else predictions
         if self._how == "select":
             support = self._support(candidates, coverages, entails.any())
         else:
             support = candidates[:, self._entailment].max()
-        return Finding(self._with_support(answers[deciding], support), spans)
+        return SentencePrediction(self._with_support(predictions[deciding], support), spans)
 
-    def _support(self, answers: Probabilities, coverages: Float[np.ndarray, " selections"], entailed: bool) -> float:
-        """How sure to be of entailment, within the range that leaves the model's label as it is.
+    def _support(
+        self, predictions: Probabilities, coverages: Float[np.ndarray, " selections"], entailed: bool
+    ) -> float:
+        """Returns a probability of entailment, within the range that leaves the predicted label as it is.
 
-        A model is about as sure of a claim that it has half read as of a quotation. Coverage tells them apart.
+        A model is about as confident of a claim that it has half read as of a quotation. Coverage tells the two apart.
         """
-        logs = np.log(answers.clip(min=_SMALLEST))
+        logs = np.log(predictions.clip(min=_SMALLEST))
         log_odds = logs[:, self._entailment] - np.delete(logs, self._entailment, axis=1).mean(axis=1)
-        score = _ODDS_WEIGHT * log_odds.max() + _COVERAGE_WEIGHT * (coverages.mean() - _USUAL_COVERAGE)
-        sureness = 1 / (1 + np.exp(-score))
-        return float((1 + sureness) / 2 if entailed else sureness / len(self.labels))
+        score = _ODDS_WEIGHT * log_odds.max() + _COVERAGE_WEIGHT * (coverages.mean() - _TYPICAL_COVERAGE)
+        confidence = 1 / (1 + np.exp(-score))
+        return float((1 + confidence) / 2 if entailed else confidence / len(self.labels))
 
-    def _with_support(self, answer: Answer, support: float) -> Answer:
-        """The same label, with this probability of entailment if that allows, and the others in their proportions."""
-        others = answer.clip(min=_SMALLEST)
+    def _with_support(self, probabilities: LabelProbabilities, support: float) -> LabelProbabilities:
+        """Sets the probability of entailment, as far as the predicted label stays the same. Other labels keep their
+        proportions.
+        """
+        others = probabilities.clip(min=_SMALLEST)
         others[self._entailment] = 0
         others /= others.sum()
-        if answer.argmax() != self._entailment:
+        if probabilities.argmax() != self._entailment:
             tie = others.max() / (1 + others.max())
             support = min(support, tie * _SHORT_OF_A_TIE)
         combined = others * (1 - support)
         combined[self._entailment] = support
         return combined
 
-    def _weakest(self, findings: Sequence[Finding]) -> Answer:
-        """The answer to a contradicted sentence, or else to one that is not entailed, at the least support of any."""
-        answers = np.array([finding.answer for finding in findings])
-        if not (findings and answered(answers).all()):
+    def _weakest(self, by_sentence: Sequence[SentencePrediction]) -> LabelProbabilities:
+        """Returns the prediction of a contradicted sentence, or else of one that is not entailed, with the lowest
+        support of any.
+        """
+        predictions = np.array([sentence.probabilities for sentence in by_sentence])
+        if not (by_sentence and answered(predictions).all()):
             return np.zeros(len(self.labels))
-        said, support = answers.argmax(axis=1), answers[:, self._entailment]
-        weakest = np.lexsort((support, said == self._entailment, said != self._contradiction))[0]
-        return self._with_support(answers[weakest], support.min())
+        predicted, support = predictions.argmax(axis=1), predictions[:, self._entailment]
+        weakest = np.lexsort((support, predicted == self._entailment, predicted != self._contradiction))[0]
+        return self._with_support(predictions[weakest], support.min())
 
 
-class _WhereNeeded(EvidenceScorer):
+class _SelectingWhenTooLong(EvidenceScorer):
     """Gives every pair to the model whole, and selects evidence for those that it finds too long."""
 
     def __init__(self, inner: Scorer, how: str = "select") -> None:
@@ -186,12 +205,14 @@ class _WhereNeeded(EvidenceScorer):
         self.evidence = None
 
     def __call__(self, pairs: Sequence[TextPair]) -> Probabilities:
-        answers = self.inner(pairs)
-        return self._completed(answers, pairs) if self.inner.too_long else answers
+        predictions = self.inner(pairs)
+        return self._with_long_pairs(predictions, pairs) if self.inner.too_long else predictions
 
     def among(self, texts: Sequence[str], pairs: Int[np.ndarray, "pairs 2"]) -> Probabilities:
-        answers = self.inner.among(texts, pairs)
-        return self._completed(answers, list(IndexedPairs(texts, pairs))) if self.inner.too_long else answers
+        predictions = self.inner.among(texts, pairs)
+        return (
+            self._with_long_pairs(predictions, list(IndexedPairs(texts, pairs))) if self.inner.too_long else predictions
+        )
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         return self(pairs)
@@ -203,15 +224,15 @@ class _WhereNeeded(EvidenceScorer):
         return pair in self.inner.too_long
 
 
-class _Whole(Wrapper):
-    """Records that nothing is to be selected."""
+class _WithoutSelection(Wrapper):
+    """Passes every pair on whole, and records that no evidence is to be selected."""
 
     def __init__(self, inner: Scorer) -> None:
         super().__init__(inner)
         self.evidence = inner.evidence or "all"
 
     def around(self, inner: Scorer) -> Scorer:
-        return _Whole(inner)
+        return _WithoutSelection(inner)
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         return self.inner(pairs)

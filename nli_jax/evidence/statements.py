@@ -1,4 +1,4 @@
-"""The claims of a generated answer, each written so that it can be checked by itself.
+"""Splits a generated answer into claims, and rewrites each so that it can be checked by itself.
 
 A claim loses its formatting, citations and courtesies. It gains what it needs to be understood: its heading, the
 question that it answers, or the sentence that its pronoun refers to.
@@ -45,7 +45,9 @@ _ANNOUNCES = re.compile(
     r"|\b(?:is|are|were|be|includes?|as|by)(?: the following)?:\Z",
     re.I,
 )
-_SLIGHT = re.compile(r'"[^"]*"|\b\d+[ -](?:\w+ )?(?:word|step|point|sentence|tip|way)s?\b|\b(?:step|part) \d+', re.I)
+_NOT_A_FACT = re.compile(
+    r'"[^"]*"|\b\d+[ -](?:\w+ )?(?:word|step|point|sentence|tip|way)s?\b|\b(?:step|part) \d+', re.I
+)
 """A quoted question, and figures that are about the answer itself."""
 _FACT = re.compile(r"\b[a-z]+ \d{2}[\d,.]*(?![\d,.]| [A-Z])|\b(?:1[5-9]|20)\d\d\b|[$€£]\d|\d%|, (?:which|who) ")
 _BEFORE_NOUN = FUNCTION_WORDS - SUBJECTS | word_set("main key following")
@@ -64,7 +66,7 @@ _REQUEST = re.compile(
     r"(?:can|could|would|will) you (?:please |help|tell|explain|give|show|list|summari|write|desc)", re.I
 )
 _PRONOUN = re.compile(r"(?:it(?!(?: is|['’]s| was)(?: \w+){1,3} (?:to|that)\b)|its|he|his|she|her|they|their)\b", re.I)
-"""At the start of a sentence. The "it" of "it is important to" refers to nothing."""
+"""A pronoun at the start of a sentence. The "it" of "it is important to" refers to nothing."""
 _MOST_FRAGMENT_WORDS = 8
 _MOST_QUESTION_WORDS = 50
 
@@ -73,7 +75,7 @@ class Statement(NamedTuple):
     """One sentence of an answer, one cell of its table, or one line of its code."""
 
     span: Span
-    """In the answer as it was written."""
+    """Its character span in the answer as it was written."""
     sentence: str | None
     """Its factual part as plain text, after any heading. None if it has no factual content."""
     background: str = ""
@@ -93,7 +95,7 @@ class _Heading(NamedTuple):
     level: int
     """A lower level is a more important heading."""
     position: int
-    """Among the statements."""
+    """The heading's index among the statements."""
 
 
 @lru_cache(maxsize=1 << 8)
@@ -111,11 +113,11 @@ def statements(answer: str, question: str = "") -> tuple[Statement, ...]:
     """
     reasoning = _REASONING.match(answer)
     visible = blanked(answer, [reasoning.span()] if reasoning else [])
-    reader = _Reader(question)
+    reader = _AnswerReader(question)
     for block in blocks(_WRAPPING_TAG.sub(lambda tag: " " * len(tag[0]), visible)):
         reader.read(block)
-    found = _with_literals(reader.finish(), visible)
-    return (Statement(reasoning.span(), None), *found) if reasoning else tuple(found)
+    visible_statements = _with_literals(reader.finish(), visible)
+    return (Statement(reasoning.span(), None), *visible_statements) if reasoning else tuple(visible_statements)
 
 
 def every_sentence(text: str) -> list[str]:
@@ -126,27 +128,28 @@ def every_sentence(text: str) -> list[str]:
     >>> every_sentence("## Tolls\\n- They ended [1]. I do not know when.")
     ['Tolls: They ended.', 'I do not know when.']
     """
-    found, heading = [], ""
+    sentences, heading = [], ""
     for block in blocks(text):
         for _, sentence in _sentences_of(block):
             if _is_heading(sentence, block):
-                heading += f"{sentence.removesuffix(':')}: " * _is_informative(sentence)
+                if _is_informative(sentence):
+                    heading += f"{sentence.removesuffix(':')}: "
             elif sentence:
-                found.append(heading + sentence)
+                sentences.append(heading + sentence)
                 heading = ""
-    return [*found, heading.removesuffix(": ")] if heading else found
+    return [*sentences, heading.removesuffix(": ")] if heading else sentences
 
 
 def is_bare_yes_or_no(claim: str) -> bool:
-    """Whether it is "Yes" or "No" with no question to give it a meaning."""
+    """Tells whether a claim is only "Yes" or "No", with no question to give it a meaning."""
     return bool(_YES_OR_NO.fullmatch(claim))
 
 
-class _Reader:
+class _AnswerReader:
     """Goes through an answer's blocks, and keeps track of the headings and the antecedent that are in force."""
 
     def __init__(self, question: str) -> None:
-        self._asked = question
+        self._user_question = question
         self._question = _last_question(question)
         self._statements: list[Statement] = []
         self._headings: list[_Heading] = []
@@ -161,8 +164,9 @@ class _Reader:
             if block.kind in ("code", "cell"):
                 is_code = block.kind == "code"
                 continues_code = is_code and self._previous and self._previous.kind == "code"
-                text = sentence if continues_code else self._headed(sentence, is_fragment=is_code)
-                self._add(Statement(span, text or None, "", (sentence,) * is_code, is_code))
+                text = sentence if continues_code else self._with_headings(sentence, is_fragment=is_code)
+                literals = (sentence,) if is_code else ()
+                self._add(Statement(span, text or None, "", literals, is_code))
                 continue
             self._read_sentence(span, sentence, block)
             if not number and (label := _LABEL.match(sentence)) and factual_part(label[1]):
@@ -170,12 +174,14 @@ class _Reader:
         self._previous = block
 
     def finish(self) -> list[Statement]:
-        """A heading with no claim under it is itself the answer, as a name in bold is."""
+        """Returns the statements. A heading with no claim under it becomes a claim, as when the answer is a name in
+        bold.
+        """
         return [self._unused.get(position, statement) for position, statement in enumerate(self._statements)]
 
     def _read_sentence(self, span: Span, sentence: str, block: TextBlock) -> None:
         if polar := _YES_OR_NO.match(sentence):
-            rest = factual_part(sentence[polar.end() :], self._asked)
+            rest = factual_part(sentence[polar.end() :], self._user_question)
             if _is_yes_or_no_question(self._question) and not self._antecedent:
                 word = "No" if polar[2] or polar[1].lower() in ("no", "nope") else "Yes"
                 return self._add(
@@ -183,14 +189,14 @@ class _Reader:
                 )
             is_alone = not rest and not self._antecedent and polar[1].lower() in ("yes", "no")
             sentence = sentence if is_alone else rest
-        if not (text := factual_part(sentence, self._asked)):
+        if not (text := factual_part(sentence, self._user_question)):
             if is_question(sentence):
                 self._question, self._antecedent = sentence, ""
             return self._add(Statement(span, None))
         if not (_is_heading(text, block) or text.lower().startswith(("here is ", "here's ", "here are "))):
             return self._add(self._claim(span, text))
         name, position = text.rstrip(":."), len(self._statements)
-        if _states(text):
+        if _states_a_fact(text):
             self._add(self._claim(span, f"{name}."))
         else:
             self._statements.append(Statement(span, None))
@@ -202,15 +208,15 @@ class _Reader:
 
     def _claim(self, span: Span, text: str) -> Statement:
         if (resolved := _with_antecedent(text, self._antecedent)) != text:
-            return Statement(span, self._headed(resolved, is_fragment=False))
+            return Statement(span, self._with_headings(resolved, is_fragment=False))
         is_fragment = _is_fragment(text)
-        headed = self._headed(text, is_fragment)
+        headed = self._with_headings(text, is_fragment)
         if _PRONOUN.match(text) and (self._antecedent or headed == text):
             return Statement(span, headed, self._antecedent or self._question)
         needs_question = is_fragment and (headed == text or (is_question(self._question) and not self._antecedent))
         return Statement(span, headed, self._question if needs_question else "")
 
-    def _headed(self, text: str, is_fragment: bool) -> str:
+    def _with_headings(self, text: str, is_fragment: bool) -> str:
         """Prefixes the headings that add information. A complete sentence takes only those that name a subject."""
         stems = topics(text)
         kept = [
@@ -229,7 +235,11 @@ class _Reader:
                 self._antecedent = statement.sentence
 
     def _leave_headings(self, block: TextBlock) -> None:
-        """A heading lasts until the next of its level. A lead-in covers the list, code or paragraph that follows it."""
+        """Drops the headings that no longer apply.
+
+        A heading lasts until the next of its level. A line that ends in a colon covers the list, code or paragraph
+        after it.
+        """
         last = self._headings[-1] if self._headings else None
         follows_lead_in = last and last.position == len(self._statements) - 1 and last.level > BOLD_LEVEL
         continues = self._previous and block.kind == self._previous.kind and block.kind in ("code", "cell")
@@ -251,14 +261,15 @@ def _heading_level(block: TextBlock) -> int:
 def _sentences_of(whole: TextBlock) -> Iterator[tuple[Span, str]]:
     block = whole if whole.kind == "code" else whole.without(CITATION)
     start, end = len(block.text) - len(block.text.lstrip()), len(block.text.rstrip())
-    spans = [(start, end)] * (start < end) if block.kind in ("cell", "code") else _sentences(block.text)
+    as_one_sentence = [(start, end)] if start < end else []
+    spans = as_one_sentence if block.kind in ("cell", "code") else _sentences(block.text)
     yield from ((block.span(*span), unwrapped(block.text[slice(*span)])) for span in spans)
     if not spans:
         yield whole.span(0, len(whole.text.rstrip())), ""
 
 
 def _sentences(text: str) -> list[Span]:
-    """What has no letter stays with a neighbour, but for a list's number that Markdown did not take for one.
+    """Splits a text into sentences. A piece with no letter joins its neighbour, unless it is a list item's number.
 
     >>> _sentences("It opened in May. It shut. 1985.")
     [(0, 17), (18, 32)]
@@ -274,29 +285,34 @@ def _sentences(text: str) -> list[Span]:
     return spans
 
 
-def _with_literals(found: Sequence[Statement], answer: str) -> list[Statement]:
-    """A link's address is not in the plain text, so they are found in the source. One makes any sentence a claim."""
-    result, starts = list(found), [statement.span[0] for statement in found]
-    for match in _LITERAL.finditer(answer) if found else ():
-        at = max(bisect_right(starts, match.start() + 1) - 1, 0)
-        statement, literal = result[at], match[1] or match[2]
+def _with_literals(plain_statements: Sequence[Statement], answer: str) -> list[Statement]:
+    """Adds inline code and addresses to their statements. An address makes any sentence a claim.
+
+    A link's address is not in the plain text, so the Markdown source is searched.
+    """
+    result, starts = list(plain_statements), [statement.span[0] for statement in plain_statements]
+    for match in _LITERAL.finditer(answer) if plain_statements else ():
+        index = max(bisect_right(starts, match.start() + 1) - 1, 0)
+        statement, literal = result[index], match[1] or match[2]
         if not statement.is_code and (statement.sentence or match[2]):
-            result[at] = statement._replace(
+            result[index] = statement._replace(
                 sentence=statement.sentence or literal, literals=(*statement.literals, literal)
             )
     return result
 
 
 def _last_question(conversation: str) -> str:
-    """The last sentence, with the one before if that is what its pronoun refers to."""
+    """Returns the last question of a conversation, with the sentence before it if a pronoun refers to that."""
     text = _ROLE.sub("", conversation[-2000:])
     sentences = [unwrapped(text[start:end]) for start, end in sentence_spans(text)]
-    asked = [at for at, sentence in enumerate(sentences) if sentence.endswith("?")] or range(len(sentences))
-    if not asked:
+    candidates = [index for index, sentence in enumerate(sentences) if sentence.endswith("?")] or range(len(sentences))
+    if not candidates:
         return ""
-    last = asked[-1]
+    last = candidates[-1]
     refers_back = not {"it", "its", "they", "them", "one"}.isdisjoint(words(sentences[last]))
-    question = " ".join(" ".join(sentences[max(last - refers_back, 0) : last + 1]).split()[-_MOST_QUESTION_WORDS:])
+    first = max(last - 1, 0) if refers_back else last
+    question_words = " ".join(sentences[first : last + 1]).split()
+    question = " ".join(question_words[-_MOST_QUESTION_WORDS:])
     return question if ENDED.search(question) else f"{question}?"
 
 
@@ -321,7 +337,8 @@ def _with_antecedent(sentence: str, previous: str) -> str:
     is_plain = "," not in subject and {*SUBJECTS, "there", "this", "that"}.isdisjoint(names)
     if not (agrees and is_plain) or re.search(r"\b(?:the|[A-Z][a-z]+)\b", predicate):
         return sentence
-    return subject + "'s" * (word in ("its", "his", "her", "their")) + sentence[pronoun.end() :]
+    replacement = f"{subject}'s" if word in ("its", "his", "her", "their") else subject
+    return replacement + sentence[pronoun.end() :]
 
 
 def _as_continuation(clause: str) -> str:
@@ -333,16 +350,18 @@ def _is_heading(sentence: str, block: TextBlock) -> bool:
 
 
 def _is_informative(heading: str) -> bool:
-    return bool(topics(_SLIGHT.sub("", heading)) - _GENERIC or {"no", "not"}.intersection(words(heading)))
+    return bool(topics(_NOT_A_FACT.sub("", heading)) - _GENERIC or {"no", "not"}.intersection(words(heading)))
 
 
 def _names_a_subject(heading: str) -> bool:
-    """Whether it names the subject of what follows, and does not just announce it."""
-    return len(words(heading)) <= _MOST_FRAGMENT_WORDS and not _ANNOUNCES.search(heading) and not _states(heading)
+    """Tells whether a heading names the subject of what follows, and does not just announce it."""
+    return (
+        len(words(heading)) <= _MOST_FRAGMENT_WORDS and not _ANNOUNCES.search(heading) and not _states_a_fact(heading)
+    )
 
 
 def _is_fragment(text: str) -> bool:
-    """Whether it lacks a subject or a verb. A short text counts as one unless both are plain."""
+    """Tells whether a text lacks a subject or a verb. A short text counts as a fragment unless both are evident."""
     first, *rest = words(text) or [""]
     if first in AUXILIARIES or tags(first) == {"VBZ"}:
         return True
@@ -353,15 +372,15 @@ def _is_fragment(text: str) -> bool:
     return only_points_back or (len(rest) < _MOST_FRAGMENT_WORDS and not has_verb)
 
 
-def _states(lead_in: str) -> bool:
-    """Whether a heading or a lead-in has a fact of its own."""
-    text = _SLIGHT.sub("", lead_in)
+def _states_a_fact(lead_in: str) -> bool:
+    """Tells whether a heading, or a line that introduces a list, states a fact itself."""
+    text = _NOT_A_FACT.sub("", lead_in)
     if _ANNOUNCES.search(text):
         return bool(_FACT.search(text))
-    said = WORD.findall(text)
-    if not said or said[0].lower() in ("how", "what", "why", "when", "where", "who", "to", "if", "for"):
+    tokens = WORD.findall(text)
+    if not tokens or tokens[0].lower() in ("how", "what", "why", "when", "where", "who", "to", "if", "for"):
         return False
-    for before, word, after in zip(said, said[1:], said[2:], strict=False):
+    for before, word, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
         kinds = tags(word) if word.islower() and before.lower() not in _BEFORE_NOUN else frozenset()
         is_noun = "PLURAL" in kinds and after in ("of", "and", "for", "to", "in", "from")
         if word in AUXILIARIES or (kinds & {"VBZ", "VBD"} and not is_noun):

@@ -1,4 +1,4 @@
-"""What `check` can say of a sentence or of a whole answer."""
+"""The verdicts that `check` gives to a sentence or to a whole answer."""
 
 from collections.abc import Iterable
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from nli_jax.align import aligner as linear
 from nli_jax.align import baselines, metrics
-from nli_jax.align.aligner import PRESETS, Aligner, Aligns, unaligned
+from nli_jax.align.aligner import PRESETS, Aligner, AlignFn, unaligned
 from nli_jax.align.phrases import MAX_PHRASE
 from nli_jax.align.translation import translation_aligner
 from nli_jax.base.formatting import percent, table
@@ -38,7 +38,7 @@ from nli_jax.text.sentence import Sentence
 
 log = logging.getLogger(__name__)
 
-_BASELINES: dict[str, Aligns] = {"bag-of-words": baselines.bag_of_words, "identical": baselines.identical_words}
+_BASELINES: dict[str, AlignFn] = {"bag-of-words": baselines.bag_of_words, "identical": baselines.identical_words}
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def _entailment_pairs(name: str, pairs: Pairs, settings: EntailmentSettings) -> 
 
 def _learner(settings: AlignerTrainingConfig, name: str) -> tuple[Any, tuple[Any, Any]]:
     """Returns the module that has a preset's `train` and `cross_validate`, and their first arguments."""
-    needs = PRESETS[name].needs if name in PRESETS else ("encoder",)
+    needs = PRESETS[name].resources if name in PRESETS else ("encoder",)
     if (settings.max_phrase or 1) > (most := 1 if name == "stanford" else MAX_PHRASE):
         raise InputError(f"`max_phrase` is at most {most} for the preset {name}")
     for setting, reader in (("vectors", "vectors"), ("encoder", "contextual")):
@@ -189,7 +189,7 @@ def _learner(settings: AlignerTrainingConfig, name: str) -> tuple[Any, tuple[Any
     return linear, (preset, aligners.open_resources(needs, settings.wordnet, settings.vectors, f"the preset {name}"))
 
 
-def _aligner(settings: AlignerConfig) -> Aligns:
+def _aligner(settings: AlignerConfig) -> AlignFn:
     name = settings.aligner or "default"
     if name == "eflomal":
         extra = read_alignments(settings.bitext) if settings.bitext else []

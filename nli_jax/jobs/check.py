@@ -20,13 +20,13 @@ from nli_jax.data.logs import LoggedAnswer, as_logs
 from nli_jax.errors import InputError
 from nli_jax.evidence.calibration import (
     Calibration,
-    Example,
+    LabelledClaims,
     calibration_of,
     read_calibration,
     threshold_for,
     to_refit,
 )
-from nli_jax.evidence.checker import Assessments, Checker, claims_of, shown, verdict_of
+from nli_jax.evidence.checker import Assessments, Checker, claims_of, first_checker_query, verdict_of
 from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED, answer_verdict
 from nli_jax.jobs.inputs import ModelArgument, join_job, open_model, resumable, settings_record
 from nli_jax.jobs.output import out_folder
@@ -113,7 +113,7 @@ def _check(model: ModelArgument, data: Pairs | None, settings: CheckSettings) ->
     with out_folder(settings, names, [model, data]) as folder:
         logs = as_logs(data, settings)
         _check_labels(logs, settings)
-        first = next((shown(pair.texts) for pair in claims_of(logs)), ("It rains.", "It is wet."))
+        first = next((first_checker_query(pair.texts) for pair in claims_of(logs)), ("It rains.", "It is wet."))
         scorer = join_job(as_scorer(open_model(model, settings), first), first)
         calibration = _starting_calibration(stored, scorer, settings)
         if settings.warm_up:
@@ -190,9 +190,9 @@ def _fitted(
             [] if isinstance(assessments, str) else [(span, claim.features) for span, claim in assessments if claim]
         )
         if answer.spans is not None:
-            examples += [Example([features], bool(answer.supports(span))) for span, features in claims]
+            examples += [LabelledClaims([features], bool(answer.supports(span))) for span, features in claims]
         elif claims and answer.supported is not None:
-            examples.append(Example([features for _, features in claims], answer.supported))
+            examples.append(LabelledClaims([features for _, features in claims], answer.supported))
     if len({example.supported for example in examples}) < 2:
         raise InputError(
             "fitting needs supported and unsupported claims, and too few labelled answers could be checked"

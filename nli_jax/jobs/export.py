@@ -5,7 +5,7 @@ from pathlib import Path
 from nli_jax.base.folders import write_json
 from nli_jax.checkpoints.contents import CALIBRATION
 from nli_jax.errors import InputError
-from nli_jax.evidence.calibration import own_calibration
+from nli_jax.evidence.calibration import fitted_calibration
 from nli_jax.jobs.inputs import ModelArgument, open_trainable
 from nli_jax.jobs.output import out_model
 from nli_jax.settings.base import job
@@ -27,7 +27,7 @@ def export(model: ModelArgument, *, settings: ExportSettings) -> list[Path]:
     """
     loaded, stored = open_trainable(model, settings)
     formats = [settings.format] if settings.format else stored.formats
-    calibration = own_calibration(loaded.origin)
+    calibration = fitted_calibration(loaded.origin)
     names = list(stored.file_names(formats))
     if calibration:
         names.append(CALIBRATION)

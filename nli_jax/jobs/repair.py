@@ -27,8 +27,8 @@ from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.logs import as_logs, holds_logs
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
-from nli_jax.evidence.calibration import OWN, calibration_of, own_calibration, to_refit
-from nli_jax.evidence.checker import AsShown
+from nli_jax.evidence.calibration import UNSAVED_CALIBRATION, calibration_of, fitted_calibration, to_refit
+from nli_jax.evidence.checker import UncalibratedChecker
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
 from nli_jax.jobs.inputs import ModelArgument, is_named, open_trainable, rules_of, settings_record
@@ -100,7 +100,7 @@ class Repaired(Recorded):
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the model and the report, as `out` would have. Nothing is replaced without `overwrite`."""
-        names = _files(open_trainable(self.model, RepairSettings())[1], OWN in self.model.origin)
+        names = _files(open_trainable(self.model, RepairSettings())[1], UNSAVED_CALIBRATION in self.model.origin)
         with replacing_model(Path(folder), names, overwrite) as staging:
             self._write(staging)
 
@@ -119,8 +119,8 @@ class Repaired(Recorded):
     def _write(self, folder: Path) -> None:
         self.model.as_stored().save(folder)
         write_json(folder / SUMMARY, self.to_dict())
-        if OWN in self.model.origin:
-            write_json(folder / CALIBRATION, self.model.origin[OWN])
+        if UNSAVED_CALIBRATION in self.model.origin:
+            write_json(folder / CALIBRATION, self.model.origin[UNSAVED_CALIBRATION])
         facts = page.facts(self.settings) | {"Kept": candidate_name(self.training), "Measured on": self._measured_on}
         cases = {f"Violations {when} the repair": self.audits[when].worst for when in ("after", "before")}
         cases |= {
@@ -163,7 +163,7 @@ def repair(
     data, settings = _read(train, dev, settings)
     original, stored = open_trainable(model, settings)
     settings = settings.changed({"precision": original.precision})
-    names = _files(stored, bool(own_calibration(original.origin) or (isinstance(data, Claims) and data.stands_for)))
+    names = _files(stored, bool(fitted_calibration(original.origin) or (isinstance(data, Claims) and data.stands_for)))
     with out_model(settings, names, [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
         stack.enter_context(chunk_tokens(settings.chunk_tokens))
         scratch = RunFolder(settings.out / SCRATCH) if settings.out else None
@@ -277,7 +277,10 @@ def _repaired(
     repaired, pairs = with_origin(stored.with_params(kept.params).model()), data.test or experiment.dev
     after = (selection.scorer or as_scorer(repaired)).exact()
     stages = {"before": original, "after": after}
-    audits = {when: audit_of(AsShown(scorer) if claims else scorer, pairs, rules) for when, scorer in stages.items()}
+    audits = {
+        when: audit_of(UncalibratedChecker(scorer) if claims else scorer, pairs, rules)
+        for when, scorer in stages.items()
+    }
     if not claims and decodable(rules, model.labels):
         audits["consistent decoding"] = audit_of(as_scorer(consistent(original, rules=rules)), pairs, rules)
     training = {"rules": str(rules), "learning_rate": config.regularise.learning_rate, "rank": config.model.rank}
@@ -286,9 +289,11 @@ def _repaired(
     training["precision"] = for_training(config.precision, model.is_large)
     origin: dict[str, Any] = {"model": f"a repair of {loaded.origin.get('model', 'a wrapped model')}"}
     if claims and claims.stands_for:
-        origin[OWN] = claims.calibrated(after, to_refit(calibration_of(loaded.origin), loaded.origin)).model_dump()
-    elif calibration := own_calibration(loaded.origin):
-        origin[OWN] = calibration.model_dump()
+        origin[UNSAVED_CALIBRATION] = claims.calibrated(
+            after, to_refit(calibration_of(loaded.origin), loaded.origin)
+        ).model_dump()
+    elif calibration := fitted_calibration(loaded.origin):
+        origin[UNSAVED_CALIBRATION] = calibration.model_dump()
     return Repaired(
         dataclasses.replace(repaired, precision=loaded.precision, origin=origin), audits, training, rules, attacks
     )

@@ -111,10 +111,10 @@ def uses_engine() -> bool:
     return _has_engine() and _time_products()[_ENGINE] == _time_products()[INT8]
 
 
-def for_training(asked: str, is_large: bool) -> str:
+def for_training(requested: str, is_large: bool) -> str:
     """Resolves `auto` for training. The weights, the optimiser and the sums of gradients always stay in float32."""
-    if asked != AUTO:
-        return asked
+    if requested != AUTO:
+        return requested
     return BFLOAT16 if is_large and BFLOAT16 in faster_here() else FLOAT32
 
 

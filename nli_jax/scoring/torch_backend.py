@@ -45,8 +45,8 @@ class TorchScorer(Scorer):
         table = getattr(getattr(self._network.base_model, "embeddings", None), "position_embeddings", None)
         offset = getattr(table, "padding_idx", None)  # RoBERTa models count positions from past the padding token
         positions = getattr(self._network.config, "max_position_embeddings", -1) - (0 if offset is None else offset + 1)
-        asked = self._wrapping.max_tokens or self._tokenizer.model_max_length
-        self._max_tokens = min(asked, positions if positions > 0 else _NO_LIMIT)
+        requested = self._wrapping.max_tokens or self._tokenizer.model_max_length
+        self._max_tokens = min(requested, positions if positions > 0 else _NO_LIMIT)
         self.too_long: set[TextPair] = set()
 
     def digest(self) -> str:

@@ -146,8 +146,8 @@ def _cached_measure(measure: Measure, study: Study, row: Row, workspace: Workspa
     folder = workspace.finished(row.run, seed)
     transforms = plugins_of(workspace.config(row.run))
     rules = load_rules(measure.rules, transforms) if isinstance(measure, Violations) else RuleSet(())
-    asked = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
-    file = folder / f"measure-{digest(folder, asked, study.precision, sets)}.json"
+    definition = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
+    file = folder / f"measure-{digest(folder, definition, study.precision, sets)}.json"
     if not file.exists():
         model = load(folder, transforms=transforms, precision=study.precision)
         write_json(file, _measure(measure, model, sets, rules, seed, transforms))

@@ -15,7 +15,7 @@ class SplicedTexts(Sequence[str]):
     Only their letter case may differ from that, and `make` applies it. So a word-level model can join the ids of the
     parts without building the texts.
 
-    >>> texts = SplicedTexts([("A", "runs.")], ["dog", "cat"], np.array([[0, 1]]), lambda gap, phrase: f"A {phrase} runs.")
+    >>> texts = SplicedTexts([("A", "runs.")], ["dog", "cat"], np.array([[0, 1]]), lambda gap, word: f"A {word} runs.")
     >>> list(texts)
     ['A cat runs.']
     """

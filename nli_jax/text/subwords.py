@@ -38,7 +38,7 @@ class Subwords:
         for text, encoding in zip(texts, encodings, strict=True) if self.unusable else ():
             if unusable_ids := self.unusable.keys() & encoding.ids:
                 raise InputError(
-                    f"{text[:60]!r} holds {self.unusable[min(unusable_ids)]!r}, a token that was added to the tokenizer "
+                    f"{text[:60]!r} holds {self.unusable[min(unusable_ids)]!r}, a token added to the tokenizer "
                     "beyond the model's vocab_size, so that it has no embedding"
                 )
         return encodings

@@ -19,7 +19,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import as_sets
 from nli_jax.errors import InputError
-from nli_jax.evidence.checker import AsShown
+from nli_jax.evidence.checker import UncalibratedChecker
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
@@ -151,8 +151,8 @@ class CheckpointSelection:
         return candidate
 
     def _tally(self, scorer: Scorer) -> Tally:
-        asked = AsShown(scorer) if self._claims else as_scorer(with_evidence(scorer, "auto"))
-        return tally(asked, self._sample, self._rules)
+        dev_scorer = UncalibratedChecker(scorer) if self._claims else as_scorer(with_evidence(scorer, "auto"))
+        return tally(dev_scorer, self._sample, self._rules)
 
     def _credits(self, result: Tally) -> Float[np.ndarray, " pairs"]:
         return self._credit[self._counted, result.predictions[self._counted].argmax(axis=1)]

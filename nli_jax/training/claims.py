@@ -11,7 +11,7 @@ from nli_jax.data.logs import LoggedAnswer
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
-from nli_jax.evidence.calibration import Calibration, Example
+from nli_jax.evidence.calibration import Calibration, LabelledClaims
 from nli_jax.evidence.checker import Checker, claims_of
 from nli_jax.scoring.scorer import Scorer
 from nli_jax.settings.repair import DEV_ANSWERS, DEV_CLAIMS
@@ -36,7 +36,7 @@ class Claims(RunData):
         """Refits the checker's calibration for a model on dev, as it is overconfident on its training claims."""
         checker = Checker(model, start)
         examples = [
-            Example(features, pair.label == "entailment", self.stands_for[pair.label])
+            LabelledClaims(features, pair.label == "entailment", self.stands_for[pair.label])
             for pair, assessed in zip(self.dev, checker.read([pair.texts for pair in self.dev]), strict=True)
             if not isinstance(assessed, str) and (features := [claim.features for _, claim in assessed if claim])
         ]

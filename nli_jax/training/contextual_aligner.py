@@ -15,8 +15,8 @@ from jaxtyping import Array, Float, PyTree
 
 from nli_jax.align import network
 from nli_jax.align.aligner import check_learnable
-from nli_jax.align.contextual import ContextualAligner, Encoder
-from nli_jax.align.grids import Grid, batched, in_batches
+from nli_jax.align.contextual import ContextualAligner, PairEncoder
+from nli_jax.align.grids import PairGrid, batched, in_batches
 from nli_jax.base.progress import counted
 from nli_jax.models.network import Params
 from nli_jax.settings.run import Phase
@@ -37,7 +37,7 @@ _PAIRS_FOR_STATISTICS = 128
 
 
 class _AlignmentExample(NamedTuple):
-    grid: Grid
+    grid: PairGrid
     truth: Float[np.ndarray, "cells 4"]
     """For each cell: whether it is a link, whether it is a sure link, and the weights of those two targets."""
 
@@ -46,7 +46,9 @@ _BothWays = tuple[_AlignmentExample, _AlignmentExample]
 """A pair and its reverse."""
 
 
-def train(encoder: Encoder, max_phrase: int, corpora: Sequence[Sequence[Alignment]], seed: int) -> ContextualAligner:
+def train(
+    encoder: PairEncoder, max_phrase: int, corpora: Sequence[Sequence[Alignment]], seed: int
+) -> ContextualAligner:
     """Trains an aligner on several corpora.
 
     If some corpora mark possible links and another marks none, that one is taken not to distinguish sure links from
@@ -60,7 +62,7 @@ def train(encoder: Encoder, max_phrase: int, corpora: Sequence[Sequence[Alignmen
 
 
 def cross_validate(
-    encoder: Encoder, max_phrase: int, gold: Sequence[Alignment], seed: int, folds: int
+    encoder: PairEncoder, max_phrase: int, gold: Sequence[Alignment], seed: int, folds: int
 ) -> list[Alignment]:
     """Aligns each pair with a network that was trained without it. Pair n is in fold n mod `folds`."""
     check_learnable(gold, folds)
@@ -68,13 +70,13 @@ def cross_validate(
     aligned = list(gold)
     for fold in range(folds):
         aligner = _fitted(untrained, [example for n, example in enumerate(examples) if n % folds != fold], seed)
-        chances = aligner.chances([forwards.grid for forwards, _ in examples[fold::folds]])
+        chances = aligner.link_probabilities([forwards.grid for forwards, _ in examples[fold::folds]])
         aligned[fold::folds] = map(aligner.decode, gold[fold::folds], chances)
     return aligned
 
 
 def _prepared(
-    encoder: Encoder, max_phrase: int, gold: Sequence[Alignment], graded: Sequence[bool]
+    encoder: PairEncoder, max_phrase: int, gold: Sequence[Alignment], graded: Sequence[bool]
 ) -> tuple[ContextualAligner, list[_BothWays]]:
     """Runs the encoder on the pairs. Its states are standardised, since a few dimensions dwarf the rest."""
     sample = gold[:: len(gold) // _PAIRS_FOR_STATISTICS + 1]
@@ -85,24 +87,26 @@ def _prepared(
         pair = gold[number]
         examples[number] = (
             _example(aligner.grid(pair, reading), pair, graded[number]),
-            _example(aligner.grid(pair, reading, turned=True), pair.reversed(), graded[number]),
+            _example(aligner.grid(pair, reading, reverse=True), pair.reversed(), graded[number]),
         )
     return aligner, [examples[number] for number in range(len(gold))]
 
 
-def _example(grid: Grid, pair: Alignment, graded: bool) -> _AlignmentExample:
+def _example(grid: PairGrid, pair: Alignment, graded: bool) -> _AlignmentExample:
     """Makes the targets of a pair. Metrics are averaged over pairs, so a link weighs more in a pair with few."""
     truth = np.zeros((len(pair.premise), len(pair.hypothesis), 4), np.float32)
     truth[..., 2] = weight = (len(pair.links) + 3) ** -0.5 / 50
     for link in pair.links | pair.possible:
         truth[link] = 1, link in pair.links, weight, weight * graded
-    return _AlignmentExample(Grid(*(np.ascontiguousarray(array, np.float16) for array in grid)), truth.reshape(-1, 4))
+    return _AlignmentExample(
+        PairGrid(*(np.ascontiguousarray(array, np.float16) for array in grid)), truth.reshape(-1, 4)
+    )
 
 
 def _fitted(aligner: ContextualAligner, examples: Sequence[_BothWays], seed: int) -> ContextualAligner:
     """Trains the network. A step takes as many pairs as fill one list of cells, packed anew in each epoch."""
     rng, entropy, first = np.random.default_rng(seed), [seed, zlib.crc32(b"aligner")], examples[0][0].grid
-    params = {"params": network.initial(first.cells.shape[2], first.words.shape[1], rng)}
+    params = {"params": network.initial_params(first.cells.shape[2], first.words.shape[1], rng)}
     recipe = Recipe(epoch_sampler(_schedule_batches(examples, rng), 1, entropy), partial(_collate, seed=entropy), _loss)
     phase = Phase(
         epochs=1,

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from nli_jax.evidence.calibration import calibration_of
-from nli_jax.evidence.checker import shown_questions
+from nli_jax.evidence.checker import first_checker_questions
 from nli_jax.evidence.questions import Question, questions_about
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
@@ -37,7 +37,7 @@ def parts_of(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) ->
     too_long = model.tokenise(pairs).truncated if evidence == "auto" else None
     if too_long is None:
         context_words = calibration_of(model.origin).context_words
-        questions = {pair: shown_questions(pair, context_words) for pair in dict.fromkeys(pairs)}
+        questions = {pair: first_checker_questions(pair, context_words) for pair in dict.fromkeys(pairs)}
     else:
         questions = {pair: questions_about(pair, "select") for pair in too_long}
     overflowing = _narrow_until_they_fit(model, [question for of_pair in questions.values() for question in of_pair])

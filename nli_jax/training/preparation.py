@@ -86,14 +86,16 @@ def with_inherited_settings(config: RunSettings, folder: RunFolder) -> RunSettin
         return config
     if source.wrapped_name():
         return config.changed({"lm.epochs": 0} | config.given())
-    stored, asked, defaults = map(dotted, (read_json(source.config), config.stored(), RunSettings().stored()))
+    stored, requested, defaults = map(dotted, (read_json(source.config), config.stored(), RunSettings().stored()))
     for key in _INHERITED:
-        if asked[key] not in (defaults[key], stored[key]):
+        if requested[key] not in (defaults[key], stored[key]):
             raise InputError(
-                f"`{key}` is {asked[key]!r}, but the run to start from, {source.path}, has {stored[key]!r}"
+                f"`{key}` is {requested[key]!r}, but the run to start from, {source.path}, has {stored[key]!r}"
             )
     head = stored.get("model.head") if config.model.head == "plain" else config.model.head  # which has no weights
-    return config.changed({key: stored[key] for key in _INHERITED if asked[key] != stored[key]} | {"model.head": head})
+    return config.changed(
+        {key: stored[key] for key in _INHERITED if requested[key] != stored[key]} | {"model.head": head}
+    )
 
 
 def _with_defaults_for(start: StoredModel, config: RunSettings) -> RunSettings:

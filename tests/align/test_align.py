@@ -118,7 +118,7 @@ def test_links_that_are_no_phrase_keep_the_equal_word():
 
 @pytest.mark.parametrize("name", FEATURE_SETS)
 def test_gains_are_differences_of_the_linear_score(name, wordnet):
-    resources = similarity.Resources(wordnet, {"man": np.ones(1, np.float32)})
+    resources = similarity.LexicalResources(wordnet, {"man": np.ones(1, np.float32)})
     words = [Words(text.split()) for text in ("The old man gave up the U.S. throne .", "A king abdicated in America")]
     features, rng = FEATURE_SETS[name](*words, resources, 3), np.random.default_rng(0)
     weights = rng.normal(size=len(features.names)).astype(np.float32)
@@ -144,7 +144,7 @@ def test_the_perceptron_is_that_of_the_slides(monkeypatch):
         weights = weights / np.sqrt(weights @ weights)
         stored.append(weights)
         rate *= 0.8
-    ours = learning.perceptron([learning.Problem(Fixed(), np.array([3, 1]))], np.random.default_rng(0))
+    ours = learning.perceptron([learning.AlignmentExample(Fixed(), np.array([3, 1]))], np.random.default_rng(0))
     np.testing.assert_allclose(ours, np.mean(stored[10:], axis=0), atol=1e-5)
 
 
@@ -279,7 +279,7 @@ def test_bitext_is_aligned_and_is_no_gold(flag, tmp_path, cli):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_each_preset_trains_and_loads(preset, gold, wordnet, cli):
     out = gold.with_name("weights.json")
-    vectors = ["--vectors", gold.with_name("vectors.txt")] * ("vectors" in PRESETS[preset].needs)
+    vectors = ["--vectors", gold.with_name("vectors.txt")] * ("vectors" in PRESETS[preset].resources)
     assert cli("align", "train", "--data", gold, "--preset", preset, "--out", out, *vectors).status == 0
     evaluate = ("align", "evaluate", "--data", gold, "--aligner", out, "--json")
     assert cli(*evaluate, *vectors).rows[0]["f1"] > 0.9

@@ -12,7 +12,7 @@ import transformers
 from nli_jax import InputError, read_pairs
 from nli_jax.align import metrics, network
 from nli_jax.align.aligner import unaligned
-from nli_jax.align.grids import AROUND, CELLS, REACHES, Grid, batched, in_batches
+from nli_jax.align.grids import CELLS, DILATIONS, DIRECTIONS, PairGrid, batched, in_batches
 from nli_jax.checkpoints.aligners import load_aligner, open_encoder, save_aligner
 from nli_jax.data.alignments import WRITERS, read_alignments
 from nli_jax.text.alignment import Alignment
@@ -84,13 +84,13 @@ def test_a_pair_that_the_encoder_cannot_hold_is_refused_first(encoder):
 def test_a_batch_keeps_its_grids_apart():
     rng = np.random.default_rng(0)
     sizes = [(1, 1), (3, 5), (64, 64), (256, 1), (250, 1), (7, 2)]
-    grids = [Grid(rng.normal(size=(*size, 1)), rng.normal(size=(sum(size), 1))) for size in sizes]
+    grids = [PairGrid(rng.normal(size=(*size, 1)), rng.normal(size=(sum(size), 1))) for size in sizes]
     assert list(in_batches(grids, range(6))) == [[0, 1], [2], [3, 4], [5]]
     assert [len(batched(some).cells) for some in (grids[:2], grids[2:3])] == [CELLS, 2 * CELLS]
     batch, (cells, words) = batched([grids[5], grids[1], grids[0]]), (array[..., 0] for array in grids[1])
     own, padded = slice(14, 29), np.pad(cells, 2)
-    for reach, around in zip(REACHES, batch.around, strict=True):
-        expected = [padded[2 + reach * down :, 2 + reach * right :][:3, :5].ravel() for down, right in AROUND]
+    for reach, around in zip(DILATIONS, batch.around, strict=True):
+        expected = [padded[2 + reach * down :, 2 + reach * right :][:3, :5].ravel() for down, right in DIRECTIONS]
         np.testing.assert_allclose(batch.cells[around[own], 0].T, expected, atol=1e-6)
     np.testing.assert_allclose(batch.words[batch.owners[:, own], 0], [words[:3].repeat(5), np.tile(words[3:], 3)], 1e-6)
     np.testing.assert_allclose(batch.words[batch.beside[11:13], 0], [[words[1], 0], [0, words[4]]], atol=1e-6)

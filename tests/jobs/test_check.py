@@ -10,7 +10,7 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 import nli_jax
 from nli_jax.data.logs import as_logs
-from nli_jax.evidence.checker import claims_of, shown
+from nli_jax.evidence.checker import claims_of, first_checker_query
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.text.transforms.words import words
 from tests.pretrained import save_classifier
@@ -52,7 +52,10 @@ def test_a_row_has_each_sentences_verdict_and_evidence_in_the_users_own_text():
     assert lead_in == {"start": 2, "end": 7, "verdict": "no_claim", "probability": None, "evidence": []}
     assert (answer[true["start"] : true["end"]], true["verdict"], quoted(CONTEXTS, true)) == (TRUE, "supported", [TRUE])
     assert false["verdict"] == "unsupported" and row["probability"] == false["probability"] < 0.5 < true["probability"]
-    assert model.asked == [shown(pair.texts) for pair in claims_of(as_logs(rows(answer)))] and len(model.asked) == 2
+    assert (
+        model.asked == [first_checker_query(pair.texts) for pair in claims_of(as_logs(rows(answer)))]
+        and len(model.asked) == 2
+    )
 
 
 def test_logs_are_read_under_each_tools_names(tmp_path):

@@ -87,8 +87,8 @@ class Completions:
                 "reasoning_tokens"
             )
         except (LookupError, TypeError, ValueError, AttributeError):
-            said = self._client.excerpt(completion)
-            raise ServerError(f"{self._client.base} gave no chat completion, but {said}") from None
+            excerpt = self._client.excerpt(completion)
+            raise ServerError(f"{self._client.base} gave no chat completion, but {excerpt}") from None
         text = _THOUGHTS.sub("", whole)
         if FILTERED.search(ending) or ending in ("SAFETY", "RECITATION", "BLOCKLIST", "SPII"):
             return {"text": self._client.excerpt(f"stopped by a filter ({ending})"), "rejected": True}, False
@@ -130,9 +130,9 @@ class Completions:
 def _after_refusal(fields: Fields, error: str) -> Fields | None:
     """Weakens or removes the field that a server's error names. Returns None if it names none of them."""
     if "logprobs" in error and fields.keys() & {"logprobs", "top_logprobs"}:
-        asked = fields.get("top_logprobs", 0)
-        limits = [number for number in map(int, re.findall(r"\b\d{1,2}\b", error)) if 1 < number < asked]
-        if limits or asked > 5:
+        requested = fields.get("top_logprobs", 0)
+        limits = [number for number in map(int, re.findall(r"\b\d{1,2}\b", error)) if 1 < number < requested]
+        if limits or requested > 5:
             return fields | {"top_logprobs": max(limits, default=5)}
         return _without(fields, "logprobs", "top_logprobs")
     if "max_tokens" in error and "max_tokens" in fields:

@@ -18,9 +18,9 @@ FILTERED = re.compile(r"content.(filter|management|policy)|invalid.prompt|flagge
 class ServerError(NliJaxError):
     """The server could not be reached, or it refused a request with this `status` and the text `said`."""
 
-    def __init__(self, message: str, status: int | None = None, said: str = "") -> None:
+    def __init__(self, message: str, status: int | None = None, body: str = "") -> None:
         super().__init__(message)
-        self.status, self.said = status, said
+        self.status, self.said = status, body
 
 
 class TransientError(ServerError):
@@ -35,13 +35,13 @@ class PairError(ServerError):
     """The server keeps failing at this request, while it answers another."""
 
 
-def is_transient(status: int, said: str) -> bool:
+def is_transient(status: int, body: str) -> bool:
     """Tells whether an error with this status and text is worth a retry.
 
     >>> is_transient(520, ""), is_transient(429, "slow down"), is_transient(429, '{"code": "insufficient_quota"}')
     (True, True, False)
     """
-    return (status in (408, 429) or (status >= 500 and status not in (501, 505))) and "insufficient_quota" not in said
+    return (status in (408, 429) or (status >= 500 and status not in (501, 505))) and "insufficient_quota" not in body
 
 
 def error_within(body: Any) -> tuple[int | None, Any] | None:

@@ -101,9 +101,9 @@ class ServedScorer(Scorer):
             raise self._nothing_parsed()
         if self._unparsed and not self._told_of_unparsed:
             self._told_of_unparsed = True
-            asked = len(self._predictions) + len(self._unparsed)
+            queried = len(self._predictions) + len(self._unparsed)
             message = "%d of %d replies so far could not be parsed, and their pairs are left unanswered; one was %r"
-            log.warning(message, len(self._unparsed), asked, self._example())
+            log.warning(message, len(self._unparsed), queried, self._example())
         unanswered = [0.0] * len(self.labels)
         return np.array([self._predictions.get(pair, unanswered) for pair in pairs], float)
 

@@ -73,8 +73,8 @@ class TeiApi:
         body = {"inputs": list(pairs), "truncate": truncate, "raw_scores": False}
         results = self._client.ask("predict", body, divisible=len(pairs) > 1)
         if not isinstance(results, list) or len(results) != len(pairs):
-            said = self._client.excerpt(results)
-            raise ServerError(f"{self._client.base}/predict gave no list of {len(pairs)} results, but {said}")
+            excerpt = self._client.excerpt(results)
+            raise ServerError(f"{self._client.base}/predict gave no list of {len(pairs)} results, but {excerpt}")
         return {
             pair: self._reply(result) | {"truncated": truncate} for pair, result in zip(pairs, results, strict=True)
         }
