@@ -62,9 +62,10 @@ def _run(case: str, data: str, model: str, count: int, repeats: int) -> None:
         memory.keep_freed_memory()  # as `run` does before JAX starts its threads
     hardware = f"{jax.local_device_count()} × {jax.devices()[0].device_kind}, {devices.usable_cores()} cores"
     print(f"{case}, on {data}, {hardware}:")
-    module, function, *given = CASES[case]
-    given += [model, count] if case in _OF_A_STORED_MODEL else []
-    getattr(importlib.import_module(f"benchmarks.{module}"), function)(*given, read_pairs(data), repeats)
+    module, function, *arguments = CASES[case]
+    if case in _OF_A_STORED_MODEL:
+        arguments += [model, count]
+    getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments, read_pairs(data), repeats)
     print(f"  peak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import expit
 
 import nli_jax
-from benchmarks.evidence import MINILM, Model
+from benchmarks.evidence import MINILM, DiskCachedScorer
 from nli_jax.base.folders import write_json
 from nli_jax.base.statistics import auc, auc_interval
 from nli_jax.data.files import read_lines
@@ -32,7 +32,7 @@ from nli_jax.scoring.scorer import CachedScorer
 from nli_jax.settings.measuring import DEFAULT_CHECKER
 
 TASKS = "qa", "summary", "data2txt"
-STIFFNESS = 0.3
+L2_PENALTY = 0.3
 SET_WEIGHT = 200
 """In a fit, each set counts as this many examples, half of them supported."""
 
@@ -71,8 +71,8 @@ def assessed_sets(arguments: argparse.Namespace, split: str, calibration: Calibr
     """Takes up to `--size` supported and as many unsupported claims of each RAGTruth task, and that many summaries."""
 
     def claims(log: LoggedAnswer) -> list[Any]:
-        found = claims_to_check(log.texts, log.question)
-        return found if isinstance(found, list) else []
+        to_check = claims_to_check(log.texts, log.question)
+        return to_check if isinstance(to_check, list) else []
 
     sets: dict[str, list[tuple[list[Any], bool, LoggedAnswer]]] = {}
     for task in TASKS:
@@ -87,13 +87,13 @@ def assessed_sets(arguments: argparse.Namespace, split: str, calibration: Calibr
     random.Random(0).shuffle(summaries)
     for name, rows in {"summedits": summaries[: arguments.summaries], "support": support_answers(split)}.items():
         sets[name] = [(claims(log), bool(log.supported), log) for log in as_logs(rows)]
-    model, items = CachedScorer(Model(arguments)), {}
+    model, items = CachedScorer(DiskCachedScorer(arguments)), {}
     for name, examples in sets.items():
         results = iter(assess([claim for claims, _, _ in examples for claim in claims], model, calibration, ["en"]))
         by_item = [([next(results) for _ in claims], label, log) for claims, label, log in examples]
         items[name] = [  # What cannot be checked, or claims nothing, is kept as an item that does not pass.
-            Item(found if all(isinstance(a, Assessment) for a in found) else [], label, hash(log.texts[0]))  # type: ignore[arg-type]
-            for found, label, log in by_item
+            Item(to_check if all(isinstance(a, Assessment) for a in to_check) else [], label, hash(log.texts[0]))  # type: ignore[arg-type]
+            for to_check, label, log in by_item
         ]
     return items
 
@@ -108,15 +108,15 @@ def fitted(sets: Mapping[str, Sequence[Item]], context_words: int) -> Calibratio
             weighed = [item for item in of_label if not any(claim.veto for claim in item.claims)]
             examples += [LabelledClaims([claim.features for claim in item.claims], label, weight) for item in weighed]
     start = Calibration(weights=dict.fromkeys((BIAS, MODEL, *PENALTIES), 0.0), context_words=context_words)
-    result = start.refitted(examples, STIFFNESS)
+    result = start.refitted(examples, L2_PENALTY)
     return result.model_copy(update={"threshold": round(float(expit(result.weights[BIAS])) + 0.005, 2)})
 
 
 def describe(items: Sequence[Item], calibration: Calibration) -> str:
     labels = np.array([item.supported for item in items])
     verdicts = [[verdict_of(claim, calibration) for claim in item.claims] for item in items]
-    scores = np.array([min((probability or 0 for _, probability in found), default=0) for found in verdicts])
-    passes = np.array([bool(found) and all(verdict == SUPPORTED for verdict, _ in found) for found in verdicts])
+    scores = np.array([min((probability or 0 for _, probability in of_item), default=0) for of_item in verdicts])
+    passes = np.array([bool(of_item) and all(verdict == SUPPORTED for verdict, _ in of_item) for of_item in verdicts])
     alone = np.array([min((claim.features[MODEL] for claim in item.claims), default=-np.inf) for item in items])
     low, high = auc_interval(labels, scores, np.unique([item.source for item in items], return_inverse=True)[1]) or (
         0,
@@ -173,7 +173,7 @@ if __name__ == "__main__":
     parser.add_argument("--precision", default="bfloat16")
     parser.add_argument("--split", choices=("dev", "test"), default="test")
     parser.add_argument("--size", type=int, default=130, help="claims of each label, or answers, of each task")
-    parser.add_argument("--summaries", type=int, default=130, help="of SummEdits")
+    parser.add_argument("--summaries", type=int, default=130, help="how many summaries of SummEdits to take")
     parser.add_argument("--cache", type=Path, default=Path("runs/evidence"), help="keeps the model's predictions")
-    given = parser.parse_args()
-    cases[given.violation](given)
+    parsed = parser.parse_args()
+    cases[parsed.case](parsed)

@@ -1,4 +1,4 @@
-"""A transformer at each precision, beside the usual ways to run one, with the labels that each keeps."""
+"""Times a transformer at each precision beside other runtimes, and counts the predicted labels that each preserves."""
 
 import copy
 import os
@@ -15,7 +15,7 @@ from sentence_transformers import CrossEncoder
 
 import nli_jax
 from benchmarks.peers import has_bfloat16
-from benchmarks.timing import Rivals, race
+from benchmarks.timing import Implementations, time_in_turn
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
 from nli_jax.runtime.precision import BFLOAT16, PRECISIONS
@@ -29,11 +29,11 @@ _INPUTS = ["input_ids", "attention_mask"]
 
 
 def short(name: str, count: int | None, pairs: Sequence[Pair], repeats: int) -> None:
-    _race(name, list(dict.fromkeys(pair.texts for pair in pairs))[: count or SHORT_PAIRS], repeats, batch_size=32)
+    _compare(name, list(dict.fromkeys(pair.texts for pair in pairs))[: count or SHORT_PAIRS], repeats, batch_size=32)
 
 
 def long(name: str, count: int | None, pairs: Sequence[Pair], repeats: int) -> None:
-    """Each premise is followed by those after it, up to about 400 tokens."""
+    """Times pairs of about 400 tokens, which are made by appending later premises to each premise."""
     encode, premises = nli_jax.load(name).tokenise, list(dict.fromkeys(pair.premise for pair in pairs))  # type: ignore[union-attr]
     texts = []
     for premise, hypothesis in list(dict.fromkeys(pair.texts for pair in pairs))[: count or LONG_PAIRS]:
@@ -42,32 +42,34 @@ def long(name: str, count: int | None, pairs: Sequence[Pair], repeats: int) -> N
                 break
             premise += f" {other}"
         texts.append((premise, hypothesis))
-    _race(name, texts, repeats, batch_size=4)
+    _compare(name, texts, repeats, batch_size=4)
 
 
-def _race(name: str, texts: list[TextPair], repeats: int, batch_size: int) -> None:
+def _compare(name: str, texts: list[TextPair], repeats: int, batch_size: int) -> None:
     """The baseline has all its defaults. The other peers get sorted batches of a size that suits the texts."""
     encoder, precisions = CrossEncoder(name), [p for p in PRECISIONS if p != BFLOAT16 or has_bfloat16()]
     order = [[label.lower() for label in encoder.model.config.id2label.values()].index(label) for label in LABELS]
-    rivals: Rivals = {f"nli-jax {p}": partial(as_scorer(nli_jax.load(name, precision=p)), texts) for p in precisions}
-    rivals[_BASELINE] = lambda: encoder.predict(texts, apply_softmax=True)[:, order]
+    implementations: Implementations = {
+        f"nli-jax {p}": partial(as_scorer(nli_jax.load(name, precision=p)), texts) for p in precisions
+    }
+    implementations[_BASELINE] = lambda: encoder.predict(texts, apply_softmax=True)[:, order]
     if has_bfloat16():
         rounded = partial(CrossEncoder(name, model_kwargs={"dtype": torch.bfloat16}).predict, apply_softmax=True)
-        rivals[f"{_BASELINE} bfloat16"] = lambda: rounded(texts, batch_size=batch_size)[:, order]
+        implementations[f"{_BASELINE} bfloat16"] = lambda: rounded(texts, batch_size=batch_size)[:, order]
     if encoder.device.type == "cpu":  # the usual builds of these have no other device
         with TemporaryDirectory() as folder:
             for peer, run in _runtimes(encoder, Path(folder)).items():
-                rivals[peer] = partial(_in_batches, run, encoder.tokenizer, texts, batch_size, order)
+                implementations[peer] = partial(_in_batches, run, encoder.tokenizer, texts, batch_size, order)
 
-    timings = race(rivals, repeats)
+    timings = time_in_turn(implementations, repeats)
     baseline = timings[_BASELINE]
-    np.testing.assert_allclose(timings["nli-jax float32"].answer, baseline.answer, atol=1e-4)
-    print(f"  auto chose {rivals['nli-jax auto'].func.precision}")  # type: ignore[attr-defined]
-    for rival, timing in timings.items():
-        kept = np.mean(timing.answer.argmax(axis=1) == baseline.answer.argmax(axis=1))
+    np.testing.assert_allclose(timings["nli-jax float32"].result, baseline.result, atol=1e-4)
+    print(f"  auto chose {implementations['nli-jax auto'].func.precision}")  # type: ignore[attr-defined]
+    for runtime, timing in timings.items():
+        kept = np.mean(timing.result.argmax(axis=1) == baseline.result.argmax(axis=1))
         print(
-            f"  {rival}: {len(texts) / timing.median:,.1f} pairs a second, {baseline.median / timing.median:.2f}×; "
-            f"{kept:.2%} of labels, probabilities within {np.abs(timing.answer - baseline.answer).max():.0e}"
+            f"  {runtime}: {len(texts) / timing.median:,.1f} pairs a second, {baseline.median / timing.median:.2f}×; "
+            f"{kept:.2%} of labels, probabilities within {np.abs(timing.result - baseline.result).max():.0e}"
         )
 
 
@@ -91,10 +93,10 @@ def _runtimes(encoder: Any, folder: Path) -> dict[str, Callable[[dict[str, np.nd
     converted = openvino.convert_model(network, example_input={name: sample[name] for name in _INPUTS})
     whole = nncf.quantize(converted, calibration, model_type=nncf.ModelType.TRANSFORMER, subset_size=64)
     compiled, in_bytes = core.compile_model(plain, "CPU"), core.compile_model(whole, "CPU")
-    usual = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    default_precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
     return {
         "ONNX Runtime int8": lambda batch: session.run(None, batch)[0],
-        f"OpenVINO {usual}": lambda batch: compiled(batch)[0],
+        f"OpenVINO {default_precision}": lambda batch: compiled(batch)[0],
         "OpenVINO int8": lambda batch: in_bytes(batch)[0],
     }
 

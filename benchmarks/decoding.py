@@ -1,4 +1,6 @@
-"""What consistency by construction costs and gives: python -m benchmarks.decoding {pairs FILE | groups FOLDER}."""
+"""Measures the cost and the effect of consistent decoding: python -m benchmarks.decoding {pairs FILE | groups
+FOLDER}.
+"""
 
 import argparse
 import csv
@@ -20,7 +22,7 @@ Links = set[frozenset[str]]
 
 
 def pairs(model: Scorer, path: Path) -> None:
-    """Queries are those for the pairs as given. Violations need their reverses too."""
+    """Reports accuracy, violations and queries for each method. The queries do not count the audit's reversed pairs."""
     data = nli_jax.read_pairs(path)
     for method in ("none", "joint", "longer"):
         counted = BudgetedScorer(model)
@@ -32,7 +34,7 @@ def pairs(model: Scorer, path: Path) -> None:
 
 
 def groups(model: Scorer, folder: Path) -> None:
-    """On Opinosis's groups of equal meaning. Neighbouring groups, which share a topic, are pooled to be told apart."""
+    """Clusters Opinosis's sentences of equal meaning. Neighbouring groups, which share a topic, are mixed first."""
     phrases = (folder / "phrases.txt").read_text(encoding="utf-8").splitlines()
     with (folder / "phrase_groups.csv").open() as file:
         rows = sorted((int(group), phrases[int(line)].strip()) for line, group in list(csv.reader(file))[1:])
@@ -48,36 +50,41 @@ def groups(model: Scorer, folder: Path) -> None:
     for pool in pools:
         texts, right = list(dict.fromkeys(text for group in pool for text in group)), _links(pool)
         model([(premise, hypothesis) for premise in texts for hypothesis in texts])
-        found: dict[str, list[Links]] = {name: [] for name in counts}
+        links_by_order: dict[str, list[Links]] = {name: [] for name in counts}
         for order in (Random(seed).sample(texts, len(texts)) for seed in range(ORDERS)):
             start, decoded = time.process_time(), nli_jax.decode_group(model, order)
             slowest = max(slowest, time.process_time() - start)
-            found["decoded"].append(_links([[order[place] for place in each] for each in decoded.classes]))
-            found["greedy"].append(_links(_greedy(model, order)))
+            links_by_order["decoded"].append(
+                _links([[order[place] for place in members] for members in decoded.classes])
+            )
+            links_by_order["greedy"].append(_links(_greedy(model, order)))
         changed += decoded.changed
-        for name, results in found.items():
+        for name, results in links_by_order.items():
             counts[name] += [np.array([len(links & right), len(links), len(right)]) for links in results]
             unstable[name] += any(links != results[0] for links in results)
     print(f"{len(pools)} pools, {ORDERS} orders each; {changed} labels changed; slowest decoding {slowest:.2f} s")
-    for name, each in counts.items():
-        hits, linked, wanted = np.sum(each, axis=0)
+    for name, per_order in counts.items():
+        hits, linked, wanted = np.sum(per_order, axis=0)
         figures = f"precision {hits / linked:.1%}, recall {hits / wanted:.1%}, F1 {2 * hits / (linked + wanted):.1%}"
         print(f"{name}: {figures}; {unstable[name]} pools depend on the order")
 
 
 def _greedy(model: Scorer, texts: Sequence[str]) -> list[list[str]]:
-    """Each text joins the first class whose first member it entails both ways."""
+    """Puts each text into the first class whose first member it entails in both directions."""
     classes: list[list[str]] = []
     for text in texts:
-        same = (each for each in classes if not model([(text, each[0]), (each[0], text)]).argmax(axis=1).any())
-        if (own := next(same, None)) is None:
-            classes.append(own := [])
-        own.append(text)
+        for members in classes:
+            predicted = model([(text, members[0]), (members[0], text)]).argmax(axis=1)
+            if (predicted == model.labels.index("entailment")).all():
+                members.append(text)
+                break
+        else:
+            classes.append([text])
     return classes
 
 
 def _links(classes: Sequence[Sequence[str]]) -> Links:
-    return {frozenset(link) for each in classes for link in combinations(each, 2)}
+    return {frozenset(link) for members in classes for link in combinations(members, 2)}
 
 
 def main() -> None:
@@ -87,7 +94,7 @@ def main() -> None:
     parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768")
     arguments = parser.parse_args()
     model = CachedScorer(as_scorer(nli_jax.load(arguments.model)))
-    {"pairs": pairs, "groups": groups}[arguments.violation](model, arguments.data)
+    {"pairs": pairs, "groups": groups}[arguments.case](model, arguments.data)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ import optax
 
 import nli_jax
 from benchmarks import host, random_transformer, workload
-from benchmarks.timing import race
+from benchmarks.timing import time_in_turn
 from nli_jax import functional as F
 from nli_jax.base.formatting import table
 from nli_jax.cli.main import GC_THRESHOLD
@@ -33,9 +33,9 @@ from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
 
 TOLERANCES = {FLOAT32: 1e-3, BFLOAT16: 0.1, INT8: 0.1}
-"""Of an array's largest difference, as a share of its range. float32 that was rounded to fewer bits would fail."""
+"""The largest allowed difference, as a share of an array's range. float32 that was rounded to fewer bits would fail."""
 CHECKED, BATCH = 16, 16
-Figures = dict[str, np.ndarray]
+Outputs = dict[str, np.ndarray]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,23 +45,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     gc.set_threshold(GC_THRESHOLD)
     with TemporaryDirectory() as scratch:
-        work = Work(arguments.reference or Path(scratch), arguments.tiny)
+        work = Workload(arguments.reference or Path(scratch), arguments.tiny)
         if arguments.reference:
-            np.savez(work.folder / "cpu.npz", **work.answers([FLOAT32]))  # type: ignore[arg-type]
+            np.savez(work.folder / "cpu.npz", **work.outputs([FLOAT32]))  # type: ignore[arg-type]
             return 0
         print(f"{jax.local_device_count()} × {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
-        own = work.answers(list(TOLERANCES))
-        rows = checks(own, own if jax.default_backend() == "cpu" else _on_the_cpu(work))
-        rows += checks(own, work.torch_answers(), "PyTorch") if work.has_torch else []
+        outputs = work.outputs(list(TOLERANCES))
+        rows = checks(outputs, outputs if jax.default_backend() == "cpu" else _on_the_cpu(work))
+        rows += checks(outputs, work.torch_outputs(), "PyTorch") if work.has_torch else []
         print(table([["check", "against", "difference", ""], *rows]), end="\n\n", flush=True)
         print(table([["a second", "nli-jax", "PyTorch", "times"], *work.speeds()]))
     return int(any(row[-1] != "ok" for row in rows))
 
 
-def checks(own: Figures, reference: Mapping[str, np.ndarray], name: str = "the CPU") -> list[list[str]]:
-    """Each of `own`, named "what, precision", against the reference's in float32. Nothing is held against itself."""
+def checks(outputs: Outputs, reference: Mapping[str, np.ndarray], name: str = "the CPU") -> list[list[str]]:
+    """Compares each output, named "what, precision", with the reference's in float32. No array is compared with
+    itself.
+    """
     rows = []
-    for title, array in own.items():
+    for title, array in outputs.items():
         what, precision = title.rsplit(", ", 1)
         if (right := reference.get(f"{what}, {FLOAT32}")) is not None and right is not array:
             difference = np.abs(array - right).max() / np.ptp(right)
@@ -69,14 +71,16 @@ def checks(own: Figures, reference: Mapping[str, np.ndarray], name: str = "the C
     return rows
 
 
-def _on_the_cpu(work: "Work") -> Figures:
-    command = [sys.executable, "-m", "benchmarks.device", "--reference", str(work.folder), *["--tiny"] * work.is_tiny]
+def _on_the_cpu(work: "Workload") -> Outputs:
+    command = [sys.executable, "-m", "benchmarks.device", "--reference", str(work.folder)]
+    if work.is_tiny:
+        command.append("--tiny")
     subprocess.run(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)
     return dict(np.load(work.folder / "cpu.npz"))
 
 
-class Work:
-    """DAM with its language model, and a transformer of MiniLM's size."""
+class Workload:
+    """The models that are checked and timed: DAM with its language model, and a transformer of MiniLM's size."""
 
     def __init__(self, folder: Path, is_tiny: bool) -> None:
         self.folder, self.is_tiny, self.has_torch = folder, is_tiny, bool(importlib.util.find_spec("torch"))
@@ -86,25 +90,25 @@ class Work:
         self._models = {"DAM": self._networks.model(), "MiniLM": random_transformer.ours(self._transformer)}
         self._checked = [pair.texts for pair in self._pairs[:CHECKED]]
 
-    def answers(self, precisions: Sequence[str]) -> Figures:
-        """Probabilities, perplexities, and how one step of gradient descent moves the weights."""
+    def outputs(self, precisions: Sequence[str]) -> Outputs:
+        """Computes probabilities, perplexities, and the change in the weights after one step of gradient descent."""
         lm = self._models["DAM"].lm
         assert lm
-        found = {f"perplexities, {FLOAT32}": Fluency(lm).perplexities([premise for premise, _ in self._checked])}
+        outputs = {f"perplexities, {FLOAT32}": Fluency(lm).perplexities([premise for premise, _ in self._checked])}
         for name, model in self._models.items():
             for precision in precisions if name == "MiniLM" else [FLOAT32]:
-                found[f"{name}'s answers, {precision}"] = ModelScorer(model, precision=precision)(self._checked)
+                outputs[f"{name}'s probabilities, {precision}"] = ModelScorer(model, precision=precision)(self._checked)
             moved = jax.tree.map(np.subtract, self._stepper(model, optax.sgd(1.0))(), model.params["params"])
-            found[f"{name}'s step, {FLOAT32}"] = np.concatenate([each.ravel() for each in jax.tree.leaves(moved)])
-        return found
+            outputs[f"{name}'s step, {FLOAT32}"] = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(moved)])
+        return outputs
 
-    def torch_answers(self) -> Figures:
+    def torch_outputs(self) -> Outputs:
         from benchmarks import peers
 
         return {
             f"perplexities, {FLOAT32}": peers.language_model(self._networks)([p for p, _ in self._checked]),
-            f"DAM's answers, {FLOAT32}": peers.classifier(self._networks)(self._checked),
-            f"MiniLM's answers, {FLOAT32}": peers.transformer(self._transformer, FLOAT32)(self._checked),
+            f"DAM's probabilities, {FLOAT32}": peers.classifier(self._networks)(self._checked),
+            f"MiniLM's probabilities, {FLOAT32}": peers.transformer(self._transformer, FLOAT32)(self._checked),
         }
 
     def speeds(self) -> list[list[str]]:
@@ -120,17 +124,19 @@ class Work:
             **{f"MiniLM's pairs, {p}": (len(few), partial(ModelScorer(minilm, precision=p), few)) for p in TOLERANCES},
             f"MiniLM's steps of {BATCH} pairs": (1, self._stepper(minilm, optax.adam(0.0))),
         }
-        theirs, rows = self._torch_rivals(texts, few, draws) if self.has_torch else {}, []
+        theirs, rows = self._torch_implementations(texts, few, draws) if self.has_torch else {}, []
         for title, (count, run) in ours.items():
-            rivals = {title: run} | ({"in PyTorch": theirs[title]} if title in theirs else {})
-            rates = [count / timing.median for timing in race(rivals, 1 if self.is_tiny else 3).values()]
+            implementations = {title: run} | ({"in PyTorch": theirs[title]} if title in theirs else {})
+            rates = [
+                count / timing.median for timing in time_in_turn(implementations, 1 if self.is_tiny else 3).values()
+            ]
             beside = [f"{rates[1]:,.1f}", f"{rates[0] / rates[1]:.2f}"] if title in theirs else ["-", "-"]
             rows.append([title, f"{rates[0]:,.1f}", *beside])
         rows.append(["sets that the host could give", f"{host.ceiling(self._pairs, draws, 3):,.1f}", "-", "-"])
         print(f"\nIn the search, the device waits {host.waiting(search):.0%} of the time.\n")
         return rows
 
-    def _torch_rivals(self, texts: list[Any], few: list[Any], draws: int) -> dict[str, Callable[[], Any]]:
+    def _torch_implementations(self, texts: list[Any], few: list[Any], draws: int) -> dict[str, Callable[[], Any]]:
         from benchmarks import beside_peers, peers
 
         kinds = [FLOAT32] if self.is_tiny or not peers.has_bfloat16() else [FLOAT32, BFLOAT16]
@@ -144,7 +150,7 @@ class Work:
         }
 
     def _stepper(self, model: Model, optimizer: optax.GradientTransformation) -> Callable[[], Any]:
-        """A step on labels and on R2, which reads each pair both ways. It gives the new weights."""
+        """Returns a function that takes a step on labels and R2, and returns the new weights."""
         plan, share = F.training_plan(F.load_rules("R2"), model.labels), 1 / BATCH
         sets = [F.WeightedSet(pair.texts, pair.label, share, share) for pair in self._pairs[:BATCH]]
         train_step = F.make_train_step(partial(F.loss_fn, apply_fn=F.make_apply_fn(model), plan=plan), optimizer)

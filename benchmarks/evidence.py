@@ -49,16 +49,16 @@ Scores = Float[np.ndarray, " claims"]
 Truths = Bool[np.ndarray, " claims"]
 
 
-class Model(Wrapper):
-    """Keeps its answers on disk, and counts the queries put to it."""
+class DiskCachedScorer(Wrapper):
+    """A scorer that keeps its predictions on disk, and counts its queries."""
 
     def __init__(self, arguments: argparse.Namespace, cuts: bool = False) -> None:
-        """One that `cuts` answers from what is left of a long pair, as in `transformers`. It is the control."""
+        """With `cuts`, a long pair is truncated as `transformers` would truncate it. That is the control."""
         precision = getattr(arguments, "precision", None)
         whole = replace(load_stored(arguments.model).model(), origin={"model": arguments.model}, precision=precision)
         cutting = replace(whole, tokenise=lambda pairs: whole.tokenise(pairs)._replace(truncated=frozenset()))
         super().__init__(as_scorer(cutting if cuts else whole))
-        self._name = " ".join(filter(None, (arguments.model, precision, "cut" * cuts)))
+        self._name = " ".join(filter(None, (arguments.model, precision, "cut" if cuts else "")))
         self._cache, self.queries = ReplyCache(arguments.cache), 0
 
     def around(self, inner: Scorer) -> Scorer:
@@ -70,7 +70,9 @@ class Model(Wrapper):
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
         questions = {pair: (self._name, *pair) for pair in pairs}
-        known = {pair: answer for pair, answer in self._cache.read(questions).items() if any(answer)}
+        known = {
+            pair: probabilities for pair, probabilities in self._cache.read(questions).items() if any(probabilities)
+        }
         new = sorted(set(pairs) - set(known), key=lambda pair: (len("".join(pair)), pair))
         for block in (new[start : start + 256] for start in range(0, len(new), 256)):
             known |= zip(block, self.inner(block).tolist(), strict=True)
@@ -81,8 +83,8 @@ class Model(Wrapper):
 class ModelAlone(EvidenceScorer):
     """The same selections, at the model's own highest probability of entailment."""
 
-    def _support(self, answers: Probabilities, coverages: Scores, entailed: bool) -> float:
-        return float(answers[:, self._entailment].max())
+    def _support(self, predictions: Probabilities, coverages: Scores, entailed: bool) -> float:
+        return float(predictions[:, self._entailment].max())
 
 
 def greedy_overlap(premise: str, claim: str) -> list[Span]:
@@ -106,12 +108,12 @@ def _greedy(model: Scorer, pairs: list[TextPair]) -> Scores:
 
 def _each_sentence(model: Scorer, pairs: list[TextPair]) -> Scores:
     queries = [[(p[start:end], h) for start, end in sentence_spans(p)] for p, h in pairs]
-    answers = model([query for own in queries for query in own])[:, 0]
-    return np.maximum.reduceat(answers, [0, *accumulate(map(len, queries[:-1]))])
+    predictions = model([query for of_pair in queries for query in of_pair])[:, 0]
+    return np.maximum.reduceat(predictions, [0, *accumulate(map(len, queries[:-1]))])
 
 
 def _coverage(_: Scorer, pairs: list[TextPair]) -> Scores:
-    return np.array([np.mean([each.coverage for each in Passage(p).select(Claim(h))]) for p, h in pairs])
+    return np.array([np.mean([selection.coverage for selection in Passage(p).select(Claim(h))]) for p, h in pairs])
 
 
 METHODS: dict[str, Callable[[Scorer, list[TextPair]], Scores]] = {
@@ -135,14 +137,14 @@ def corpus(data: Path, name: str, tuning: bool) -> list[Pair]:
 
 
 def claims(arguments: argparse.Namespace) -> None:
-    """AUC, its lead over the first method's, balanced accuracy at the tuning half's best threshold, and queries."""
+    """Reports each method's AUC, its lead over the first method, its balanced accuracy and its queries for a claim."""
     for name in arguments.sets or ("wice", "qags"):
         tuning = corpus(arguments.data, name, True)[:: arguments.tune_every] if arguments.tune_every else []
         pairs = corpus(arguments.data, name, arguments.tuning)[:: arguments.every]
         truths, first = _truths(pairs), None
         print(f"{name}: {len(pairs)} claims, {truths.sum()} supported; thresholds from {len(tuning)}")
         for method in arguments.methods:
-            model = Model(arguments, cuts=method in ("cut", "each", "greedy"))
+            model = DiskCachedScorer(arguments, cuts=method in ("cut", "each", "greedy"))
             scores = METHODS[method](model, _texts(pairs))
             first = scores if first is None else first
             figures = [
@@ -159,7 +161,9 @@ def claims(arguments: argparse.Namespace) -> None:
 
 
 def recall(arguments: argparse.Namespace) -> None:
-    """Of the best-matched set of WiCE's supporting sentences. One is found if half its characters are selected."""
+    """Reports the recall of WiCE's best-matched supporting sentences. One counts if half of its characters are
+    selected.
+    """
     aligner = load_aligner("default")
 
     def by_aligner(premise: str, hypothesis: str) -> list[Span]:
@@ -170,14 +174,14 @@ def recall(arguments: argparse.Namespace) -> None:
         picked = greedy_cover(claim, matches, weights)
         for place in list(dict.fromkeys([*picked, *np.argsort(-(matches @ weights), kind="stable")]))[:SHORTLIST]:
             pair = aligner.align(unaligned(Sentence(passage.read([passage.spans[place]])[:600]), sentence))
-            own = {j: [stem(word) for word in words(pair.hypothesis[j])] for _, j in pair.links}
+            stems_at = {j: [stem(word) for word in words(pair.hypothesis[j])] for _, j in pair.links}
             runs = {
-                (own[j][-1], own[j + 1][0])
+                (stems_at[j][-1], stems_at[j + 1][0])
                 for i, j in pair.links
-                if (i + 1, j + 1) in pair.links and own[j] and own[j + 1]
+                if (i + 1, j + 1) in pair.links and stems_at[j] and stems_at[j + 1]
             }
-            found = {*runs, *(term for stems in own.values() for term in (*stems, *pairwise(stems)))}
-            linked[place] = [term in found for term in claim.terms]
+            linked_terms = {*runs, *(term for stems in stems_at.values() for term in (*stems, *pairwise(stems)))}
+            linked[place] = [term in linked_terms for term in claim.terms]
         return [passage.spans[place] for place in greedy_cover(claim, linked, weights)]
 
     def without_context(premise: str, hypothesis: str) -> list[Span]:
@@ -199,10 +203,14 @@ def recall(arguments: argparse.Namespace) -> None:
         start = time.process_time()
         selections = [select(*pair.texts) for pair in pairs]
         seconds = time.process_time() - start
-        found = np.array([_recall(pair.premise, row, own) for (pair, row), own in zip(kept, selections, strict=True)])
-        sizes = [sum(len(p.premise[a:b].split()) for a, b in own) for p, own in zip(pairs, selections, strict=True)]
+        recalls = np.array(
+            [_recall(pair.premise, row, selected) for (pair, row), selected in zip(kept, selections, strict=True)]
+        )
+        sizes = [
+            sum(len(p.premise[a:b].split()) for a, b in selected) for p, selected in zip(pairs, selections, strict=True)
+        ]
         print(
-            f"  {name:20} recall {_estimate(np.mean, pairs, found)}; a whole set {np.mean(found == 1):.3f};",
+            f"  {name:20} recall {_estimate(np.mean, pairs, recalls)}; a whole set {np.mean(recalls == 1):.3f};",
             f"{np.mean(sizes):.0f} words; {1000 * seconds / len(pairs):.1f} ms",
         )
 
@@ -212,15 +220,17 @@ def padding(arguments: argparse.Namespace) -> None:
         pairs = corpus(arguments.data, name, arguments.tuning)[:: arguments.every]
         for how in ("select", "cut"):
             scorer = _reading(arguments, how)
-            said = scorer(_texts(pairs)).argmax(axis=1) == 0
-            entailed = [pair for pair, body in zip(pairs, said, strict=True) if body]  # no others can break the rule
+            is_entailed = scorer(_texts(pairs)).argmax(axis=1) == 0
+            entailed = [
+                pair for pair, body in zip(pairs, is_entailed, strict=True) if body
+            ]  # no others can break the rule
             counts = nli_jax.audit(scorer, entailed, rules="padding").rules["padding"]
             print(f"{name}, {how}: {counts.violations} of {counts.body}, {np.round(counts.ci95 or (), 3)}", flush=True)
 
 
 def buried(arguments: argparse.Namespace) -> None:
-    """Each label's recall, with a premise of MultiNLI at a random place among eleven others from the same file."""
-    model, rng = Model(arguments), random.Random(0)
+    """Reports each label's recall when a premise of MultiNLI is hidden among eleven others from the same file."""
+    model, rng = DiskCachedScorer(arguments), random.Random(0)
     everything = nli_jax.read_pairs(str(arguments.data / "multinli/multinli_1.0_dev_matched.jsonl.gz"))
     half = everything[: len(everything) // 2] if arguments.tuning else everything[len(everything) // 2 :]
     half = [pair for pair in half if pair.premise.endswith(".") and pair.premise[0].isupper()]
@@ -232,8 +242,8 @@ def buried(arguments: argparse.Namespace) -> None:
     gold = np.array([model.labels.index(pair.label or "") for pair in pairs])
     print(dict(Counter(pair.label for pair in pairs)))
     for how in ("unburied", *(name for name in ("select", "cut", "windows") if name in arguments.methods)):
-        answers = model(_texts(pairs)) if how == "unburied" else _reading(arguments, how)(hidden)
-        right = answers.argmax(axis=1) == gold
+        predictions = model(_texts(pairs)) if how == "unburied" else _reading(arguments, how)(hidden)
+        right = predictions.argmax(axis=1) == gold
         recalls = (f"{label} {right[gold == number].mean():.3f}" for number, label in enumerate(model.labels))
         print(f"  {how:9} accuracy {_estimate(np.mean, pairs, right)}", *recalls, sep="; ", flush=True)
 
@@ -248,7 +258,7 @@ def rte(arguments: argparse.Namespace) -> None:
 
 
 def speed(arguments: argparse.Namespace) -> None:
-    """Splitting, indexing and selecting, for one claim. Medians of ten texts cut from WiCE."""
+    """Times splitting, indexing and selecting for one claim, as the median over ten texts cut from WiCE."""
     pairs = corpus(arguments.data, "wice", False)
     text = " ".join(pair.premise for pair in pairs)
     places = [word.start() for word in re.finditer(r"\S+", text)]
@@ -269,7 +279,7 @@ def speed(arguments: argparse.Namespace) -> None:
 
 
 def _reading(arguments: argparse.Namespace, how: str) -> Scorer:
-    return Model(arguments, cuts=True) if how == "cut" else EvidenceScorer(Model(arguments), how)
+    return DiskCachedScorer(arguments, cuts=True) if how == "cut" else EvidenceScorer(DiskCachedScorer(arguments), how)
 
 
 def _recall(premise: str, row: dict, selected: Sequence[Span]) -> float:
@@ -301,7 +311,7 @@ def _threshold(scores: Scores, truths: Truths) -> float:
 
 
 def _estimate(figure: Callable[..., object], pairs: Sequence[Pair], *columns: np.ndarray) -> str:
-    """With its 95% interval, by a bootstrap over premises."""
+    """Formats a metric with its 95% interval, from a bootstrap over premises."""
     rows: dict[str, list[int]] = {}
     for row, pair in enumerate(pairs):
         rows.setdefault(pair.premise, []).append(row)
@@ -320,11 +330,11 @@ if __name__ == "__main__":
     add("case", choices=CASES)
     add("--data", type=Path, required=True, help="the folder of docs/results.md")
     add("--model", default=MINILM)
-    add("--cache", type=Path, default=Path("runs/evidence"), help="for the model's answers")
+    add("--cache", type=Path, default=Path("runs/evidence"), help="a folder for the model's predictions")
     add("--sets", nargs="+", choices=("wice", "qags", "snli"))
     add("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     add("--every", type=int, default=1, metavar="N", help="measure every Nth claim")
     add("--tune-every", type=int, default=1, metavar="N", help="thresholds from every Nth tuning claim; 0 for none")
     add("--tuning", action="store_true")
-    given = parser.parse_args()
-    CASES[given.violation](given)
+    parsed = parser.parse_args()
+    CASES[parsed.case](parsed)

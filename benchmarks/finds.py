@@ -1,9 +1,9 @@
-"""python -m benchmarks.finds: how many of an attack's finds are worth showing, beside another release's.
+"""python -m benchmarks.finds: how many of an attack's adversarial examples are worth showing, beside another release's.
 
 `run` attacks the same pairs with each source tree, under default flags, and stops each after the same CPU time. `sheet`
-shuffles a sample of all the finds into one file, which says neither where each came from nor what kind of edit made it.
-A judge writes labels.txt, by the criterion at the top of that file. `score` then joins the labels to the key.
-`first` times the wait for a first find.
+shuffles a sample of all the examples into one file, which says neither where each came from nor what kind of edit made
+it. A judge writes labels.txt, by the criterion at the top of that file. `score` then joins the labels to the key.
+`first` times the wait for a first example.
 """
 
 import argparse
@@ -49,12 +49,12 @@ _MARKS = {"kept": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 
 
 def run(arguments: argparse.Namespace) -> None:
-    for name, source in (each.split("=", 1) for each in arguments.data):
+    for name, source in (argument.split("=", 1) for argument in arguments.data):
         (folder := arguments.folder.resolve() / name).mkdir(parents=True, exist_ok=True)
         if not is_named(source):
             lines = Random(0).sample(list(read_lines(source)), arguments.pairs)
             write_text(Path(source := str(folder / "pairs.jsonl")), "".join(lines))
-        for release, tree in (each.split("=", 1) for each in arguments.trees):
+        for release, tree in (argument.split("=", 1) for argument in arguments.trees):
             flags = ["--model", arguments.model, "--lm", arguments.lm, "--data", source, "--out", folder / release]
             command = [sys.executable, "-c", _STOPPING, str(arguments.seconds), "attack", *flags]
             before = _cpu_seconds()
@@ -65,10 +65,10 @@ def run(arguments: argparse.Namespace) -> None:
 def sheet(arguments: argparse.Namespace) -> None:
     rng, cases = Random(0), []
     for attack in _attacks(arguments.folder):
-        finds = _finds(arguments.folder / attack)
-        cases += [(attack, find) for find in rng.sample(finds, min(arguments.finds, len(finds)))]
+        examples = _examples(arguments.folder / attack)
+        cases += [(attack, example) for example in rng.sample(examples, min(arguments.finds, len(examples)))]
     rng.shuffle(cases)
-    shown = (_case(number, find) for number, (_, find) in enumerate(cases))
+    shown = (_case(number, example) for number, (_, example) in enumerate(cases))
     write_text(arguments.folder / "sheet.txt", "\n".join([CRITERION, *shown]))
     write_json(arguments.folder / "key.json", [attack for attack, _ in cases])
 
@@ -80,12 +80,15 @@ def score(arguments: argparse.Namespace) -> None:
     by_attack = defaultdict(list)
     for number, attack in enumerate(key):
         by_attack[attack].append(labels[number])
-    rows = [["", "CPU minutes", "finds", "judged", "fluent", "worth showing", "good finds a minute"]]
-    for attack, own in sorted(by_attack.items()):
+    rows = [["", "CPU minutes", "examples", "judged", "fluent", "worth showing", "good examples a minute"]]
+    for attack, of_attack in sorted(by_attack.items()):
         minutes = json.loads((arguments.folder / attack / "time.json").read_text())["cpu_seconds"] / 60
-        finds, (fluent, good) = len(_finds(arguments.folder / attack)), (np.array(own) >= least for least in (1, 2))
-        shares = _share(fluent), _share(good), f"{finds * good.mean() / minutes:.1f}"
-        rows.append([attack, f"{minutes:.1f}", str(finds), str(len(own)), *shares])
+        examples, (fluent, good) = (
+            len(_examples(arguments.folder / attack)),
+            (np.array(of_attack) >= least for least in (1, 2)),
+        )
+        shares = _share(fluent), _share(good), f"{examples * good.mean() / minutes:.1f}"
+        rows.append([attack, f"{minutes:.1f}", str(examples), str(len(of_attack)), *shares])
     print(table(rows))
 
 
@@ -96,9 +99,9 @@ def first(arguments: argparse.Namespace) -> None:
         with subprocess.Popen([sys.executable, "-m", "nli_jax", "attack", *flags]) as process:
             while process.poll() is None and not so_far.exists():
                 time.sleep(0.05)
-            seconds, found = time.perf_counter() - start, so_far.exists()
+            seconds, has_example = time.perf_counter() - start, so_far.exists()
             process.send_signal(signal.SIGKILL)
-    print(f"{'The first find' if found else 'No find'} after {seconds:.1f} s, and {_cpu_seconds():.1f} s of CPU time")
+    print(f"{'The first' if has_example else 'No'} example after {seconds:.1f} s, and {_cpu_seconds():.1f} CPU-seconds")
 
 
 def _cpu_seconds() -> float:
@@ -109,20 +112,20 @@ def _attacks(folder: Path) -> list[str]:
     return sorted(file.parent.relative_to(folder).as_posix() for file in folder.glob("*/*/violations.jsonl"))
 
 
-def _finds(folder: Path) -> list[dict[str, Any]]:
+def _examples(folder: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (folder / "violations.jsonl").read_text().splitlines()]
 
 
-def _case(number: int, find: dict[str, Any]) -> str:
+def _case(number: int, example: dict[str, Any]) -> str:
     """The marks come from comparing the texts, so they do not show how a release cuts its edits."""
-    lines, letters = [f"#{number}"], {text: letter for letter, text in zip("ABC", find["sentences"], strict=False)}
-    for letter, old, new in zip("ABC", find["seed_sentences"], find["sentences"], strict=False):
+    lines, letters = [f"#{number}"], {text: letter for letter, text in zip("ABC", example["sentences"], strict=False)}
+    for letter, old, new in zip("ABC", example["seed_sentences"], example["sentences"], strict=False):
         lines.append(f"{letter}: " + "".join(_MARKS[run.kind].format(run.text) for run in changed(old, new)))
-    answers = [(row, prediction_of(row)[0]) for row in find["probabilities"]]
-    said = (
-        f"{letters[row['premise']]}>{letters[row['hypothesis']]} {label} {row[label]:.2f}" for row, label in answers
+    predictions = [(row, prediction_of(row)[0]) for row in example["probabilities"]]
+    described = (
+        f"{letters[row['premise']]}>{letters[row['hypothesis']]} {label} {row[label]:.2f}" for row, label in predictions
     )
-    return "\n".join([*lines, "; ".join(said)])
+    return "\n".join([*lines, "; ".join(described)])
 
 
 def _share(marks: np.ndarray) -> str:
@@ -133,21 +136,21 @@ def _share(marks: np.ndarray) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     actions = parser.add_subparsers(required=True)
-    own = {action: actions.add_parser(action.__name__) for action in (run, sheet, score, first)}
-    for action, subparser in own.items():
+    subparsers = {action: actions.add_parser(action.__name__) for action in (run, sheet, score, first)}
+    for action, subparser in subparsers.items():
         subparser.set_defaults(action=action)
         if action is not first:
             subparser.add_argument("folder", type=Path)
         if action in (run, first):
             subparser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768")
-    add = own[run].add_argument
+    add = subparsers[run].add_argument
     add("--lm", default="distilbert/distilgpt2")
     add("--data", nargs="+", required=True, metavar="NAME=FILE", help="JSON Lines, or builtin:model-labelled")
     add("--trees", nargs="+", default=["new=."], metavar="NAME=FOLDER", help="checkouts of nli-jax")
     add("--pairs", type=int, default=200, help="drawn at random from each file")
     add("--seconds", type=float, default=240, help="of CPU time, for each attack")
-    own[sheet].add_argument("--finds", type=int, default=50, help="drawn at random from each attack")
-    own[first].add_argument("--data", default="builtin:model-labelled")
+    subparsers[sheet].add_argument("--finds", type=int, default=50, help="drawn at random from each attack")
+    subparsers[first].add_argument("--data", default="builtin:model-labelled")
     arguments = parser.parse_args()
     arguments.action(arguments)
 

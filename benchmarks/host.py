@@ -1,4 +1,4 @@
-"""The host's side of a search: the most that any accelerator could give, and how long this device waits."""
+"""Times the host's side of a search, which limits any accelerator, and measures how long this device is idle."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from benchmarks import workload
-from benchmarks.timing import race
+from benchmarks.timing import time_in_turn
 from nli_jax.data.pairs import Pair
 from nli_jax.runtime import devices
 from nli_jax.scoring import word_table
@@ -29,21 +29,21 @@ def host(pairs: Sequence[Pair], repeats: int) -> None:
 def ceiling(pairs: Sequence[Pair], draws: int, repeats: int) -> float:
     with _free_device():
         search, counts = workload.our_search(pairs, workload.networks(pairs), draws, fresh=True), []
-        (timing,) = race({f"{draws:,} draws": lambda: counts.append(search()[0])}, repeats).values()
+        (timing,) = time_in_turn({f"{draws:,} draws": lambda: counts.append(search()[0])}, repeats).values()
     return sum(counts[1:]) / sum(timing.seconds)
 
 
 @contextmanager
 def _free_device() -> Iterator[None]:
-    """Chunks are cut as for an accelerator, and answered at once with random numbers. Half the edits are fluent."""
+    """Replaces the device by one that returns random numbers at once. Chunks are sized as for an accelerator."""
     rng = np.random.default_rng(0)
 
     def map_rows(function: Callable[..., Any]) -> Callable[..., np.ndarray]:
-        def answers(params: Any, batch: dict[str, np.ndarray]) -> np.ndarray:
+        def random_outputs(params: Any, batch: dict[str, np.ndarray]) -> np.ndarray:
             rows = next(iter(batch.values())).shape[:2]
             return 1 + rng.random((*rows, 2)) if "ids" in batch else rng.random((*rows, 2, 3), np.float32)
 
-        return answers
+        return random_outputs
 
     with (
         patch.object(devices, "map_rows", cache(map_rows)),
@@ -54,7 +54,7 @@ def _free_device() -> Iterator[None]:
 
 
 def waiting(work: Callable[[], Any]) -> float:
-    """The share of the work's time in which no chunk is with the device."""
+    """Returns the share of the work's time in which the device has nothing to compute."""
     spans, map_rows, turn = list[tuple[float, float]](), devices.map_rows, threading.Lock()
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -89,7 +89,10 @@ def _dam(params: dict[str, Any], layers: Layers) -> Callable[..., Tensor]:
     def forward(p: Tensor, h: Tensor, *real: Tensor) -> Tensor:
         p, h = project(p), project(h)
         sides = zip((p, h), _attend(attend(p) @ attend(h).mT, p, h, *real), real, strict=True)
-        sums = [(compare(torch.cat([own, other], -1)) * mask[..., None]).sum(1) for own, other, mask in sides]
+        sums = [
+            (compare(torch.cat([sentence, attended], -1)) * mask[..., None]).sum(1)
+            for sentence, attended, mask in sides
+        ]
         return classify(aggregate(torch.cat(sums, -1)))
 
     return forward
@@ -101,8 +104,10 @@ def _esim(params: dict[str, Any], layers: Layers) -> Callable[..., Tensor]:
 
     def forward(p: Tensor, h: Tensor, *real: Tensor) -> Tensor:
         p, h, pooled = encode(p, real[0])[0], encode(h, real[1])[0], []
-        for own, other, mask in zip((p, h), _attend(p @ h.mT, p, h, *real), real, strict=True):
-            x, _ = compose(relu(project(torch.cat([own, other, own - other, own * other], -1))), mask)
+        for sentence, attended, mask in zip((p, h), _attend(p @ h.mT, p, h, *real), real, strict=True):
+            x, _ = compose(
+                relu(project(torch.cat([sentence, attended, sentence - attended, sentence * attended], -1))), mask
+            )
             pooled += [x.sum(1) / mask.sum(1, keepdim=True), x.masked_fill(~mask[..., None], -1).amax(1)]
         return classify(layers.drop(torch.tanh(aggregate(layers.drop(torch.cat(pooled, -1))))))
 
@@ -211,7 +216,7 @@ def _labels(pairs: Sequence[Pair]) -> Tensor:
 
 
 def has_bfloat16() -> bool:
-    """Elsewhere PyTorch takes minutes over it."""
+    """Tells whether the hardware has bfloat16 products. Elsewhere PyTorch takes minutes over them."""
     return DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
 
 
@@ -221,7 +226,7 @@ def transformer(folder: Path, precision: str) -> Callable[[Sequence[TextPair]], 
     def run(ids: Tensor) -> Tensor:
         return network(ids.clip(min=0), ids != PAD).logits.float().softmax(-1)
 
-    return lambda pairs: _in_sorted_batches(run, [each.ids for each in tokenizer.encode_batch(list(pairs))])
+    return lambda pairs: _in_sorted_batches(run, [encoding.ids for encoding in tokenizer.encode_batch(list(pairs))])
 
 
 def transformer_steps(

@@ -42,10 +42,10 @@ def main() -> None:
     }
     judge, control = Fluency(nli_jax.load_lm(arguments.judge)), next(iter(attacks))
     budgets = [arguments.budget * share // 4 for share in range(1, 5)]
-    rows = [["seeds broken within", *map(str, budgets), f"missed by {control}", "edits a find", "judge's ratio"]]
+    rows = [["seeds broken within", *map(str, budgets), f"missed by {control}", "edits an example", "judge's ratio"]]
     for name, attack in attacks.items():
         new = len(_broken(attack).keys() - _broken(attacks[control]).keys())
-        edits = statistics.mean([len(find.edits) for find in attack.finds] or [0])
+        edits = statistics.mean([len(example.edits) for example in attack.finds] or [0])
         rows.append(
             [name, *map(str, _curve(attack, budgets)), str(new), f"{edits:.1f}", f"{_ratio(judge, attack):.2f}"]
         )
@@ -55,8 +55,8 @@ def main() -> None:
 
 
 def _broken(attack: Attack) -> dict[int, int]:
-    """The queries that each seed was broken within."""
-    return {find.seed: find.queries for find in sorted(attack.finds, key=lambda find: -find.queries)}
+    """Returns, for each seed that was broken, the number of queries after which that happened."""
+    return {example.seed: example.queries for example in sorted(attack.finds, key=lambda example: -example.queries)}
 
 
 def _curve(attack: Attack, budgets: Sequence[int]) -> list[int]:
@@ -65,7 +65,7 @@ def _curve(attack: Attack, budgets: Sequence[int]) -> list[int]:
 
 def _ratio(judge: Fluency, attack: Attack) -> float:
     """The median perplexity of the edited sentences, over that of the same sentences before."""
-    sides = (pair for find in attack.finds for pair in zip(find.seed_sentences, find.sentences, strict=True))
+    sides = (pair for example in attack.finds for pair in zip(example.seed_sentences, example.sentences, strict=True))
     edited = [text for old, new in sides if old != new for text in (old, new)]
     before, after = np.nanmedian(judge.perplexities(edited).reshape(-1, 2), axis=0) if edited else (1, np.nan)
     return float(after / before)

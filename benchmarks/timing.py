@@ -1,4 +1,4 @@
-"""Timing rivals in turn, so that a change in the machine's speed falls on all of them."""
+"""Times several implementations in turn, so that a change in the machine's speed affects all of them alike."""
 
 import statistics
 import time
@@ -9,9 +9,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Timing:
-    answer: Any
+    """The result and the times of one implementation."""
+
+    result: Any
     first: float
-    """Seconds for a first call, which compiles."""
+    """The seconds of the first call, which includes compilation."""
     seconds: list[float]
 
     @property
@@ -23,14 +25,14 @@ class Timing:
         return f"{self.median:.3g} s ({spread}; compiling {max(self.first - self.median, 0):.1f} s)"
 
 
-Rivals = dict[str, Callable[[], Any]]
+Implementations = dict[str, Callable[[], Any]]
 
 
-def race(rivals: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, Timing]:
-    """Prints and returns each one's times. A rival must return only when its work is done."""
-    timings = {name: Timing(*_timed(run), []) for name, run in rivals.items()}
+def time_in_turn(implementations: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, Timing]:
+    """Prints and returns each implementation's times. An implementation must return only when its work is done."""
+    timings = {name: Timing(*_timed(run), []) for name, run in implementations.items()}
     for _ in range(repeats):
-        for name, run in rivals.items():
+        for name, run in implementations.items():
             timings[name].seconds.append(_timed(run)[1])
     for name, timing in timings.items():
         print(f"  {name}: {timing}")

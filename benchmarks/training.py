@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 
 import nli_jax
 from benchmarks import workload
-from benchmarks.timing import Rivals, race
+from benchmarks.timing import Implementations, time_in_turn
 from nli_jax import functional as F
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.sets import SentenceSet
@@ -33,7 +33,7 @@ CONFIG = RunSettings().changed({"train": _PHASE, "search.edits": "word"})
 """The default recipe, with the paper's word edits."""
 BATCH_SIZE = CONFIG.train.batch_size
 _STEPS = {"dam": 150, "esim": 15, "cbilstm": 30, "lm": 60, "transformer": 8, "feed": 300}
-"""How many are timed at once."""
+"""How many steps are timed at once."""
 _WARM_UP = {"cbilstm": 200}
 """Steps before the clock starts. Each combination of the two sentences' widths compiles when it first comes."""
 _OURS, _WITH_RULES = "nli-jax", "nli-jax, with the default rules and word edits"
@@ -91,7 +91,9 @@ def feed(pairs: Sequence[Pair], repeats: int) -> None:
         name: _our_steps(recipe, model.params, lambda state, batch: (state, {}))
         for name, recipe in _classifier_recipes(model, pairs).items()
     }
-    for name, timing in race({name: partial(_repeat, step, count) for name, step in loops.items()}, repeats).items():
+    for name, timing in time_in_turn(
+        {name: partial(_repeat, step, count) for name, step in loops.items()}, repeats
+    ).items():
         print(f"  {name}: {count * BATCH_SIZE / timing.median:,.0f} training pairs a second")
 
 
@@ -128,9 +130,10 @@ def _repeat(step: Callable[[], Any], count: int) -> None:
 
 
 def _compare(steps: dict[str, Callable[[], Any]], count: int, repeats: int) -> None:
-    rivals: Rivals = {name: partial(_repeat, step, count) for name, step in steps.items()}
-    seconds = {name: timing.median / count for name, timing in race(rivals, repeats).items()}
-    for name, own in seconds.items():
+    implementations: Implementations = {name: partial(_repeat, step, count) for name, step in steps.items()}
+    seconds = {name: timing.median / count for name, timing in time_in_turn(implementations, repeats).items()}
+    for name, per_step in seconds.items():
         theirs = [other for peer, other in seconds.items() if peer.startswith("PyTorch") and name.startswith(_OURS)]
-        ratios = " and ".join(f"{other / own:.2f}" for other in theirs)
-        print(f"  {name}: {1000 * own:,.1f} ms a step" + f", {ratios} times PyTorch's speed" * bool(theirs))
+        ratios = " and ".join(f"{other / per_step:.2f}" for other in theirs)
+        comparison = f", {ratios} times PyTorch's speed" if theirs else ""
+        print(f"  {name}: {1000 * per_step:,.1f} ms a step{comparison}")

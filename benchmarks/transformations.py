@@ -34,9 +34,9 @@ def corpora(data: Path, split: str) -> dict[str, list[Pair]]:
 
     def rows(name: str, halved: bool = False) -> list[dict[str, Any]]:
         with gzip.open(data / f"{name}.jsonl.gz", "rt", encoding="utf-8") as lines:
-            found = [json.loads(line) for line in lines]
-        middle = len(found) // 2
-        return found if not halved else found[:middle] if split == "dev" else found[middle:]
+            records = [json.loads(line) for line in lines]
+        middle = len(records) // 2
+        return records if not halved else records[:middle] if split == "dev" else records[middle:]
 
     multinli, qags = rows("multinli/multinli_1.0_dev_matched", halved=True), rows("qags/mturk_cnndm", halved=True)
     return {
@@ -50,14 +50,14 @@ def corpora(data: Path, split: str) -> dict[str, list[Pair]]:
 def applied(name: str, pairs: list[Pair], most: int | None = 1) -> list[tuple[Pair, str]]:
     """As rules use them: `pad(P)`, `sentence(P)`, `reorder(P)`, `join(H, sentence(P))`, and the rest of H."""
     outputs, sentence = built_in(name, {}).outputs, built_in("sentence", {}).outputs
-    found = []
+    results = []
     for premise, claim in pairs:
         texts: tuple[str, ...] = (premise,) if name in OF_PREMISES else (claim,)
         if name == "join":
             texts = (claim, next(sentence((premise,), ()), ""))
         others = (claim,) if name in OF_PREMISES else (premise,)
-        found += [((premise, claim), output) for output in islice(outputs(texts, others), most)]
-    return found
+        results += [((premise, claim), output) for output in islice(outputs(texts, others), most)]
+    return results
 
 
 def shown(name: str, pair: Pair, output: str) -> str:
@@ -100,7 +100,7 @@ def main() -> None:
     if not args.read:
         rows = []
         for name in NAMES:
-            shares = [f"{len(applied(name, each)) / len(each):.0%}" for each in pairs.values()]
+            shares = [f"{len(applied(name, corpus_pairs)) / len(corpus_pairs):.0%}" for corpus_pairs in pairs.values()]
             start = time.process_time()
             applied(name, pairs["snli"])
             rows.append([name, *shares, f"{(time.process_time() - start) / len(pairs['snli']) * 1e6:.0f}"])

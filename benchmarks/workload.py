@@ -30,13 +30,13 @@ SEEDS, DRAWS = 32, 512
 
 
 class FreeScorer(Scorer):
-    """Answers by the texts' lengths."""
+    """A scorer that costs next to nothing: it predicts from the lengths of the texts."""
 
     labels = LABELS
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        answers = np.full((3, 3), 0.1, np.float32) + 0.7 * np.eye(3, dtype=np.float32)
-        return answers[[(len(premise) + 2 * len(hypothesis)) % 3 for premise, hypothesis in pairs]]
+        probabilities = np.full((3, 3), 0.1, np.float32) + 0.7 * np.eye(3, dtype=np.float32)
+        return probabilities[[(len(premise) + 2 * len(hypothesis)) % 3 for premise, hypothesis in pairs]]
 
 
 def networks(pairs: Sequence[Pair], architecture: str = "dam", size: int | None = None) -> WordNetworks:
@@ -80,6 +80,6 @@ def our_search(
 
 
 def distinct_pairs(pairs: Sequence[Pair], count: int) -> list[Pair]:
-    """The data over and over, each pass with its own number on every sentence, so that no answer can be reused."""
+    """The data over and over, each pass with its own number on every sentence, so that no prediction can be reused."""
     numbered = ((n // len(pairs), pairs[n % len(pairs)]) for n in range(count))
     return [Pair(f"{pair.premise} {n}", f"{pair.hypothesis} {n}", pair.label) for n, pair in numbered]

@@ -167,5 +167,5 @@ def our_probabilities(model, pairs):
     """A pair that does not fit is cut, as in training, so that the cut is compared with transformers' too."""
     if isinstance(model, Model):
         encode = model.tokenise
-        model = dataclasses.replace(model, tokenise=lambda own: encode(own)._replace(truncated=frozenset()))
+        model = dataclasses.replace(model, tokenise=lambda batch: encode(batch)._replace(truncated=frozenset()))
     return np.array([[row[label] for label in LABELS] for row in nli_jax.score(model, pairs)])

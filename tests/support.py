@@ -75,17 +75,17 @@ def _answers(rule, sentences, function, variant):
         yield atom, dict(zip(LABELS, function(substitution[atom.premise], substitution[atom.hypothesis]), strict=True))
 
 
-def plainly_taught(plan, own, applies):
+def plainly_taught(plan, probabilities, applies):
     """Draws the first label from its own distribution, and the others from theirs until no rule is broken."""
     weights = {}
-    for labels in product(range(3), repeat=len(own)):
+    for labels in product(range(3), repeat=len(probabilities)):
         if not (plan.verdicts(np.array(labels))[1] & applies).any():
-            weights[labels] = np.prod([own[pair, label] for pair, label in enumerate(labels) if pair])
+            weights[labels] = np.prod([probabilities[pair, label] for pair, label in enumerate(labels) if pair])
     totals = [sum(weight for labels, weight in weights.items() if labels[0] == first) for first in range(3)]
-    targets = np.zeros(own.shape)
+    targets = np.zeros(probabilities.shape)
     for labels, weight in weights.items():
-        targets[np.arange(len(own)), labels] += own[0, labels[0]] * weight / totals[labels[0]]
-    return targets / targets.sum(axis=1, keepdims=True) if weights else own
+        targets[np.arange(len(probabilities)), labels] += probabilities[0, labels[0]] * weight / totals[labels[0]]
+    return targets / targets.sum(axis=1, keepdims=True) if weights else probabilities
 
 
 def plain_loss(rule, sentences, function, tnorm="godel", variant=0):

@@ -70,7 +70,7 @@ def test_every_documented_command_parses_and_every_command_is_documented(monkeyp
         if words[0] == "study":
             load_study(command.args[0], getattr(command.keywords.get("settings"), "preset", None))
             load_config(command.keywords["overrides"])
-    assert used == {each.default_command.__name__ for _, each in commands_of(app)}
+    assert used == {subcommand.default_command.__name__ for _, subcommand in commands_of(app)}
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md"])

@@ -40,26 +40,33 @@ def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resu
     terms = {name: value for name, value in logged[0].items() if name.startswith("loss/")}
     assert terms["loss/confidence"] < 0 and sum(terms.values()) == pytest.approx(logged[0]["loss"], rel=1e-5)
 
-    own, config = runpy.run_path("mine.py"), runpy.run_path("sweep.py")["CONFIG"]
+    namespace, config = runpy.run_path("mine.py"), runpy.run_path("sweep.py")["CONFIG"]
     model = nli_jax.load(mean, transforms="mine.py")
-    assert logged[1]["dev_doubt"] == pytest.approx(own["doubt"](model, nli_jax.read_pairs("synthetic:dev", limit=64)))
+    assert logged[1]["dev_doubt"] == pytest.approx(
+        namespace["doubt"](model, nli_jax.read_pairs("synthetic:dev", limit=64))
+    )
     assert "no architecture 'Bag'" in cli("audit", "--model", mean).error
     assert cli("export", "--model", mean, "--transforms", "mine.py", "--out", "export").status == 0
     assert cli("audit", "--model", "export", "--transforms", "mine.py", "--limit", 2).status == 0
 
-    given = {"model.architecture": own["Bag"], "tnorm": own["mean"], "metrics": [own["doubt"]], "transforms": None}
-    given |= {"search.edits": [], "search.proposers": [own["today"]], "checkpoint_every": 2}
-    given |= {"regularise.optimizer": own["lion"], "loss_terms": [own["confidence"]]}
+    overrides = {
+        "model.architecture": namespace["Bag"],
+        "tnorm": namespace["mean"],
+        "metrics": [namespace["doubt"]],
+        "transforms": None,
+    }
+    overrides |= {"search.edits": [], "search.proposers": [namespace["today"]], "checkpoint_every": 2}
+    overrides |= {"regularise.optimizer": namespace["lion"], "loss_terms": [namespace["confidence"]]}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         write = MetricsLog.write
         patch.setattr(
             MetricsLog, "write", lambda *row: write(*row) if row[2] < 4 else (_ for _ in ()).throw(KeyboardInterrupt)
         )
-        nli_jax.run(config, given, workdir="python")
+        nli_jax.run(config, overrides, workdir="python")
     with pytest.raises(nli_jax.InputError, match="tnorm was '<mean "):
-        nli_jax.run(config, given | {"tnorm": lambda atoms: atoms.max(axis=-1)}, workdir="python")
-    nli_jax.run(config, given, workdir="python")
-    again = nli_jax.load("python", transforms={"Bag": own["Bag"]})
+        nli_jax.run(config, overrides | {"tnorm": lambda atoms: atoms.max(axis=-1)}, workdir="python")
+    nli_jax.run(config, overrides, workdir="python")
+    again = nli_jax.load("python", transforms={"Bag": namespace["Bag"]})
     jax.tree.map(np.testing.assert_array_equal, again.params, model.params)
 
     (outside / "mine.py").write_text(PARTS.replace("today.", "now."))
@@ -80,14 +87,18 @@ def test_an_adversary_and_an_optimiser_of_ones_own_do_the_training(outside, tiny
 
 def test_a_users_own_jit_gives_the_numbers_of_score_and_a_true_gradient(outside, tiny_run):
     shutil.copytree(tiny_run, outside / "runs" / "quickstart")
-    exec(PURE.replace("limit=4000", "limit=200"), own := {})
-    model, rows = own["model"], [{"sentences": each} for each in own["sets"]]
+    exec(PURE.replace("limit=4000", "limit=200"), namespace := {})
+    model, rows = namespace["model"], [{"sentences": sentences} for sentences in namespace["sets"]]
     np.testing.assert_allclose(
-        own["losses"], [row["loss"] for row in nli_jax.score(model, rows, rules="R2,R3,R4")], atol=1e-5
+        namespace["losses"], [row["loss"] for row in nli_jax.score(model, rows, rules="R2,R3,R4")], atol=1e-5
     )
-    slope = float(np.sum(ravel_pytree(own["gradient"])[0] ** 2))
-    lower = jax.tree.map(lambda weight, rise: weight - 1e-4 / slope * rise, model.params["params"], own["gradient"])
-    fall = own["losses"].mean() - own["of_sets"](model.params | {"params": lower}, own["batch"]).mean()
+    slope = float(np.sum(ravel_pytree(namespace["gradient"])[0] ** 2))
+    lower = jax.tree.map(
+        lambda weight, rise: weight - 1e-4 / slope * rise, model.params["params"], namespace["gradient"]
+    )
+    fall = (
+        namespace["losses"].mean() - namespace["of_sets"](model.params | {"params": lower}, namespace["batch"]).mean()
+    )
     assert fall == pytest.approx(1e-4, rel=0.2)
 
     texts = [pair.premise for pair in PAIRS]
@@ -118,14 +129,18 @@ def test_an_encoder_gets_a_seeded_head_and_dropout_and_then_loads_in_transformer
 
     with pytest.raises(nli_jax.InputError, match="no head"):  # it would be anchored to random answers
         trained("anchored", train={"steps": None, "epochs": 0}, regularise={"steps": 1})
-    usual = trained("usual")
-    before, after = (transformers.AutoModel.from_pretrained(each).encoder.state_dict() for each in (encoder, usual))
+    with_defaults = trained("usual")
+    before, after = (
+        transformers.AutoModel.from_pretrained(folder).encoder.state_dict() for folder in (encoder, with_defaults)
+    )
     furthest = max((after[name] - before[name]).abs().max().item() for name in before)
     assert furthest == pytest.approx(5e-5, rel=0.02)  # Adam's first step is as long as its rate
     np.testing.assert_allclose(
-        ours := our_probabilities(nli_jax.load(usual), PAIRS), their_probabilities(usual, PAIRS), atol=1e-4
+        ours := our_probabilities(nli_jax.load(with_defaults), PAIRS),
+        their_probabilities(with_defaults, PAIRS),
+        atol=1e-4,
     )
-    _, report = transformers.AutoModelForSequenceClassification.from_pretrained(usual, output_loading_info=True)
+    _, report = transformers.AutoModelForSequenceClassification.from_pretrained(with_defaults, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
     other = trained("other", **({"seed": 1} if bare else {"model.hidden_dropout": 0}))
     assert np.abs(ours - our_probabilities(nli_jax.load(other), PAIRS)).max() > 1e-5

@@ -71,13 +71,13 @@ def test_a_wrapped_model_enters_a_study_by_name_and_a_run_as_itself(tmp_path, mo
     by_name = nli_jax.load("runs/sweep/runs/rules=R2/seed-0", transforms="mine.py")
 
     nli_jax.run(config, {"init_from": letters(), "rules": "R2"}, workdir="given")
-    given = nli_jax.load("given", transforms={"model": letters})
-    np.testing.assert_allclose(our_probabilities(given, PAIRS), our_probabilities(by_name, PAIRS), atol=1e-6)
-    assert np.abs(our_probabilities(given, PAIRS) - our_probabilities(letters(), PAIRS)).max() > 1e-4
+    wrapped = nli_jax.load("given", transforms={"model": letters})
+    np.testing.assert_allclose(our_probabilities(wrapped, PAIRS), our_probabilities(by_name, PAIRS), atol=1e-6)
+    assert np.abs(our_probabilities(wrapped, PAIRS) - our_probabilities(letters(), PAIRS)).max() > 1e-4
     with pytest.raises(nli_jax.InputError, match="there is no model 'model'"):
         nli_jax.load("given")
     with pytest.raises(nli_jax.InputError, match="as a function that returns it"):
-        grid(config, {"init_from": [given]}, [Violations("synthetic:dev")])
+        grid(config, {"init_from": [wrapped]}, [Violations("synthetic:dev")])
 
 
 class Bag(nnx.Module):

@@ -29,19 +29,19 @@ from tests.training.test_recorded_losses import COMMON
 
 def surface():
     """Flags and keywords are made from the same settings, but a flag may have a name of its own."""
-    found = {*nli_jax.__all__, *(f"--config.{key}" for key in dotted(nli_jax.RunSettings().stored()))}
+    names = {*nli_jax.__all__, *(f"--config.{key}" for key in dotted(nli_jax.RunSettings().stored()))}
     for name, command in commands_of(app):
-        for argument in (each for each in command.assemble_argument_collection() if each.show):
-            found |= {f"{name} {flag}" for flag in argument.names}
-            found |= {f"{name} {argument.name} {choice}" for choice in argument.get_choices() or ()}
+        for argument in (public for public in command.assemble_argument_collection() if public.show):
+            names |= {f"{name} {flag}" for flag in argument.names}
+            names |= {f"{name} {argument.name} {choice}" for choice in argument.get_choices() or ()}
     for name in nli_jax.__all__:
-        each = getattr(nli_jax, name)
-        if dataclasses.is_dataclass(each):
-            found |= {f"{name}.{member}" for member in (*each.__dataclass_fields__, *dir(each))}
-        if inspect.isfunction(each) or each is nli_jax.Pair:
-            for n, p in enumerate(inspect.signature(each).parameters.values()):
-                found.add(f"{name}({'*, ' if p.kind == p.KEYWORD_ONLY else f'{n}: '}{p.name})")
-    return found
+        candidate = getattr(nli_jax, name)
+        if dataclasses.is_dataclass(candidate):
+            names |= {f"{name}.{member}" for member in (*candidate.__dataclass_fields__, *dir(candidate))}
+        if inspect.isfunction(candidate) or candidate is nli_jax.Pair:
+            for n, p in enumerate(inspect.signature(candidate).parameters.values()):
+                names.add(f"{name}({'*, ' if p.kind == p.KEYWORD_ONLY else f'{n}: '}{p.name})")
+    return names
 
 
 def test_no_public_name_argument_or_flag_of_a_release_is_lost():
@@ -56,10 +56,10 @@ def test_each_format_has_a_fixture_of_its_current_version():
 @pytest.mark.parametrize("name", ["run-v1", "export-v1", "run-v2", "export-v2"])
 def test_a_stored_model_gives_the_answers_that_it_gave(name, tmp_path, cli):
     folder, answers = shutil.copytree(STORED / name, tmp_path / name), STORED / "answers-v1.jsonl"
-    for now, then in zip(
+    for actual, expected in zip(
         cli("score", "--model", folder, "--data", answers).rows, read_json_lines(answers), strict=True
     ):
-        assert now == pytest.approx(then, abs=1e-5)
+        assert actual == pytest.approx(expected, abs=1e-5)
     assert np.isfinite(nli_jax.load_lm(folder).params["params"]["bias"]).all()
 
 
@@ -107,10 +107,12 @@ def test_an_unfinished_repair_of_version_1_resumes_to_near_what_that_release_mad
     monkeypatch.chdir(STORED)
     command = "repair --model export-v1 --train synthetic:train --dev synthetic:dev --limit 64 --batch-size 64"
     result = cli(*f"{command} --rules R2 --steps 4 --keep last --learning-rate 0.01 --json".split(), "--out", folder)
-    (now,), then = result.rows, json.loads((STORED / "repair-v1" / "repair.json").read_text())
+    (now,), stored = result.rows, json.loads((STORED / "repair-v1" / "repair.json").read_text())
     assert "step 4:" in result.err and "step 2:" not in result.err
-    olds = [each for each in then["candidates"] if each["step"] != 3]  # there are now fewer checkpoints
-    assert now.keys() >= then.keys() and [a["step"] for a in now["candidates"]] == [b["step"] for b in olds]
+    olds = [
+        checkpoint for checkpoint in stored["candidates"] if checkpoint["step"] != 3
+    ]  # there are now fewer checkpoints
+    assert now.keys() >= stored.keys() and [a["step"] for a in now["candidates"]] == [b["step"] for b in olds]
     assert all(a.items() >= b.items() for a, b in zip(now["candidates"], olds[:-1], strict=False))
     assert gap(folder, "repair-v1", "export-v1") < 0.2
     assert not [file.name for file in folder.glob(".*")]
@@ -121,8 +123,8 @@ def test_an_unfinished_repair_of_version_1_with_transitivity_keeps_its_sample_of
     config = shutil.copytree(STORED / "unfinished-repair-v1", tmp_path / "resumed") / ".training" / "config.json"
     train, dev = (nli_jax.read_pairs(f"synthetic:{split}", limit=64) for split in ("train", "dev"))
     digest = RunData(train, Random(0).sample(dev, 30), []).digest(True)
-    then = {"rules": "R2,R5", "rule_text": str(load_rules("R2,R5")), "data": digest}
-    config.write_text(json.dumps(json.loads(config.read_text()) | then))
+    stored = {"rules": "R2,R5", "rule_text": str(load_rules("R2,R5")), "data": digest}
+    config.write_text(json.dumps(json.loads(config.read_text()) | stored))
     monkeypatch.chdir(STORED)
     command = "repair --model export-v1 --train synthetic:train --dev synthetic:dev --limit 64 --batch-size 64"
     command += " --rules R2,R5 --dev-pairs 30 --steps 4 --keep last --learning-rate 0.01"

@@ -1,4 +1,6 @@
-"""The linear aligners, each made of a feature set, its weights, and lexical resources such as WordNet."""
+"""The linear aligners, each made of a feature set, weights and lexical resources, and the algorithms that train
+them.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -6,8 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nli_jax.align import learning
-from nli_jax.align.annealing import anneal
+from nli_jax.align.annealing import PhraseMatches, anneal
 from nli_jax.align.features import EditFeatures, FeatureSet, FeatureWeights
 from nli_jax.align.manli import manli, stanford
 from nli_jax.align.phrases import nearest_matches, relink_final_stop, to_links
@@ -18,6 +19,58 @@ from nli_jax.base.progress import counted
 from nli_jax.errors import InputError
 from nli_jax.text.alignment import MAX_TOKENS, Alignment
 from nli_jax.text.sentence import Sentence
+
+
+@dataclass(frozen=True)
+class AlignmentExample:
+    features: EditFeatures
+    gold: PhraseMatches
+
+
+Learner = Callable[[Sequence[AlignmentExample], np.random.Generator], FeatureWeights]
+
+
+def perceptron(examples: Sequence[AlignmentExample], rng: np.random.Generator, epochs: int = 50) -> FeatureWeights:
+    """Trains by the averaged perceptron of MacCartney et al. 2008. The average leaves out the first fifth of the
+    epochs.
+    """
+    weights, stored = np.zeros(len(examples[0].features.names), np.float32), []
+    for epoch in counted(range(epochs), "aligner", " epochs"):
+        for index in rng.permutation(len(examples)):
+            features, gold = examples[index].features, examples[index].gold
+            weights += 0.8**epoch * (features.total(gold) - features.total(anneal(features.gains(weights), rng)))
+        weights /= np.linalg.norm(weights) or 1
+        stored.append(weights.copy())
+    return np.mean(stored[epochs // 5 :], axis=0)
+
+
+def cost_sensitive(
+    examples: Sequence[AlignmentExample],
+    rng: np.random.Generator,
+    epochs: int = 12,
+    rate: float = 0.15,
+    missed: float = 1.5,
+) -> FeatureWeights:
+    """Trains by a structured perceptron with cost-augmented decoding and AdaGrad.
+
+    A wrong link costs 1, and a missing one costs `missed`. The result is the average of the weights after the first
+    epoch.
+    """
+    weights = np.zeros(len(examples[0].features.names), np.float32)
+    squares, summed = np.ones_like(weights), np.zeros(len(weights))
+    for epoch in counted(range(epochs), "aligner", " epochs"):
+        for index in rng.permutation(len(examples)):
+            features, gold = examples[index].features, examples[index].gold
+            costs = np.ones(features.kinds.shape, np.float32)
+            for link in to_links(gold.tolist()):
+                costs[link] = -missed
+            step = features.total(gold) - features.total(anneal(features.gains(weights, costs), rng))
+            squares += step**2
+            weights += rate * step / np.sqrt(squares)
+            if epoch > 0:
+                summed += weights
+    return (summed / ((epochs - 1) * len(examples))).astype(np.float32)
+
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +86,17 @@ class TrainingPreset:
     """How an aligner is trained: its feature set, its learning algorithm and the resources that it needs."""
 
     features: str
-    learner: learning.Learner
+    learner: Learner
     resources: tuple[str, ...]
     max_phrase: int = 3
 
 
 PRESETS = {
-    "default": TrainingPreset("rich", learning.cost_sensitive, ("wordnet",)),
-    "plain": TrainingPreset("rich", learning.cost_sensitive, ()),
-    "vectors": TrainingPreset("rich", learning.cost_sensitive, ("wordnet", "vectors")),
-    "manli": TrainingPreset("manli", learning.perceptron, ("wordnet", "vectors")),
-    "stanford": TrainingPreset("stanford", learning.perceptron, ("wordnet", "vectors"), 1),
+    "default": TrainingPreset("rich", cost_sensitive, ("wordnet",)),
+    "plain": TrainingPreset("rich", cost_sensitive, ()),
+    "vectors": TrainingPreset("rich", cost_sensitive, ("wordnet", "vectors")),
+    "manli": TrainingPreset("manli", perceptron, ("wordnet", "vectors")),
+    "stanford": TrainingPreset("stanford", perceptron, ("wordnet", "vectors"), 1),
 }
 
 
@@ -127,9 +180,9 @@ def unaligned(premise: Sentence, hypothesis: Sentence) -> Alignment:
 
 def _untrained_with_examples(
     preset: TrainingPreset, resources: LexicalResources, gold: Sequence[Alignment]
-) -> tuple[Aligner, list[learning.AlignmentExample]]:
+) -> tuple[Aligner, list[AlignmentExample]]:
     aligner = Aligner(preset.features, preset.max_phrase, resources, np.zeros(0))
     return aligner, [
-        learning.AlignmentExample(aligner._features(pair), nearest_matches(pair, preset.max_phrase))
+        AlignmentExample(aligner._features(pair), nearest_matches(pair, preset.max_phrase))
         for pair in counted(gold, "features", " pairs")
     ]

@@ -12,8 +12,8 @@ import numpy as np
 from nli_jax.align import aligner as linear
 from nli_jax.align import baselines, metrics
 from nli_jax.align.aligner import PRESETS, Aligner, AlignFn, unaligned
+from nli_jax.align.baselines import translation_aligner
 from nli_jax.align.phrases import MAX_PHRASE
-from nli_jax.align.translation import translation_aligner
 from nli_jax.base.formatting import percent, table
 from nli_jax.base.record import Recorded
 from nli_jax.checkpoints import aligners

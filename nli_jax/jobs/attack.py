@@ -1,14 +1,19 @@
 """The job `attack`, which searches for fluent edits on which a model violates a rule."""
 
+import hashlib
+import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from nli_jax.base.folders import write_json, write_json_lines
+import numpy as np
+
+from nli_jax.base.folders import appending, write_json, write_json_lines
 from nli_jax.checkpoints.manifest import read_json
+from nli_jax.checkpoints.migrations import attack_settings
 from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.pairs import Pair
 from nli_jax.data.sources import MODEL_LABELLED
@@ -23,25 +28,101 @@ from nli_jax.jobs.inputs import (
     settings_record,
 )
 from nli_jax.jobs.output import out_folder
-from nli_jax.jobs.resuming import digest_of_values, fingerprint
+from nli_jax.jobs.resuming import differences, digest_of_values, fingerprint
 from nli_jax.jobs.spreading import over_hosts
-from nli_jax.jobs.unfinished_attack import PARTIAL_EXAMPLES_FILE, PREDICTIONS_FILE, AttackProgress
 from nli_jax.logic.rules import RuleSet
 from nli_jax.report import page
 from nli_jax.report.finds import describe
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.loading import language_model_for
-from nli_jax.scoring.scorer import suggest_evidence
-from nli_jax.scoring.violation import Violation
+from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper, suggest_evidence
+from nli_jax.scoring.violation import Violation, violation_from
 from nli_jax.search.attack import search
 from nli_jax.search.candidates import sample_pairs
 from nli_jax.search.editor import CORPUS_SENTENCES
 from nli_jax.search.result import Attack, InterruptedAttack, describe_cause
 from nli_jax.settings.base import job
 from nli_jax.settings.search import AttackSettings
+from nli_jax.text.encoding import TextPair
 
 log = logging.getLogger(__name__)
+
+PARTIAL_EXAMPLES_FILE, PREDICTIONS_FILE = "violations.partial.jsonl", ".answers.jsonl"
+FORMAT_VERSION = 2
+"""The version of the file of predictions. It has a header, and then one line for each batch, keyed by hashes of
+pairs."""
+
+
+class AttackProgress:
+    """The saved examples and predictions of an unfinished attack.
+
+    A search is determined by the model's predictions, so replaying those resumes it. The files stay open for as long as
+    `stack` does. Another attack's progress in the folder is refused, or dropped if `restart` is true.
+    """
+
+    def __init__(
+        self, folder: Path, fingerprint: Mapping[str, Any], scorer: Scorer, restart: bool, stack: ExitStack
+    ) -> None:
+        finds, lines = (_rows(folder / name) for name in (PARTIAL_EXAMPLES_FILE, PREDICTIONS_FILE))
+        if lines:
+            changed = differences(attack_settings(lines[0]), fingerprint)
+        else:
+            changed = "its settings were not kept" if finds else ""
+        if changed and finds and not restart:
+            raise InputError(
+                f"{folder} holds an unfinished attack with {len(finds):,} examples, and not this one ({changed}); "
+                "choose another `out`, or pass `overwrite=True`"
+            )
+        if changed:
+            finds, lines = [], []
+        elif lines:
+            log.info("resuming the attack in %s, which has %d adversarial examples", folder, len(finds))
+        header = lines[:1] or [{"version": FORMAT_VERSION, "settings": fingerprint}]
+        known = {key: row for batch in lines[1:] for key, row in batch.items()}
+        self.finds = list(map(violation_from, finds))
+        self._known = {(find.seed, find.rule) for find in self.finds}
+        self._append = stack.enter_context(appending(folder / PARTIAL_EXAMPLES_FILE, finds))
+        self.scorer = _ReplayingScorer(
+            scorer, known, stack.enter_context(appending(folder / PREDICTIONS_FILE, header + lines[1:]))
+        )
+
+        stack.callback(_drop_if_empty, folder / PARTIAL_EXAMPLES_FILE)
+
+    def add(self, find: Violation) -> None:
+        if (find.seed, find.rule) not in self._known:
+            self._append(find.to_dict())
+
+
+class _ReplayingScorer(Wrapper):
+    def __init__(self, inner: Scorer, known: dict[str, list[float]], append: Callable[[Any], None]) -> None:
+        super().__init__(inner)
+        self._known, self._append = known, append
+
+    def around(self, inner: Scorer) -> Scorer:
+        return inner
+
+    def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
+        keys = [hashlib.blake2b(ascii(pair).encode(), digest_size=10).hexdigest() for pair in pairs]
+        new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in self._known}
+        predictions = dict(zip(new, self.inner(list(new.values())).tolist(), strict=True))
+        if predictions:
+            self._append(predictions)
+        return np.array([predictions.get(key) or self._known[key] for key in keys])
+
+
+def _drop_if_empty(path: Path) -> None:
+    if not path.stat().st_size:
+        path.unlink()
+
+
+def _rows(path: Path) -> list[Any]:
+    """Reads a JSON Lines file, without a last line that a kill left incomplete."""
+    try:
+        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}); move it away, or choose another `out`") from error
+
 
 EXAMPLES_FILE, _ALREADY_BROKEN, _SUMMARY = "violations.jsonl", "already_broken.jsonl", "attack.json"
 _ANNOUNCED = 3

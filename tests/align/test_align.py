@@ -16,8 +16,8 @@ from nli_jax import InputError, evaluate_aligner, read_pairs
 from nli_jax.align import learning, metrics, similarity
 from nli_jax.align.aligner import FEATURE_SETS, PRESETS, unaligned
 from nli_jax.align.annealing import anneal, in_bounds, overlaps
+from nli_jax.align.baselines import symmetrise
 from nli_jax.align.phrases import nearest_matches, to_edits, to_links
-from nli_jax.align.translation import symmetrise
 from nli_jax.align.words import Words
 from nli_jax.checkpoints.aligners import load_aligner
 from nli_jax.cli.main import main
@@ -234,8 +234,8 @@ def test_two_annotations_of_one_corpus_are_sure_where_they_agree(tmp_path):
 
 def test_recall_by_kind():
     gold = replace(ADA, hypothesis=("Lovelace", "writes", "It"), links=ADA.links | {(3, 2)})
-    found = replace(gold, links=frozenset({(1, 0), (3, 2), (4, 1)}))
-    assert metrics.recall_by_kind([found], [gold]) == {"identical": 1, "other": 0, "groups": 0.5}
+    predicted = replace(gold, links=frozenset({(1, 0), (3, 2), (4, 1)}))
+    assert metrics.recall_by_kind([predicted], [gold]) == {"identical": 1, "other": 0, "groups": 0.5}
     assert metrics.recall_by_kind([ADA], [ADA])["identical"] is None
 
 

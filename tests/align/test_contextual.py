@@ -88,11 +88,13 @@ def test_a_batch_keeps_its_grids_apart():
     assert list(in_batches(grids, range(6))) == [[0, 1], [2], [3, 4], [5]]
     assert [len(batched(some).cells) for some in (grids[:2], grids[2:3])] == [CELLS, 2 * CELLS]
     batch, (cells, words) = batched([grids[5], grids[1], grids[0]]), (array[..., 0] for array in grids[1])
-    own, padded = slice(14, 29), np.pad(cells, 2)
+    second_grid, padded = slice(14, 29), np.pad(cells, 2)
     for reach, around in zip(DILATIONS, batch.around, strict=True):
         expected = [padded[2 + reach * down :, 2 + reach * right :][:3, :5].ravel() for down, right in DIRECTIONS]
-        np.testing.assert_allclose(batch.cells[around[own], 0].T, expected, atol=1e-6)
-    np.testing.assert_allclose(batch.words[batch.owners[:, own], 0], [words[:3].repeat(5), np.tile(words[3:], 3)], 1e-6)
+        np.testing.assert_allclose(batch.cells[around[second_grid], 0].T, expected, atol=1e-6)
+    np.testing.assert_allclose(
+        batch.words[batch.owners[:, second_grid], 0], [words[:3].repeat(5), np.tile(words[3:], 3)], 1e-6
+    )
     np.testing.assert_allclose(batch.words[batch.beside[11:13], 0], [[words[1], 0], [0, words[4]]], atol=1e-6)
 
 
@@ -135,9 +137,9 @@ def test_cross_validation_learns_from_the_other_folds_alone(gold, encoder, brief
 
 def test_stored_weights_give_the_links_that_they_gave():
     folder = STORED / "aligner-v2"
-    then = read_alignments(folder / "links.json")
-    now = load_aligner(folder / "weights.json", encoder=folder / "encoder")(then)
-    assert now == then
+    stored = read_alignments(folder / "links.json")
+    now = load_aligner(folder / "weights.json", encoder=folder / "encoder")(stored)
+    assert now == stored
     scores = [record["score"] for record in json.loads((folder / "links.json").read_text())]
     assert [pair.score for pair in now] == pytest.approx(scores, abs=1e-3)
 

@@ -18,17 +18,19 @@ def test_the_figures_are_each_models_audit_and_the_cases_are_all_that_differ():
     functions = {"a": arbitrary, "b": lambda p, h: arbitrary(h, p), "c": lambda p, h: arbitrary(p, h + "!")}
     result = compare({name: FunctionScorer(function) for name, function in functions.items()}, PAIRS)
     assert result.models == {name: audit(FunctionScorer(function), PAIRS) for name, function in functions.items()}
-    said = {pair[:2]: {name: LABELS[f(*pair[:2]).argmax()] for name, f in functions.items()} for pair in PAIRS}
+    predicted = {pair[:2]: {name: LABELS[f(*pair[:2]).argmax()] for name, f in functions.items()} for pair in PAIRS}
     assert {
         (case["premise"], case["hypothesis"]): {name: answer["label"] for name, answer in case["answers"].items()}
         for case in result.disagreements
-    } == {pair: labels for pair, labels in said.items() if len(set(labels.values())) > 1}
-    assert [each.first + each.second for each in result.differences] == ["ab", "ac", "bc"]
-    for each in result.differences:
-        first, second = result.models[each.first], result.models[each.second]
-        assert each.accuracy.difference == pytest.approx(second.accuracy - first.accuracy)
-        assert each.rules["R5"].difference == pytest.approx(second.rules["R5"].rate - first.rules["R5"].rate)
-        assert each.disagreements == sum(labels[each.first] != labels[each.second] for labels in said.values())
+    } == {pair: labels for pair, labels in predicted.items() if len(set(labels.values())) > 1}
+    assert [difference.first + difference.second for difference in result.differences] == ["ab", "ac", "bc"]
+    for difference in result.differences:
+        first, second = result.models[difference.first], result.models[difference.second]
+        assert difference.accuracy.difference == pytest.approx(second.accuracy - first.accuracy)
+        assert difference.rules["R5"].difference == pytest.approx(second.rules["R5"].rate - first.rules["R5"].rate)
+        assert difference.disagreements == sum(
+            labels[difference.first] != labels[difference.second] for labels in predicted.values()
+        )
 
 
 def test_repeating_the_rows_of_a_pool_adds_no_evidence():
@@ -40,7 +42,7 @@ def test_repeating_the_rows_of_a_pool_adds_no_evidence():
 def test_two_and_three_classes_take_the_same_test():
     three, two = FunctionScorer(lambda *_: certain("neutral")), FunctionScorer(lambda *_: [0.1, 0.9], TWO_LABELS)
     result = compare([three, two], PAIRS)
-    assert [each.accuracy for each in result.models.values()] == [2 / 3, 2 / 3]
+    assert [audit.accuracy for audit in result.models.values()] == [2 / 3, 2 / 3]
     assert (list(result.differences[0].rules), result.disagreements) == (["R1", "R5"], ())
     assert "accuracy in two classes" in str(result)
 

@@ -100,9 +100,9 @@ def test_as_many_mended_as_broken_is_no_regression():
 def test_a_baseline_without_cases_or_with_one_pool_lets_no_new_fault_through(premises):
     pairs = [(f"p{n % premises}", f"h{n}") for n in range(199)]
     never, one_way = model_that(lambda *_: "neutral"), model_that(lambda p, h: "contradiction" if p > h else "neutral")
-    then = nli_jax.audit(never, pairs, rules="R2")
-    assert nli_jax.audit(never, pairs, rules="R2", baseline=then).passed
-    (check,) = nli_jax.audit(one_way, pairs, rules="R2", baseline=then).checks
+    baseline = nli_jax.audit(never, pairs, rules="R2")
+    assert nli_jax.audit(never, pairs, rules="R2", baseline=baseline).passed
+    (check,) = nli_jax.audit(one_way, pairs, rules="R2", baseline=baseline).checks
     assert not check.passed and "(199 of 199), against the baseline's 0 of 0" in check.finding
 
 

@@ -111,9 +111,9 @@ def test_a_checker_follows_its_recipe_and_a_copy_keeps_it(name, kind, published,
     copy = tmp_path_factory.mktemp("copy")
     load_stored(name).save(copy)
     assert_supported(nli_jax.load(copy), logits)
-    for each in (name, copy, shutil.copytree(folder, copy / name)):
+    for source in (name, copy, shutil.copytree(folder, copy / name)):
         with pytest.raises(InputError, match="prompt or a length of its own"):
-            nli_jax.load(each, backend="transformers")
+            nli_jax.load(source, backend="transformers")
 
 
 @torch.no_grad()

@@ -75,14 +75,14 @@ def test_what_sentence_transformers_saved_is_followed_and_kept(tiny_bert, tmp_pa
 def test_a_judge_takes_the_users_prompt_and_keeps_it(tiny_bert, tmp_path, cli):
     folder, prompt = save_classifier(tmp_path / "t5", "t5"), tmp_path / "prompt.txt"
     prompt.write_text("{hypothesis} if {premise}?\n")
-    own = ("--prompt", prompt, "--answers", "no=contradiction,Hm=neutral,OK=entailment")
-    assert cli("export", "--model", folder, *own, "--out", tmp_path / "out").status == 0
+    prompt_flags = ("--prompt", prompt, "--answers", "no=contradiction,Hm=neutral,OK=entailment")
+    assert cli("export", "--model", folder, *prompt_flags, "--out", tmp_path / "out").status == 0
     theirs = their_probabilities(tmp_path / "out", PAIRS[:1])
     assert np.abs(theirs - their_probabilities(folder, PAIRS[:1])).max() > 1e-2
     np.testing.assert_allclose(our_probabilities(nli_jax.load(tmp_path / "out"), PAIRS[:1]), theirs, atol=1e-4)
     with pytest.raises(InputError, match="a token of their own"):
         nli_jax.load(folder, answers={"Zy": "entailment", "Zn": "not_entailment"})
-    assert "is a classifier" in cli("audit", "--model", tiny_bert, *own).error
+    assert "is a classifier" in cli("audit", "--model", tiny_bert, *prompt_flags).error
 
 
 def test_a_transformer_that_we_wrote_notices_damage_and_not_further_training(tiny_bert, tmp_path, cli):
@@ -108,9 +108,9 @@ def test_a_two_class_model_gets_the_rules_that_apply(tmp_path, cli):
     data = ("--model", tmp_path, "--data", "synthetic:test", "--limit", 9)
     (result,) = cli("audit", *data, "--json").rows
     assert (list(result["rules"]), result["skipped"]) == (["R1", "R5"], ["R2", "R3", "R4"])
-    said = [row["entailment"] > 0.5 for row in cli("score", *data).rows]
+    is_entailed = [row["entailment"] > 0.5 for row in cli("score", *data).rows]
     gold = [pair.label == "entailment" for pair in nli_jax.read_pairs("synthetic:test", limit=9)]
-    assert result["accuracy"] == pytest.approx(np.mean(np.equal(said, gold)))
+    assert result["accuracy"] == pytest.approx(np.mean(np.equal(is_entailed, gold)))
 
 
 @pytest.mark.parametrize(

@@ -168,16 +168,16 @@ def test_a_killed_export_never_loads_as_a_mixture_and_runs_again(copy, cli, monk
 def test_an_attack_holds_its_folder_and_saves_its_finds_at_sigterm(cli, tmp_path, monkeypatch):
     command = ("attack", "--model", STORED / "export-v1", "--data", "synthetic:dev", "--limit", 40, "--rules", "R2")
     command += ("--preset", "paper", "--max-ratio", "inf", "--parser", "none", "--out", tmp_path)
-    put = SearchState.put
+    query = SearchState.query
 
     def stopping(state, *arguments):
-        scores = put(state, *arguments)
+        scores = query(state, *arguments)
         if scores.violated.any():
             assert "another run is using" in cli(*command).error
             signal.raise_signal(signal.SIGTERM)
         return scores
 
-    monkeypatch.setattr(SearchState, "put", stopping)
+    monkeypatch.setattr(SearchState, "query", stopping)
     assert cli(*command).status == 143
     summary = json.loads((tmp_path / "attack.json").read_text())
     assert summary["interrupted"]

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from docs.reference import commands_of
 from nli_jax.cli.commands import app
-from nli_jax.cli.messages import as_flags
+from nli_jax.cli.main import as_flags
 from nli_jax.settings.base import Settings, dotted
 from nli_jax.settings.run import RunSettings
 from tests.support import ROOT

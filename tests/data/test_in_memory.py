@@ -16,7 +16,7 @@ Turned = namedtuple("Turned", "claim evidence label")
 
 
 @pytest.mark.parametrize(
-    "given",
+    "data",
     [
         PAIRS,
         iter(PAIRS),
@@ -30,8 +30,8 @@ Turned = namedtuple("Turned", "claim evidence label")
         pyarrow.Table.from_pylist(DICTS),
     ],
 )
-def test_each_form_gives_the_same_pairs(given):
-    assert as_pairs(given) == PAIRS
+def test_each_form_gives_the_same_pairs(data):
+    assert as_pairs(data) == PAIRS
 
 
 def test_a_path_a_name_and_nothing(tmp_path):
@@ -49,7 +49,7 @@ def test_a_missing_sentence_names_its_row(form, missing):
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("data", "message"),
     [
         (("ab", "cd"), r"row 0 .*expected \(premise, hypothesis\)"),
         ([("a", "b"), ("a", "b", "e", "d")], "row 1 .*expected"),
@@ -64,6 +64,6 @@ def test_a_missing_sentence_names_its_row(form, missing):
         (PAIRS[0], "not a Pair"),
     ],
 )
-def test_what_is_not_pairs(given, message):
+def test_what_is_not_pairs(data, message):
     with pytest.raises(InputError, match=message):
-        as_pairs(given)
+        as_pairs(data)

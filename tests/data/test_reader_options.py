@@ -163,6 +163,6 @@ def test_flags_configs_and_python_take_the_same_options(tmp_path, cli):
 
 
 def test_a_run_whose_numbered_labels_were_guessed_goes_on_with_that_order_alone():
-    then = {"data": {"label_order": None}}
-    assert not differences(then, {"data": {"label_order": ["entailment", "neutral", "contradiction"]}})
-    assert differences(then, {"data": {"label_order": ["contradiction", "entailment", "neutral"]}})
+    old_config = {"data": {"label_order": None}}
+    assert not differences(old_config, {"data": {"label_order": ["entailment", "neutral", "contradiction"]}})
+    assert differences(old_config, {"data": {"label_order": ["contradiction", "entailment", "neutral"]}})

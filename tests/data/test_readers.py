@@ -191,12 +191,12 @@ def test_predictions_are_read_by_name(tmp_path):
     ],
 )
 def test_substitution_sets(tmp_path, name, content):
-    assert [each.sentences for each in as_sets(save(tmp_path, name, content))] == [("a", "b", "c"), ("d", "e")]
+    assert [example.sentences for example in as_sets(save(tmp_path, name, content))] == [("a", "b", "c"), ("d", "e")]
 
 
 def test_the_sentence_of_a_group_is_in_the_one_filled_column():
     rows = [{"group": None, "group_id": 1, "text": None, "answer": answer} for answer in "ab"]
-    assert [each.sentences for each in as_sets(rows)] == [("a", "b")]
+    assert [example.sentences for example in as_sets(rows)] == [("a", "b")]
     with pytest.raises(InputError, match=r"both text and answer .*`sentence_column="):
         as_sets([rows[0] | {"text": "Why?"}])
 

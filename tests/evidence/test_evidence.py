@@ -101,13 +101,13 @@ def test_a_short_premise_gets_the_same_answer(how, premise, claim):
 @given(st.integers(0, 10**6), st.sampled_from(list(FACTS)))
 def test_the_label_is_always_one_that_the_model_gave(how, labels, seed, claim):
     def answer(premise, _):
-        found = arbitrary(premise, seed)[: len(labels)]
-        return found / found.sum()
+        probabilities = arbitrary(premise, seed)[: len(labels)]
+        return probabilities / probabilities.sum()
 
     inner = FunctionScorer(answer, labels)
     (combined,) = nli_jax.with_evidence(inner, how)([(PASSAGE[:900], claim)])
-    said = {labels[answer(*query).argmax()] for query in inner.asked}
-    assert labels[combined.argmax()] == next(x for x in ("entailment", "contradiction", *labels) if x in said)
+    predicted = {labels[answer(*query).argmax()] for query in inner.asked}
+    assert labels[combined.argmax()] == next(x for x in ("entailment", "contradiction", *labels) if x in predicted)
     assert how == "windows" or len(inner.asked) <= 2
 
 
@@ -135,7 +135,7 @@ def test_the_index_finds_what_a_plain_search_does(text, sentence):
 @given(st.lists(st.integers(1, 130), min_size=1, max_size=12))
 def test_windows_leave_nothing_out(sizes):
     passage = Passage(" ".join("Some" + " word" * size + "." for size in sizes))
-    windows = [each.spans[0] for each in passage.windows(Claim("A word."))]
+    windows = [window.spans[0] for window in passage.windows(Claim("A word."))]
     assert all(any(first <= start and end <= last for first, last in windows) for start, end in passage.spans)
     assert all(len(passage.text[start:end].split()) <= WINDOW_WORDS for start, end in windows)
 
@@ -187,10 +187,10 @@ def test_it_composes_with_consistent_decoding_in_either_order(kind, outermost):
 
 
 def test_a_function_never_sees_the_whole_passage_and_stays_a_function():
-    asked = []
-    model = nli_jax.with_evidence(lambda pairs: asked.extend(pairs) or as_function(reader)(pairs))
+    queries = []
+    model = nli_jax.with_evidence(lambda pairs: queries.extend(pairs) or as_function(reader)(pairs))
     (row,) = model([(PASSAGE, "The ferry leaves at noon.")])
-    assert asked == [("The ferry leaves at noon.",) * 2] and row["unaligned"] == []
+    assert queries == [("The ferry leaves at noon.",) * 2] and row["unaligned"] == []
     (again,) = nli_jax.score(lambda pairs: model(pairs), [(PASSAGE, "The ferry leaves at noon.")])
     assert again["entailment"] == row["entailment"]
     with pytest.raises(InputError, match="auto, select, check, windows or all, not 'best'"):
@@ -237,7 +237,7 @@ def test_scored_rows_serve_as_predictions_but_cannot_be_selected_from(cli, data,
 
 def test_it_is_suggested_for_passages_only(caplog):
     model = FunctionScorer(arbitrary)
-    for run in (nli_jax.score, nli_jax.audit, lambda own, pairs: nli_jax.compare([own, own], pairs)):
+    for run in (nli_jax.score, nli_jax.audit, lambda judge, pairs: nli_jax.compare([judge, judge], pairs)):
         caplog.clear()
         run(model, [("Gulls nest.", "Birds nest.")])
         run(nli_jax.with_evidence(model), [(PASSAGE[:99], "Birds nest.")])

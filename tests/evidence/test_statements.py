@@ -122,8 +122,8 @@ def test_scoring_a_long_hypothesis_leaves_out_no_sentence():
 
 def test_offsets_count_the_characters_as_they_were_written():
     answer = "\n 🙂 Sure!\r\n\r\n1. R&amp;D **rose. Costs** fell [1].\r\n2. 2 trams run."
-    found = [answer[slice(*statement.span)] for statement in statements(answer)]
-    assert found == ["🙂 Sure!", "R&amp;D **rose.", "Costs** fell [1].", "2 trams run."]
+    texts = [answer[slice(*statement.span)] for statement in statements(answer)]
+    assert texts == ["🙂 Sure!", "R&amp;D **rose.", "Costs** fell [1].", "2 trams run."]
 
 
 PIECES = [*"*_`[]()#>|-\\&!:\n\r\t\0\x1e\ue000", "\n\n", "1. ", "Sure", " It rains. ", "[1]", "&amp;", "|-|\n", "```"]

@@ -126,10 +126,10 @@ def test_what_fits_is_asked_once_and_left_as_it_is():
 def test_it_is_the_default_under_consistent_decoding_and_in_a_search():
     (row,) = nli_jax.score(nli_jax.consistent(Narrow(99)), [(BURIED, SAFE)])
     assert row["entailment"] > 0.5 and row["too_long"] == PARTS
-    found = nli_jax.attack(
+    attacked = nli_jax.attack(
         Narrow(99), [(BURIED, SAFE)], rules="casing", preset="paper", max_ratio=math.inf, parser="none", budget=20
     )
-    assert found.already_broken[0].probabilities[0]["too_long"] == PARTS
+    assert attacked.already_broken[0].probabilities[0]["too_long"] == PARTS
 
 
 def test_the_commands_do_the_same_and_their_rows_read_back(cli, tmp_path):
@@ -144,4 +144,4 @@ def test_the_commands_do_the_same_and_their_rows_read_back(cli, tmp_path):
     assert cli("select", *flags, "-k", 2).err.count("6 pairs") == 1
     assert cli("audit", *flags, "--json").rows[0]["truncated"] == 6
     compared = cli("compare", *flags, "--model", STORED_MODEL, "--json").rows[0]
-    assert [(each["truncated"], each["unanswered"]) for each in compared["models"].values()] == [(6, 1)] * 2
+    assert [(audit["truncated"], audit["unanswered"]) for audit in compared["models"].values()] == [(6, 1)] * 2

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import nli_jax
-from nli_jax.jobs.unfinished_attack import PARTIAL_EXAMPLES_FILE
+from nli_jax.jobs.attack import PARTIAL_EXAMPLES_FILE
 from nli_jax.search.state import SearchState
 from nli_jax.settings.search import DEFAULT_MLM
 from tests.pretrained import MINILM, their_probabilities
@@ -37,9 +37,9 @@ def contents(folder):
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    result, asked = attack(folder := tmp_path_factory.mktemp("whole"))
+    result, queries = attack(folder := tmp_path_factory.mktemp("whole"))
     assert len(result.finds) > 10
-    return contents(folder), asked
+    return contents(folder), queries
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, MemoryError])
@@ -79,16 +79,16 @@ def test_an_interrupted_overwrite_leaves_the_whole_result(whole, tmp_path):
 
 def test_the_command_shows_finds_as_they_come_and_writes_them_at_ctrl_c(tiny_run, tmp_path, cli, monkeypatch):
     command = ("attack", "--model", tiny_run, "--data", "synthetic:test", "--limit", 40, "--out", tmp_path)
-    put = SearchState.put
+    query = SearchState.query
 
     def stopping(self, plan, offers):
-        scores = put(self, plan, offers)
+        scores = query(self, plan, offers)
         if any(offer.target.finds for offer in offers):
             raise KeyboardInterrupt
         return scores
 
     with monkeypatch.context() as patch:
-        patch.setattr(SearchState, "put", stopping)
+        patch.setattr(SearchState, "query", stopping)
         stopped = cli(*command)
     part = json.loads((tmp_path / "attack.json").read_text())
     assert stopped.status == 130 and "find 1" in stopped.err and part["interrupted"]

@@ -32,7 +32,7 @@ class Model:
     def __call__(self, pairs):
         self.asked += pairs
         holds = [" ".join(words(h)) in " ".join(words(p)) for p, h in pairs]
-        return [{"entailment": 0.98 * each, "neutral": 1 - 0.98 * each, "contradiction": 0} for each in holds]
+        return [{"entailment": 0.98 * is_true, "neutral": 1 - 0.98 * is_true, "contradiction": 0} for is_true in holds]
 
 
 def rows(*answers, **fields):
@@ -60,7 +60,7 @@ def test_a_row_has_each_sentences_verdict_and_evidence_in_the_users_own_text():
 
 def test_logs_are_read_under_each_tools_names(tmp_path):
     documents = [SimpleNamespace(page_content=CONTEXTS[0]), {"page_content": CONTEXTS[1], "metadata": {}}]
-    given = [
+    log_rows = [
         {"user_input": "When?", "retrieved_contexts": np.array(CONTEXTS), "response": TRUE},
         {"input": "When?", "context": None, "retrieval_context": CONTEXTS, "actual_output": TRUE},
         {"input": "When?", "context": documents, "answer": TRUE},
@@ -69,7 +69,7 @@ def test_logs_are_read_under_each_tools_names(tmp_path):
         cells = [[written, TRUE] for written in (repr(CONTEXTS), json.dumps(CONTEXTS), str(np.array(CONTEXTS)))]
         csv.writer(file).writerows([["Retrieved Contexts", "Response"], *cells])
     expected = nli_jax.check(Model(), rows(TRUE)) * 3
-    assert nli_jax.check(Model(), given) == nli_jax.check(Model(), tmp_path / "log.csv") == expected
+    assert nli_jax.check(Model(), log_rows) == nli_jax.check(Model(), tmp_path / "log.csv") == expected
 
 
 def test_two_columns_of_contexts_that_differ_are_refused_and_the_suggested_setting_chooses_one():
@@ -127,7 +127,7 @@ def test_a_record_is_read_as_fields():
     answer = "The café serves fine soup. It has outdoor seating. It has no outdoor seating. It has Wi-Fi."
     (row,) = nli_jax.check(model := Model(), [{"contexts": record, "answer": answer}])
     soup, seating, no_seating, wifi = row["sentences"]
-    assert [each["verdict"] for each in (soup, seating, wifi)] == ["supported", "unsupported", "unsupported"]
+    assert [sentence["verdict"] for sentence in (soup, seating, wifi)] == ["supported", "unsupported", "unsupported"]
     assert no_seating["probability"] > seating["probability"]
     assert quoted([record], seating)[0] == '"OutdoorSeating": false'
     assert model.asked[0][0].startswith(
@@ -143,14 +143,14 @@ def labelled_rows():
 
 
 def test_figures_against_labels_are_those_of_scikit_learn():
-    result = nli_jax.check(Model(), given := labelled_rows())
-    truths, flags = [bool(row["unsupported_spans"]) for row in given], [not row["supported"] for row in result]
+    result = nli_jax.check(Model(), log_rows := labelled_rows())
+    truths, flags = [bool(row["unsupported_spans"]) for row in log_rows], [not row["supported"] for row in result]
     figures, doubts = result.summary["labels"]["answers"], [-row["probability"] for row in result]
     expected = precision_score(truths, flags), recall_score(truths, flags), roc_auc_score(truths, doubts)
     for name, value in zip(("precision", "recall", "auc"), expected, strict=True):
         assert figures[f"{name}_ci95"][0] < figures[name] == pytest.approx(value) and figures[f"{name}_ci95"][1] > value
-    assert result.summary["labels"]["sentences"]["count"] == 2 * len(given)
-    assert {(each["kind"], truths[each["row"]]) for each in result.summary["worst"]} == {
+    assert result.summary["labels"]["sentences"]["count"] == 2 * len(log_rows)
+    assert {(mistake["kind"], truths[mistake["row"]]) for mistake in result.summary["worst"]} == {
         ("miss", True),
         ("false alarm", False),
     }
@@ -158,17 +158,19 @@ def test_figures_against_labels_are_those_of_scikit_learn():
 
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_fitted_calibration_meets_its_aim_and_is_stored(whole, tmp_path):
-    given = labelled_rows()
-    given = [rows(row["answer"], supported=not row["unsupported_spans"])[0] for row in given] if whole else given
-    before, fitted = nli_jax.check(Model(), given), nli_jax.check(Model(), given, for_precision=0.8, out=tmp_path)
-    then, now = (each.summary["labels"]["answers"] for each in (before, fitted))
-    assert then["precision"] < 0.8 <= now["precision"] and now["recall"] > 0.7
-    assert nli_jax.check(Model(), given, for_recall=0.9).summary["labels"]["answers"]["recall"] >= 0.9
-    assert nli_jax.check(Model(), given, calibration=tmp_path / "calibration.json") == fitted != before
+    log_rows = labelled_rows()
+    log_rows = (
+        [rows(row["answer"], supported=not row["unsupported_spans"])[0] for row in log_rows] if whole else log_rows
+    )
+    before, fitted = nli_jax.check(Model(), log_rows), nli_jax.check(Model(), log_rows, for_precision=0.8, out=tmp_path)
+    unfitted, refitted = (checked.summary["labels"]["answers"] for checked in (before, fitted))
+    assert unfitted["precision"] < 0.8 <= refitted["precision"] and refitted["recall"] > 0.7
+    assert nli_jax.check(Model(), log_rows, for_recall=0.9).summary["labels"]["answers"]["recall"] >= 0.9
+    assert nli_jax.check(Model(), log_rows, calibration=tmp_path / "calibration.json") == fitted != before
     with pytest.raises(nli_jax.InputError, match=r"no threshold gives `for_precision=1.0`"):
-        nli_jax.check(Model(), given, for_precision=1)
+        nli_jax.check(Model(), log_rows, for_precision=1)
     with pytest.raises(nli_jax.InputError, match="fitting needs 10"):
-        nli_jax.check(Model(), given[:9], for_recall=0.5)
+        nli_jax.check(Model(), log_rows[:9], for_recall=0.5)
 
 
 def test_a_stored_calibration_in_a_models_folder_is_used(tmp_path):
@@ -190,8 +192,8 @@ def test_a_stored_calibration_in_a_models_folder_is_used(tmp_path):
 
 def test_the_weights_of_release_0_2_give_the_probabilities_that_they_gave_then():
     answers = "The Harlow bridge opened in 1932.", "Tolls on the old bridge ended in 1932."
-    given = rows(*answers, "Lee shut the tunnel on Sundays at 5 pm.")
-    result = nli_jax.check(Model(), given, calibration=ROOT / "tests/stored/calibration-v1-shipped.json")
+    log_rows = rows(*answers, "Lee shut the tunnel on Sundays at 5 pm.")
+    result = nli_jax.check(Model(), log_rows, calibration=ROOT / "tests/stored/calibration-v1-shipped.json")
     assert [row["probability"] for row in result] == pytest.approx([0.98569244, 0.79679445, 0.07122654])
 
 
@@ -242,9 +244,9 @@ def test_a_wrong_sign_unit_address_or_code_fails_even_if_the_model_is_sure(true,
     ],
 )
 def test_a_value_from_another_row_is_missing(contexts):
-    given = [{"contexts": contexts, "answer": f"The Team plan costs {price}."} for price in ("$42", "$12")]
-    assert [row["supported"] for row in nli_jax.check(always(0.9), given)] == [True, False]
-    nli_jax.check(model := Model(), given)
+    log_rows = [{"contexts": contexts, "answer": f"The Team plan costs {price}."} for price in ("$42", "$12")]
+    assert [row["supported"] for row in nli_jax.check(always(0.9), log_rows)] == [True, False]
+    nli_jax.check(model := Model(), log_rows)
     assert all("Team price: $42." in evidence and "Starter price: $12." in evidence for evidence, _ in model.asked)
 
 
@@ -273,18 +275,18 @@ def test_a_short_answer_is_checked_with_its_question():
     ],
 )
 def test_a_language_that_the_model_does_not_read_is_an_error(context, answer, language):
-    given = [{"contexts": context, "answer": answer}]
-    assert f'`languages="en,{language}"`' in nli_jax.check(always(1.0), given)[0]["error"]
-    assert "verdict" in nli_jax.check(always(1.0), given, languages=f"en,{language}")[0]
+    log_rows = [{"contexts": context, "answer": answer}]
+    assert f'`languages="en,{language}"`' in nli_jax.check(always(1.0), log_rows)[0]["error"]
+    assert "verdict" in nli_jax.check(always(1.0), log_rows, languages=f"en,{language}")[0]
 
 
 def test_an_answer_with_no_claims_is_counted_and_fails_the_gate_unless_it_has_its_own_limit():
-    given = rows(*["I don't know."] * 4, *[TRUE] * 6)
-    result = nli_jax.check(Model(), given, fail_above="unsupported=0.1")
+    log_rows = rows(*["I don't know."] * 4, *[TRUE] * 6)
+    result = nli_jax.check(Model(), log_rows, fail_above="unsupported=0.1")
     assert [result[0][key] for key in ("verdict", "supported", "probability")] == ["no_claim", False, None]
     assert (result.summary["no_claim"], result.summary["unsupported"], result.passed) == (4, 0, False)
     limits = (f"unsupported=0.1,no_claim={share}" for share in (0.5, 0.3))
-    assert [nli_jax.check(Model(), given, fail_above=limit).passed for limit in limits] == [True, False]
+    assert [nli_jax.check(Model(), log_rows, fail_above=limit).passed for limit in limits] == [True, False]
 
 
 def numbered(false, **fields):
@@ -294,8 +296,8 @@ def numbered(false, **fields):
 def test_the_baseline_is_paired_row_by_row(tmp_path):
     nli_jax.check(Model(), numbered(range(10)), out=tmp_path)
 
-    def passes(given):
-        return nli_jax.check(Model(), given, baseline=tmp_path / "check.json").passed
+    def passes(log_rows):
+        return nli_jax.check(Model(), log_rows, baseline=tmp_path / "check.json").passed
 
     assert not passes(numbered(range(19))) and not passes(numbered(range(19))[::-1])
     assert passes(numbered(range(10))[::-1]) and passes(numbered(range(11)))
@@ -305,12 +307,12 @@ def test_the_baseline_is_paired_row_by_row(tmp_path):
 
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_a_checker_whose_recall_fell_fails_the_baseline(is_stored, tmp_path):
-    given = [row | {"supported": row["answer"] == TRUE} for row in numbered(range(10))]
-    nli_jax.check(Model(), given, out=tmp_path)
+    log_rows = [row | {"supported": row["answer"] == TRUE} for row in numbered(range(10))]
+    nli_jax.check(Model(), log_rows, out=tmp_path)
     baseline = ROOT / "tests/stored/check-v1.json" if is_stored else tmp_path / "check.json"
-    assert nli_jax.check(Model(), given, baseline=baseline).passed
+    assert nli_jax.check(Model(), log_rows, baseline=baseline).passed
     assert not nli_jax.check(Model(), numbered(range(19)), baseline=baseline).passed
-    (failed,) = (check for check in nli_jax.check(always(1.0), given, baseline=baseline).checks if not check.passed)
+    (failed,) = (check for check in nli_jax.check(always(1.0), log_rows, baseline=baseline).checks if not check.passed)
     assert failed.finding.startswith("recall")
 
 
@@ -318,14 +320,14 @@ def test_gates(tmp_path):
     good, bad = rows(*[TRUE] * 19, FALSE, supported=True), rows(*[TRUE, FALSE] * 10, supported=True)
     nli_jax.check(Model(), good, out=tmp_path)
     for gate in {"fail_above": "unsupported=0.1"}, {"min_accuracy": 0.9}, {"baseline": tmp_path / "check.json"}:
-        assert [nli_jax.check(Model(), each, **gate).passed for each in (good, bad)] == [True, False]
+        assert [nli_jax.check(Model(), data, **gate).passed for data in (good, bad)] == [True, False]
     assert not nli_jax.check(Model(), rows(TRUE), fail_above="unsupported=0.1").passed
 
 
 def test_the_command_prints_the_rows_and_writes_a_page_in_which_text_stays_text(tmp_path, cli):
     hostile = "<script>alert(1)</script> Tolls ended in 1999."
-    given = [{"id": hostile, "question": hostile, "contexts": [hostile], "answer": hostile}, *rows(FALSE, "")]
-    write_json_lines(file := tmp_path / "log.jsonl", given)
+    log_rows = [{"id": hostile, "question": hostile, "contexts": [hostile], "answer": hostile}, *rows(FALSE, "")]
+    write_json_lines(file := tmp_path / "log.jsonl", log_rows)
     result = cli(
         "check", "--model", STORED_MODEL, "--data", file, "--out", tmp_path / "out", "--fail-above", "unsupported=0"
     )
@@ -342,19 +344,19 @@ def test_after_the_warm_up_no_length_compiles_and_threads_agree(tmp_path, caplog
     logs = [[{"contexts": ["a dog runs " * n, "the cat sleeps"], "answer": "a dog runs " * n}] for n in range(1, 20, 2)]
     nli_jax.check(model, [], warm_up=True)
     with jax.log_compiles():
-        alone = [nli_jax.check(model, each) for each in logs]
+        alone = [nli_jax.check(model, log) for log in logs]
     assert "Compiling" not in caplog.text and all("sentences" in row for (row,) in alone[:2])
     with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(lambda each: nli_jax.check(model, each), logs)) == alone
+        assert list(threads.map(lambda log: nli_jax.check(model, log), logs)) == alone
 
 
 def test_the_checker_keeps_the_rules_for_answers_that_the_bare_model_breaks():
-    given = rows(TRUE, "The Harlow bridge opened in 1932.", unsupported_spans=[])
-    given = [
+    log_rows = rows(TRUE, "The Harlow bridge opened in 1932.", unsupported_spans=[])
+    log_rows = [
         row | {"contexts": [*CONTEXTS, "The ferry, which is old, sails to the island in the summer only."]}
-        for row in given
+        for row in log_rows
     ]
-    checked, bare = (nli_jax.audit(Model(), given, rules="answers", evidence=how) for how in ("check", "all"))
+    checked, bare = (nli_jax.audit(Model(), log_rows, rules="answers", evidence=how) for how in ("check", "all"))
     assert checked.accuracy == 1 and all(rule.body and not rule.violations for rule in checked.rules.values())
     assert bare.rules["lead_in"].violations == bare.rules["citation"].violations == 2
 
@@ -370,7 +372,7 @@ def test_a_violation_says_whether_it_comes_from_the_selection():
     filler = " Rain fell all week." * 60  # Shorter contexts are shown whole.
     pairs = [(" ".join(CONTEXTS) + filler, TRUE)]
     result = nli_jax.audit(model, pairs, rules=rules, transforms=transforms, evidence="select")
-    assert {each.rule: each.to_dict().get("from_selection") for each in result.worst} == {
+    assert {violation.rule: violation.to_dict().get("from_selection") for violation in result.worst} == {
         "selection": True,
         "model": None,
     }
@@ -378,21 +380,21 @@ def test_a_violation_says_whether_it_comes_from_the_selection():
 
 def test_training_pairs_take_the_labels_that_a_log_settles():
     both = f"{TRUE} {FALSE}"
-    given = [
+    log_rows = [
         *rows(both, unsupported_spans=[[25, 30]]),
         *rows(both, FALSE, supported=False),
         *rows(both, supported=True),
     ]
-    labels = [pair.label for pair in claims_of(as_logs([*given, *rows(TRUE, "")]))]
+    labels = [pair.label for pair in claims_of(as_logs([*log_rows, *rows(TRUE, "")]))]
     assert labels == ["entailment", "not_entailment", None, None, "not_entailment", "entailment", "entailment", None]
 
 
 def test_the_default_model_gets_the_awkward_answers_right(real_data):
     files = sorted((real_data.parent / "inputs/answers").iterdir())
     logs = [(file.stem, log) for file in files for log in as_logs(file)]
-    given = [{"question": log.question, "contexts": log.contexts, "answer": log.answer} for _, log in logs]
+    log_rows = [{"question": log.question, "contexts": log.contexts, "answer": log.answer} for _, log in logs]
     outcomes = {True: [], False: []}
-    for (name, log), row in zip(logs, nli_jax.check(given), strict=True):
+    for (name, log), row in zip(logs, nli_jax.check(log_rows), strict=True):
         truth, passed = name != "chunks" if log.supported is None else log.supported, bool(row.get("supported"))
         outcomes[truth].append(passed)
         assert passed == truth or name == "support_desk" or "another language" in row.get("error", ""), log

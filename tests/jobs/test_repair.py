@@ -189,12 +189,15 @@ def test_with_only_a_file_it_holds_out_pairs_needs_no_labels_and_ends_with_an_at
         summary["audit"]["before"]
     )  # edits enlarge the dev pairs
     assert violations(summary["audit"]["after"]) < violations(summary["audit"]["before"]) * 0.8
-    assert [(when, each["seeds_attacked"]) for when, each in summary["attack"].items()] == [("before", 5), ("after", 5)]
+    assert [(when, attack["seeds_attacked"]) for when, attack in summary["attack"].items()] == [
+        ("before", 5),
+        ("after", 5),
+    ]
 
 
 def choice_between(before, after, dev, rules="R2"):
     """Models here are functions of a pair to a label."""
-    scorers = [FunctionScorer(lambda *pair, said=said: certain(said(*pair))) for said in (before, after)]
+    scorers = [FunctionScorer(lambda *pair, predict=predict: certain(predict(*pair))) for predict in (before, after)]
     model = Mock(labels=scorers[0].labels, with_params=lambda params: scorers[1])
     choice = CheckpointSelection(None, model, scorers[0], dev, load_rules(rules), CheckpointConfig(keep="best"))
     choice.consider(1, {"params": {}})
@@ -207,14 +210,14 @@ def test_saying_a_label_less_often_is_no_gain(rules):
     dev = [nli_jax.Pair(f"P {n}", f"H {n}", "neutral" if n >= 200 else None) for n in range(400)]
 
     def contradicting(count):
-        def said(premise, hypothesis):
+        def predict(premise, hypothesis):
             number, is_forward = int(premise[2:]), premise[0] == "P"
             return "contradiction" if number % 100 < count and number // 100 == int(not is_forward) else "neutral"
 
-        return said
+        return predict
 
     chosen = choice_between(contradicting(100), contradicting(50), dev, rules)
-    assert [each["violations"] for each in chosen["candidates"]] == [100, 50]
+    assert [checkpoint["violations"] for checkpoint in chosen["candidates"]] == [100, 50]
     assert chosen["step"] == 0
 
 
@@ -265,6 +268,9 @@ def test_adapters_are_merged_into_a_model_that_transformers_loads(tiny_bert, tmp
 
 
 def test_nothing_is_overwritten_unasked(tiny_bert, repaired, tmp_path, cli):
-    own = shutil.copytree(tiny_bert, tmp_path / "own")
-    assert "never replaces the original" in cli("repair", "--model", own, *LABELLED, "--out", own, "--overwrite").error
-    assert "--overwrite" in cli("repair", "--model", own, *LABELLED, "--out", repaired).error
+    original = shutil.copytree(tiny_bert, tmp_path / "own")
+    assert (
+        "never replaces the original"
+        in cli("repair", "--model", original, *LABELLED, "--out", original, "--overwrite").error
+    )
+    assert "--overwrite" in cli("repair", "--model", original, *LABELLED, "--out", repaired).error

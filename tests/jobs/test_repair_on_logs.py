@@ -45,7 +45,7 @@ def test_labels_train_what_the_checker_shows_and_the_calibration_follows():
     assert len({query for query in checked if query[1].endswith("!")} & set(seen)) == 50
     assert (repaired.training["measure"], repaired.before.auc) == ("AUC", 0.5) and repaired.after.auc > 0.99
     assert "the highest AUC" in str(repaired)
-    before, after = (nli_jax.check(each, rows).summary for each in (model, repaired.model))
+    before, after = (nli_jax.check(checker, rows).summary for checker in (model, repaired.model))
     assert after["labels"]["answers"]["f1"] == 1 > before["labels"]["answers"]["f1"]
     assert after["calibration"]["weights"]["model_log_odds"] > before["calibration"]["weights"]["model_log_odds"]
 
@@ -54,7 +54,7 @@ def test_labels_of_whole_answers_teach_which_claim_is_unsupported_and_whole_answ
     rows = [row | {"supported": bool(n % 4)} for n, row in enumerate(logs(200, labelled=False))]
     claims = read_claims(as_logs(rows), None, ())
     assert len(claims.sets) == Counter(pair.label for pair in claims.train)["entailment"] > 100
-    assert not {pair.premise for pair in claims.dev} & {each.sentences[0] for each in claims.sets}
+    assert not {pair.premise for pair in claims.dev} & {example.sentences[0] for example in claims.sets}
     assert {pair.hypothesis for pair in claims.dev} <= {row["answer"] for row in rows} and len(claims.dev) == 40
 
     repaired = nli_jax.repair(wrapped([]), rows, **QUICK)

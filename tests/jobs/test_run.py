@@ -57,7 +57,9 @@ def fine_tune(cli, tiny_run, short, tmp_path):
     RunFolder(start).write_manifest("")
     common = (*short, f"init_from={start}", "train.epochs=0", "lm.epochs=0", "attack.seeds=0", "rules=R2,R3,R4")
     common += ("tnorm=product",)  # the tiny model is saturated, and there only this one has a gradient to learn from
-    return lambda name, *own: cli("run", TINY_CONFIG, "--workdir", tmp_path / name, "--json", *flags(*common, *own))
+    return lambda name, *overrides: cli(
+        "run", TINY_CONFIG, "--workdir", tmp_path / name, "--json", *flags(*common, *overrides)
+    )
 
 
 @pytest.fixture(scope="module")

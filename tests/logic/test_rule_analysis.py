@@ -23,9 +23,9 @@ def test_answers_equal_those_from_all_81_labellings_of_two_sentences(rules):
     assert bool(satisfying_constants(rules)) == any(all(holds(rule, world) for rule in rules) for world in WORLDS)
     for rule in rules:
         others = [other for other in rules if other != rule]
-        found = counterexample(rule, others)
-        if found:
-            assert not holds(rule, found) and all(holds(other, found) for other in others)
+        labelling = counterexample(rule, others)
+        if labelling:
+            assert not holds(rule, labelling) and all(holds(other, labelling) for other in others)
         else:
             assert all(holds(rule, world) for world in WORLDS if all(holds(other, world) for other in others))
 

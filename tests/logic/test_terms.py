@@ -49,9 +49,9 @@ TRANSFORMS_FILE = (
 
 def assert_counts(counts, rule, sets, function=arbitrary):
     applying = [sentences for sentences in sets if plain_texts(rule, sentences)]
-    body, violations = np.sum([(0, 0), *(plain_verdict(rule, each, function) for each in applying)], axis=0)
-    found = counts.groundings, counts.not_applicable, counts.body, counts.violations
-    assert found == (len(applying), len(sets) - len(applying), body, violations), rule.name
+    body, violations = np.sum([(0, 0), *(plain_verdict(rule, sentences, function) for sentences in applying)], axis=0)
+    counted = counts.groundings, counts.not_applicable, counts.body, counts.violations
+    assert counted == (len(applying), len(sets) - len(applying), body, violations), rule.name
     if applying:
         assert counts.mean_loss == pytest.approx(np.mean([plain_loss(rule, s, function) for s in applying]), abs=1e-6)
 
@@ -65,13 +65,13 @@ def saved(cli, tmp_path, *flags):
 def test_counts_equal_a_recount():
     scorer, rules = FunctionScorer(arbitrary), load_rules(["claims", MINE], OWN)
     result = nli_jax.audit(scorer, PAIRS, rules=["claims", MINE], transforms=OWN)
-    triples = [each for passage in PASSAGES for each in permutations([passage, *CLAIMS], 3)]
+    triples = [sentences for passage in PASSAGES for sentences in permutations([passage, *CLAIMS], 3)]
     needed = set(PAIRS)
     for rule in rules:
         sets = {1: [(text,) for pair in PAIRS for text in pair], 2: PAIRS, 3: triples}[rule.arity]
         sets = PAIRS if rule.name in ("quoting", "one") else sets
         assert_counts(result.rules[rule.name], rule, sets)
-        grounded = filter(None, (plain_texts(rule, each) for each in sets))
+        grounded = filter(None, (plain_texts(rule, sentences) for sentences in sets))
         needed |= {(texts[atom.premise], texts[atom.hypothesis]) for texts in grounded for atom in rule.atoms}
     assert sorted(scorer.asked) == sorted(needed)
     assert all(counts.groundings for counts in result.rules.values()), result
@@ -160,7 +160,7 @@ GROUPS = [[f"g{size} s{n}" for n in range(size)] for size in (1, 2, 3, 5, 6)]
 @pytest.mark.parametrize(
     ("name", "lines", "flags"),
     [
-        ("a.jsonl", [json.dumps({"sentences": each}) for each in TRIPLES], ()),
+        ("a.jsonl", [json.dumps({"sentences": sentences}) for sentences in TRIPLES], ()),
         ("a.csv", map(",".join, ["XYZ", *TRIPLES]), ()),
         ("a.csv", map(",".join, [("premise", "hypothesis", "sentence3"), *TRIPLES]), ()),
         ("a.csv", map(",".join, ["phz", *TRIPLES]), ("--bind", "X=p,Y=h,Z=z")),
@@ -179,8 +179,8 @@ def test_a_tuple_is_one_grounding(cli, tmp_path, name, lines, flags):
 @pytest.mark.parametrize(
     ("name", "lines", "flags"),
     [
-        ("a.jsonl", [json.dumps({"group": each * 2}) for each in GROUPS], ()),
-        ("a.jsonl", [json.dumps({"sentences": each}) for each in GROUPS], ("--group-column", "sentences")),
+        ("a.jsonl", [json.dumps({"group": sentences * 2}) for sentences in GROUPS], ()),
+        ("a.jsonl", [json.dumps({"sentences": sentences}) for sentences in GROUPS], ("--group-column", "sentences")),
         ("a.csv", ["Sentence,Group", *sorted((f"{s},{len(g)}" for g in GROUPS for s in g), key=lambda s: s[3:])], ()),
         (
             "a.csv",
@@ -194,7 +194,7 @@ def test_a_group_gives_every_ordered_choice(cli, tmp_path, name, lines, flags):
     (result,) = cli("audit", *saved(cli, tmp_path, "--data", tmp_path / name, *flags), "--json").rows
     assert (result["groups"], result["pairs"]) == (5, 2 + 6 + 20 + 30)
     for rule in load_rules():
-        sets = [each for group in GROUPS for each in permutations(group, rule.arity)]
+        sets = [sentences for group in GROUPS for sentences in permutations(group, rule.arity)]
         assert_counts(RuleCounts(**result["rules"][rule.name]), rule, sets)
     in_python = nli_jax.audit(FunctionScorer(arbitrary), [{"group": group} for group in GROUPS])
     assert in_python.data_digest == result["data_digest"]
@@ -280,9 +280,11 @@ def test_select_follows_a_pair_with_what_the_rules_make_of_it():
     rules = load_rules("padding,no_gain,negation")
     rows = hardest(FunctionScorer(arbitrary), pairs, 2, rules)
     for pair, labels in zip(pairs, (["entailment", "not_entailment"], ["not_entailment", None]), strict=True):
-        own = [row for row in rows if pair.premise in row["premise"]]
-        assert [row["label"] for row in own] == [pair.label, *labels]
-        assert own[0]["loss"] == pytest.approx(sum(plain_loss(rule, pair.texts, arbitrary) for rule in rules), abs=1e-6)
+        of_pair = [row for row in rows if pair.premise in row["premise"]]
+        assert [row["label"] for row in of_pair] == [pair.label, *labels]
+        assert of_pair[0]["loss"] == pytest.approx(
+            sum(plain_loss(rule, pair.texts, arbitrary) for rule in rules), abs=1e-6
+        )
     assert len(rows) == 6
 
 

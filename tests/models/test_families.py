@@ -96,8 +96,8 @@ def test_rematerialising_keeps_fewer_activations_and_gives_the_same_gradient(tin
             logits, backward = jax.vjp(jax.jit(lambda params: model.apply(params, batch)), model.params)
         kept = sum(leaf.size for leaf in jax.tree.leaves(backward) if leaf.ndim > 2)
         results.append((kept, ravel_pytree(backward(logits))[0]))
-    (usual, expected), (fewer, gradient) = results
-    assert fewer < usual / 2
+    (all_kept, expected), (fewer, gradient) = results
+    assert fewer < all_kept / 2
     np.testing.assert_allclose(gradient, expected, atol=1e-4 * np.abs(expected).max())
 
 

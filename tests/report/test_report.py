@@ -52,9 +52,9 @@ def files(folder, pairs, rules):
     """The flags for the pairs, and for arbitrary answers to all that the rules need."""
     rows = []
 
-    def model(asked):
-        answers = [dict(zip(LABELS, arbitrary(*pair), strict=True)) for pair in asked]
-        rows.extend({"premise": p, "hypothesis": h} | answer for (p, h), answer in zip(asked, answers, strict=True))
+    def model(queries):
+        answers = [dict(zip(LABELS, arbitrary(*pair), strict=True)) for pair in queries]
+        rows.extend({"premise": p, "hypothesis": h} | answer for (p, h), answer in zip(queries, answers, strict=True))
         return answers
 
     nli_jax.audit(model, pairs, rules=rules)
@@ -249,7 +249,7 @@ def test_a_checkers_audit_and_attack_name_the_row_and_keep_tables_and_chunks_apa
 def test_a_runs_page_states_its_effect_and_draws_the_control_on_the_same_axes(tmp_path, show, width):
     pairs = [("It rains.", f"It is wet {n}.", "entailment") for n in range(20)]
     audits = {
-        when: nli_jax.audit(lambda asked, s=size: quoting([(p, h[:s]) for p, h in asked]), pairs, rules="R1")
+        when: nli_jax.audit(lambda queries, s=size: quoting([(p, h[:s]) for p, h in queries]), pairs, rules="R1")
         for when, size in {"control": 99, "after": 2}.items()
     }
     metrics = [

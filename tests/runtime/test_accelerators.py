@@ -52,11 +52,13 @@ def lowered(work):
     return stopped.value.args[0]
 
 
-def check(text, asked):
+def check(text, requested):
     """Products of float32 must not be left to the device's own rounding, and the precision asked for must be used."""
     products = re.findall(r"stablehlo\.dot_general.*", text)
-    assert products and all("HIGHEST" in each for each in products if "xf32>, " in each)
-    assert any({"float32": "xf32>, ", "bfloat16": "xbf16>, ", "int8": "xi8>, "}[asked] in each for each in products)
+    assert products and all("HIGHEST" in product for product in products if "xf32>, " in product)
+    assert any(
+        {"float32": "xf32>, ", "bfloat16": "xbf16>, ", "int8": "xi8>, "}[requested] in product for product in products
+    )
 
 
 @pytest.fixture(scope="module")
@@ -64,22 +66,24 @@ def models(tiny_run, tiny_bert):
     return nli_jax.load(tiny_run), nli_jax.load(tiny_bert)
 
 
-@pytest.mark.parametrize("asked", ["float32", "bfloat16", "int8"])
-def test_scoring_and_the_language_models_lower(asked, models, tmp_path):
+@pytest.mark.parametrize("requested", ["float32", "bfloat16", "int8"])
+def test_scoring_and_the_language_models_lower(requested, models, tmp_path):
     for model in models:
-        check(lowered(lambda model=model: ModelScorer(dataclasses.replace(model), precision=asked)(TEXTS)), asked)
+        check(
+            lowered(lambda model=model: ModelScorer(dataclasses.replace(model), precision=requested)(TEXTS)), requested
+        )
     for lm in (models[0].lm, nli_jax.load_lm(save_gpt2(tmp_path))):
-        check(lowered(lambda lm=lm: Fluency(lm, precision=asked).perplexities(TEXTS[0])), asked)
+        check(lowered(lambda lm=lm: Fluency(lm, precision=requested).perplexities(TEXTS[0])), requested)
 
 
-@pytest.mark.parametrize("asked", ["float32", "bfloat16"])
-def test_each_loss_of_training_lowers(asked, models):
+@pytest.mark.parametrize("requested", ["float32", "bfloat16"])
+def test_each_loss_of_training_lowers(requested, models):
     def step(model):
         teaching = {"teacher": F.rule_teacher, "reference": model.params["params"]}
         take_step(model, examples(1.0, PAIRS, distilled=True), load_rules("R1,R2,R3,R4"), **teaching)
 
-    for model in (dataclasses.replace(each, precision=asked) for each in models):
-        check(lowered(lambda model=model: step(model)), asked)
+    for model in (dataclasses.replace(original, precision=requested) for original in models):
+        check(lowered(lambda model=model: step(model)), requested)
     lm, phase = models[0].lm, Phase(steps=1)
     check(lowered(lambda: fit("lm", language_model_recipe(lm, PAIRS, phase, [0]), lm.params, phase)), "float32")
 

@@ -49,8 +49,12 @@ def jobs(model, **hosts):
     with patch.object(ModelScorer, "_run_here", autospec=True, side_effect=ModelScorer._run_here) as scoring:
         audit, rows = (job(model, "synthetic:test", **common) for job in (nli_jax.audit, nli_jax.score))
         common |= {"budget": 200, "parser": "none", "max_ratio": math.inf, "min_confidence": 0}
-        found = nli_jax.attack(model, "synthetic:test", **common)
-    results = audit and [str(audit), [row["entailment"] for row in rows], [[*find.sentences] for find in found.finds]]
+        attacked = nli_jax.attack(model, "synthetic:test", **common)
+    results = audit and [
+        str(audit),
+        [row["entailment"] for row in rows],
+        [[*find.sentences] for find in attacked.finds],
+    ]
     return sum(len(call.args[1]) for call in scoring.call_args_list), results
 
 
@@ -59,7 +63,7 @@ def test_two_processes_audit_score_and_attack_as_one_does():
     program = f"from {__name__} import *; print(json.dumps(jobs(STORED / 'tiny-run', {options}, process_id=%d)))"
     with ThreadPoolExecutor() as pool:
         printed = pool.map(lambda number: python("-c", program % number), (0, 1))
-    (first, two), (second, nothing) = (json.loads(each.splitlines()[-1]) for each in printed)
+    (first, two), (second, nothing) = (json.loads(output.splitlines()[-1]) for output in printed)
     whole, one = jobs(STORED / "tiny-run")
     assert (one[0], one[2], nothing) == (two[0], two[2], None) and one[2]
     assert one[1] == pytest.approx(two[1], abs=1e-5)

@@ -166,5 +166,5 @@ def test_a_repair_in_bfloat16_keeps_float32_weights_and_counts(tiny_bert, tmp_pa
 @pytest.mark.long
 def test_auto_keeps_the_labels_of_float32_on_minilm(real_data, full_size):
     texts = [pair.texts for pair in nli_jax.read_pairs(real_data / "snli" / "snli_1.0_test.jsonl.gz", limit=3000)]
-    exact, fast = (as_scorer(nli_jax.load(MINILM, precision=each))(texts) for each in ("float32", "auto"))
+    exact, fast = (as_scorer(nli_jax.load(MINILM, precision=name))(texts) for name in ("float32", "auto"))
     assert np.mean(exact.argmax(axis=1) == fast.argmax(axis=1)) >= 0.995

@@ -24,7 +24,7 @@ def test_a_transformers_pipeline_is_audited_like_the_native_model(tiny_bert):
     def model(pairs):
         return pipeline([{"text": premise, "text_pair": hypothesis} for premise, hypothesis in pairs])
 
-    theirs, ours = (nli_jax.audit(each, PAIRS) for each in (model, nli_jax.load(tiny_bert)))
+    theirs, ours = (nli_jax.audit(scored, PAIRS) for scored in (model, nli_jax.load(tiny_bert)))
     assert sum(rule.violations for rule in ours.rules.values()) > 0
     assert theirs.predicted == ours.predicted
     assert [(r.body, r.violations) for r in theirs.rules.values()] == [
@@ -33,15 +33,15 @@ def test_a_transformers_pipeline_is_audited_like_the_native_model(tiny_bert):
 
 
 def test_a_function_is_attacked_within_its_budget(tiny_run):
-    asked = []
+    queries = []
 
     def model(pairs):
-        asked.extend(pairs)
+        queries.extend(pairs)
         return as_dicts(pairs)
 
     result = nli_jax.attack(model, PAIRS, rules="R2", lm=nli_jax.load_lm(tiny_run), budget=300)
     assert result.finds
-    assert len(set(asked)) <= 300
+    assert len(set(queries)) <= 300
     for find in result.finds:
         x, y = find.sentences
         assert arbitrary(x, y).argmax() == 2 != arbitrary(y, x).argmax()

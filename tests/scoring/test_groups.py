@@ -52,9 +52,11 @@ def test_classes_entail_each_other_and_do_not_depend_on_the_order_even_with_ties
     for seed in range(4):
         order = Random(seed).sample([*"0123456", "3"], 8)
         decoded = nli_jax.decode_group(model, order)
-        for (i, first), (j, second) in product([(i, each) for each in decoded.classes for i in each], repeat=2):
+        for (i, first), (j, second) in product(
+            [(i, members) for members in decoded.classes for i in members], repeat=2
+        ):
             assert (decoded.labels[i][j] == decoded.labels[j][i] == "entailment") == (first == second)
-        partitions.add(frozenset(frozenset(order[place] for place in each) for each in decoded.classes))
+        partitions.add(frozenset(frozenset(order[place] for place in members) for members in decoded.classes))
     assert decoded.changed > 0
     assert len(partitions) == 1
 
@@ -76,8 +78,10 @@ def test_what_cannot_be_decoded_is_refused(sentences, rules, message):
 
 def test_the_command_decodes_a_file_of_groups(cli, tiny_run, tmp_path):
     groups = [["A dog is running.", "An animal is running.", "A man is eating."], ["A boy is sitting."]]
-    (path := tmp_path / "groups.jsonl").write_text("".join(json.dumps({"answers": each}) + "\n" for each in groups))
+    (path := tmp_path / "groups.jsonl").write_text(
+        "".join(json.dumps({"answers": members}) + "\n" for members in groups)
+    )
     command = "score", "--model", tiny_run, "--data", path, "--group-column", "answers"
-    expected = [nli_jax.decode_group(nli_jax.load(tiny_run), each).to_dict() for each in groups]
+    expected = [nli_jax.decode_group(nli_jax.load(tiny_run), members).to_dict() for members in groups]
     assert cli(*command, "--consistent").rows == json.loads(json.dumps(expected))
     assert "--consistent" in cli(*command).error

@@ -36,7 +36,7 @@ def test_the_arrays_stand_for_the_candidates_texts(drawn):
 
 def test_spliced_ids_are_those_of_the_text(drawn):
     vocabulary, texts = Vocabulary(count_tokens(SENTENCES), 1), drawn.grounded(PLAN).texts
-    np.testing.assert_array_equal(*(vocabulary.table(each)[0] for each in (texts, list(texts))))
+    np.testing.assert_array_equal(*(vocabulary.table(form)[0] for form in (texts, list(texts))))
     assert any(edit.text.lower().startswith("an ") for candidate in drawn for _, edit in candidate.edits)
 
 

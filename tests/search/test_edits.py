@@ -93,8 +93,8 @@ def test_any_brackets_give_a_whole_tree_or_none(text):
 
 def test_a_verb_gives_way_only_to_one_seen_before_the_same_kind_of_word():
     corpus = [Sentence("They are resting."), Sentence("She is saying that it is.")]
-    found = reachable(Sentence("He is hoping that it is."), "word", corpus, ["resting", "saying"])
-    assert found == {"He is saying that it is."}
+    edited = reachable(Sentence("He is hoping that it is."), "word", corpus, ["resting", "saying"])
+    assert edited == {"He is saying that it is."}
 
 
 def test_a_removal_leaves_no_stump():

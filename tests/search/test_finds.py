@@ -43,8 +43,8 @@ def test_surprise_is_the_loss_of_the_span_and_the_next_two_words_in_transformers
 
     old, new = "A boy is running in the park today.", "A boy is not eating in the park today."
     expected = loss(new, 8, new.index(" park")) - loss(old, 8, old.index(" park")) - 3
-    found = surprises(Fluency(nli_jax.load_lm(folder)), [(old, edits.between(old, new, "any"))])
-    assert found == pytest.approx([expected], abs=1e-3)
+    measured = surprises(Fluency(nli_jax.load_lm(folder)), [(old, edits.between(old, new, "any"))])
+    assert measured == pytest.approx([expected], abs=1e-3)
 
 
 def test_one_absurd_word_in_a_long_sentence_passes_the_mean_but_not_the_surprise(tiny_run):
@@ -158,8 +158,8 @@ def test_finds_audit_as_a_regression_suite_and_read_as_pairs(tmp_path):
     pairs = nli_jax.read_pairs(
         write_json_lines(file, [*rows, {"premise": "A.", "hypothesis": "B.", "label": "neutral"}])
     )
-    asked = {frozenset((row["premise"], row["hypothesis"])) for find in finds for row in find.probabilities}
-    assert {frozenset(pair.texts) for pair in pairs[:-1]} == asked
+    queried = {frozenset((row["premise"], row["hypothesis"])) for find in finds for row in find.probabilities}
+    assert {frozenset(pair.texts) for pair in pairs[:-1]} == queried
     assert [pair.label for pair in pairs] == [None] * (len(pairs) - 1) + ["neutral"]
     assert np.array_equal([row["premise"] for row in nli_jax.score(model, finds)], [p.premise for p in pairs[:-1]])
     with pytest.raises(nli_jax.InputError, match=r"finds\.jsonl.*2.*must be a list"):

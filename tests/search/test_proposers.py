@@ -53,7 +53,7 @@ class Scripted(Filler):
     """Guesses the same words for every gap."""
 
     def __init__(self, **probabilities):
-        self.answer, self.asked = [Completion(*each) for each in probabilities.items()], []
+        self.answer, self.asked = [Completion(*entry) for entry in probabilities.items()], []
 
     def completions(self, texts):
         self.asked += texts
@@ -145,8 +145,8 @@ def test_a_users_proposer_gets_batches_once_and_makes_true_finds(strategy, besid
     scorer = FunctionScorer(mostly_sound)
     options = {"edits": beside, "proposers": [timed], "strategy": strategy, "max_ratio": math.inf, "budget": 900}
     result = nli_jax.attack(scorer, PAIRS[:40], **options)
-    asked = [pair for batch in batches for pair in batch]
-    assert len(asked) == len(set(asked)) > 2 * len(batches)
+    queries = [pair for batch in batches for pair in batch]
+    assert len(queries) == len(set(queries)) > 2 * len(batches)
     assert len(scorer.asked) == result.queries <= 900
     kinds = {edit.kind for find in result.finds for edit in find.edits}
     assert "timed" in kinds and bool(kinds - {"timed"}) == bool(beside)

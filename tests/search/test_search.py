@@ -184,8 +184,8 @@ def weighted(pairs):
 
 def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
     model = nli_jax.load(tiny_run)
-    found = papers(model, strategy="beam", edits_per_seed=16)(model.params, weighted(PAIRS), 1)
-    sets = [candidate.sentences for candidate in found]
+    adversarial = papers(model, strategy="beam", edits_per_seed=16)(model.params, weighted(PAIRS), 1)
+    sets = [candidate.sentences for candidate in adversarial]
     scorer = ModelScorer(model)
     answer = functools.cache(lambda *pair: scorer([pair])[0])
     assert 1 < len(sets) <= 8
@@ -199,12 +199,12 @@ def test_chains_find_the_worst_order_of_a_pool(lm):
     model = dataclasses.replace(random_model(" ".join(pool).lower().split()), lm=lm)
     pairs = [Pair(pool[0], hypothesis) for hypothesis in pool[1:]]
     adversary = papers(model, "R5", [*pairs, PAIRS[90]], strategy="chains", edits_per_seed=2)
-    (found,) = adversary(model.params, weighted(pairs[:1]), 1)
+    (adversarial,) = adversary(model.params, weighted(pairs[:1]), 1)
     scorer = ModelScorer(model)
     answer = functools.cache(lambda *pair: scorer([pair])[0])
     losses = {order: plain_loss(rule, order, answer) for order in itertools.permutations(pool, 3)}
-    assert losses[found.sentences] == pytest.approx(max(losses.values()), abs=1e-6)
-    assert losses[found.sentences] > min(losses.values()) + 1e-4
+    assert losses[adversarial.sentences] == pytest.approx(max(losses.values()), abs=1e-6)
+    assert losses[adversarial.sentences] > min(losses.values()) + 1e-4
 
 
 def test_a_pair_without_partners_is_joined_and_edited_into_chains(lm):
@@ -222,9 +222,9 @@ def test_one_search_serves_several_steps(tiny_run):
     search = papers(model, sets=6)
     adversary = reuse(lambda *arguments: searches.append(search(*arguments)) or searches[-1], every=3, count=2)
     served = [adversary(model.params, weighted(PAIRS), step) for step in range(1, 7)]
-    assert [len(found) for found in searches] == [6, 6]
-    for found, steps in zip(searches, (served[:3], served[3:]), strict=True):
-        assert all(len(set(sets)) == 2 and set(sets) < set(found) for sets in steps)
+    assert [len(adversarial) for adversarial in searches] == [6, 6]
+    for adversarial, steps in zip(searches, (served[:3], served[3:]), strict=True):
+        assert all(len(set(sets)) == 2 and set(sets) < set(adversarial) for sets in steps)
         assert len(set().union(*steps)) > 2
 
 

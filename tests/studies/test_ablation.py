@@ -6,8 +6,8 @@ import pytest
 import nli_jax
 from nli_jax import InputError
 from nli_jax.studies import table
-from nli_jax.studies.rule_columns import with_rule_columns
 from nli_jax.studies.spec import Violations, grid
+from nli_jax.studies.study import with_rule_columns
 from nli_jax.studies.workspace import Workspace
 from tests.small_config import STORED, short_pairs
 

@@ -61,7 +61,7 @@ def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
     rows = [row for name in NAMES for row in runner.load_study(name, "cpu").rows if row.run]
     names = {measure.data for row in rows for measure in row.measures if isinstance(measure.data, str)}
     names |= {row.run.settings["data.train"] for row in rows}
-    names.remove("mscoco_triples/test.tsv")  # the manual says how to make it
+    names -= {"mscoco_triples/test.tsv", "sick/both_directions.tsv"}  # the manual says how to make them
     sizes = {name: len(nli_jax.read_pairs(real_data / name, limit=2001)) for name in names}
     assert sizes["multinli/multinli_1.0_train.jsonl.gz"] == 2001
     assert sizes["published/snli_genadv_dam_1000_test.jsonl.gz"] == 2000
@@ -69,14 +69,14 @@ def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
 
 @pytest.mark.parametrize(("model", "published"), [("dam", 381_803), ("esim", 4_326_303), ("cbilstm", 3_066_003)])
 def test_the_paper_preset_builds_models_of_the_published_sizes(model, published):
-    settings = configured(PRESETS["paper"].tuned(model).settings).model
+    settings = configured(PRESETS["paper"].fine_tuned(model).settings).model
     classifier = WordClassifier(Vocabulary([], 1), settings.architecture, settings.size, settings.dropout)
     shapes = jax.eval_shape(classifier.init, jax.random.key(0), np.zeros((3, 300), np.float32))
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])) == published
 
 
 def test_the_authors_preset_alone_trains_on_rules_that_no_model_can_satisfy():
-    paper, authors = (configured(PRESETS[name].tuned("esim").settings) for name in ("paper", "authors"))
+    paper, authors = (configured(PRESETS[name].fine_tuned("esim").settings) for name in ("paper", "authors"))
     assert satisfying_constants(in_batch_rules(paper))
     assert not satisfying_constants(in_batch_rules(authors))
 
@@ -107,9 +107,11 @@ def test_a_figure_follows_the_text_of_its_rules_and_two_audits_keep_their_own_co
 
 
 def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tmp_path, monkeypatch):
-    usual = PRESETS["synthetic"]
-    tuning = usual.tuning | {"regularise.epochs": 1}
-    monkeypatch.setitem(PRESETS, "synthetic", replace(usual, training=SMALL, tuning=tuning, weights=(0.0, 1.0)))
+    shipped = PRESETS["synthetic"]
+    one_epoch = shipped.fine_tuning | {"regularise.epochs": 1}
+    monkeypatch.setitem(
+        PRESETS, "synthetic", replace(shipped, training=SMALL, fine_tuning=one_epoch, weights=(0.0, 1.0))
+    )
     command = ("study", "weights", "--preset", "synthetic", "--workdir", tmp_path, "--seeds", "0,1")
     command += ("--config.data.limit=128",)
     first = cli(*command)
@@ -117,7 +119,7 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
     with (tmp_path / "weights" / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [(row["λ"], row["seed"]) for row in rows] == [(weight, seed) for weight in ("0.0", "1.0") for seed in "01"]
-    folder = tmp_path / "runs" / "synthetic-dam-tuned+in_batch.weight=1.0+search.weight=0.0" / "seed-1"
+    folder = tmp_path / "runs" / "synthetic-dam-default+in_batch.weight=1.0+search.weight=1.0" / "seed-1"
     assert (
         float(rows[-1]["accuracy"])
         == nli_jax.audit(nli_jax.load(folder), nli_jax.read_pairs("synthetic:test", limit=128)).accuracy
@@ -137,9 +139,12 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
 
 def test_rows_are_chosen_by_any_of_their_labels(cli):
     chosen = runner.with_rows(runner.load_study("transfer", "synthetic"), ["Majority label", "ESIM"])
-    assert [row.labels["model"] for row in chosen.rows] == ["esim"] * 3 + ["majority label"]
+    assert [row.labels["model"] for row in chosen.rows] == ["esim"] * 5 + ["majority label"]
     refused = cli("study", "violations", "--preset", "synthetic", "--rows", "dam", "--rows", "bert")
-    assert "no row has the label 'bert'; choose from 'dam', 'before', 'λ = 0'" in refused.error
+    assert (
+        "no row has the label 'bert'; choose from 'synthetic', 'dam', 'none', 'before', 'default', 'λ = 0'"
+        in refused.error
+    )
 
 
 def test_accuracy_on_a_selected_set_beside_the_majority_label(shared_run):

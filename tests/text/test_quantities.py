@@ -8,7 +8,7 @@ from nli_jax.text.quantities import compare_quantities
 
 
 @pytest.mark.parametrize(
-    ("claimed", "given"),
+    ("claimed", "stated"),
     [
         ("1250", "1,250"),
         ("$4,200,000", "$4.2 million"),
@@ -24,12 +24,12 @@ from nli_jax.text.quantities import compare_quantities
         ("7 March 2019", "2019-03-07"),
     ],
 )
-def test_an_equal_quantity_is_written_as_the_evidence_writes_it(claimed, given):
-    assert compare_quantities(f"It is {claimed} now.", f"We say {given} here.") == (f"It is {given} now.", [], [])
+def test_an_equal_quantity_is_written_as_the_evidence_writes_it(claimed, stated):
+    assert compare_quantities(f"It is {claimed} now.", f"We say {stated} here.") == (f"It is {stated} now.", [], [])
 
 
 @pytest.mark.parametrize(
-    ("claimed", "given", "is_conflict"),
+    ("claimed", "stated", "is_conflict"),
     [
         ("3.5%", "-3.5%", True),
         ("50 mcg", "50 mg", True),
@@ -45,17 +45,17 @@ def test_an_equal_quantity_is_written_as_the_evidence_writes_it(claimed, given):
         ("about 900", "1,250", False),
     ],
 )
-def test_another_value_sign_or_unit_is_missing(claimed, given, is_conflict):
-    claim, missing, conflicting = compare_quantities(f"It is {claimed} now.", f"We say {given} here.")
+def test_another_value_sign_or_unit_is_missing(claimed, stated, is_conflict):
+    claim, missing, conflicting = compare_quantities(f"It is {claimed} now.", f"We say {stated} here.")
     assert (claim, len(missing), len(conflicting)) == (f"It is {claimed} now.", 1, is_conflict)
 
 
 @pytest.mark.parametrize(
-    ("claimed", "given"),
+    ("claimed", "stated"),
     [("2019", "2019-03-07"), ("March 2019", "2019-03-07"), ("about 1,200", "1,250"), ("20", "10-20"), ("5 pm", "17:0")],
 )
-def test_what_the_evidence_implies_is_not_missing(claimed, given):
-    assert compare_quantities(f"It is {claimed}.", f"We say {given}.") == (f"It is {claimed}.", [], [])
+def test_what_the_evidence_implies_is_not_missing(claimed, stated):
+    assert compare_quantities(f"It is {claimed}.", f"We say {stated}.") == (f"It is {claimed}.", [], [])
 
 
 @given(st.dates(date(1900, 1, 1), date(2100, 1, 1)), st.dates(date(1900, 1, 1), date(2100, 1, 1)))

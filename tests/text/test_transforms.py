@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from nli_jax.errors import InputError
 from nli_jax.text.segmenting import sentence_spans
-from nli_jax.text.transforms.library import MOST_PADDING, NAMES, built_in
-from nli_jax.text.transforms.padding import pool
+from nli_jax.text.transforms.library import MOST_PADDING, NAMES, built_in, pool
 from nli_jax.text.transforms.words import shuffled
 
 
@@ -97,16 +96,16 @@ def test_a_participle_after_the_subject_is_never_denied():
     for (subject, support), phrase, forms in product(subjects.items(), phrases.split("|"), verbs):
         base, third, past, *rest = forms.split()
         for verb, does in ((base if support == "do" else third, support), (past, "did")):
-            found = outputs("negate", " ".join([subject, phrase, verb, *rest]))
-            assert found in ([], [" ".join([subject, phrase, does, "not", base, *rest])])
-            denied += len(found)
+            transformed = outputs("negate", " ".join([subject, phrase, verb, *rest]))
+            assert transformed in ([], [" ".join([subject, phrase, does, "not", base, *rest])])
+            denied += len(transformed)
     assert denied
 
 
 def test_padding_takes_its_amounts_and_leaves_the_text_whole():
-    found = outputs("pad", "A dog runs", before=2, after=1)
-    assert len(found) > 20
-    for padded in found:
+    transformed = outputs("pad", "A dog runs", before=2, after=1)
+    assert len(transformed) > 20
+    for padded in transformed:
         one, two, text, three = sentences(padded)
         assert text == "A dog runs." and {one, two, three} <= set(pool())
     assert outputs("pad", "A dog runs", after=0)[0].endswith(". A dog runs")
@@ -239,6 +238,6 @@ def test_any_text_gives_spans_that_cover_it_and_distinct_outputs(text):
     assert re.sub(r"\s", "", "".join(sentences(text))) == re.sub(r"\s", "", text)
     for name in NAMES:
         transform = built_in(name, {})
-        found = list(islice(transform.outputs((text, "A cat sits.")[: transform.arity], ()), 4))
-        assert len(set(found)) == len(found)
-        assert name == "sentence" or text not in found
+        transformed = list(islice(transform.outputs((text, "A cat sits.")[: transform.arity], ()), 4))
+        assert len(set(transformed)) == len(transformed)
+        assert name == "sentence" or text not in transformed

@@ -105,7 +105,9 @@ def test_packed_rows_give_the_gradient_of_one_pair_in_each_row(kind, head):
     networks = workload.networks(PAIRS, kind, size=8)
     packed = replace(networks.classifier, dropout=0.0, head=head).with_params(networks.params)
     sets, rules = examples(0.7) + adversarial(0.3), F.load_rules()
-    first, second = (take_step(each, sets, rules)[0].params for each in (packed, replace(packed, word_stages=None)))
+    first, second = (
+        take_step(variant, sets, rules)[0].params for variant in (packed, replace(packed, word_stages=None))
+    )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), first, second)
 
 
@@ -144,10 +146,10 @@ def test_a_transformed_rule_is_trained_forwards_and_only_where_it_applies(model,
 
 
 def test_a_term_of_ones_own_is_added_or_replaces_the_one_of_its_name(model):
-    _, usual = take_step(model, examples(1.0), rules := F.load_rules("R2"))
+    _, baseline = take_step(model, examples(1.0), rules := F.load_rules("R2"))
     terms = {"inconsistency": lambda log_probs, batch: 0.0, "extra": lambda log_probs, batch: batch.label_weight.sum()}
     _, changed = take_step(model, examples(1.0), rules, terms=terms)
-    assert usual["loss/inconsistency"] > 0 and changed["loss"] == pytest.approx(usual["loss/labels"] + 1)
+    assert baseline["loss/inconsistency"] > 0 and changed["loss"] == pytest.approx(baseline["loss/labels"] + 1)
 
 
 def test_a_step_leaves_the_model_usable_and_reuses_the_memory_of_its_state(model):

@@ -29,10 +29,10 @@ PAIRS = [pair.texts for pair in nli_jax.read_pairs("synthetic:dev", limit=48)]
 @given(rule_sets.filter(lambda rules: len(compile_rules(rules, LABELS).pairs) <= 5))
 def test_the_targets_equal_those_of_trying_every_labelling(rules):
     plan, rng = compile_rules(rules, LABELS), np.random.default_rng(0)
-    own, applies = rng.dirichlet([1] * 3, (3, len(plan.pairs))), rng.random((3, len(rules))) < 0.8
-    targets = jax.jit(jax.vmap(partial(project, plan)))(np.log(own), applies)
+    start, applies = rng.dirichlet([1] * 3, (3, len(plan.pairs))), rng.random((3, len(rules))) < 0.8
+    targets = jax.jit(jax.vmap(partial(project, plan)))(np.log(start), applies)
     np.testing.assert_allclose(
-        targets, [plainly_taught(plan, *row) for row in zip(own, applies, strict=True)], atol=1e-5
+        targets, [plainly_taught(plan, *row) for row in zip(start, applies, strict=True)], atol=1e-5
     )
 
 
@@ -40,8 +40,12 @@ def test_the_targets_equal_those_of_trying_every_labelling(rules):
 def test_rule_loss_is_the_weighted_sum_of_the_rules_losses_under_jit(tnorm):
     rules = load_rules(["R2", "chain [2.5]: ent(X, Y) and ent(Y, Z) -> ent(X, Z)"])
     loss, sets = nli_jax.rule_loss(rules, tnorm=tnorm), [(*pair, "A dog.") for pair in PAIRS[:6]]
-    logits = 3 + np.log([[arbitrary(each[i], each[j]) for i, j in loss.pairs] for each in sets]).reshape(2, 3, -1, 3)
-    expected = [sum(rule.weight * plain_loss(rule, each, arbitrary, tnorm) for rule in rules) for each in sets]
+    logits = 3 + np.log([[arbitrary(sentences[i], sentences[j]) for i, j in loss.pairs] for sentences in sets]).reshape(
+        2, 3, -1, 3
+    )
+    expected = [
+        sum(rule.weight * plain_loss(rule, sentences, arbitrary, tnorm) for rule in rules) for sentences in sets
+    ]
     np.testing.assert_allclose(jax.jit(loss)(logits), np.reshape(expected, (2, 3)), atol=1e-5)
     with pytest.raises(InputError, match="must have the shape"):
         loss(logits[..., 1:, :])

@@ -1,6 +1,7 @@
 """Reads a transformer from its folder, and writes it back."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from nli_jax.base.folders import write_bytes, write_json
-from nli_jax.checkpoints.hub import checkers, fresh_head, onnx_file, tokenizer_files, wrapping
+from nli_jax.checkpoints.hub import checkers, onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.custom_code import custom_code_files
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, ModelFiles
@@ -36,6 +38,11 @@ from nli_jax.text.subwords import PromptTokenizer, SegmentTokenizer, Subwords
 _CLASSIFIERS = FAMILIES | dict.fromkeys(checkers.HHEM_TYPES, (Hhem, "T5Tokenizer"))
 _FORMATS = {"safetensors": (WEIGHTS,), "onnx": onnx_file.FILES}
 _COPIED = *tokenizer_files.FILES, *wrapping.FILES, "generation_config.json"
+
+
+_HEADLESS = re.compile(r"(Model|ForMaskedLM|ForPreTraining)$")
+_INIT_STDDEV = 0.02
+"""The standard deviation of a new matrix's weights, as in `transformers`."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,7 @@ def read_classifier(
     base = ModelFiles(config["foundation"]) if kind is Hhem else source
     with _reporting_config_errors(base, f"; {OTHER_BACKEND}"):
         family = from_config(kind, base.config, kind.SUPPORTED)
-    is_bare = not (family.JUDGE or labels or kind is Hhem) and fresh_head.is_headless(config)
+    is_bare = not (family.JUDGE or labels or kind is Hhem) and is_headless(config)
     if is_bare and head_seed is None:
         raise InputError(
             f"{name} is an encoder with no head, so it gives no labels. "
@@ -135,7 +142,7 @@ def read_classifier(
     else:
         if judge.answers:
             raise InputError(f"`answers` is for a model that writes its answers; {name} is a classifier")
-        config |= fresh_head.as_classifier(config) if is_bare else {}
+        config |= as_classifier(config) if is_bare else {}
         meanings = LABELS if is_bare else read_outputs(source, labels)
         outputs = {label: number for number, label in enumerate(meanings)}
         if named_outputs(config) != meanings and not is_bare:
@@ -146,7 +153,7 @@ def read_classifier(
     with _reporting_config_errors(source):
         encoder = CrossEncoder(family, tokenizer, outputs, ties)
     if is_bare and head_seed is not None:
-        weights = checked_weights(fresh_head.with_head(weights, encoder, head_seed), encoder.weight_specs, source)
+        weights = checked_weights(with_head(weights, encoder, head_seed), encoder.weight_specs, source)
         return Pretrained(source, config, encoder, weights, (), tokenizer_files.FILES)
     copies = [name for name, original in ties.items() if name in weights and name != original]
     checked_weights(weights, encoder.weight_specs, source)
@@ -201,3 +208,33 @@ def _reporting_config_errors(source: ModelFiles, advice: str = "") -> Iterator[N
         yield
     except (ValueError, TypeError, ZeroDivisionError, KeyError) as error:
         raise InputError(f"{source.name}/{CONFIG}: {' '.join(str(error).split())[:200]}{advice}") from error
+
+
+def is_headless(config: Mapping[str, Any]) -> bool:
+    """Tells whether a config is that of an encoder without a classifier.
+
+    >>> [is_headless({"architectures": [name]}) for name in ("BertForMaskedLM", "BertForSequenceClassification")]
+    [True, False]
+    """
+    names = config.get("architectures") or ([] if config.get("id2label") else ["Model"])
+    return bool(names and _HEADLESS.search(str(names[0])) and not named_outputs(config))
+
+
+def as_classifier(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keys of config.json that change when the head is added."""
+    names = [_HEADLESS.sub("ForSequenceClassification", name) for name in config.get("architectures") or ()]
+    numbers = {label: number for number, label in enumerate(LABELS)}
+    return {"architectures": names or None, "id2label": dict(enumerate(LABELS)), "label2id": numbers}
+
+
+def with_head(weights: Mapping[str, Any], encoder: CrossEncoder, seed: int) -> dict[str, Any]:
+    """Renames the encoder's weights for a classifier, and initialises the head. Any other head is dropped."""
+    rng, renamed = np.random.default_rng(seed), {}
+    for name, spec in encoder.weight_specs.items():
+        if (array := weights.get(name, weights.get(name.partition(".")[2]))) is not None:
+            renamed[name] = array
+        elif spec.depth == encoder.family.layers and len(spec.shape) == 2:
+            renamed[name] = _INIT_STDDEV * rng.standard_normal(spec.shape, np.float32)
+        elif spec.depth == encoder.family.layers:
+            renamed[name] = np.full(spec.shape, name.endswith("weight"), np.float32)  # a norm's scale, or a bias
+    return renamed

@@ -49,14 +49,14 @@ class Completions:
         except ServerError as error:
             if error.status not in (400, 403, 413, 422):
                 raise
-            reply, ran_out = {"text": error.said, "rejected": True}, "output limit was reached" in error.said
+            reply, ran_out = {"text": error.body, "rejected": True}, "output limit was reached" in error.body
             if (
-                TOO_LONG.search(error.said) and _token_limit(fields) == THINKING_TOKENS
+                TOO_LONG.search(error.body) and _token_limit(fields) == THINKING_TOKENS
             ):  # vLLM wants room for all of them
                 return self.reply(prompt, _without(fields, *_TOKEN_LIMIT_FIELDS))
-            reply["truncated"] = error.status == 413 or bool(TOO_LONG.search(error.said))
-            if not (ran_out or reply["truncated"] or isinstance(error, PairError) or FILTERED.search(error.said)):
-                if (accepted := _after_refusal(fields, error.said.lower())) is None:
+            reply["truncated"] = error.status == 413 or bool(TOO_LONG.search(error.body))
+            if not (ran_out or reply["truncated"] or isinstance(error, PairError) or FILTERED.search(error.body)):
+                if (accepted := _after_refusal(fields, error.body.lower())) is None:
                     raise
                 return self._retry_with(prompt, fields, accepted)
         if ran_out and _token_limit(fields) == ANSWER_TOKENS:

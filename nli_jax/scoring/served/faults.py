@@ -16,11 +16,11 @@ FILTERED = re.compile(r"content.(filter|management|policy)|invalid.prompt|flagge
 
 
 class ServerError(NliJaxError):
-    """The server could not be reached, or it refused a request with this `status` and the text `said`."""
+    """The server could not be reached, or it refused a request with this `status` and the text `body`."""
 
     def __init__(self, message: str, status: int | None = None, body: str = "") -> None:
         super().__init__(message)
-        self.status, self.said = status, body
+        self.status, self.body = status, body
 
 
 class TransientError(ServerError):

@@ -46,7 +46,7 @@ class TeiApi:
         try:
             yield self._predict(pairs, truncate=False)
         except ServerError as error:
-            if len(pairs) > 1 and (error.status in _TOO_LONG or "overloaded" in error.said):
+            if len(pairs) > 1 and (error.status in _TOO_LONG or "overloaded" in error.body):
                 yield from self.replies(pairs[: len(pairs) // 2])
                 yield from self.replies(pairs[len(pairs) // 2 :])
             elif error.status in _TOO_LONG:
@@ -66,7 +66,7 @@ class TeiApi:
         except ServerError as error:
             if error.status not in _TOO_LONG:
                 raise
-            return {pair: {"text": error.said, "rejected": True}}
+            return {pair: {"text": error.body, "rejected": True}}
 
     def _predict(self, pairs: Sequence[TextPair], truncate: bool) -> dict[TextPair, Reply]:
         """Sends one request. Even a single pair goes as a batch, since TEI could otherwise take it for two texts."""

@@ -22,9 +22,8 @@ from nli_jax.errors import InputError, NliJaxError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plan import compile_rules
-from nli_jax.scoring.served.answers import AnswerReader
 from nli_jax.scoring.served.cache import ReplyCache
-from nli_jax.scoring.served.chat import default_judge, quoted
+from nli_jax.scoring.served.chat import AnswerReader, default_judge, quoted
 from nli_jax.scoring.served.scorer import PATIENCE
 from nli_jax.scoring.sets import score_sets
 from nli_jax.text.labels import LABELS
@@ -126,8 +125,8 @@ def test_a_prompt_and_answers_can_be_replaced(serve):
     assert model.labels == ("entailment", "not_entailment")
     np.testing.assert_allclose(model([('Say "hi"', "B")]), [[0.25, 0.75]])
     judge_at(server, answers=answers)(PAIRS[:1])
-    own, default = (post["messages"][0]["content"] for post in server.posts)
-    assert own == r'{"a": "Say \"hi\""} so "B"?'
+    custom, default = (post["messages"][0]["content"] for post in server.posts)
+    assert custom == r'{"a": "Say \"hi\""} so "B"?'
     assert "must be true, answer: yes" in default and "entailment" not in default
 
 
