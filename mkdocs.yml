@@ -3,8 +3,8 @@ theme:
   name: readthedocs
   highlightjs: false # it would load from another site
 use_directory_urls: false # so that site/index.html works without a server
-markdown_extensions:
-  - md_in_html
+hooks:
+  - docs/equations.py
 exclude_docs: |
   *.py
   __pycache__/
@@ -15,38 +15,38 @@ validation:
     not_found: info # a link may lead out of docs/; tests/test_docs.py checks that every target exists
 nav:
   - Start: index.md
-  - Audit:
-      - auditing.md
-      - gates.md
-  - Attack:
-      - attack.md
-  - Repair:
-      - repair.md
-      - decoding.md
-  - Check answers: check.md
+  - The method: method.md
   - Run experiments:
       - runs.md
       - studies.md
-      - devices.md
       - extending.md
       - own-loop.md
-      - results.md
-      - differences.md
+      - exports.md
+      - devices.md
+  - Test a model:
+      - auditing.md
+      - gates.md
+      - attack.md
+      - repair.md
+      - decoding.md
+  - Check answers:
+      - check.md
+      - evidence.md
   - Inputs:
       - files.md
       - models.md
       - served.md
       - rules.md
       - transformations.md
-  - Tools:
-      - evidence.md
-      - exports.md
-      - aligner.md
+  - The aligner: aligner.md
+  - Measurements:
+      - results.md
+      - performance.md
   - Reference:
       - reference/commands.md
       - reference/config.md
       - reference/python.md
       - reference/functional.md
+      - reference/studies.md
       - glossary.md
-      - performance.md
       - architecture.md

@@ -94,14 +94,15 @@ def test_a_call_written_as_the_reference_shows_it_binds_to_the_function():
 def test_the_site_builds_without_a_warning_and_holds_no_code(tmp_path):
     subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path], cwd=ROOT, check=True)
     assert not [*tmp_path.rglob("*.py"), *tmp_path.rglob("*.pyc")]
-    settings = (tmp_path / "reference" / "python.html").read_text(encoding="utf-8").split("<details>")[1]
-    assert "<table>" in settings.split("</details>")[0]
+    method = (tmp_path / "method.html").read_text(encoding="utf-8")
+    assert method.count("<math ") == len(blocks(ROOT / "docs" / "method.md", "math")) > 0
+    assert not re.search(r"\\[a-z]+", re.sub(r"<script.*?</script>", "", method, flags=re.S))  # no LaTeX is left
 
 
 def test_the_documented_ways_to_train_run(after_the_demo, cli):
     for program in blocks(ROOT / "docs" / "repair.md", "python"):
         exec(program, {"__name__": __name__})
-    assert nli_jax.load("runs/mended").lm
+    assert nli_jax.load("runs/repaired").lm
     (after_the_demo / "ablation.py").write_text(blocks(ROOT / "docs" / "studies.md", "python")[0])
     table = cli("study", "ablation.py", "--seeds", 0).out
     assert "| R3,R4 |" in table and "| λ = 0 |" in table

@@ -42,8 +42,8 @@ def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resu
 
     namespace, config = runpy.run_path("mine.py"), runpy.run_path("sweep.py")["CONFIG"]
     model = nli_jax.load(mean, transforms="mine.py")
-    assert logged[1]["dev_doubt"] == pytest.approx(
-        namespace["doubt"](model, nli_jax.read_pairs("synthetic:dev", limit=64))
+    assert logged[1]["dev_neutrality"] == pytest.approx(
+        namespace["neutrality"](model, nli_jax.read_pairs("synthetic:dev", limit=64))
     )
     assert "no architecture 'Bag'" in cli("audit", "--model", mean).error
     assert cli("export", "--model", mean, "--transforms", "mine.py", "--out", "export").status == 0
@@ -52,7 +52,7 @@ def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resu
     overrides = {
         "model.architecture": namespace["Bag"],
         "tnorm": namespace["mean"],
-        "metrics": [namespace["doubt"]],
+        "metrics": [namespace["neutrality"]],
         "transforms": None,
     }
     overrides |= {"search.edits": [], "search.proposers": [namespace["today"]], "checkpoint_every": 2}

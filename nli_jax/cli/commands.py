@@ -86,7 +86,7 @@ def attack(
 ) -> None:
     """Search for fluent edits of your pairs on which a model breaks a rule. Run it again to resume.
 
-    For example: nli-jax attack --model runs/quickstart --data synthetic:test --max-seeds 20 --out runs/finds
+    For example: nli-jax attack --model runs/quickstart --data synthetic:test --max-seeds 20 --out runs/attack
     """
     from nli_jax.report.finds import describe_attack
     from nli_jax.search.result import InterruptedAttack

@@ -38,14 +38,18 @@ _SHORT_OF_A_TIE = 1 - 1e-6
 def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
     """Wraps a model for `score`, `audit`, `attack` and `compare`, so that it sees only parts of a long premise.
 
-    Each sentence of the hypothesis needs support. Rows gain "evidence", the character spans of the premise that
-    decided, and "unaligned", the hypothesis's words of content that those lack. A premise of one or two sentences and
-    under 60 words goes to `model` as it is. Nothing is cut: a row that did not fit says under "too_long" what was done.
+    Each sentence of the hypothesis needs support. A premise of one or two sentences and under 60 words goes to `model`
+    as it is. Nothing is truncated: a row that did not fit says under "too_long" what was done.
 
     Args:
-        how: "select" asks about the sentences that share most with the claim, in one or two queries. "windows" asks
-            about every 100 words. "auto", which every job applies by default, selects only for a pair that does not
-            fit the model. "all" leaves such a pair unanswered. "check" predicts as `check` does.
+        model: any model that `audit` takes.
+        how: "select" scores the sentences that share the most words with the claim, in one or two queries. "windows"
+            scores every window of 100 words. "auto", which every job applies by default, selects only for a pair that
+            does not fit the model. "all" gives such a pair no prediction. "check" predicts as `check` does.
+
+    Returns:
+        The wrapped model. The rows that `score` gives for it gain "evidence", the character spans of the premise that
+            decided, and "unaligned", the hypothesis's content words that those spans lack.
 
     >>> import nli_jax
     >>> def model(pairs):  # it reads only the start of a premise

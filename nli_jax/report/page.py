@@ -33,6 +33,36 @@ MAX_ALIGNED_TOKENS = 60
 
 
 @dataclass(frozen=True)
+class Evidence:
+    quotes: Sequence[str]
+    """Empty if the model was shown all of the premise."""
+    unaligned: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ShownPrediction:
+    premise: str
+    hypothesis: str
+    label: str
+    probabilities: Mapping[str, float]
+    evidence: Evidence | None
+
+
+@dataclass(frozen=True)
+class ShownViolation:
+    rule: str
+    loss: float
+    sentences: Mapping[str, Sequence[Segment]]
+    """The text of each of the rule's terms."""
+    answers: Sequence[ShownPrediction]
+    verdict: str
+    alignments: Mapping[tuple[str, str], Sequence[tuple[str, str, str]]]
+    """For each two variables whose sentences differ: the kind of edit, and its phrase in each."""
+    row: Mapping[str, Any]
+    """The id and the question of the logged answer that it is about. Empty for other data."""
+
+
+@dataclass(frozen=True)
 class Page:
     """The contents of a report. `audits` and `attacks` are keyed by column heading, and `cases` by section."""
 
@@ -100,36 +130,6 @@ def facts(settings: Mapping[str, Any]) -> dict[str, object]:
     names = "model", "predictions", "data", "train", "test", "strategy", "evidence", "decoding"
     shown = {name.capitalize(): settings[name] for name in names if settings.get(name)}
     return {name: ", ".join(value) if isinstance(value, list) else value for name, value in shown.items()}
-
-
-@dataclass(frozen=True)
-class Evidence:
-    quotes: Sequence[str]
-    """Empty if the model was shown all of the premise."""
-    unaligned: Sequence[str]
-
-
-@dataclass(frozen=True)
-class ShownPrediction:
-    premise: str
-    hypothesis: str
-    label: str
-    probabilities: Mapping[str, float]
-    evidence: Evidence | None
-
-
-@dataclass(frozen=True)
-class ShownViolation:
-    rule: str
-    loss: float
-    sentences: Mapping[str, Sequence[Segment]]
-    """The text of each of the rule's terms."""
-    answers: Sequence[ShownPrediction]
-    verdict: str
-    alignments: Mapping[tuple[str, str], Sequence[tuple[str, str, str]]]
-    """For each two variables whose sentences differ: the kind of edit, and its phrase in each."""
-    row: Mapping[str, Any]
-    """The id and the question of the logged answer that it is about. Empty for other data."""
 
 
 def make_case(row: Violation, rule: Rule, logged: Mapping[str, Any]) -> ShownViolation:

@@ -15,6 +15,23 @@ from nli_jax.settings.search import AttackSettings
 from nli_jax.settings.shared import PrecisionName
 from nli_jax.training.config import settings_of
 
+__all__ = [
+    "CONTROL_LABEL",
+    "NO_RULES",
+    "Accuracy",
+    "FreshAttack",
+    "Measured",
+    "Plot",
+    "Row",
+    "Run",
+    "Selected",
+    "Study",
+    "TrainedParser",
+    "Violations",
+    "grid",
+    "sweep",
+]
+
 NO_RULES = {"search.weight": 0.0, "in_batch.weight": 0.0}
 """The config values of a control: both weights λ of the inconsistency loss are 0."""
 CONTROL_LABEL = "λ = 0"

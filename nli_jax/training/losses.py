@@ -94,7 +94,9 @@ def rule_teacher(
         reference_log_probs: the reference model's, or None.
 
     Returns:
-        Probabilities of the same shape. Use it as `loss_fn(..., teacher=rule_teacher)`.
+        Probabilities of the same shape.
+
+    For example, `partial(loss_fn, apply_fn=apply_fn, plan=plan, teacher=rule_teacher)`.
     """
     start = log_probs if reference_log_probs is None else reference_log_probs
     has_soft_label = batch.soft_labels.any(axis=1, keepdims=True)
