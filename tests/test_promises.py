@@ -54,7 +54,7 @@ def test_each_format_has_a_fixture_of_its_current_version():
 
 
 @pytest.mark.parametrize("name", ["run-v1", "export-v1", "run-v2", "export-v2"])
-def test_a_stored_model_gives_the_answers_that_it_gave(name, tmp_path, cli):
+def test_a_stored_model_gives_the_predictions_that_it_gave(name, tmp_path, cli):
     folder, answers = shutil.copytree(STORED / name, tmp_path / name), STORED / "answers-v1.jsonl"
     for actual, expected in zip(
         cli("score", "--model", folder, "--data", answers).rows, read_json_lines(answers), strict=True

@@ -18,7 +18,7 @@ from nli_jax.settings.studies import StudySettings
 from nli_jax.studies.cluster import Cluster
 from nli_jax.studies.runner import load_study, run_study, with_rows
 from nli_jax.studies.spec import Measure, Study, Violations
-from nli_jax.studies.table import draw, markdown, table_csv
+from nli_jax.studies.table import Results, draw, markdown, table_csv
 from nli_jax.studies.validation import check_study, naming_row
 from nli_jax.studies.workspace import Workspace
 
@@ -75,6 +75,8 @@ def study(
     cluster = Cluster(folder / "jobs", settings.slurm, settings.devices) if settings.slurm or settings.devices else None
     with locked(folder), staged(folder, [_MARKDOWN, _CSV, _JSON, *plots], overwrite=True) as staging:
         results = run_study(wanted, workspace, seeds, cluster)
+        if not settings.rows:  # some rows may rightly lack a column
+            _check_columns(wanted, results)
         rows = [
             {"labels": plain(row.labels), "seed": seed, "figures": of_seed["figures"]}
             for row, by_seed in zip(wanted.rows, results, strict=True)
@@ -88,6 +90,14 @@ def study(
         for file, plot in plots.items():
             draw(wanted, plot, results, staging / file)
     return result
+
+
+def _check_columns(study: Study, results: Results) -> None:
+    """Refuses a column of the table or of a plot that no measure gave. The measures are cached, so nothing is lost."""
+    measured = dict.fromkeys(column for by_seed in results for result in by_seed for column in result["figures"])
+    for column in [*study.columns, *(column for plot in study.plots.values() for column in plot.columns)]:
+        if column not in measured:
+            raise InputError(f"no measure gives the column {column!r}; choose from {', '.join(map(repr, measured))}")
 
 
 def with_rule_columns(study: Study, workspace: Workspace) -> Study:

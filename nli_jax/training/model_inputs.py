@@ -78,6 +78,8 @@ def make_apply_fn(model: Model, rematerialise: bool | None = None) -> ApplyFn:
     Returns:
         A pure function `apply_fn(params, inputs, dropout=True)`, which gives logits of the shape [outputs, labels].
         Index them with `batch.index` to get each set's. The dropout keys are among the inputs.
+
+    For example, `make_apply_fn(model)(model.params, batch.inputs)[batch.index]`, for one shard of a batch.
     """
     apply = computing_in(layout_of(model).apply, for_training(model.precision or FLOAT32, model.is_large))
 

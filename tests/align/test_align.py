@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from nli_jax import InputError, evaluate_aligner, read_pairs
-from nli_jax.align import learning, metrics, similarity
-from nli_jax.align.aligner import FEATURE_SETS, PRESETS, unaligned
+from nli_jax.align import metrics, similarity
+from nli_jax.align.aligner import FEATURE_SETS, PRESETS, AlignmentExample, perceptron, unaligned
 from nli_jax.align.annealing import anneal, in_bounds, overlaps
 from nli_jax.align.baselines import symmetrise
 from nli_jax.align.phrases import nearest_matches, to_edits, to_links
@@ -144,7 +144,7 @@ def test_the_perceptron_is_that_of_the_slides(monkeypatch):
         weights = weights / np.sqrt(weights @ weights)
         stored.append(weights)
         rate *= 0.8
-    ours = learning.perceptron([learning.AlignmentExample(Fixed(), np.array([3, 1]))], np.random.default_rng(0))
+    ours = perceptron([AlignmentExample(Fixed(), np.array([3, 1]))], np.random.default_rng(0))
     np.testing.assert_allclose(ours, np.mean(stored[10:], axis=0), atol=1e-5)
 
 

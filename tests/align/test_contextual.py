@@ -89,13 +89,13 @@ def test_a_batch_keeps_its_grids_apart():
     assert [len(batched(some).cells) for some in (grids[:2], grids[2:3])] == [CELLS, 2 * CELLS]
     batch, (cells, words) = batched([grids[5], grids[1], grids[0]]), (array[..., 0] for array in grids[1])
     second_grid, padded = slice(14, 29), np.pad(cells, 2)
-    for reach, around in zip(DILATIONS, batch.around, strict=True):
+    for reach, around in zip(DILATIONS, batch.neighbour_cells, strict=True):
         expected = [padded[2 + reach * down :, 2 + reach * right :][:3, :5].ravel() for down, right in DIRECTIONS]
         np.testing.assert_allclose(batch.cells[around[second_grid], 0].T, expected, atol=1e-6)
     np.testing.assert_allclose(
-        batch.words[batch.owners[:, second_grid], 0], [words[:3].repeat(5), np.tile(words[3:], 3)], 1e-6
+        batch.words[batch.word_indices[:, second_grid], 0], [words[:3].repeat(5), np.tile(words[3:], 3)], 1e-6
     )
-    np.testing.assert_allclose(batch.words[batch.beside[11:13], 0], [[words[1], 0], [0, words[4]]], atol=1e-6)
+    np.testing.assert_allclose(batch.words[batch.neighbour_words[11:13], 0], [[words[1], 0], [0, words[4]]], atol=1e-6)
 
 
 def test_it_learns_phrases_and_possible_links_and_is_stored(gold, tiny_bert, brief, tmp_path, cli):

@@ -116,7 +116,7 @@ def test_one_class_has_neither_balanced_accuracy_nor_auc():
     assert (result.balanced_accuracy, result.auc) == (None, None)
 
 
-def test_unanswered_pairs_are_counted_and_are_in_no_other_figure():
+def test_unanswered_pairs_are_counted_and_are_in_no_other_metric():
     silent = FunctionScorer(lambda p, h: np.zeros(3) if p == "z" else arbitrary(p, h))
     pairs = [*PAIRS, Pair("b", "a", "entailment")]
     result = audit(silent, [*pairs, Pair("z", "y", "entailment")], rules="R2,R3,R4")

@@ -14,7 +14,7 @@ from tests.support import FunctionScorer, arbitrary, certain
 PAIRS = [(f"p{n // 3}", f"h{n}", LABELS[n % 3]) for n in range(30)]
 
 
-def test_the_figures_are_each_models_audit_and_the_cases_are_all_that_differ():
+def test_the_metrics_are_each_models_audit_and_the_cases_are_all_that_differ():
     functions = {"a": arbitrary, "b": lambda p, h: arbitrary(h, p), "c": lambda p, h: arbitrary(p, h + "!")}
     result = compare({name: FunctionScorer(function) for name, function in functions.items()}, PAIRS)
     assert result.models == {name: audit(FunctionScorer(function), PAIRS) for name, function in functions.items()}
@@ -47,7 +47,7 @@ def test_two_and_three_classes_take_the_same_test():
     assert "accuracy in two classes" in str(result)
 
 
-def test_no_answer_is_no_disagreement():
+def test_no_prediction_is_no_disagreement():
     result = compare([FunctionScorer(arbitrary), FunctionScorer(lambda *_: np.zeros(3))], PAIRS)
     assert (result.disagreements, result.differences[0].accuracy.difference) == ((), None)
     assert "unanswered pairs" in str(result)

@@ -90,7 +90,7 @@ def model_that(says):
     return FunctionScorer(lambda p, h: certain(says(p, h)))
 
 
-def test_as_many_mended_as_broken_is_no_regression():
+def test_as_many_fixed_as_broken_is_no_regression():
     pairs = [(f"p{n}", f"h{n}", "neutral") for n in range(200)]
     first, second = (model_that(lambda p, h, n=n: "entailment" if int(p[1:]) % 8 == n else "neutral") for n in (0, 1))
     assert nli_jax.audit(second, pairs[::-1], baseline=nli_jax.audit(first, pairs)).passed

@@ -46,7 +46,7 @@ def test_sharded_half_precision_weights_load(tiny_bert, folder):
     np.testing.assert_allclose(our_probabilities(nli_jax.load(folder), PAIRS), theirs, atol=1e-4)
 
 
-def test_packing_changes_no_answer(tiny_bert):
+def test_packing_changes_no_prediction(tiny_bert):
     model, pairs = nli_jax.load(tiny_bert), [*PAIRS, *(Pair("a", "b" * n) for n in range(1, 20))]
     alone = np.concatenate([our_probabilities(model, [pair]) for pair in pairs])
     np.testing.assert_allclose(our_probabilities(model, pairs), alone, atol=1e-5)

@@ -165,7 +165,7 @@ def test_a_killed_export_never_loads_as_a_mixture_and_runs_again(copy, cli, monk
     assert contents(mixed[-1]) == exported
 
 
-def test_an_attack_holds_its_folder_and_saves_its_finds_at_sigterm(cli, tmp_path, monkeypatch):
+def test_an_attack_holds_its_folder_and_saves_its_examples_at_sigterm(cli, tmp_path, monkeypatch):
     command = ("attack", "--model", STORED / "export-v1", "--data", "synthetic:dev", "--limit", 40, "--rules", "R2")
     command += ("--preset", "paper", "--max-ratio", "inf", "--parser", "none", "--out", tmp_path)
     query = SearchState.query

@@ -107,7 +107,7 @@ def test_an_added_token_is_read_unless_it_has_no_embedding(folder):
     assert_as_in_transformers(folder)
     too_small = SegmentTokenizer(subwords(folder, vocab_size=len(theirs) - 1))
     assert too_small(PAIRS[:1])
-    with pytest.raises(InputError, match="'zebra', a token that was added to the tokenizer beyond"):
+    with pytest.raises(InputError, match="'zebra', a token added to the tokenizer beyond"):
         too_small(PAIRS)
 
 

@@ -62,6 +62,7 @@ def test_an_audit_of_saved_scores_equals_an_audit_of_the_model(cli, tiny_run, tm
         "mean_loss",
         "not_applicable",
         "sampled",
+        "confident_violations",
     ]
     write_json_lines(saved, rows[2:])
     assert f"lacks 2 of the {len(rows)} pairs" in cli("audit", "--predictions", saved, *DATA).error
@@ -80,7 +81,7 @@ def test_fail_above_sets_the_exit_status(cli, tmp_path):
     assert untested.status == 1 and "R3 was not tested" in untested.err
 
 
-def test_an_attacks_finds_score_again_as_violations(cli, tiny_run, tmp_path):
+def test_an_attacks_examples_score_again_as_violations(cli, tiny_run, tmp_path):
     command = ("attack", "--model", tiny_run, *DATA, "--out", tmp_path, "--budget", 700, "--json")
     (summary,) = cli(*command).rows
     finds = read_json_lines(tmp_path / "violations.jsonl")

@@ -90,7 +90,7 @@ def test_each_sentence_of_a_claim_needs_support(second, expected, how):
 
 @HOW
 @given(st.sampled_from(["Gulls nest.", "Gulls nest. Ferries leave.", "word " * 59]), st.sampled_from(list(FACTS)))
-def test_a_short_premise_gets_the_same_answer(how, premise, claim):
+def test_a_short_premise_gets_the_same_prediction(how, premise, claim):
     pairs = [(premise, f"{claim} It rained."), (PASSAGE, claim), (premise, claim)]
     plain, wrapped = FunctionScorer(arbitrary), nli_jax.with_evidence(FunctionScorer(arbitrary), how)
     assert (wrapped(pairs)[::2] == plain(pairs)[::2]).all()
@@ -155,7 +155,7 @@ def test_a_claim_with_nothing_to_go_by_is_still_answered(claim, how):
     assert ask(claim, how)[0] == "neutral"
 
 
-def test_a_missing_answer_is_not_taken_for_a_verdict():
+def test_a_missing_prediction_is_not_taken_for_a_verdict():
     def deaf(premise, hypothesis):
         return np.zeros(3) if "Gulls" in premise else reader(premise, hypothesis)
 
@@ -164,7 +164,7 @@ def test_a_missing_answer_is_not_taken_for_a_verdict():
     assert [row["entailment"] for row in rows] == [None, pytest.approx(0.98), None]
 
 
-def test_padding_changes_no_answer_of_a_model_that_it_upsets():
+def test_padding_changes_no_prediction_of_a_model_that_it_upsets():
     pairs = [(PASSAGE, claim) for claim in FACTS] + [
         (p.premise, p.premise) for p in nli_jax.read_pairs("synthetic:test", limit=40)
     ]
@@ -197,7 +197,7 @@ def test_a_function_never_sees_the_whole_passage_and_stays_a_function():
         nli_jax.with_evidence(model, "best")
 
 
-def test_an_attack_counts_pairs_and_its_finds_carry_their_evidence():
+def test_an_attack_counts_pairs_and_its_examples_carry_their_evidence():
     inner, seeds = FunctionScorer(arbitrary), [(PASSAGE[-200:], claim) for claim in FACTS]
     options = {"rules": "casing", "budget": 60, "preset": "paper", "max_ratio": math.inf, "parser": "none"}
     result = nli_jax.attack(nli_jax.with_evidence(inner), seeds, **options)

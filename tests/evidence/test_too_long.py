@@ -50,7 +50,7 @@ def model(request, tiny_bert, monkeypatch):
     return nli_jax.load(name, backend="transformers" if request.param == "torch" else "jax")
 
 
-def test_by_default_no_backend_answers_from_cut_text(model):
+def test_by_default_no_backend_predicts_from_truncated_text(model):
     pairs = [(SAFE, SAFE), (SAFE, KILLS), (SAFE, REPEATED), (BURIED, SAFE), (SAFE, ENDLESS)]
     safe, kills, repeated, buried, endless = nli_jax.score(model, pairs)
     plain = as_scorer(model)(pairs)
@@ -117,7 +117,7 @@ def test_a_pair_that_needs_too_many_queries_gets_none(how, most):
     assert len(model.asked) == (how == "auto")
 
 
-def test_what_fits_is_asked_once_and_left_as_it_is():
+def test_what_fits_is_scored_once_and_left_as_it_is():
     model, pairs = FunctionScorer(arbitrary), [(BURIED, SAFE), (SAFE, REPEATED)]
     rows = nli_jax.score(model, pairs)
     assert model.asked == pairs and [row["neutral"] for row in rows] == [arbitrary(*pair)[1] for pair in pairs]

@@ -56,14 +56,14 @@ def test_the_same_call_resumes_to_the_same_files_and_asks_nothing_twice(stop, wh
     assert sorted(before + after) == sorted(whole[1])
 
 
-def test_another_attack_does_not_delete_saved_finds_unasked(tmp_path):
+def test_another_attack_does_not_delete_saved_examples_unasked(tmp_path):
     attack(tmp_path, MemoryError)
     saved = contents(tmp_path)
-    with pytest.raises(nli_jax.InputError, match=r"unfinished attack with 3 finds.*seed was 0 and is now 1"):
+    with pytest.raises(nli_jax.InputError, match=r"unfinished attack with 3 examples.*seed was 0 and is now 1"):
         attack(tmp_path, seed=1)
     assert contents(tmp_path) == saved
     (tmp_path / ".answers.jsonl").unlink()  # as the last release left it
-    with pytest.raises(nli_jax.InputError, match="unfinished attack with 3 finds"):
+    with pytest.raises(nli_jax.InputError, match="unfinished attack with 3 examples"):
         attack(tmp_path)
     assert attack(tmp_path, seed=1, overwrite=True)[0].settings["seed"] == 1
 
@@ -77,7 +77,7 @@ def test_an_interrupted_overwrite_leaves_the_whole_result(whole, tmp_path):
         attack(tmp_path, seed=1)
 
 
-def test_the_command_shows_finds_as_they_come_and_writes_them_at_ctrl_c(tiny_run, tmp_path, cli, monkeypatch):
+def test_the_command_shows_examples_as_they_come_and_writes_them_at_ctrl_c(tiny_run, tmp_path, cli, monkeypatch):
     command = ("attack", "--model", tiny_run, "--data", "synthetic:test", "--limit", 40, "--out", tmp_path)
     query = SearchState.query
 
@@ -91,7 +91,7 @@ def test_the_command_shows_finds_as_they_come_and_writes_them_at_ctrl_c(tiny_run
         patch.setattr(SearchState, "query", stopping)
         stopped = cli(*command)
     part = json.loads((tmp_path / "attack.json").read_text())
-    assert stopped.status == 130 and "find 1" in stopped.err and part["interrupted"]
+    assert stopped.status == 130 and "adversarial example 1" in stopped.err and part["interrupted"]
     assert len(read_json_lines(tmp_path / "violations.jsonl")) >= part["seeds_broken"] > 0
     assert (
         "is an input"

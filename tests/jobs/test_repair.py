@@ -43,7 +43,7 @@ def violations(audit):
     return sum(rule["violations"] for rule in audit["rules"].values())
 
 
-def test_the_figures_are_those_of_the_model_that_was_written(tiny_bert, repaired):
+def test_the_metrics_are_those_of_the_model_that_was_written(tiny_bert, repaired):
     audits = json.loads((repaired / "repair.json").read_text())["audit"]
     for when, folder in (("before", tiny_bert), ("after", repaired)):
         again = nli_jax.audit(nli_jax.load(folder), DEV, rules="R2,R3,R4").to_dict()
@@ -88,7 +88,7 @@ def test_an_interrupted_repair_resumes_to_the_same_weights(tiny_bert, repaired, 
     np.testing.assert_equal(weights(tmp_path), weights(repaired))
 
 
-def test_without_labels_the_original_anchors_the_answers(tiny_bert, tmp_path, cli):
+def test_without_labels_the_reference_model_holds_the_predictions(tiny_bert, tmp_path, cli):
     rows = [{"premise": pair.premise, "hypothesis": pair.hypothesis} for pair in DEV]
     data = write_json_lines(tmp_path / "pairs.jsonl", rows)
     flags = ("--model", tiny_bert, "--train", data, "--dev", data, *FLAGS, "--steps", 30, "--keep", "last", "--json")
@@ -205,7 +205,7 @@ def choice_between(before, after, dev, rules="R2"):
 
 
 @pytest.mark.parametrize("rules", ["R2", "R4"])
-def test_saying_a_label_less_often_is_no_gain(rules):
+def test_predicting_a_label_less_often_is_no_gain(rules):
     """The pairs that the model stops calling contradictions have no label, so that accuracy cannot notice."""
     dev = [nli_jax.Pair(f"P {n}", f"H {n}", "neutral" if n >= 200 else None) for n in range(400)]
 

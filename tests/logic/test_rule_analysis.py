@@ -19,7 +19,7 @@ def holds(rule, world):
 
 @settings(max_examples=40)
 @given(rule_sets)
-def test_answers_equal_those_from_all_81_labellings_of_two_sentences(rules):
+def test_results_equal_those_from_all_81_labellings_of_two_sentences(rules):
     assert bool(satisfying_constants(rules)) == any(all(holds(rule, world) for rule in rules) for world in WORLDS)
     for rule in rules:
         others = [other for other in rules if other != rule]

@@ -239,7 +239,7 @@ def test_a_search_finds_the_one_output_that_breaks_the_rule(strategy):
         assert (find.variant, find.transformed) == (37, {"noise(P)": f"{find.sentences[0]} [37]"})
 
 
-def test_finds_under_claims_are_violations_and_a_seed_without_a_grounding_is_not_tried():
+def test_adversarial_examples_under_claims_are_violations_and_a_seed_without_a_grounding_is_not_tried():
     def frail(premise, hypothesis):
         broken = (premise, hypothesis) not in first and arbitrary(premise, hypothesis)[0] < 0.1
         return certain("neutral" if broken else "entailment")
@@ -265,7 +265,7 @@ def test_finds_under_claims_are_violations_and_a_seed_without_a_grounding_is_not
     assert clipped.seeds_untried == len(PASSAGES)
 
 
-def test_a_find_scores_again_with_the_output_that_it_took(cli, tmp_path):
+def test_an_adversarial_example_scores_again_with_the_output_that_it_took(cli, tmp_path):
     (tmp_path / "mine.py").write_text(TRANSFORMS_FILE)
     flags = "--model", STORED_MODEL, "--rules", "a: true -> ent(X, several(X))\nb: con(X, Y) -> con(Y, X)"
     rows = [{"sentences": ["x"]}, {"sentences": ["x"], "transformed": {}, "variant": 1}]

@@ -105,7 +105,7 @@ def test_every_family_is_held_to_the_contract():
     assert USUAL.keys() == FAMILIES.keys()
 
 
-def test_it_answers_as_in_transformers(tiny):
+def test_it_predicts_as_in_transformers(tiny):
     folder, stored, kind = tiny
     assert_as_in_transformers(folder, stored.model(), SHORT + CUT * (kind != "t5"))
 
@@ -143,12 +143,12 @@ def test_its_upper_half_trains_and_transformers_loads_the_result(tiny, tmp_path)
 
 
 @pytest.mark.parametrize(("kind", "settings"), UNUSUAL)
-def test_unusual_settings_answer_as_in_transformers(kind, settings, tmp_path):
+def test_unusual_settings_predict_as_in_transformers(kind, settings, tmp_path):
     save_classifier(tmp_path, kind, **settings)
     assert_as_in_transformers(tmp_path, nli_jax.load(tmp_path), SHORT)
 
 
-def test_long_texts_answer_as_in_transformers(tmp_path):
+def test_long_texts_predict_as_in_transformers(tmp_path):
     """Their attention takes another path, and they are not cut at 512 tokens if the model reads more."""
     save_classifier(tmp_path, "deberta-v2", **_V3, max_position_embeddings=600)
     transformers.AutoTokenizer.from_pretrained(tmp_path, model_max_length=600).save_pretrained(tmp_path)
@@ -160,7 +160,7 @@ def test_long_texts_answer_as_in_transformers(tmp_path):
 @pytest.mark.parametrize(
     ("name", "count"), [(MINILM, 6), *(pytest.param(name, 200, marks=pytest.mark.long) for name in PUBLISHED)]
 )
-def test_a_published_model_answers_as_in_transformers(name, count, real_data, full_size):
+def test_a_published_model_predicts_as_in_transformers(name, count, real_data, full_size):
     pairs = nli_jax.read_pairs(real_data / "snli" / "snli_1.0_dev.jsonl.gz", limit=count)
     assert_as_in_transformers(name, nli_jax.load(name), pairs)
 

@@ -162,7 +162,7 @@ def test_a_case_shows_what_differs_between_its_sentences(tmp_path, cli, show):
     assert "in the" in page.locator(".aligned .DEL").first.inner_text()
 
 
-def test_evidence_is_quoted_under_its_answer_and_stays_text(show, tmp_path):
+def test_evidence_is_quoted_under_its_prediction_and_stays_text(show, tmp_path):
     evidence = f"Gulls nest on the cliff {MARKUP}"
     row = {
         "premise": f"Rain fell. Ferries sail.\n\n{evidence}\n\nNobody minded.",

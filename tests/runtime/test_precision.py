@@ -68,7 +68,7 @@ def test_int8_is_exact_on_its_grid_even_where_sums_of_16_bits_would_overflow(by_
     assert weight.values.ndim == (0 if by_engine else 2)
 
 
-def test_the_engine_gives_a_model_the_answers_of_xla_and_keeps_its_weights_no_longer(tiny_bert, monkeypatch):
+def test_the_engine_gives_a_model_the_predictions_of_xla_and_keeps_its_weights_no_longer(tiny_bert, monkeypatch):
     answers, before = [], set(engine._sessions)
     for by_engine in (False, True):
         monkeypatch.setattr(precision, "uses_engine", lambda by_engine=by_engine: by_engine)
@@ -116,7 +116,7 @@ class Noisy(FunctionScorer):
         return self.float32
 
 
-def test_close_calls_alone_are_asked_again():
+def test_close_calls_alone_are_scored_again():
     noisy, right = Noisy(), np.array([arbitrary(*pair) for pair in TEXTS]).argmax(axis=1)
     assert (noisy(TEXTS).argmax(axis=1) != right).any()
     assert (automatic.NearTieRescorer(noisy, margin=1.0)(TEXTS).argmax(axis=1) == right).all()
@@ -144,7 +144,7 @@ def test_a_search_reports_only_what_float32_confirms(wrap):
 def test_auto_takes_the_fastest_that_is_near_enough(faster, widest, chosen, tiny_bert, monkeypatch):
     monkeypatch.setattr(automatic, "faster_here", lambda: faster)
     monkeypatch.setattr(automatic, "_WIDEST_MARGIN", widest)
-    monkeypatch.setattr("nli_jax.models.hub.classifier.is_large", lambda needs: True)
+    monkeypatch.setattr("nli_jax.models.hub.classifier.has_large_matrices", lambda specs: True)
     assert as_scorer(nli_jax.load(tiny_bert, precision="auto")).precision == chosen
     unasked = as_scorer(nli_jax.load(tiny_bert))
     assert (unasked.precision, nli_jax.consistent(unasked).quick().precision) == ("float32", chosen)

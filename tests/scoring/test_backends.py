@@ -34,7 +34,7 @@ def test_torch_audits_and_attacks_what_jax_refuses(electra, cli):
     ).finds
 
 
-def test_pickled_weights_need_torch_and_give_the_same_answers(tiny_bert, tmp_path):
+def test_pickled_weights_need_torch_and_give_the_same_predictions(tiny_bert, tmp_path):
     folder = shutil.copytree(tiny_bert, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     torch.save(safetensors.torch.load_file(tiny_bert / "model.safetensors"), folder / "pytorch_model.bin")
     with pytest.raises(InputError, match=r"never opened here\. `backend"):

@@ -57,7 +57,7 @@ def test_a_function_is_attacked_within_its_budget(tiny_run):
         (lambda pairs: [{"LABEL_0": 0.5, "LABEL_1": 0.5} for _ in pairs], "LABEL_0"),
     ],
 )
-def test_answers_that_are_not_probabilities_by_name_are_refused(model, message):
+def test_predictions_that_are_not_probabilities_by_name_are_refused(model, message):
     with pytest.raises(InputError, match=message):
         nli_jax.audit(model, PAIRS)
 
@@ -85,7 +85,7 @@ def test_a_decoded_model_breaks_no_two_variable_rule_even_on_ties(function, meth
     assert [rule.violations for rule in result.rules.values()] == [0, 0, 0]
 
 
-def test_a_clearly_longer_premise_keeps_its_answer_and_takes_one_query():
+def test_a_clearly_longer_premise_keeps_its_prediction_and_takes_one_query():
     inner, pair = FunctionScorer(arbitrary), ("A dog runs in the park.", "A dog runs.")
     decoded = nli_jax.consistent(inner, method="longer")
     np.testing.assert_allclose(decoded([pair])[0], arbitrary(*pair))

@@ -26,7 +26,7 @@ def reachable(sentence, kind, corpus=(), words=()):
     return {edit.apply(sentence.text) for edit in drawn}
 
 
-def test_removals_mend_articles_and_commas_and_keep_spelling():
+def test_removals_fix_articles_and_commas_and_keep_spelling():
     assert reachable(OLD_MAN, "remove") == {
         "A man, in a hat, doesn't sing loudly.",
         "An old man doesn't sing loudly.",

@@ -135,7 +135,7 @@ def test_the_edit_between_two_texts_makes_the_second(old, new):
 
 @pytest.mark.parametrize("strategy", ["beam", "random"])
 @pytest.mark.parametrize("beside", [[], ["word", "insert"]])
-def test_a_users_proposer_gets_batches_once_and_makes_true_finds(strategy, beside):
+def test_a_users_proposer_gets_batches_once_and_makes_true_violations(strategy, beside):
     batches = []
 
     def timed(pairs):

@@ -79,7 +79,7 @@ def test_ranking_first_finds_the_winners_of_filtering_first(lm):
 
 
 @pytest.mark.parametrize("strategy", ["random", "beam"])
-def test_every_find_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
+def test_every_adversarial_example_is_a_true_fluent_violation_made_by_its_edits(lm, strategy):
     kinds = ["word", "remove", "insert"] + ["aligned"] * (strategy == "beam")
     options = {
         "lm": lm,
@@ -261,7 +261,7 @@ def test_consistent_decoding_keeps_the_models_own_language_model(tiny_run, monke
 
 
 @pytest.mark.parametrize("strategy", ["random", "beam"])
-def test_an_attack_counts_the_pairs_without_an_answer(strategy):
+def test_an_attack_counts_the_pairs_without_a_prediction(strategy):
     def patchy(premise, hypothesis):
         return mostly_sound(premise, hypothesis) * (len(premise + hypothesis) % 7 > 0)
 
@@ -271,7 +271,7 @@ def test_an_attack_counts_the_pairs_without_an_answer(strategy):
     assert f"{result.unanswered} of the pairs" in str(result)
 
 
-def test_the_same_seed_gives_the_same_finds_under_any_hash_seed(tiny_run, tmp_path, cli):
+def test_the_same_seed_gives_the_same_examples_under_any_hash_seed(tiny_run, tmp_path, cli):
     """This process has a hash seed of its own."""
 
     def finds(run, seed, folder):

@@ -41,8 +41,8 @@ def test_a_jobs_fault_is_reported_and_what_needs_it_is_not_started(tmp_path):
 
 def test_a_studys_tasks_need_the_runs_that_they_start_from_or_measure_on(tmp_path):
     tasks = runner._tasks(runner.load_study("transfer", "synthetic"), Workspace(tmp_path, {}), [7])
-    assert tasks["synthetic-esim-tuned, seed 7"].needs == ["synthetic-esim, seed 7"]
-    assert tasks["synthetic-esim, seed 7"].needs == ["synthetic-dam, seed 7"]
+    assert tasks["synthetic-esim-paper, seed 7"].needs == ["synthetic-esim, seed 7", "synthetic-lm, seed 7"]
+    assert tasks["synthetic-esim, seed 7"].needs == []
     assert "synthetic-cbilstm, seed 7" in tasks["the measures of row 1, seed 7"].needs
 
 

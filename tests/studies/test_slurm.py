@@ -6,7 +6,7 @@ import pytest
 
 from nli_jax import InputError
 from nli_jax.settings.studies import StudySettings
-from nli_jax.studies import slurm
+from nli_jax.studies import cluster
 from nli_jax.studies.cluster import Cluster, Task
 
 COMMANDS = {
@@ -33,8 +33,8 @@ def submit(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(slurm._Job, "watcher", type(slurm._Job.watcher)(delay_s=0))
-    monkeypatch.setattr(slurm._Job, "_results_timeout_s", 0)
+    monkeypatch.setattr(cluster._Job, "watcher", type(cluster._Job.watcher)(delay_s=0))
+    monkeypatch.setattr(cluster._Job, "_results_timeout_s", 0)
 
     def run(options, work, states=()):
         (tmp_path / "states").write_text("".join(f"{state}\n" for state in states))

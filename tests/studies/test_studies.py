@@ -92,7 +92,7 @@ def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypa
     assert runner.run_study(study, space, [0])[0][0]["figures"] == {"test": 2 / 4}
 
 
-def test_a_figure_follows_the_text_of_its_rules_and_two_audits_keep_their_own_columns(tmp_path, monkeypatch):
+def test_a_measure_follows_the_text_of_its_rules_and_two_audits_keep_their_own_columns(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text("def shout(text):\n    return text.upper()")
     space, file = workspace.Workspace(tmp_path, {"data.limit": 20}), tmp_path / "a.rules"
     monkeypatch.setattr(space, "finished", lambda run, seed: tmp_path)
@@ -135,6 +135,36 @@ def test_a_sweep_over_seeds_writes_tables_and_plots_and_is_not_run_twice(cli, tm
     assert [line for line in cli(*command, "--rows", "1.0").out.splitlines() if "| dam" in line] == [lines[7]]
     gaps = ttest_rel(last, [100 * float(row["accuracy"]) for row in rows[:2]]).confidence_interval()
     assert f"| dam | 1.0 | {sum(gaps) / 2:+.2f} ({gaps.low:+.2f} to {gaps.high:+.2f}) |" in first.out
+
+
+def test_a_study_chooses_its_columns_and_its_precision_and_a_misspelt_column_is_refused(tmp_path, monkeypatch):
+    precisions = []
+
+    def load(folder, transforms, precision):
+        precisions.append(precision)
+        return FunctionScorer(lambda *pair: certain("neutral"))
+
+    monkeypatch.setattr(runner, "load", load)
+    monkeypatch.setattr(workspace.Workspace, "finished", lambda self, run, seed: tmp_path)
+    RunFolder(tmp_path).write_manifest("")
+    row = Row(
+        {"model": "constant"},
+        Run("any", {"data.train": "synthetic:dev", "data.dev": "synthetic:dev"}),
+        [Violations("synthetic:test", limit=9)],
+    )
+
+    def results(**options):
+        monkeypatch.setattr("nli_jax.studies.study.load_study", lambda name, preset: Study("", [row], **options))
+        return nli_jax.study("any", workdir=tmp_path)
+
+    chosen = results(columns=["R1", "confident violations"])
+    assert "| model | R1 | confident violations |\n| --- | ---: | ---: |\n| constant | 100.00 | 18 |" in chosen.table
+    assert chosen.rows[0]["figures"]["predicted neutral"] == 1
+    results(precision="bfloat16")
+    assert precisions == ["float32", "bfloat16"]
+    with pytest.raises(nli_jax.InputError, match="no measure gives the column 'acuracy'; choose from 'accuracy'"):
+        results(columns=["acuracy"])
+    assert len(precisions) == 2  # the measure came from its cache
 
 
 def test_rows_are_chosen_by_any_of_their_labels(cli):

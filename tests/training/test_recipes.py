@@ -51,7 +51,7 @@ def test_an_attacks_example_is_held_to_its_own_rule_on_its_own_texts(model):
         scored[len(example.sentences)] = set(seen)
     assert scored[1] == {("A dog.", "A dog.")}
     assert scored[2] == {("A dog.", "A pet."), ("A dog. As found.", "A pet.")}
-    with pytest.raises(nli_jax.InputError, match="a find breaks the rule mine; give its text"):
+    with pytest.raises(nli_jax.InputError, match="an adversarial example breaks the rule mine; give its text"):
         RunData.of(as_sets([{"rule": "mine", "sentences": ["A dog."]}]), [], []).with_rules_of_examples(rules, None)
 
 

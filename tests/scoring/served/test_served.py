@@ -294,7 +294,7 @@ def test_an_echoed_key_reaches_no_file_or_stream(serve, cli, data, tmp_path):
     assert len(files) > 1 and not any(KEY.encode() in text for text in [*files, (result.out + result.err).encode()])
 
 
-def test_a_rerun_pays_only_for_what_changes_an_answer(serve, tmp_path):
+def test_a_rerun_pays_only_for_what_changes_a_prediction(serve, tmp_path):
     server, other = serve(chat(models=("small", "large"))), serve(chat())
 
     def paid(at=server, **options):

@@ -59,7 +59,7 @@ def test_one_absurd_word_in_a_long_sentence_passes_the_mean_but_not_the_surprise
     assert (broken("man"), broken("beach"), broken("beach", max_surprise=math.inf)) == (1, 0, 1)
 
 
-def test_a_minimised_find_needs_each_of_its_edits():
+def test_a_minimised_example_needs_each_of_its_edits():
     def rare(premise, hypothesis):
         """It depends on one word of each, so most edits are idle."""
         lean = arbitrary(premise.split()[1], hypothesis.split()[-1])[0] < 0.02
@@ -81,7 +81,7 @@ def test_a_minimised_find_needs_each_of_its_edits():
     assert len(scorer.asked) == result.queries
 
 
-def test_finds_are_confident_enough_and_ranked():
+def test_adversarial_examples_are_confident_enough_and_ranked():
     def confidence(find):
         rule, rows = RULES[find.rule], {(row["premise"], row["hypothesis"]): row for row in find.probabilities}
         of = [
@@ -104,7 +104,7 @@ def test_finds_are_confident_enough_and_ranked():
     assert keys == sorted(keys) and len({key[:2] for key in keys}) > 2
 
 
-def test_finds_with_one_cause_are_grouped():
+def test_adversarial_examples_with_one_cause_are_grouped():
     def frail(premise, _):
         return certain("contradiction" if {"not", "owl", "hen"} & set(premise.split()) else "neutral")
 
@@ -116,7 +116,7 @@ def test_finds_with_one_cause_are_grouped():
         FunctionScorer(frail), seeds, rules="R2", edits=["negation"], proposers=birds, max_ratio=math.inf
     )
     assert result.to_dict()["causes"] == {'put in "owl"': 3, 'add "not"': 2, "come from word_list": 1}
-    assert '  2 finds add "not"' in str(result)
+    assert '  2 examples add "not"' in str(result)
 
 
 @pytest.mark.parametrize("kinds", [["word"], ["number"]])
@@ -131,7 +131,7 @@ def test_in_a_passage_the_sentence_that_matters_is_edited(kinds, caplog):
     assert "will not be edited" not in caplog.text
 
 
-def test_the_first_find_comes_before_a_long_file_is_checked():
+def test_the_first_example_comes_before_a_long_file_is_checked():
     scorer = FunctionScorer(lambda premise, _: certain("contradiction" if " not " in premise else "neutral"))
     seeds, seen = [(f"The ferry is late by {n}.", "Yes.") for n in range(400)], []
     options = {"rules": "R2", "edits": ["negation"], "max_ratio": math.inf}
@@ -141,7 +141,7 @@ def test_the_first_find_comes_before_a_long_file_is_checked():
     assert short.queries <= 301 and short.seeds_attacked == 75 == 400 - short.seeds_untried
 
 
-def test_finds_audit_as_a_regression_suite_and_read_as_pairs(tmp_path):
+def test_adversarial_examples_audit_as_a_regression_suite_and_read_as_pairs(tmp_path):
     model = FunctionScorer(mostly_sound)
     finds = [
         f
@@ -168,4 +168,4 @@ def test_finds_audit_as_a_regression_suite_and_read_as_pairs(tmp_path):
 
 def test_the_manuals_proposer_runs(after_the_demo, capsys):  # noqa: F811
     exec(blocks(ROOT / "docs" / "attack.md", "python")[0], {})
-    assert "Finds by edit: weather" in capsys.readouterr().out
+    assert "Adversarial examples by edit: weather" in capsys.readouterr().out
