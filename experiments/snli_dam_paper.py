@@ -16,5 +16,6 @@ from nli_jax.experiments import snli_dam_regularised
 
 def get_config() -> ConfigDict:
     config = snli_dam_regularised.get_config()
+    del config["in_batch"], config["search"]  # the preset has its own weights for the rules
     config.update({"preset": "paper", "search": {"parser": "none"}})
     return config

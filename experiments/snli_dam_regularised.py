@@ -17,6 +17,9 @@ def get_config() -> ConfigDict:
             "init_from": "runs/snli_dam",
             "lm": {"epochs": 0.0},
             "train": {"epochs": 0.0},
+            # DAM is too small to follow the default weights without losing accuracy. These were chosen on SNLI dev.
+            "in_batch": {"weight": 0.1, "pool_weight": 15.0},
+            "search": {"weight": 0.1},
             "regularise": {
                 "epochs": 0.5,
                 "optimizer": "muon",

@@ -166,9 +166,12 @@ _CPU = Preset(
     },
     training=settings_of("snli_dam"),
     fine_tuning=_section("snli_dam_regularised", "regularise"),
-    recipes={DEFAULT_RECIPE: {}, PAPERS_METHOD: _section("snli_dam_paper", "preset", "search")},
+    recipes={
+        DEFAULT_RECIPE: _section("snli_dam_regularised", "in_batch", "search"),
+        PAPERS_METHOD: _section("snli_dam_paper", "preset", "search"),
+    },
     weight_keys=["in_batch.weight", "search.weight"],
-    weights=(0.0, 0.01, 0.1, 1.0, 3.0),
+    weights=(0.0, 0.01, 0.1, 1.0),
     set_sizes=(1000,),
     attack_seeds=200,
 )

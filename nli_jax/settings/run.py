@@ -27,7 +27,7 @@ from nli_jax.text.edits import KINDS
 Method = Literal["teach", "penalty"]
 StrategyName = Literal["random", "beam", "chains"]
 POOL_WEIGHT = 1.0
-"""The default weight of a triple from a pool, relative to a pair of the batch. It was chosen on SNLI dev."""
+"""The default weight of a triple from a pool, relative to a pair of the batch."""
 FASTER_FOR_ADAPTERS = 3
 """Low-rank adapters get this many times the learning rate. Hu et al. 2022 train RoBERTa-large's at 3e-4."""
 

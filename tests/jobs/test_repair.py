@@ -180,8 +180,8 @@ def test_with_only_a_file_it_holds_out_pairs_needs_no_labels_and_ends_with_an_at
     RunFolder(start).write_manifest("")
     pairs = nli_jax.read_pairs("synthetic:train", limit=300)
     file = write_json_lines(tmp_path / "a.jsonl", [{"premise": p.premise, "hypothesis": p.hypothesis} for p in pairs])
-    quick = ("--steps", 150, "--learning-rate", 3e-3, "--attack-seeds", 5, "--edits", "word")
-    result = cli("repair", "--model", start, "--train", file, *quick, "--out", tmp_path / "out", "--json")
+    small_attack = ("--attack-seeds", 5, "--edits", "word")
+    result = cli("repair", "--model", start, "--train", file, *small_attack, "--out", tmp_path / "out", "--json")
     (summary,) = result.rows
     assert (result.status, summary["changed"], summary["rules"]) == (0, True, str(load_rules()))
     assert summary["audit"]["before"]["pairs"] == 60 and "also training pairs" not in result.err
