@@ -74,8 +74,8 @@ def test_every_documented_command_parses_and_every_command_is_documented(monkeyp
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
-def test_documented_programs_run(page, after_the_demo, capsys):
-    exec(blocks(ROOT / page, "python")[0], {})
+def test_documented_audits_run_in_python(page, after_the_demo, capsys):
+    exec(blocks(ROOT / page, "python")[-1], {})
     assert "95% interval" in capsys.readouterr().out
 
 
@@ -104,13 +104,14 @@ def test_the_documented_ways_to_train_run(after_the_demo, cli):
         exec(program, {"__name__": __name__})
     assert nli_jax.load("runs/repaired").lm
     (after_the_demo / "ablation.py").write_text(blocks(ROOT / "docs" / "studies.md", "python")[0])
-    table = cli("study", "ablation.py", "--seeds", 0).out
+    table = cli("study", "ablation.py", "--seeds", 0, "--config.data.limit=64", "--config.search.weight=0").out
     assert "| R3,R4 |" in table and "| λ = 0 |" in table
 
 
 def test_the_documented_rules_are_the_built_in_ones():
     _, built_in, example, *_ = blocks(ROOT / "docs" / "rules.md", "text")
     assert parse_rules(built_in) == load_rules("extended")
+    assert parse_rules(blocks(ROOT / "README.md", "text")[0]) == load_rules()
     assert [rule.name for rule in parse_rules(example)] == ["symmetry", "line3"]
 
 

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import filelock
 import jax
@@ -16,7 +17,7 @@ from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.training.config import load_config
 from tests.small_config import SMALL_CONFIG, STORED, flags, short_pairs
 from tests.support import ROOT, TINY_CONFIG, python, read_json_lines
-from tests.test_docs import blocks
+from tests.test_docs import blocks, commands
 
 KILLED_IN_THE_FIRST_PHASE = """
 import os, signal, sys
@@ -79,6 +80,28 @@ def test_the_manuals_own_training_loop_runs_outside_the_package_and_lowers_viola
         for folder in (quickstart / "checkpoints" / "train", outside / "runs" / "own-loop")
     )
     assert violations(after) < violations(before) / 2 and after["accuracy"] > 0.9
+
+
+def test_the_readmes_ablation_scoring_and_export_follow_on_from_its_quickstart(quickstart, cli, capsys, monkeypatch):
+    monkeypatch.chdir(quickstart.parents[1])
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+    ablation, scoring, _ = blocks(ROOT / "README.md", "python")
+
+    Path("ablation.py").write_text(ablation)
+    (study,) = cli("study", "ablation.py", "--rows", "R2,R3,R4", "--rows", "λ = 0", "--json").rows
+    with_rules, control = (row["figures"] for row in study["rows"])
+    assert with_rules["R2"] < control["R2"] / 2 and with_rules["accuracy"] > 0.9
+
+    exec(scoring, namespace := {})
+    assert capsys.readouterr().out.startswith("(4000,) The least consistent set is")
+    worst = namespace["losses"].argmax()
+    (row,) = nli_jax.score(quickstart, [namespace["sets"][worst]], rules="R2,R3,R4")
+    assert namespace["losses"][worst] == pytest.approx(row["loss"], abs=1e-4)
+
+    (export,) = (line for line in commands(ROOT / "README.md") if line.startswith("nli-jax export"))
+    assert cli(*export.split()[1:]).status == 0
+    pairs = namespace["sets"][:5]
+    assert nli_jax.score("runs/exported", pairs) == nli_jax.score(quickstart, pairs)
 
 
 def test_the_quickstart_lowers_violations_and_its_folder_holds_its_record_and_final_model(quickstart):
