@@ -34,24 +34,24 @@ def outside(tmp_path, monkeypatch):
 
 def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resumes(outside, cli, monkeypatch):
     assert "Each row minus its control" in cli("study", "sweep.py").out
-    product, mean = (outside / f"runs/sweep/runs/tnorm={name}/seed-0" for name in ("product", "mean"))
-    logged = [read_json_lines(folder / "metrics.jsonl")[-1] for folder in (product, mean)]
+    product, custom = (outside / f"runs/sweep/runs/tnorm={name}/seed-0" for name in ("product", "aczel_alsina"))
+    logged = [read_json_lines(folder / "metrics.jsonl")[-1] for folder in (product, custom)]
     assert logged[0]["searched_inconsistency"] != logged[1]["searched_inconsistency"] > 0
     terms = {name: value for name, value in logged[0].items() if name.startswith("loss/")}
     assert terms["loss/confidence"] < 0 and sum(terms.values()) == pytest.approx(logged[0]["loss"], rel=1e-5)
 
     namespace, config = runpy.run_path("mine.py"), runpy.run_path("sweep.py")["CONFIG"]
-    model = nli_jax.load(mean, transforms="mine.py")
+    model = nli_jax.load(custom, transforms="mine.py")
     assert logged[1]["dev_neutrality"] == pytest.approx(
         namespace["neutrality"](model, nli_jax.read_pairs("synthetic:dev", limit=64))
     )
-    assert "no architecture 'Bag'" in cli("audit", "--model", mean).error
-    assert cli("export", "--model", mean, "--transforms", "mine.py", "--out", "export").status == 0
+    assert "no architecture 'Bag'" in cli("audit", "--model", custom).error
+    assert cli("export", "--model", custom, "--transforms", "mine.py", "--out", "export").status == 0
     assert cli("audit", "--model", "export", "--transforms", "mine.py", "--limit", 2).status == 0
 
     overrides = {
         "model.architecture": namespace["Bag"],
-        "tnorm": namespace["mean"],
+        "tnorm": namespace["aczel_alsina"],
         "metrics": [namespace["neutrality"]],
         "transforms": None,
     }
@@ -63,7 +63,7 @@ def test_each_part_works_by_name_in_a_study_and_as_a_function_in_a_run_that_resu
             MetricsLog, "write", lambda *row: write(*row) if row[2] < 4 else (_ for _ in ()).throw(KeyboardInterrupt)
         )
         nli_jax.run(config, overrides, workdir="python")
-    with pytest.raises(nli_jax.InputError, match="tnorm was '<mean "):
+    with pytest.raises(nli_jax.InputError, match="tnorm was '<aczel_alsina "):
         nli_jax.run(config, overrides | {"tnorm": lambda atoms: atoms.max(axis=-1)}, workdir="python")
     nli_jax.run(config, overrides, workdir="python")
     again = nli_jax.load("python", transforms={"Bag": namespace["Bag"]})

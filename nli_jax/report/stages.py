@@ -18,7 +18,7 @@ def describe_stages(data: str, audits: Mapping[str, Audit], attacks: Mapping[str
             when: f"({attack['seeds_broken']:,} of {attack['seeds_attacked']:,}) {percent(attack['success_rate']):>7}"
             for when, attack in attacks.items()
         }
-        rows.append(["seeds broken by an attack", *(broken.get(when, "-") for when in audits)])
+        rows.append(["pairs broken by an attack", *(broken.get(when, "-") for when in audits)])
     return f"On {data}:\n\n{table(rows)}"
 
 

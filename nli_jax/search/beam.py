@@ -1,16 +1,18 @@
 """A beam search that combines several edits, guided by how near each candidate comes to breaking a rule.
 
 The inconsistency loss is flat wherever a rule is comfortably satisfied, so the guide is the *margin* (`Plan.margins`),
-which is negative while a rule holds and positive once it is broken. Each seed has one *line* of search for each group
-of rules that need the same pairs of sentences. One round of the search:
+which is negative while a rule holds and positive once it is violated. A candidate is a seed pair with some *moves*
+applied, where a move is one edit of one sentence, or the same edit of both. Each seed has one *line* of search for each
+group of rules that need the same pairs of sentences. One round of the search:
 
 1. picks the lines with the highest priority, at most one for each seed;
 2. expands each of them, by choosing a parent from its beam and listing children that have one more move;
 3. queries the model on the first few children of each line that are fluent; and
 4. keeps the candidates with the largest margins as the line's new beam.
 
-A line ends when its seed is broken, or when it runs out of candidates. The priority in step 1 and all of step 2 depend
-on the kind of edits, and belong to one of the two policies in `beam_policies.py`.
+A seed is *broken* once a candidate violates a rule, is fluent, and has confident enough predictions. Its lines then
+end, as does a line that runs out of candidates. The priority in step 1 and all of step 2 depend on the kind of edits,
+and belong to one of the two policies in `beam_policies.py`.
 """
 
 import math
@@ -74,7 +76,8 @@ def beam_search(state: SearchState, targets: Sequence[Target]) -> Candidates:
 def search_in_waves(state: SearchState, waves: Iterator[list[Target]], max_queries_per_seed: float) -> None:
     """Runs the beam search briefly on each wave of seeds as it arrives, and then to the end on all of them.
 
-    The first adversarial examples from a long file then come at once, and not after all its seeds have been screened.
+    The first adversarial examples from a long file then come at once, and not only after every seed has been
+    screened, which means checked for violating a rule without any edit.
 
     Args:
         state: as for `beam_search`.

@@ -1,7 +1,8 @@
 """The beam search's two policies, and the search state that they read.
 
 A policy decides which lines of search get the next queries, and which candidates those lines try. `beam.py` has the
-loop that the two share, and defines *margin* and *line*.
+loop that the two share, and defines *margin*, *move* and *line*. A *proposer* is a source of edits that ranks its
+suggestions, such as a masked language model.
 
                     `HillClimbing`                      `ProposalsInOrder`
     Edits           the paper's: endless, mostly poor   from proposers: few, good, and ranked
@@ -25,7 +26,9 @@ from nli_jax.search.edits import Edits
 from nli_jax.search.state import Target
 
 _VISIT_PENALTY = 0.15
-"""How much priority a line or a parent loses each time it is expanded, in the units of a margin (log odds)."""
+"""How much priority a hill-climbing line loses each time it is expanded, in the units of a margin (log odds)."""
+_STRONG_VISIT_PENALTY = 2 * _VISIT_PENALTY
+"""The same for a parent within a beam, and for a line of ranked proposals. Both run out of good children sooner."""
 _SUCCESS_WEIGHT = 2.0
 """The weight of the log success rate in a line's priority, where a margin has the weight 1."""
 _PRIOR_QUERIES = 20
@@ -96,7 +99,7 @@ class SearchLine:
 
     def best_parent(self) -> BeamNode:
         """Returns the node with the largest margin after a penalty for its visits, or the root if the beam is empty."""
-        return max(self.beam, key=lambda node: node.margin - 2 * _VISIT_PENALTY * node.visits, default=self.root)
+        return max(self.beam, key=lambda node: node.margin - _STRONG_VISIT_PENALTY * node.visits, default=self.root)
 
 
 class Expansion(NamedTuple):
@@ -178,7 +181,7 @@ class ProposalsInOrder:
         """Prefers short texts too, because they cost less to score and make clearer adversarial examples."""
         mean_length = fmean(map(len, line.root.candidate.texts))
         log_rate_per_character = line.success_rate.log_rate - math.log(mean_length)
-        penalty = 2 * _VISIT_PENALTY * line.visits
+        penalty = _STRONG_VISIT_PENALTY * line.visits
         return self.MARGIN_WEIGHT * line.root.margin - penalty + _SUCCESS_WEIGHT * log_rate_per_character
 
     def expand(self, lines: Sequence[SearchLine], count: int) -> dict[SearchLine, Expansion]:

@@ -124,7 +124,8 @@ def rerank(
         tnorm: the t-norm of the loss.
 
     Returns:
-        The adversarial examples, and how many candidates the language model judged and rejected.
+        The adversarial examples, and how many candidates the language model judged and rejected. If the model is
+        consistent on nearly all candidates, some of the examples have a loss of zero.
 
     >>> import nli_jax
     >>> from nli_jax import functional as F
@@ -141,11 +142,12 @@ def rerank(
     seed_of = candidates.seed_numbers
     best_of_seed: dict[int, AdversarialExample] = {}
     judged = rejected = 0
-    at_once = min(scaled_chunk(LM_ROUND), max(2 * k, LM_ROUND))
+    # The language model takes about twice as many candidates as are wanted, up to the batch size that suits the device.
+    lm_batch_size = min(scaled_chunk(LM_ROUND), max(2 * k, LM_ROUND))
 
     # This generator is lazy, so it skips the candidates of a seed as soon as that seed has a winner.
     worst_first = (row for row in np.argsort(-losses, kind="stable").tolist() if seed_of[row] not in best_of_seed)
-    while len(best_of_seed) < k and (rows := list(islice(worst_first, at_once))):
+    while len(best_of_seed) < k and (rows := list(islice(worst_first, lm_batch_size))):
         contenders = [candidates[row] for row in rows]
         is_fluent = np.ones(len(rows), bool)
         if bound and bound.fluency and not candidates.are_fluent:

@@ -70,7 +70,7 @@ def study(
     changes = "".join(f", {key}={value}" for key, value in overrides.items() if key != "data.root")
     spread = ": mean ± standard deviation" if len(seeds) > 1 else ""
     preset = f"Preset `{settings.preset}`" if settings.preset else "No preset"
-    note = f"{preset}{changes}; seeds {', '.join(map(str, seeds))}{spread}. Rates are in percent."
+    note = f"{preset}{changes}; random seeds {', '.join(map(str, seeds))}{spread}. Rates are in percent."
     folder, plots = workspace.path / Path(name).stem, {f"{title}.png": plot for title, plot in wanted.plots.items()}
     cluster = Cluster(folder / "jobs", settings.slurm, settings.devices) if settings.slurm or settings.devices else None
     with locked(folder), staged(folder, [_MARKDOWN, _CSV, _JSON, *plots], overwrite=True) as staging:

@@ -187,7 +187,7 @@ class CheckpointSelection:
         if self._measure == AUC:  # what counts is the share of claims that are ranked wrongly
             candidate |= {"accuracy": audit.auc or 0.0, "floor": 0.0, "weighted": 100 * (1 - (audit.auc or 0))}
         summary = candidate_name(candidate), self._measure, percent(candidate["accuracy"]), candidate["violations"]
-        log.info("%s: dev %s %s, %d violations", *summary)
+        log.info("%s: dev %s %s, %d violations of %s", *summary, ",".join(rule.name for rule in self._rules))
         return candidate
 
     def _is_better(self, candidate: Mapping[str, Any]) -> bool:

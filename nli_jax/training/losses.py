@@ -41,6 +41,9 @@ def loss_fn(
 ) -> tuple[Float[Array, ""], Metrics]:
     """Computes the cross-entropy plus the weighted inconsistency loss (Eq. 6), plus any distillation loss.
 
+    Each term is a weighted sum over the batch's substitution sets. Under the default recipe the cross-entropy's weights
+    are zero, because the teacher's targets already include the gold labels.
+
     Args:
         params: the model's variables.
         batch: one shard of a batch from `collate`. It holds each set's weight for each term.
@@ -56,6 +59,7 @@ def loss_fn(
 
     For example, `make_train_step(partial(loss_fn, apply_fn=make_apply_fn(model), plan=plan), optax.adam(1e-4))`.
     """
+    # The model scores each distinct sentence pair once, and `batch.index` gathers the pairs that each set needs.
     log_probs = jax.nn.log_softmax(apply_fn(params, batch.inputs))[batch.index]  # [sets, pairs, labels]
     cross_entropy = _cross_entropy(log_probs[:, 0], batch)  # [sets]
     by_rule = jax.vmap(lambda one_set: rule_losses(plan, one_set, tnorm))(log_probs)  # [sets, rules], Eq. 4
