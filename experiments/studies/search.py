@@ -1,9 +1,10 @@
-"""Asks whether search pays. DAM is fine-tuned without edits, with random edits and with searched edits, in equal time.
+"""Asks whether search pays. DAM is fine-tuned with no edits, random edits and searched edits, in similar time.
 
     nli-jax study search --preset cpu --config.data.root=$DATA
 
-A step costs more the more edits it scores, so each row takes fewer epochs by that factor. The factors were measured on
-one CPU core. The control takes the steps of the row with random edits, which is the default recipe.
+A step that scores eight edits of each pair costs more, so that row takes fewer epochs. A step without edits is no
+cheaper than one with random edits, because it applies R1 to every sentence of the batch instead. The control takes the
+steps of the row with random edits, which is the default recipe. Each run's metrics.jsonl has its actual time.
 """
 
 from nli_jax.experiments.studies.presets import Preset
@@ -12,11 +13,11 @@ from nli_jax.studies.spec import CONTROL_LABEL, NO_RULES, Row, Study, Violations
 
 VARIANTS = {
     CONTROL_LABEL: (NO_RULES, 1.0),
-    "none": ({"search.weight": 0.0}, 0.6),
+    "none": ({"search.weight": 0.0}, 1.0),
     "one at random": ({}, 1.0),
     "the worst of 8": ({"search.edits_per_seed": 8}, 2.0),
 }
-"""For each row, its changes to the recipe, and the time of one of its steps relative to the default recipe's."""
+"""For each row, its changes to the recipe, and the expected time of one of its steps relative to the default's."""
 
 
 def get_study(preset: Preset) -> Study:
@@ -25,4 +26,4 @@ def get_study(preset: Preset) -> Study:
     for name, (changes, step_time) in VARIANTS.items():
         epochs = round(preset.fine_tuning["regularise.epochs"] / step_time, 3)
         rows.append(Row({"edits": name}, preset.fine_tuned("dam", changes | {"regularise.epochs": epochs}), measures))
-    return Study(f"No edits, random edits and searched edits in equal time, on {preset.test}", rows)
+    return Study(f"No edits, random edits and searched edits in similar time, on {preset.test}", rows)

@@ -59,7 +59,9 @@ class ArrayCandidates:
         texts = SplicedTexts(
             around, [self._editor.phrases[index] for index in phrases.tolist()], np.c_[gap, phrase], make
         )
-        return Grounding(plan, texts, sets[:, np.array(plan.sources)])
+        # A plan always has two sentences. If its rules have one variable, the unused second repeats the first.
+        columns = np.minimum(np.array(plan.sources), sets.shape[1] - 1)
+        return Grounding(plan, texts, sets[:, columns])
 
 
 def _text_around(place: tuple[str, Site | None], probe: str) -> tuple[str, str]:

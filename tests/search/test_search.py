@@ -182,6 +182,16 @@ def weighted(pairs):
     return [WeightedSet(pair.texts, pair.label) for pair in pairs]
 
 
+@pytest.mark.parametrize("rules", ["R1", "R1,R2,R3,R4,R5"])
+def test_a_search_among_random_edits_ranks_a_rule_of_one_variable_by_its_own_loss(rules, tiny_run):
+    model = nli_jax.load(tiny_run)
+    adversary = papers(model, rules, per_set="one_rule", sets=16, edits_per_seed=4)
+    adversarial = adversary(model.params, weighted(PAIRS), 1)
+    sentences = [example.sentences[0] for example in adversarial if example.rules.arity == 1]
+    entailment = ModelScorer(model)([(sentence, sentence) for sentence in sentences])[:, 0]
+    assert len(sentences) > 1 and (np.diff(entailment) >= -1e-6).all()
+
+
 def test_training_by_beam_gets_true_violations_worst_first(tiny_run):
     model = nli_jax.load(tiny_run)
     adversarial = papers(model, strategy="beam", edits_per_seed=16)(model.params, weighted(PAIRS), 1)
