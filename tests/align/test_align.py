@@ -96,7 +96,7 @@ def test_the_annealer_finds_the_best_alignment_of_short_sentences():
     for pair in read_pairs("builtin:model-labelled", limit=15):
         tokens = unaligned(*map(Sentence, pair.texts))
         short = Alignment(tokens.premise[:7], tokens.hypothesis[:6])
-        gains = aligner._features(short).is_large(aligner.weights)
+        gains = aligner._features(short).gains(aligner.weights)
         assert aligner.align(short).score * len(short.hypothesis) == pytest.approx(exhaustive(gains), abs=1e-4)
 
 
@@ -124,7 +124,7 @@ def test_gains_are_differences_of_the_linear_score(name, wordnet):
     weights = rng.normal(size=len(features.names)).astype(np.float32)
     matches = np.array([[2, 1, 0, 0], [1, 0, 3, 2], [0, 1, 6, 3]])
     expected = weights @ (features.total(matches) - features.total(matches[:0]))
-    assert features.is_large(weights)[tuple(matches.T)].sum() == pytest.approx(expected, rel=1e-4)
+    assert features.gains(weights)[tuple(matches.T)].sum() == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_perceptron_is_that_of_the_slides(monkeypatch):
@@ -137,7 +137,7 @@ def test_the_perceptron_is_that_of_the_slides(monkeypatch):
         def total(self, alignment):
             return alignment
 
-    monkeypatch.setattr(learning, "anneal", lambda weights, rng: weights[::-1] * 2)
+    monkeypatch.setattr("nli_jax.align.aligner.anneal", lambda weights, rng: weights[::-1] * 2)
     weights, stored, rate = np.zeros(2), [], 1.0
     for _ in range(50):
         weights = weights + rate * (np.array([3, 1]) - weights[::-1] * 2)
