@@ -1,4 +1,4 @@
-"""Repeats Tables 6 to 8 of Minervini & Riedel 2018: adversarial examples for each model, with the edits marked.
+"""Repeats Tables 6 and 8 of Minervini & Riedel 2018: adversarial examples for each model, with the edits marked.
 
 nli-jax study examples --preset cpu --config.data.root=$DATA
 """

@@ -10,6 +10,9 @@ group of rules that need the same pairs of sentences. One round of the search:
 3. queries the model on the first few children of each line that are fluent; and
 4. keeps the candidates with the largest margins as the line's new beam.
 
+A `Target` is a seed with the adversarial examples found from it so far, which are its `finds`. A *variant* is a
+candidate under another output of the rules' transformations, such as another padding for `pad`.
+
 A seed is *broken* once a candidate violates a rule, is fluent, and has confident enough predictions. Its lines then
 end, as does a line that runs out of candidates. The priority in step 1 and all of step 2 depend on the kind of edits,
 and belong to one of the two policies in `beam_policies.py`.

@@ -6,8 +6,8 @@ suggestions, such as a masked language model.
 
                     `HillClimbing`                      `ProposalsInOrder`
     Edits           the paper's: endless, mostly poor   from proposers: few, good, and ranked
-    Parent          the best candidate so far           the seed, until each of its edits has been tried alone
-    Children        new random edits of the parent      the untried edits, in the order proposed
+    Parent          a good, seldom visited candidate    the seed, until each of its edits has been tried alone
+    Children        a crossover, and new random edits   the untried edits, in the order proposed
     Most moves      4                                   2
     Line priority   mainly its best margin              mainly the success rate of similar seeds
 """

@@ -122,6 +122,7 @@ def reference_teacher(
 
 
 def _cross_entropy(log_probs: Float[Array, "sets labels"], batch: Batch) -> Float[Array, " sets"]:
+    # `batch.labels` is a mask of the labels that count as right: one for a gold label, and all for an unlabelled pair.
     with_hard_label = -jax.nn.logsumexp(log_probs, axis=-1, where=batch.labels)
     return jnp.where(batch.soft_labels.any(axis=1), -(batch.soft_labels * log_probs).sum(axis=1), with_hard_label)
 
