@@ -7,7 +7,9 @@ cheaper than one with random edits, because it applies R1 to every sentence of t
 steps of the row with random edits, which is the default recipe. Each run's metrics.jsonl has its actual time.
 """
 
-from nli_jax.experiments.studies.presets import Preset
+from dataclasses import replace
+
+from nli_jax.experiments.studies.presets import DEFAULT_RECIPE, Preset
 
 from nli_jax.studies.spec import CONTROL_LABEL, NO_RULES, Row, Study, Violations
 
@@ -21,6 +23,7 @@ VARIANTS = {
 
 
 def get_study(preset: Preset) -> Study:
+    preset = replace(preset, recipes={DEFAULT_RECIPE: preset.recipes.get(DEFAULT_RECIPE, {})})  # under any preset
     measures = [Violations(preset.test), preset.attack()]
     rows = []
     for name, (changes, step_time) in VARIANTS.items():

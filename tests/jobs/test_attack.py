@@ -81,9 +81,9 @@ def test_the_command_shows_examples_as_they_come_and_writes_them_at_ctrl_c(tiny_
     command = ("attack", "--model", tiny_run, "--data", "synthetic:test", "--limit", 40, "--out", tmp_path)
     query = SearchState.query
 
-    def stopping(self, plan, offers):
-        scores = query(self, plan, offers)
-        if any(offer.target.finds for offer in offers):
+    def stopping(self, plan, trials):
+        scores = query(self, plan, trials)
+        if any(trial.target.finds for trial in trials):
             raise KeyboardInterrupt
         return scores
 
@@ -101,7 +101,7 @@ def test_the_command_shows_examples_as_they_come_and_writes_them_at_ctrl_c(tiny_
     done, summary = cli(*command), json.loads((tmp_path / "attack.json").read_text())
     cause, count = next(iter(summary["causes"].items()))
     assert summary["seeds_broken"] > part["seeds_broken"] and not (tmp_path / PARTIAL_EXAMPLES_FILE).exists()
-    assert f"{count} finds {cause}" in done.out and f"{count} finds" in (tmp_path / "report.html").read_text()
+    assert f"{count} examples {cause}" in done.out and f"{count} examples" in (tmp_path / "report.html").read_text()
     assert (summary["settings"]["limit"], summary["settings"]["model"]) == (40, str(tiny_run))
 
 

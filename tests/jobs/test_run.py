@@ -88,7 +88,8 @@ def test_the_readmes_ablation_scoring_and_export_follow_on_from_its_quickstart(q
     ablation, scoring, _ = blocks(ROOT / "README.md", "python")
 
     Path("ablation.py").write_text(ablation)
-    (study,) = cli("study", "ablation.py", "--rows", "R2,R3,R4", "--rows", "λ = 0", "--json").rows
+    assert "| R2,R3,R4 |" in cli("study", "ablation.py", "--rows", "R2,R3,R4", "--rows", "λ = 0").out
+    study = json.loads(Path("runs/ablation/ablation/results.json").read_text())
     with_rules, control = (row["figures"] for row in study["rows"])
     assert with_rules["R2"] < control["R2"] / 2 and with_rules["accuracy"] > 0.9
 
