@@ -26,6 +26,10 @@ SIZES = {
     "t5": {"d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 1},
     "modernbert": _USUAL | {"bos_token_id": 0, "eos_token_id": 2, "cls_token_id": 0, "sep_token_id": 2},
 }
+CHAT_TEMPLATE = (
+    "[CLS]system You are a careful judge.[SEP]{% for message in messages %}[CLS]{{ message.role }} says "
+    "{{ message.content | trim }}[SEP]{% endfor %}{% if add_generation_prompt %}[CLS]assistant </think>{% endif %}"
+)
 PROMPT = "Given {premise} is {hypothesis} so?"
 ANSWERS = {"yes": "entailment", "maybe": "neutral", "no": "contradiction"}
 
@@ -99,7 +103,8 @@ def save_classifier(folder, kind="bert", labels=("contradiction", "entailment", 
     last = [module for module in network.modules() if getattr(module, "out_features", 0) == len(labels)][-1]
     logits = _logits(network, tokenizer, nli_jax.read_pairs("synthetic:dev", limit=60))
     last.weight.data /= logits.std(0)[:, None]  # so that it gives every label, and breaks every rule
-    last.bias.data = (last.bias.data - logits.mean(0)) / logits.std(0)
+    if last.bias is not None:
+        last.bias.data = (last.bias.data - logits.mean(0)) / logits.std(0)
     return _save(folder, network, tokenizer)
 
 
@@ -110,6 +115,36 @@ def save_gpt2(folder):
     network = transformers.GPT2LMHeadModel(config)
     randomise(network, 0.1)
     return _save(folder, network, _tokenizer(False))
+
+
+def save_decoder(folder, kind="llama", dtype=torch.float32, template=CHAT_TEMPLATE, **settings):
+    """A chat model. Like Qwen's, its tokenizer has a control token that is not marked as special."""
+    sizes = {"hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "vocab_size": 404}
+    tokens = {"max_position_embeddings": 512, "bos_token_id": 0, "eos_token_id": 2, "pad_token_id": 1}
+    network = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, **_USUAL | sizes | tokens | settings)
+    )
+    randomise(network, 0.3)
+    tokenizer = _tokenizer(False)
+    tokenizer.add_tokens(["</think>"])
+    tokenizer.model_max_length, tokenizer.chat_template = 512, template
+    return _save(folder, network.to(dtype), tokenizer)
+
+
+@torch.no_grad()
+def their_answer_probabilities(name, prompts, answers):
+    """Runs each prompt alone and whole, as the user's message if the model has a chat template."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    first_tokens = [tokenizer(answer, add_special_tokens=False).input_ids[0] for answer in answers]
+    rows = []
+    for prompt in prompts:
+        if tokenizer.chat_template:
+            ids = tokenizer.apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True)
+        else:
+            ids = tokenizer(prompt)
+        rows.append(network(torch.tensor([ids["input_ids"]])).logits[0, -1, first_tokens].softmax(-1).numpy())
+    return np.array(rows)
 
 
 def save_masked(folder, kind="roberta", **settings):

@@ -12,10 +12,12 @@ from nli_jax.data.pairs import Pair
 from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.plan import Plan, applicable, compile_rules
+from nli_jax.logic.reversal import labels_of_reverses
 from nli_jax.logic.rules import Atom, Rule, RuleSet
 from nli_jax.scoring.scorer import CachedScorer, Scorer, warn_of_truncation
 from nli_jax.scoring.sets import score_sets
-from nli_jax.text.labels import NOT_ENTAILMENT, REVERSED, agree
+from nli_jax.text.contexts import pair_fields
+from nli_jax.text.labels import NOT_ENTAILMENT, agree, check_agreement
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,8 @@ def hardest(
 
     The `label_source` of a reverse is "provided" if `provided` labels it, "original" if `pairs` does, and "implied" for
     a contradiction, which is symmetric. Otherwise it is "heuristic", and the label is neutral, which is wrong for a
-    paraphrase or a more specific hypothesis.
+    paraphrase or a more specific hypothesis. For another task than NLI, a reverse has a label only if the rules
+    imply one.
     """
     if rules.arity > 2:
         raise InputError("pairs are selected by rules of one or two variables; choose those with `rules`")
@@ -42,7 +45,8 @@ def hardest(
         distinct[pair.texts] = known if known.label else pair
     if k > len(distinct):
         raise InputError(f"cannot select {k:,} pairs out of {len(distinct):,} distinct ones")
-    scorer = CachedScorer(scorer)
+    check_agreement(rules.label_set, (pair.label for pair in pairs), scorer.labels)
+    scorer, reverse_labels = CachedScorer(scorer), labels_of_reverses(rules)
     plan = compile_rules(applicable(rules, scorer.labels), scorer.labels)
     forward = score_sets(scorer, ground_sets(plan, list(distinct)))
     losses, reverses = forward.total, [texts[::-1] for texts in distinct]
@@ -50,16 +54,16 @@ def hardest(
         losses = losses + score_sets(scorer, ground_sets(compile_rules(plain, scorer.labels), reverses)).total
     warn_of_truncation(scorer)
 
-    corrections = {(pair.premise, pair.hypothesis): pair.label for pair in provided if pair.label}
+    corrections = {pair.texts: pair.label for pair in provided if pair.label}
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     candidates = list(distinct.values())
     unwritten = (index for index in np.argsort(-losses, kind="stable") if candidates[index].texts not in rows)
     for index in islice(unwritten, k):
         pair = candidates[index]
-        source = "implied" if pair.label == "contradiction" else "heuristic"
+        source = "implied" if pair.label == "contradiction" or not rules.label_set.is_nli else "heuristic"
         with_sources = [(pair, "original")]
         if plain:
-            with_sources.append((pair.reversed(REVERSED.get(pair.label or "")), source))
+            with_sources.append((pair.reversed(reverse_labels.get(pair.label or "")), source))
         with_sources += [
             (other, "implied") for other in _transformed_pairs(plan, forward.grounding.texts_of(index), pair.label)
         ]
@@ -94,10 +98,12 @@ def _implied_label(rule: Rule, atom: Atom, label: str | None) -> str | None:
 
     if not any(head == atom and all(map(certain, body)) for body, head in rule.implications):
         return None
-    return atom.label if not atom.negated else NOT_ENTAILMENT if atom.label == "entailment" else None
+    if not atom.negated:
+        return atom.label
+    return NOT_ENTAILMENT if atom.label == "entailment" and rule.label_set.is_nli else None
 
 
 def _row(pair: Pair, source: str, loss: float) -> dict[str, Any]:
-    row = {"premise": pair.premise, "hypothesis": pair.hypothesis, "label": pair.label}
+    row = {**pair_fields(pair.texts), "label": pair.label}
     parses = {"premise_parse": pair.premise_parse, "hypothesis_parse": pair.hypothesis_parse}
     return row | {"label_source": pair.label and source, "loss": float(loss)} | {k: v for k, v in parses.items() if v}

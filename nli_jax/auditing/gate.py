@@ -51,8 +51,10 @@ def check_comparable(baseline: Audit, sample: AuditData, rules: RuleSet, labels:
         log.warning("the baseline does not record its data or rules, so only their counts are checked")
     elif baseline.data_digest != sample.digest:
         raise _refusal("its pairs or their labels are not those of this audit")
-    if set(baseline.predicted) != set(labels):
+    if len(baseline.predicted) != len(labels):
         raise _refusal(f"its model has {len(baseline.predicted)} classes, and this one {len(labels)}")
+    if set(baseline.predicted) != set(labels):
+        raise _refusal(f"its model has the labels {', '.join(baseline.predicted)}, and this one {', '.join(labels)}")
     formulas = {rule.name: rule.formula for rule in rules.within(labels)}
     for name, formula in formulas.items():
         if _with_numbered_variables(baseline.formulas.get(name, formula)) != _with_numbered_variables(formula):

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
+from nli_jax.auditing.positions import PositionCounts
 from nli_jax.base.formatting import html_table, interval, percent, table
 from nli_jax.base.record import Recorded
 from nli_jax.base.statistics import Ratio
 from nli_jax.scoring.scorer import Caveats
 from nli_jax.scoring.violation import Violation
 from nli_jax.settings.base import Fraction
+from nli_jax.text.labels import FIRST, SECOND
 
 FORMAT_VERSION = 4
 """The version of audit.json. Version 1 states no version, and ends at `truncated`. Version 2 has no `pools` and no
@@ -128,6 +130,8 @@ class Audit(Recorded):
     transitivity by predicting entailment less often."""
     triples: TripleCounts | None = None
     """The pooled violation rates of the rules of three variables, if there are several such rules."""
+    positions: PositionCounts | None = None
+    """For a preference judge, how often each position wins, and how often the verdict survives a swap."""
 
     @property
     def violations(self) -> int:
@@ -155,6 +159,8 @@ class Audit(Recorded):
     def to_dict(self) -> dict[str, Any]:
         """Returns what `nli-jax audit --json` prints."""
         fields = {name: value for name, value in asdict(self).items() if name != "worst"}
+        if not self.positions:
+            del fields["positions"]
         return fields | self.record(FORMAT_VERSION)
 
     def __str__(self) -> str:
@@ -181,6 +187,8 @@ class Audit(Recorded):
             "balanced": self.auc is not None and ranking,
             "recall": self.entailment_recall is not None and f"{percent(self.entailment_recall)} of the entailments",
             "predicted": ", ".join(predicted),
+            "positions": self.positions and f"in both orders, {self.positions.describe_wins()}",
+            "swapping": self.positions and f"the {self.positions.describe_agreement()}",
             "triples": self.triples and _describe_triples(self.triples),
             "unanswered": self.unanswered and f"{self.unanswered:,} of the pairs put to the model; they are left out",
             "server": "; ".join(served.changes),
@@ -229,6 +237,13 @@ def side_by_side(by_heading: Mapping[str, Audit], accuracy: str = "accuracy") ->
     for label in dict.fromkeys(label for audit in audits for label in audit.predicted):
         counts = (audit.predicted.get(label) for audit in audits)
         rows.append([f"predicted {label}", *(percent(None if n is None else n / (pairs or 1)) for n in counts)])
+    if any(audit.positions for audit in audits):
+        positions = [audit.positions for audit in audits]
+        for position in (FIRST, SECOND):
+            shares = (counts.share_of(position) if counts else None for counts in positions)
+            rows.append([f"{position} position wins, both orders", *map(percent, shares)])
+        agreements = (counts.agreement if counts else None for counts in positions)
+        rows.append(["same outcome in both orders", *map(percent, agreements)])
     for name in dict.fromkeys(name for audit in audits for name in audit.rules):
         rows.append([f"{name} rate", *(_format_rate(audit.rules.get(name)) for audit in audits)])
     if any(audit.triples for audit in audits):

@@ -20,8 +20,8 @@ from nli_jax.logic.grounding import NONE, Column, Grounding, TextTable, ground
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.plan import Plan, compile_rules
 from nli_jax.logic.rules import Rule, RuleSet
+from nli_jax.text.contexts import TextInContext, context_of
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import LABELS
 from nli_jax.text.segmenting import are_passages
 
 log = logging.getLogger(__name__)
@@ -48,13 +48,14 @@ class AuditData:
 
     A *pool* is a set of related sentences, whose groundings are not statistically independent. Each group is a pool. So
     is each premise together with its hypotheses, merged with the pool of any hypothesis that is a premise elsewhere.
+    Rows with a context are in one pool if they share any text, as the pairs of responses to one question do.
     docs/auditing.md says which groundings a rule gets from each.
     """
 
     def __init__(self, sets: Sequence[SentenceSet]) -> None:
         if not sets:
             raise InputError("there are no pairs to audit")
-        self._sets, self._texts = sets, TextTable()
+        self.sets, self._texts = sets, TextTable()
         rows = [example for example in sets if not example.is_group]
         self._sizes = np.array([len(row.sentences) for row in rows], np.int64)
         self._rows = self._texts.table([row.sentences for row in rows])
@@ -82,7 +83,7 @@ class AuditData:
     @cached_property
     def digest(self) -> str:
         """A hash of the sentences and labels, which does not depend on their order or on the kind of file."""
-        return hashlib.sha256(json.dumps(sorted(map(_identity, self._sets))).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(sorted(map(_identity, self.sets))).encode()).hexdigest()
 
     @property
     def bound(self) -> list[str]:
@@ -122,11 +123,15 @@ class AuditData:
     def is_sampled(self, rule: Rule) -> bool:
         return rule.arity > 2 and not rule.bound and len(dict(self._pools_of_pairs)) < len(self._pools_of_pairs)
 
+    def reversed_pairs(self) -> Keys:
+        """Returns the key of the reverse of each of the `stated_pairs`."""
+        return keys_of(np.stack([self.stated_pairs & 0xFFFFFFFF, self.stated_pairs >> 32], axis=1))
+
     def needed(self, rules: RuleSet) -> Keys:
         """Returns the sorted keys of the distinct pairs to score. A pool of n sentences needs at most n²."""
         keys = [self.stated_pairs]
         for rule in rules:
-            for grounding, _ in self.groundings(plan_of(rule, LABELS)):
+            for grounding, _ in self.groundings(plan_of(rule, rule.label_set.names)):
                 keys.append(_distinct(keys_of(grounding.pairs)[grounding.needed]))
         return _distinct(np.concatenate(keys))
 
@@ -164,7 +169,7 @@ class AuditData:
         return [(pool, list(members)) for pool, members in parts]
 
     def _check_sizes(self, pools: Pools, arity: int, limit: int, user: str) -> None:
-        limit = max(limit, _PER_ROW * len(self._sets))
+        limit = max(limit, _PER_ROW * len(self.sets))
         if sum(math.perm(len(members), arity) for _, members in pools) > limit:
             largest = max((members for _, members in pools), key=len)
             raise InputError(
@@ -189,6 +194,11 @@ def _distinct(keys: Keys) -> Keys:
 
 
 def _identity(example: SentenceSet) -> tuple[str, ...]:
+    context = context_of(example.sentences)
+    return (*_identity_of_texts(example), context) if context else _identity_of_texts(example)
+
+
+def _identity_of_texts(example: SentenceSet) -> tuple[str, ...]:
     if len(example.sentences) == 2 and not (example.is_group or example.bound or example.variant):
         return (*example.sentences, example.label or "")
     sentences = sorted(example.sentences) if example.is_group else example.sentences
@@ -224,7 +234,8 @@ def _link(rows: Int[np.ndarray, "rows sentences"], texts: Sequence[str]) -> Colu
     """Assigns each row to a pool. Pools are numbered by their texts, so the order of the rows does not matter."""
     if not len(rows):
         return np.zeros(0, np.int64)
-    row, place = np.nonzero(np.isin(rows, rows[:, 0]))
+    has_context = np.array([*(type(text) is TextInContext for text in texts), False])  # the last is for `NONE`
+    row, place = np.nonzero(np.isin(rows, rows[:, 0]) | has_context[rows])
     links = coo_array((np.ones(len(row), bool), (rows[row, 0], rows[row, place])), (len(texts), len(texts)))
     component = connected_components(links, directed=False)[1]
     in_order = dict.fromkeys(component[sorted(set(rows[:, 0].tolist()), key=texts.__getitem__)].tolist())

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from nli_jax.auditing.positions import count_positions
 from nli_jax.auditing.result import Audit, RuleCounts, TripleCounts
 from nli_jax.auditing.sample import AuditData, Keys, keys_of, plan_of
 from nli_jax.base.statistics import ByGroup, Ratio, auc, balanced_accuracy
@@ -24,7 +25,7 @@ from nli_jax.scoring.scorer import Probabilities, Scorer, answered, warn_of_trun
 from nli_jax.scoring.sets import SetScores, evaluate_rules
 from nli_jax.scoring.violation import Violation
 from nli_jax.settings.search import CONFIDENT
-from nli_jax.text.labels import agree
+from nli_jax.text.labels import agree, check_agreement, is_nli, label_set_of
 
 ACCURACY = ""
 """The key of accuracy among the measures. No rule can have an empty name."""
@@ -69,6 +70,7 @@ def tally(
         requested_rules: the rules. Those that need a label which the model lacks are skipped.
         gold: labels to use in place of the data's.
     """
+    check_agreement(requested_rules.label_set if requested_rules else None, sample.labels, scorer.labels)
     rules, gold = applicable(requested_rules, scorer.labels), gold or sample.gold
     keys = sample.needed(rules)
     probabilities = scorer(sample.text_pairs(keys))
@@ -92,9 +94,6 @@ def tally(
     correct = right[np.arange(len(right)), predictions.argmax(axis=1)] & judged
     by_pair = np.array([correct, judged, labelled & ~judged])
     accuracy = PooledCounts(*(np.bincount(sample.pool_of_pair, row, sample.pools) for row in by_pair))
-    entailed = np.array([label == "entailment" for label in gold], bool)[judged]
-    entailment = scorer.labels.index("entailment")
-    predicts_entailment = predictions[judged].argmax(axis=1) == entailment
     measures = {ACCURACY: accuracy, **rates}
     undecoded_scorer = scorer.undecoded() if labelled.any() else None
     undecoded = (
@@ -114,8 +113,6 @@ def tally(
         truncated=scorer.truncated,
         worst=tuple(worst),
         accuracy_ci95=accuracy.ci95,
-        balanced_accuracy=balanced_accuracy(entailed, predicts_entailment),
-        auc=auc(entailed, predictions[judged, entailment]),
         log_loss=_log_loss((right * predictions.astype(float)).sum(axis=1)[judged]),
         unanswered=int((~answered(probabilities)).sum()),
         precision=scorer.precision,
@@ -129,10 +126,28 @@ def tally(
         undecoded_accuracy=_accuracy(gold, undecoded) if undecoded else None,
         heuristic=None if heuristic is None else (sum(map(bool, guessed)), heuristic),
         pools={name: (_listed(measure.hits), _listed(measure.trials)) for name, measure in measures.items()},
-        entailment_recall=float(predicts_entailment[entailed].mean()) if entailed.any() else None,
         triples=_count_triples(rules, scorer.labels, sample, keys, probabilities),
     )
+    if is_nli(scorer.labels):
+        is_entailed = np.array([label == "entailment" for label in gold], bool)
+        result = _with_entailment_metrics(result, is_entailed[judged], predictions[judged], scorer.labels)
+    elif label_set_of(scorer.labels).is_preference:
+        result = replace(result, positions=count_positions(scorer.labels, sample, keys, probabilities))
     return Tally(result, measures, predictions, partial(_violations, rules, scorer, sample, keys, probabilities))
+
+
+def _with_entailment_metrics(
+    audit: Audit, is_entailed: Bool[np.ndarray, " pairs"], predictions: Probabilities, labels: Sequence[str]
+) -> Audit:
+    """Adds the metrics of entailment against the other labels, given the labelled pairs that have predictions."""
+    entailment = labels.index("entailment")
+    predicts_entailment = predictions.argmax(axis=1) == entailment
+    return replace(
+        audit,
+        balanced_accuracy=balanced_accuracy(is_entailed, predicts_entailment),
+        auc=auc(is_entailed, predictions[:, entailment]),
+        entailment_recall=float(predicts_entailment[is_entailed].mean()) if is_entailed.any() else None,
+    )
 
 
 def predicted_labels(labels: Sequence[str], probabilities: Probabilities) -> list[str | None]:

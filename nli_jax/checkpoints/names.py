@@ -1,34 +1,30 @@
 """Resolves a model's name to a run folder, an export, a `transformers` folder or a model on the hub."""
 
 import re
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 from nli_jax.checkpoints import hub
 from nli_jax.checkpoints.contents import RUN_MANIFEST
-from nli_jax.checkpoints.hub.pretrained import read_classifier
+from nli_jax.checkpoints.hub.pretrained import DEFAULT_OPTIONS, LoadOptions, read_classifier
 from nli_jax.errors import InputError
 from nli_jax.logic.plugins import Transforms
 from nli_jax.models.model import StoredModel
-from nli_jax.text.prompts import Judge
 
 Name = str | PathLike[str]
 _WITHOUT_OWNER = re.compile(r"\w[\w.-]*(@[\w./-]+)?")
 
 
-def load_stored(
-    model: Name,
-    labels: Sequence[str] | None = None,
-    judge: Judge | None = None,
-    transforms: Transforms = None,
-    head_seed: int | None = None,
-) -> StoredModel:
+def load_stored(model: Name, options: LoadOptions = DEFAULT_OPTIONS, transforms: Transforms = None) -> StoredModel:
     """Loads a model in the form that can be fine-tuned and saved again."""
     if is_transformer(model):
-        return read_classifier(as_given(model), labels, judge or Judge(), head_seed)
-    if labels or judge:
-        raise InputError(f"{'`labels`' if labels else 'a prompt'} is for transformers; {model} needs none")
+        return read_classifier(as_given(model), options)
+    if options.labels or options.judge:
+        raise InputError(f"{'`labels`' if options.labels else 'a prompt'} is for transformers; {model} needs none")
+    if options.shard:
+        raise InputError(
+            f"`shard_weights` is for a transformer's own folder; write one from {model} with `nli-jax export`"
+        )
     from nli_jax.checkpoints import export  # Flax and orbax take seconds to import, and a transformer needs neither
     from nli_jax.checkpoints.networks import WordNetworks
     from nli_jax.checkpoints.run_folder import RunFolder

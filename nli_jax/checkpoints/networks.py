@@ -19,6 +19,7 @@ from nli_jax.models.lm.lstm import WordLanguageModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
 from nli_jax.models.word.classifier import WordClassifier
+from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -119,6 +120,8 @@ def _shapes(classifier: WordClassifier, lm: WordLanguageModel | None, vectors: S
 
 def _describe(network: WordClassifier | WordLanguageModel) -> dict[str, Any]:
     fields = {field.name: getattr(network, field.name) for field in dataclasses.fields(network) if field.compare}
+    if tuple(fields.get("labels", ())) == LABELS:  # they are the default, and earlier releases know no such key
+        del fields["labels"]
     return fields | {"vocabulary": {"unknown_ids": network.vocabulary.unknown_ids, "words": network.vocabulary.words}}
 
 

@@ -16,7 +16,6 @@ from nli_jax.errors import InputError
 from nli_jax.logic.plugins import Transforms, resolve_plugin
 from nli_jax.models.model import StoredModel
 from nli_jax.models.trees import as_dicts, shaped_like, with_checkpoint
-from nli_jax.text.prompts import Judge
 
 FORMAT_VERSION = 4
 KEPT = "kept"
@@ -90,7 +89,7 @@ class RunFolder:
             model = resolve_plugin(self.wrapped_name(), "model", {}, self._transforms)()
             return model.with_params(shaped_like(model.params, arrays[_WRAPPED])).as_stored()
         if _BASE in arrays:
-            return read_classifier(self.base, None, Judge())
+            return read_classifier(self.base)
         return WordNetworks.rebuild(self.networks, arrays, self._transforms)
 
     def wrapped_name(self) -> str | None:

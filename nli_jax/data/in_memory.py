@@ -14,6 +14,8 @@ from nli_jax.data.rows import TableRow, normalise
 from nli_jax.data.sources import read_source
 from nli_jax.errors import InputError
 from nli_jax.settings.shared import ReaderConfig
+from nli_jax.text.contexts import PairInContext, all_in_context
+from nli_jax.text.labels import NLI, LabelSet
 
 Pairs: TypeAlias = Iterable[Pair | Sequence[Any] | Mapping[str, Any]] | FileName
 """`Pair`s, tuples of a premise, a hypothesis and perhaps a label, dicts, a DataFrame, `Violation`s, or a file's
@@ -28,7 +30,7 @@ class _InMemoryRow(TableRow):
         return _error(self.line, message)
 
 
-def as_pairs(source: Pairs, settings: ReaderConfig | None = None) -> list[Pair]:
+def as_pairs(source: Pairs, settings: ReaderConfig | None = None, label_set: LabelSet = NLI) -> list[Pair]:
     """Converts any `Pairs` to a list of `Pair`, with the column names and the label spellings that files may have.
 
     If the `settings` have no options for labels, no label is read, so none can cause an error.
@@ -36,13 +38,17 @@ def as_pairs(source: Pairs, settings: ReaderConfig | None = None) -> list[Pair]:
     >>> as_pairs([("It rains.", "It is wet."), {"evidence": "It rains.", "claim": "It is dry.", "label": "REFUTES"}])[1]
     Pair(premise='It rains.', hypothesis='It is dry.', label='contradiction')
     """
-    layout, limit = (Layout.of(settings), settings.limit) if settings else (Layout(), None)
+    layout, limit = (
+        (Layout.of(settings, label_set), settings.limit) if settings else (Layout(label_set=label_set), None)
+    )
     if isinstance(source, str | PathLike):
         return read_source(source, limit, layout)
     items = [
         pair
         for item in list_of(source)
-        for pair in (pairs_in_violation(item.sentences) if _is_violation(item) else [item])
+        for pair in (
+            pairs_in_violation(all_in_context(item.sentences, item.context)) if _is_violation(item) else [item]
+        )
     ]
     return with_rows_read(items, lambda rows: pairs_of(rows, layout, SOURCE))[:limit]
 
@@ -84,6 +90,8 @@ def _is_text(value: object) -> bool:
 def _row(number: int, item: Any) -> TableRow:
     if isinstance(item, Pair):
         item = item.texts
+    elif isinstance(item, PairInContext):
+        item = all_in_context(item, item.context)
     elif _is_violation(item):
         item = item.to_dict()
     elif hasattr(item, "_asdict") and Layout().has_pair([normalise(name) for name in item._fields]):

@@ -9,7 +9,8 @@ from typing import Self
 from nli_jax.data.rows import TableRow, as_one_text, normalise
 from nli_jax.errors import InputError
 from nli_jax.settings.shared import LabelReaderConfig, ReaderConfig
-from nli_jax.text.labels import label_named
+from nli_jax.text.contexts import in_context
+from nli_jax.text.labels import NLI, LabelSet, label_named
 from nli_jax.text.segmenting import chunked
 
 NAMING_NUMBERS = ("labeltext", "labelname")
@@ -24,6 +25,21 @@ _COLUMNS = {
         *("goldlabel", "label", "labels", "entailmentjudgment", "entailmentlabel", "gold"),
         *("majoritylabel", "supported", *NAMING_NUMBERS),
     ),
+    "context": (),
+}
+"""The usual names of each role's column in NLI data. A context is read only from a column that the user names."""
+_SIDE_BY_SIDE = ("response", "answer", "output", "completion", "question", "phrase")
+_COLUMNS_OF_OTHER_TASKS = {
+    "premise": (
+        *("premise", "first", "sentence1", "sentencea", "text1", "texta"),
+        *(f"{name}{side}" for name in _SIDE_BY_SIDE for side in "1a"),
+    ),
+    "hypothesis": (
+        *("hypothesis", "second", "sentence2", "sentenceb", "text2", "textb"),
+        *(f"{name}{side}" for name in _SIDE_BY_SIDE for side in "2b"),
+    ),
+    "label": ("goldlabel", "label", "labels", "gold", "majoritylabel", "winner", *NAMING_NUMBERS),
+    "context": ("context", "question", "instruction", "prompt", "query"),
 }
 _CONTEXT_COLUMNS = (
     *("contexts", "retrievedcontexts", "retrievalcontext", "sourcedocuments", "sourcenodes"),
@@ -49,9 +65,11 @@ class Layout:
     quoting: str = "auto"
     verbatim: bool = False
     """Whether every row is kept as it is: cells keep their spaces, and an empty or broken line of JSON is a row."""
+    label_set: LabelSet = NLI
+    """The labels that the file may have. They also decide the usual names of its columns."""
 
     @classmethod
-    def of(cls, settings: ReaderConfig) -> Self:
+    def of(cls, settings: ReaderConfig, label_set: LabelSet = NLI) -> Self:
         """Takes the options from a job's settings. If those have none for labels, no label is read.
 
         >>> Layout.of(LabelReaderConfig(label_map="agree=entailment, skip=-")).label_map
@@ -60,15 +78,16 @@ class Layout:
         explicit = settings.given()
         columns = {role: explicit[name] for role in _COLUMNS if (name := f"{role}_column") in explicit}
         options = {option.name: explicit[option.name] for option in fields(cls) if option.name in explicit}
-        return cls(columns, labelled=isinstance(settings, LabelReaderConfig), **options)
+        return cls(columns, labelled=isinstance(settings, LabelReaderConfig), label_set=label_set, **options)
 
     @cached_property
     def names(self) -> dict[str, Sequence[str]]:
         """The columns that may hold each role, the likeliest first."""
         chosen = {role: normalise(str(name)) for role, name in self.columns.items()}
         if len(set(chosen.values())) < len(chosen):
-            raise InputError("the premise, hypothesis and label must be different columns")
-        defaults = {role: [name for name in names if name not in chosen.values()] for role, names in _COLUMNS.items()}
+            raise InputError("the premise, hypothesis and label must be different columns, and so must a context")
+        usual = _COLUMNS if self.label_set.is_nli else _COLUMNS_OF_OTHER_TASKS
+        defaults = {role: [name for name in names if name not in chosen.values()] for role, names in usual.items()}
         return {role: [chosen[role]] if role in chosen else defaults[role] for role in _COLUMNS}
 
     @property
@@ -117,6 +136,8 @@ class Layout:
 
     def is_log(self, names: Collection[str]) -> bool:
         """Tells whether a row has contexts and an answer, and is neither a pair nor a member of a group."""
+        if "context" in self.columns or not self.label_set.is_nli:
+            return False
         if "hypothesis" in self.columns or any(name in names for name in (*self.names["hypothesis"], "group")):
             return False
         if "premise" in self.columns and self.names["premise"][0] not in _CONTEXT_COLUMNS:
@@ -148,12 +169,31 @@ class Layout:
         return chunks
 
     def texts(self, row: TableRow) -> tuple[str, str]:
-        """Returns a row's premise and hypothesis. The premise may be given as a list of its sentences."""
+        """Returns a row's premise and hypothesis, in its context. The premise may be a list of its sentences."""
         if self.is_log(row.cells):
             return chunked(self.contexts(row)), self.answer(row).strip()
         premise = row.cells[self.column(row, "premise")]
         premise = row.sentence(premise if (text := as_one_text(premise)) is None else text, "premise")
-        return premise, row.sentence(row.cells[self.column(row, "hypothesis")], "hypothesis")
+        hypothesis, context = row.sentence(row.cells[self.column(row, "hypothesis")], "hypothesis"), self.context(row)
+        return in_context(premise, context), in_context(hypothesis, context)
+
+    def context(self, row: TableRow) -> str | None:
+        """Returns the context that a row's texts belong to, or None if it has none.
+
+        Rows that nli-jax wrote for an NLI task have it beside their `sentences`, where no premise can be meant.
+        """
+        names = self.names["context"] or (("context",) if "sentences" in row.cells and "rule" in row.cells else ())
+        if not names:
+            return None
+        if (column := row.column(names, "context")) is None:
+            if "context" in self.columns and "context" not in row.cells:
+                raise row.lacks(self.columns["context"])
+            column = "context"
+        value = row.readable(row.cells.get(column), "context")
+        if isinstance(value, int | float):  # a spreadsheet stores the question "42" as a number
+            value = str(value)
+        text = as_one_text(value)
+        return None if value is None or text == "" else row.sentence(value if text is None else text, "context")
 
     def column(self, row: TableRow, role: str) -> str:
         if (column := row.column(self.names[role], role)) is None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from typing import Any, TypeVar
 
 from nli_jax.base.progress import counted
@@ -16,7 +16,9 @@ from nli_jax.data.pairs import Pair
 from nli_jax.data.rows import TableRow, normalise
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
-from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree, label_named, model_labels
+from nli_jax.text.contexts import in_context
+from nli_jax.text.encoding import TextPair
+from nli_jax.text.labels import NOT_ENTAILMENT, LabelSet, agree, model_labels
 from nli_jax.text.tree import check_brackets
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,8 @@ _MOST_IN_VIOLATION = 26
 _ROUNDING = 0.02
 """How far from 1 the probabilities of a soft label may sum."""
 _NO_LABEL = ("", "-", "-1", "nan", "hidden", "unlabeled", "unlabelled")
-_NUMBERS = ("0", "1", "2")
+_ROWS_FOR_MESSAGE = 1000
+"""How many rows past an unknown label are read, so that the error can list the data's labels."""
 _VERDICTS = {
     **dict.fromkeys(("yes", "true", "supports", "supported"), "entailment"),
     **dict.fromkeys(("unknown", "notenoughinfo", "nei"), "neutral"),
@@ -43,6 +46,15 @@ _TWO_CLASSES = (
     'Pass `label_order="entailment,not_entailment"` if 0 is entailment, as in GLUE\'s RTE, or '
     '`label_order="not_entailment,entailment"` if 1 is, as in WNLI. For three classes, pass'
 )
+
+
+class UnknownLabelError(InputError):
+    """A row has a label that the task lacks. A job adds the model's labels to the message."""
+
+    labels: Sequence[str] = ()
+    """The distinct labels of the data, as far as it was read."""
+    pair: TextPair = ("a", "b")
+    """A pair of the data, from which the labels of a function can be learnt."""
 
 
 def read_pair_file(path: FileName, limit: int | None, layout: Layout) -> list[Pair]:
@@ -67,8 +79,10 @@ def _with_violations_as_pairs(rows: Iterable[TableRow], layout: Layout) -> Itera
         if not isinstance(sentences, list) or not 0 < len(sentences) <= _MOST_IN_VIOLATION:
             raise row.error(f"an adversarial example's sentences must be a list of one to {_MOST_IN_VIOLATION} texts")
         names = layout.names["premise"][0], layout.names["hypothesis"][0], layout.names["label"][0]
+        context = layout.context(row)
         for pair in pairs_in_violation(sentences):
-            yield replace(row, cells=dict(zip(names, (*pair, None), strict=True)))
+            texts = [in_context(text, context) if isinstance(text, str) else text for text in pair]
+            yield replace(row, cells=dict(zip(names, (*texts, None), strict=True)) | {"context": context})
 
 
 def pairs_of(rows: Iterable[TableRow], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:
@@ -91,19 +105,28 @@ def with_labels(
     written = []
     for row in islice(rows, limit):
         soft_label = labels.probabilities(row) if layout.labelled else None
-        written.append(labels.written(row, first=not items) if layout.labelled and not soft_label else "")
+        try:
+            written.append(labels.written(row, first=not items) if layout.labelled and not soft_label else "")
+        except UnknownLabelError as error:
+            error.labels = labels.distinct(written, chain([row], islice(rows, _ROWS_FOR_MESSAGE)))
+            with suppress(InputError):
+                error.pair = layout.texts(row)
+            raise
         item: Any = make(
             row, max(soft_label, key=soft_label.__getitem__) if soft_label else labels.meanings[written[-1]]
         )
         items.append(replace(item, probabilities=soft_label) if soft_label else item)
     spellings = set(written)
-    denials = {spelling for spelling in spellings - labels.mapped.keys() if normalise(spelling) in ("no", "false")}
+    unmapped = spellings - labels.mapped.keys() if layout.label_set.is_nli else ()
+    denials = {spelling for spelling in unmapped if normalise(spelling) in ("no", "false")}
     numbered = spellings & labels.unnamed
     if denials or numbered:  # what these mean depends on the whole file, whatever the limit
         with suppress(InputError):  # a fault past the limit is not ours to report
             spellings.update(map(labels.written, rows))
     if numbered:
         cause = "the labels are numbers, which data sets order in different ways. Pass"
+        if not layout.label_set.is_nli:
+            raise InputError(f"{source}: {cause} {_how_to_order(layout.label_set)}")
         raise InputError(f"{source}: {cause if '2' in spellings else _TWO_CLASSES} {_THREE_CLASSES}")
     if denials and "unknown" in map(normalise, spellings):  # in the three-way RTE challenges, NO is a contradiction
         return [replace(p, label="contradiction") if w in denials else p for p, w in zip(items, written, strict=True)]
@@ -114,13 +137,25 @@ class _Labels:
     """Interprets the ways in which files spell labels."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._order = order = model_labels(layout.label_order, "`label_order`") if layout.label_order else ()
-        self.mapped = _mapped(layout.label_map)
-        self.unnamed = set() if order else set(_NUMBERS) - self.mapped.keys()
+        self._layout, self._task = layout, layout.label_set
+        self._order = order = _order(layout.label_order, self._task) if layout.label_order else ()
+        self.mapped = _mapped(layout.label_map, self._task)
+        numbers = [str(number) for number in range(max(len(self._task.names), 3))]
+        self.unnamed = set() if order else set(numbers) - self.mapped.keys()
         """The numbers whose meaning the user has not given."""
-        numbered = dict(zip(_NUMBERS, order, strict=False))
-        self.meanings = dict.fromkeys((*_NO_LABEL, *self.unnamed)) | numbered | self.mapped
+        numbered = dict(zip(numbers, order, strict=False))
+        declared = {} if self._task.is_nli else {label: label for label in self._task.names}
+        self.meanings = dict.fromkeys((*_NO_LABEL, *self.unnamed)) | declared | numbered | self.mapped
+
+    def distinct(self, spellings: Iterable[str], rows: Iterable[TableRow]) -> list[str]:
+        """Lists the labels among some spellings and further rows, for an error message."""
+        seen = dict.fromkeys(spellings)
+        with suppress(InputError):
+            for row in rows:
+                columns = [name for name in self._layout.names["label"] if name in row.cells]
+                seen |= dict.fromkeys(self._spelling(row, column)[:40] for column in columns[:1])
+        known = (self.meanings[spelling] if self._knows(spelling) else spelling for spelling in seen)
+        return [label for label in dict.fromkeys(known) if label]
 
     def probabilities(self, row: TableRow) -> dict[str, float] | None:
         """Returns the row's soft label, if its label is a list of probabilities. A table's cell holds it as JSON."""
@@ -135,7 +170,7 @@ class _Labels:
         ):
             return None
         if not self._order:
-            raise row.error(f"the label is a list, whose order data sets differ in. Pass {_THREE_CLASSES}")
+            raise row.error(f"the label is a list, whose order data sets differ in. Pass {_how_to_order(self._task)}")
         if len(value) != len(self._order) or min(value) < 0 or not abs(sum(value) - 1) <= _ROUNDING:
             raise row.error(f"the label must be {len(self._order)} probabilities that add up to 1, not {value!r:.60}")
         return {label: number / sum(value) for label, number in zip(self._order, value, strict=True)}
@@ -143,7 +178,8 @@ class _Labels:
     def written(self, row: TableRow, first: bool = False) -> str:
         """Returns the row's label as it is spelt, in lower case. It is a key of `meanings`."""
         spellings = {name: self._spelling(row, name) for name in self._layout.names["label"] if name in row.cells}
-        if not spellings and not self._layout.verbatim and (spans := row.listed(SPANS)) is not None:
+        may_have_spans = self._task.is_nli and not self._layout.verbatim
+        if not spellings and may_have_spans and (spans := row.listed(SPANS)) is not None:
             spellings = {SPANS: "unsupported" if spans else "supported"}
         if not spellings:
             if first:
@@ -156,10 +192,11 @@ class _Labels:
         if not self._knows(spelling):
             value = str(value).strip()[:40]
             example = value if re.fullmatch(r"[\w .-]+", value) else "agree"
-            raise row.error(
-                f"unknown label {value!r}; use {', '.join(LABELS)}, {NOT_ENTAILMENT} or - for none, "
-                f'or say what it means, as in `label_map="{example}=entailment"`'
+            message = (
+                f"unknown label {value!r}; use {', '.join(self._task.gold_labels)} or - for none, "
+                f'or say what it means, as in `label_map="{example}={self._task.names[0]}"`'
             )
+            raise UnknownLabelError(*row.error(message).args)
         for other_column, other in spellings.items():
             if self._disagree(spelling, other):
                 raise row.ambiguous(column, other_column, "label", f", and they disagree ({spelling!r} and {other!r})")
@@ -177,7 +214,7 @@ class _Labels:
     def _knows(self, spelling: str) -> bool:
         if spelling not in self.meanings:
             word = normalise(spelling)
-            if label := label_named(word) or _VERDICTS.get(word):
+            if label := self._task.named(word) or (self._task.is_nli and _VERDICTS.get(word)):
                 self.meanings[spelling] = label
         return spelling in self.meanings
 
@@ -192,14 +229,27 @@ class _Labels:
         if "label" in self._layout.columns:
             raise row.lacks(self._layout.columns["label"])
         for key, name in row.written.items():
-            if isinstance(value := row.cells.get(key), str) and len(value) > 3 and label_named(value):
+            if isinstance(value := row.cells.get(key), str) and len(value) > 3 and self._task.named(value):
                 log.warning('%s: reading no labels; if they are in %s, pass `label_column="%s"`', row.path, name, name)
 
 
-def _mapped(label_map: Mapping[str, str]) -> dict[str, str | None]:
-    if wrong := [label for label in label_map.values() if not label_named(label) and label != "-"]:
-        raise InputError(f"`label_map` names {wrong[0]!r}; use {', '.join(LABELS)}, {NOT_ENTAILMENT}, or - for none")
-    return {str(spelling).strip().lower(): label_named(label) for spelling, label in label_map.items()}
+def _how_to_order(task: LabelSet) -> str:
+    if task.is_nli:
+        return _THREE_CLASSES
+    return f'their meanings from 0 on, as in `label_order="{",".join(task.names)}"`, or give each with `label_map`'
+
+
+def _order(names: Sequence[str], task: LabelSet) -> tuple[str, ...]:
+    labels = model_labels(names, "`label_order`")
+    if not set(labels) <= set(task.gold_labels):
+        raise InputError(f"`label_order` must name the labels of the rules ({task}), not {', '.join(names)}")
+    return labels
+
+
+def _mapped(label_map: Mapping[str, str], task: LabelSet) -> dict[str, str | None]:
+    if wrong := [label for label in label_map.values() if not task.named(label) and label != "-"]:
+        raise InputError(f"`label_map` names {wrong[0]!r}; use {', '.join(task.gold_labels)}, or - for none")
+    return {str(spelling).strip().lower(): task.named(label) for spelling, label in label_map.items()}
 
 
 def parses_in(row: TableRow, layout: Layout) -> tuple[str | None, str | None]:

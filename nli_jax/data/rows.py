@@ -12,6 +12,7 @@ from typing import Any
 from nli_jax.data.documents import document_text, listed_documents, message_text, split_at_pipes
 from nli_jax.data.files import FileName
 from nli_jax.errors import InputError
+from nli_jax.text.contexts import in_same_context
 
 MAX_CHARACTERS = 131_072
 """The most characters in a sentence. It is the csv module's limit on a cell, so that all formats agree."""
@@ -70,7 +71,7 @@ class TableRow:
             raise self.error(f"the {role} is empty")
         if len(value) > MAX_CHARACTERS:
             raise self.error(f"the {role} has {len(value):,} characters; the limit is {MAX_CHARACTERS:,}")
-        return value.strip()
+        return in_same_context(value.strip(), value)
 
     def listed(self, name: str) -> Sequence[Any] | None:
         """Returns a cell that holds a list or the text of one. It is None if the cell is absent or empty."""
@@ -123,7 +124,7 @@ def as_one_text(value: object) -> str | None:
     """Returns a text, or joins a list of its sentences. It returns None for anything else."""
     if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
         return " ".join(filter(None, map(str.strip, value)))
-    return value.strip() if isinstance(value, str) else None
+    return in_same_context(value.strip(), value) if isinstance(value, str) else None
 
 
 @lru_cache(maxsize=1024)

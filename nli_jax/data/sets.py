@@ -18,6 +18,8 @@ from nli_jax.data.sources import is_named, read_source
 from nli_jax.data.tables import read_rows
 from nli_jax.errors import InputError
 from nli_jax.settings.shared import ReaderConfig
+from nli_jax.text.contexts import all_in_context, in_context
+from nli_jax.text.labels import NLI, LabelSet
 
 MAX_VARIANT = 255
 """The index of the last output of a transformation that a search tries."""
@@ -82,11 +84,13 @@ class SetLayout(Layout):
 
     @cached_property
     def group_names(self) -> tuple[str, ...]:
-        return (normalise(self.group_column),) if self.group_column else _GROUP_COLUMNS
+        usual = _GROUP_COLUMNS if self.label_set.is_nli else (*_GROUP_COLUMNS, "responses")
+        return (normalise(self.group_column),) if self.group_column else usual
 
     @cached_property
     def sentence_names(self) -> tuple[str, ...]:
-        return (normalise(self.sentence_column),) if self.sentence_column else _SENTENCE_COLUMNS
+        usual = _SENTENCE_COLUMNS if self.label_set.is_nli else (*_SENTENCE_COLUMNS, "response")
+        return (normalise(self.sentence_column),) if self.sentence_column else usual
 
     @cached_property
     def paths(self) -> list[list[str]]:
@@ -120,14 +124,17 @@ class SetLayout(Layout):
         return not is_other and any(name in names for name in self.group_names)
 
 
-def as_sets(data: Pairs, settings: ReaderConfig | None = None, **options: Any) -> list[SentenceSet]:
+def as_sets(
+    data: Pairs, settings: ReaderConfig | None = None, label_set: LabelSet = NLI, **options: Any
+) -> list[SentenceSet]:
     """Reads whatever `as_pairs` takes, where a dict or a row may also hold a tuple or a group.
 
     >>> [example.sentences for example in as_sets([("a", "b", "neutral"), {"x": "c", "y": "d", "z": "e"}])]
     [('a', 'b'), ('c', 'd', 'e')]
     """
     layout, limit = (SetLayout.of(settings), settings.limit) if settings else (SetLayout(), None)
-    layout = replace(layout, bind={name.upper(): column for name, column in layout.bind.items()}, **options)
+    bind = {name.upper(): column for name, column in layout.bind.items()}
+    layout = replace(layout, bind=bind, label_set=label_set, **options)
     if isinstance(data, str | PathLike):
         return read_sets(data, limit, layout)
     items = with_rows_read(data, lambda rows: _sets_of(rows, layout, SOURCE, None))
@@ -165,6 +172,18 @@ def _sets_of(rows: Iterable[TableRow], layout: SetLayout, source: FileName, limi
 
 
 def _tuple(layout: SetLayout, row: TableRow, label: str | None) -> SentenceSet:
+    """Reads the set of one row, with all its texts in the row's context."""
+    example = _texts_of_row(layout, row, label)
+    if context := layout.context(row):
+        example.sentences = all_in_context(example.sentences, context)
+        if example.bound:
+            example.bound = {name: text and in_context(text, context) for name, text in example.bound.items()}
+        if example.transformed:
+            example.transformed = {term: in_context(text, context) for term, text in example.transformed.items()}
+    return example
+
+
+def _texts_of_row(layout: SetLayout, row: TableRow, label: str | None) -> SentenceSet:
     cells, has_pair = row.cells, layout.has_pair(row.cells)
     bound = {variable: _optional(row, name) for variable, name in layout.bound_names.items()} or None
     if cells.get("sentences") is not None and (layout.lists_first or not has_pair):
@@ -185,19 +204,23 @@ def _tuple(layout: SetLayout, row: TableRow, label: str | None) -> SentenceSet:
 
 
 def _groups(rows: Iterable[TableRow], layout: SetLayout) -> list[SentenceSet]:
-    """Collects groups. A group's cell lists its sentences or names it, and a repeated sentence counts once."""
+    """Collects groups. A group's cell lists its sentences or names it, and a repeated sentence counts once.
+
+    Rows that name the same group but have different contexts form separate groups.
+    """
     if layout.bind:
         raise InputError("a variable takes a column of one row, so `bind` does not go with groups")
     groups: dict[object, list[str]] = {}
     for row in rows:
         column = next((name for name in layout.group_names if row.cells.get(name) not in (None, "")), "")
         value = row.readable(row.cells[column] if column else None, "group")
+        context = layout.context(row)
         if isinstance(value, list | tuple):
-            groups[object()] = list(_listed(row, column))
+            groups[object()] = list(all_in_context(_listed(row, column), context))
         elif value is None or not str(value).strip():
             raise row.error(f"no {layout.group_column or 'group'}; every row of a file of groups needs one")
         elif holder := row.column(layout.sentence_names, "sentence"):
-            groups.setdefault(str(value).strip(), []).append(row.text(holder))
+            groups.setdefault((str(value).strip(), context), []).append(in_context(row.text(holder), context))
         else:
             raise row.lacks(layout.sentence_column or "sentence", "; name it with `sentence_column`")
     return [SentenceSet(tuple(dict.fromkeys(sentences)), is_group=True) for sentences in groups.values()]

@@ -1,5 +1,6 @@
 """Reads pairs from a file, from tensorflow-datasets, or from the package itself."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from nli_jax.base.paths import local_path
@@ -12,6 +13,7 @@ from nli_jax.data.tfds import tfds_pairs
 from nli_jax.errors import InputError
 from nli_jax.settings.base import job
 from nli_jax.settings.shared import MODEL_LABELLED, LabelReaderConfig
+from nli_jax.text.labels import NLI, label_set_of
 
 
 def is_named(source: FileName) -> bool:
@@ -25,11 +27,12 @@ def locate(name: str, root: str) -> FileName:
 
 
 @job
-def read_pairs(source: FileName, *, settings: LabelReaderConfig) -> list[Pair]:
+def read_pairs(source: FileName, labels: Sequence[str] | None = None, *, settings: LabelReaderConfig) -> list[Pair]:
     """Reads pairs from a file or a named data set.
 
     Args:
         source: a file of JSON Lines, JSON, CSV, TSV, Parquet, Excel or RTE's XML, or a name such as `tfds:snli/test`.
+        labels: the labels of the task, such as `["first", "second"]`. By default they are those of NLI.
 
     Returns:
         The pairs, in order.
@@ -37,7 +40,8 @@ def read_pairs(source: FileName, *, settings: LabelReaderConfig) -> list[Pair]:
     >>> len(read_pairs("synthetic:dev", limit=5))
     5
     """
-    return read_source(source, settings.limit, Layout.of(settings))
+    names = labels.split(",") if isinstance(labels, str) else labels
+    return read_source(source, settings.limit, Layout.of(settings, label_set_of(names, "`labels`") if names else NLI))
 
 
 def read_source(source: FileName, limit: int | None, layout: Layout) -> list[Pair]:

@@ -26,7 +26,7 @@ from nli_jax.evidence.statements import is_bare_yes_or_no, statements
 from nli_jax.evidence.verdicts import CONTRADICTED, NO_CLAIM, SUPPORTED, UNSUPPORTED
 from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import NOT_ENTAILMENT
+from nli_jax.text.labels import NOT_ENTAILMENT, require_nli
 from nli_jax.text.sentence import Span
 
 _TOO_MANY = f"it needs over {MOST_CHARACTERS['check']:,} characters of queries; check it in parts"
@@ -56,6 +56,7 @@ class Checker(Wrapper):
         self, inner: Scorer, calibration: Calibration | None = None, languages: Collection[str] = ("en",)
     ) -> None:
         super().__init__(inner)
+        require_nli(self.labels, "checking answers")
         self.evidence, self.calibration = "check", calibration or calibration_of(inner.origin)
         self.too_long: set[TextPair] = set()
         self._cached, self._languages = CachedScorer(inner), languages
@@ -164,6 +165,7 @@ class UncalibratedChecker(Wrapper):
 
     def __init__(self, inner: Scorer) -> None:
         super().__init__(inner)
+        require_nli(self.labels, "checking answers")
         self.evidence, self._cached = "check", CachedScorer(inner)
 
     def around(self, inner: Scorer) -> Scorer:

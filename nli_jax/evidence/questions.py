@@ -6,6 +6,7 @@ from functools import lru_cache
 from nli_jax.evidence.selection import Claim, EvidenceSelection, Passage
 from nli_jax.evidence.statements import every_sentence, statements
 from nli_jax.scoring.scorer import Probabilities, Scorer
+from nli_jax.text.contexts import in_same_context
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.quantities import compare_quantities
 from nli_jax.text.segmenting import is_passage, unwrapped
@@ -46,7 +47,10 @@ class Question:
         premises = [self.passage.read(selection.spans) for selection in self.selections]
         if self._how != "check":
             return [(premise, self.sentence) for premise in premises]
-        return [(premise, compare_quantities(self.sentence, premise).claim) for premise in premises]
+        claims = (
+            in_same_context(compare_quantities(self.sentence, premise).claim, self.sentence) for premise in premises
+        )
+        return list(zip(premises, claims, strict=True))
 
     def widened(self, most_words: int) -> "Question":
         """Returns the same claim with as much of the passage as fits in `most_words` words."""
@@ -84,7 +88,7 @@ def questions_about(pair: TextPair, how: str, user_question: str = "") -> list[Q
     else:
         claims = every_sentence(pair[1]) or [unwrapped(pair[1])]
     for sentence in dict.fromkeys(claims):
-        questions.append(Question(passage, sentence, how))
+        questions.append(Question(passage, in_same_context(sentence, pair[1]), how))
         characters_left -= sum(
             max(len(evidence) + len(sentence), _LEAST_QUERY) for evidence, _ in questions[-1].queries
         )

@@ -23,6 +23,7 @@ from nli_jax.evidence.selection import Claim
 from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper, answered
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.labels import is_nli, require_nli
 from nli_jax.text.lazy_lists import IndexedPairs
 from nli_jax.text.segmenting import is_passage
 from nli_jax.text.sentence import Span
@@ -65,8 +66,8 @@ def with_evidence(model: AnyModel, how: str = "select") -> AnyModel:
 
 
 def _wrap(inner: Scorer, how: str) -> Scorer:
-    if how == "auto":
-        return inner if inner.evidence else _SelectingWhenTooLong(inner)
+    if how == "auto":  # only entailment can be decided from parts of a premise
+        return inner if inner.evidence or not is_nli(inner.labels) else _SelectingWhenTooLong(inner)
     if how == "check":
         return Checker(inner)
     return _WithoutSelection(inner) if how == "all" else EvidenceScorer(inner, how)
@@ -88,6 +89,7 @@ class EvidenceScorer(Wrapper):
 
     def __init__(self, inner: Scorer, how: str) -> None:
         super().__init__(inner)
+        require_nli(self.labels, "selecting evidence")
         self.evidence = self._how = how
         self.too_long: set[TextPair] = set()
         self._cached = CachedScorer(inner)

@@ -16,6 +16,7 @@ from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.migrations import attack_settings
 from nli_jax.data.in_memory import Pairs, as_pairs
 from nli_jax.data.pairs import Pair
+from nli_jax.data.sets import SentenceSet
 from nli_jax.data.sources import MODEL_LABELLED
 from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import (
@@ -196,14 +197,14 @@ def _was_interrupted(summary: Path) -> bool:
 def _search(model: ModelArgument, source: Pairs | None, rules: RuleSet, settings: AttackSettings) -> Attack:
     """Reads the seeds and runs the search. `limit` applies to the seeds, and not to the corpus of subtrees."""
     for_corpus = settings.changed({"limit": settings.limit and max(settings.limit, CORPUS_SENTENCES)})
-    corpus = as_pairs(settings.corpus or (), settings.changed({"limit": CORPUS_SENTENCES}))
+    corpus = as_pairs(settings.corpus or (), settings.changed({"limit": CORPUS_SENTENCES}), rules.label_set)
     if source is None:
         lm = language_model_for(as_scorer(open_model(model, settings), ("a", "a")), settings.lm)
         pairs = [Pair(*pair) for pair in sample_pairs(Fluency(lm), settings.sample or 0, settings.seed)]
-    elif not (pairs := as_pairs(source, for_corpus)):
+    elif not (pairs := as_pairs(source, for_corpus, rules.label_set)):
         raise InputError("there are no pairs to attack")
     seeds = pairs[: settings.limit]
-    scorer = build_scorer(model, settings, rules, seeds[0].texts).quick()
+    scorer = build_scorer(model, settings, rules, seeds[0].texts, [SentenceSet(seed.texts) for seed in seeds]).quick()
     if "evidence" not in settings.given():
         suggest_evidence([pair.premise for pair in seeds], scorer)
     record, listeners = settings_record(settings, rules, scorer, data=source), [_announcer(rules), settings.on_find]

@@ -13,6 +13,7 @@ from nli_jax.jobs.inputs import (
     build_scorer,
     check_evidence,
     logged_rows,
+    naming_model_labels,
     read_audit_data,
     resumable,
     rules_of,
@@ -24,7 +25,7 @@ from nli_jax.report import page
 from nli_jax.scoring.scorer import suggest_evidence
 from nli_jax.settings.base import job
 from nli_jax.settings.measuring import AuditSettings, PairsSettings
-from nli_jax.text.encoding import TextPair
+from nli_jax.text.contexts import PairInContext
 
 _SUMMARY, _VIOLATIONS = "audit.json", "all_violations.jsonl"
 
@@ -58,8 +59,9 @@ def audit(model: ModelArgument, pairs: Pairs = MODEL_LABELLED, *, settings: Audi
     rules = rules_of(settings)
     gate = Gate(settings, rules)
     with out_folder(settings, [_SUMMARY, _VIOLATIONS, page.FILE], [model, pairs]) as folder:
-        sample = read_audit_data(pairs, settings, rules)
-        scorer = build_scorer(model, settings, rules, sample.first_pair)
+        with naming_model_labels(model, settings, rules):
+            sample = read_audit_data(pairs, settings, rules)
+        scorer = build_scorer(model, settings, rules, sample.first_pair, sample.sets)
         gate.check_usable(sample, scorer.labels)
         suggest_evidence(sample.some_premises, scorer)
         counted = tally(scorer, sample, rules)
@@ -75,18 +77,18 @@ def audit(model: ModelArgument, pairs: Pairs = MODEL_LABELLED, *, settings: Audi
 
 
 @job
-def needed_pairs(pairs: Pairs = MODEL_LABELLED, *, settings: PairsSettings) -> list[TextPair]:
+def needed_pairs(pairs: Pairs = MODEL_LABELLED, *, settings: PairsSettings) -> list[PairInContext]:
     """Lists the pairs that an audit would score, so that they can be scored elsewhere for `Predictions`.
 
     Args:
         pairs: the data, as for `audit`.
 
     Returns:
-        The distinct (premise, hypothesis) pairs.
+        The distinct (premise, hypothesis) tuples. Each also has the attribute `context`.
 
     >>> needed_pairs([("It rains.", "It is dry.")], rules="R2")
     [('It rains.', 'It is dry.'), ('It is dry.', 'It rains.')]
     """
     rules = rules_of(settings)
     sample = read_audit_data(pairs, settings, rules)
-    return sample.text_pairs(sample.needed(rules))
+    return list(map(PairInContext.of, sample.text_pairs(sample.needed(rules))))

@@ -19,6 +19,7 @@ from nli_jax.jobs.inputs import (
     check_evidence,
     is_named,
     logged_rows,
+    naming_model_labels,
     read_audit_data,
     resumable,
     rules_of,
@@ -30,6 +31,7 @@ from nli_jax.report import page
 from nli_jax.scoring.scorer import Predictions, Scorer, suggest_evidence
 from nli_jax.settings.base import job
 from nli_jax.settings.measuring import CompareSettings
+from nli_jax.text.contexts import pair_fields
 from nli_jax.text.labels import NOT_ENTAILMENT, agree
 
 _SUMMARY = "comparison.json"
@@ -62,8 +64,11 @@ def compare(
     named, rules = _by_name(models), rules_of(settings)
     check_evidence(settings, named.values())
     with out_folder(settings, [_SUMMARY, page.FILE], [*named.values(), pairs]) as folder:
-        sample = read_audit_data(pairs, settings, rules)
-        scorers = {name: build_scorer(model, settings, rules, sample.first_pair) for name, model in named.items()}
+        with naming_model_labels(next(iter(named.values())), settings, rules):
+            sample = read_audit_data(pairs, settings, rules)
+        scorers = {
+            name: build_scorer(model, settings, rules, sample.first_pair, sample.sets) for name, model in named.items()
+        }
         suggest_evidence(sample.some_premises, *scorers.values())
         result, record = compare_scorers(scorers, sample, rules), settings_record(settings, rules, data=pairs)
         audits = {
@@ -112,7 +117,7 @@ def compare_scorers(scorers: Mapping[str, Scorer], sample: AuditData, rules: Rul
             probabilities = dict(zip(scorer.labels, tallies[name].predictions[row].tolist(), strict=True))
             predictions[name] = {"label": predicted[name][row], "probabilities": probabilities}
             predictions[name] |= scorer.notes((premise, hypothesis))
-        return {"premise": premise, "hypothesis": hypothesis, "label": sample.labels[row], "answers": predictions}
+        return {**pair_fields((premise, hypothesis)), "label": sample.labels[row], "answers": predictions}
 
     return Comparison(
         pairs=len(sample.stated_pairs),

@@ -35,12 +35,14 @@ class Explanation:
     """How many sentences a substitution set has."""
     unproved: list[str]
     """A sentence for each question that the analysis could not decide."""
+    labels: Sequence[str] = LABELS
+    """The labels of the rules' task."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
-        lines = []
+        lines = [] if self.labels == LABELS else [f"labels {', '.join(self.labels)}"]
         for rule in self.rules.values():
             lines.append(f"{rule['text']}\n    {rule['meaning']}")
             if (premises := rule.get("follows_from")) is not None:
@@ -55,6 +57,11 @@ class Explanation:
         elif self.satisfiable is None:
             lines.append(
                 "No model that always gives the same answer satisfies the rules, where their transformations apply."
+            )
+        elif self.labels != LABELS:
+            lines.append(
+                "The rules cannot hold for a text that is paired with itself, whatever label it gets. "
+                "Audits and decoding apply each variable to a different text, unless a row repeats one."
             )
         else:
             lines.append(
@@ -88,8 +95,9 @@ def explain(rules: Rules = None, *, settings: PluginConfig) -> Explanation:
         | ({"follows_from": implied[rule.name]} if rule.name in implied else {})
         for rule in rules
     }
-    pairs, unproved = len(compile_rules(rules, LABELS).pairs), list(_unproved(rules, can_hold))
-    return Explanation(explained, can_hold, constants, pairs, rules.arity, unproved)
+    labels = rules.label_set.names
+    pairs, unproved = len(compile_rules(rules, labels).pairs), list(_unproved(rules, can_hold))
+    return Explanation(explained, can_hold, constants, pairs, rules.arity, unproved, labels)
 
 
 def _implications(rules: RuleSet) -> dict[str, list[str] | None]:

@@ -1,7 +1,8 @@
 """Opens a job's model, rules and data from its arguments and settings, and describes them for its result."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
 from itertools import count
@@ -12,8 +13,9 @@ from nli_jax.auditing.sample import AuditData
 from nli_jax.checkpoints.names import Name
 from nli_jax.data.in_memory import Pairs
 from nli_jax.data.logs import as_logs, holds_logs
-from nli_jax.data.sets import as_sets
-from nli_jax.errors import InputError
+from nli_jax.data.pair_files import UnknownLabelError
+from nli_jax.data.sets import SentenceSet, as_sets
+from nli_jax.errors import InputError, NliJaxError
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plugins import digest_of
@@ -33,7 +35,11 @@ from nli_jax.settings.shared import (
     RuleConfig,
     ScoringConfig,
 )
+from nli_jax.text.contexts import context_of
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.labels import check_agreement, describe_disagreement
+
+log = logging.getLogger(__name__)
 
 ModelArgument = AnyModel | Name
 """A name for `load`, a model from `load` or `wrap`, or a function from pairs to their probabilities by label."""
@@ -62,10 +68,12 @@ def resumable(function: Callable[..., R]) -> Callable[..., R]:
 
 
 def open_model(model: ModelArgument, settings: Settings) -> AnyModel:
-    """Loads a model that is given by name, and returns any other as it is."""
-    options = settings.part(LoadSettings)
+    """Loads a model that is given by name, for the task of the job's rules, and returns any other as it is."""
+    options, rules = settings.part(LoadSettings), rules_of(settings) if isinstance(settings, RuleConfig) else None
     if isinstance(model, str | PathLike):
-        return load(model, **options)
+        return load(model, rules, **options)
+    if isinstance(model, Predictions) and rules:
+        return model.for_task(rules.label_set)
     options.pop("transforms", None)
     if options and not isinstance(model, Predictions):
         raise InputError(f"`{min(options)}` is for a model that is given by its name; this one is loaded already")
@@ -80,14 +88,52 @@ def open_trainable(model: ModelArgument, settings: Settings) -> tuple[Model, Sto
     return loaded, loaded.as_stored()
 
 
-def build_scorer(model: ModelArgument, settings: ScoringConfig, rules: RuleSet, first: TextPair) -> Scorer:
-    """Opens a model, and adds the wrappers that the settings ask for. `first` is a pair that will be scored."""
+def build_scorer(
+    model: ModelArgument, settings: ScoringConfig, rules: RuleSet, first: TextPair, examples: Sequence[SentenceSet]
+) -> Scorer:
+    """Opens a model, checks that it suits the rules and the data, and adds the wrappers that the settings ask for.
+
+    Args:
+        model: the job's argument.
+        settings: the job's settings.
+        rules: its rules. If they are empty, the model may be for any task.
+        first: a pair that will be scored.
+        examples: the data, whose labels and contexts are checked.
+    """
     loaded = open_model(model, settings)
     if not isinstance(loaded, Predictions):
         loaded = with_evidence(loaded, settings.evidence)
+    scorer = as_scorer(loaded, first)
+    check_agreement(rules.label_set if rules else None, (example.label for example in examples), scorer.labels)
+    check_contexts(scorer.origin.get("prompt"), (example.sentences for example in examples))
     if isinstance(settings, DecodingConfig) and settings.consistent:
-        loaded = consistent(loaded, rules=rules, **({"method": settings.decoding} if settings.decoding else {}))
-    return join_job(as_scorer(loaded, first), [first, str(rules)])
+        scorer = as_scorer(consistent(scorer, rules=rules, method=settings.decoding))
+    return join_job(scorer, [first, str(rules)])
+
+
+@contextmanager
+def naming_model_labels(model: ModelArgument, settings: Settings, rules: RuleSet) -> Iterator[None]:
+    """If the block reads a label that the rules lack, this adds the labels of the model to the error."""
+    try:
+        yield
+    except UnknownLabelError as error:
+        labels: Sequence[str] = ()
+        with suppress(NliJaxError):  # the fault in the data is then reported alone
+            labels = as_scorer(open_model(model, settings), error.pair).labels
+        if not labels:
+            raise
+        raise InputError(f"{error}\nHere {describe_disagreement(rules.label_set, error.labels, labels)}") from None
+
+
+def check_contexts(prompt: str | None, examples: Iterable[Sequence[str]]) -> None:
+    """Compares a user's prompt with the data, so that no context is silently missing or silently ignored."""
+    if not prompt:
+        return
+    has_contexts = any(map(context_of, examples))
+    if "{context}" in prompt and not has_contexts:
+        raise InputError("the prompt has {context}, but no row has one; name its column with `context_column`")
+    if has_contexts and "{context}" not in prompt:
+        log.warning("the rows have a context, which the model does not see, as the prompt has no {context}")
 
 
 def join_job(scorer: Scorer, details: object) -> Scorer:
@@ -107,7 +153,7 @@ def rules_of(settings: RuleConfig) -> RuleSet:
 
 
 def read_audit_data(pairs: Pairs, settings: ReaderConfig, rules: RuleSet) -> AuditData:
-    sample = AuditData(as_sets(pairs, settings))
+    sample = AuditData(as_sets(pairs, settings, rules.label_set))
     sample.advise(rules)
     return sample
 
@@ -118,7 +164,8 @@ def logged_rows(data: Pairs | None, settings: ReaderConfig) -> Callable[[Violati
     It gives an empty dict if the data are not logs of answers, or can be read only once.
     """
     reading = LabelReaderConfig(**settings.part(LabelReaderConfig))
-    logs = as_logs(data, reading) if data is not None and holds_logs(data, reading) else []
+    is_nli = not isinstance(settings, RuleConfig) or rules_of(settings).label_set.is_nli
+    logs = as_logs(data, reading) if is_nli and data is not None and holds_logs(data, reading) else []
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
     for number, log in enumerate(logs):
         row = {"id": number if log.id is None else log.id, "question": log.question}

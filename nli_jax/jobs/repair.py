@@ -31,9 +31,18 @@ from nli_jax.evidence.calibration import UNSAVED_CALIBRATION, calibration_of, fi
 from nli_jax.evidence.checker import UncalibratedChecker
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
-from nli_jax.jobs.inputs import ModelArgument, is_named, open_trainable, rules_of, settings_record
+from nli_jax.jobs.inputs import (
+    ModelArgument,
+    check_contexts,
+    is_named,
+    naming_model_labels,
+    open_trainable,
+    rules_of,
+    settings_record,
+)
 from nli_jax.jobs.output import out_model
 from nli_jax.logic.plan import applicable
+from nli_jax.logic.reversal import decodable
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model, StoredModel
 from nli_jax.report import page
@@ -43,7 +52,7 @@ from nli_jax.runtime.buckets import chunk_tokens
 from nli_jax.runtime.memory import keep_freed_memory
 from nli_jax.runtime.precision import for_training
 from nli_jax.scoring.callables import as_scorer
-from nli_jax.scoring.decoding import consistent, decodable
+from nli_jax.scoring.decoding import consistent
 from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.loading import language_model_for
 from nli_jax.scoring.local import ModelScorer
@@ -51,6 +60,7 @@ from nli_jax.scoring.scorer import CachedScorer
 from nli_jax.search.result import Attack
 from nli_jax.settings.base import job
 from nli_jax.settings.repair import RepairSettings
+from nli_jax.text.labels import check_agreement
 from nli_jax.training.checkpoint_selection import candidate_name, check_above_chance
 from nli_jax.training.claims import Claims, read_claims
 from nli_jax.training.data import RunData, split_by_premise
@@ -160,8 +170,11 @@ def repair(
     (1, 0)
     """
     keep_freed_memory()
-    data, settings = _read(train, dev, settings)
+    with naming_model_labels(model, settings, rules_of(settings)):
+        data, settings = _read(train, dev, settings)
     original, stored = open_trainable(model, settings)
+    check_agreement(rules_of(settings).label_set, data.labels(), original.labels)
+    check_contexts(original.origin.get("prompt"), data.training_texts())
     settings = settings.changed({"precision": original.precision})
     names = _files(stored, bool(fitted_calibration(original.origin) or (isinstance(data, Claims) and data.stands_for)))
     with out_model(settings, names, [model, train, dev], [SCRATCH]) as staging, ExitStack() as stack:
@@ -186,13 +199,15 @@ def repair(
 def _read(train: Any, dev: Pairs | None, settings: RepairSettings) -> tuple[RunData, RepairSettings]:
     """Reads the data, and returns it with settings whose defaults suit it."""
     files = train if is_named(train) and isinstance(train, list | tuple) else [train]
-    if settings.evidence == "check" or (_may_choose(settings) and any(holds_logs(file, settings) for file in files)):
+    task = rules_of(settings).label_set
+    may_be_logs = task.is_nli and _may_choose(settings)
+    if settings.evidence == "check" or (may_be_logs and any(holds_logs(file, settings) for file in files)):
         logs = [item for file in files for item in as_logs(file, settings)]
         dev_logs, test = (None if source is None else as_logs(source, settings) for source in (dev, settings.test))
         claims = read_claims(logs, dev_logs, test or (), settings.given().get("dev_pairs"))
         return claims, settings.for_claims(bool(claims.stands_for))
-    others = ([] if source is None else as_pairs(source, settings) for source in (dev, settings.test))
-    data = RunData.of([item for file in files for item in as_sets(file, settings, trees=True)], *others)
+    others = ([] if source is None else as_pairs(source, settings, task) for source in (dev, settings.test))
+    data = RunData.of([item for file in files for item in as_sets(file, settings, task, trees=True)], *others)
     if dev is None and (size := min(len(data.train) // 5, settings.dev_pairs)):
         held, rest = split_by_premise(data.train, size)
         data = dataclasses.replace(data, train=rest, dev=held)

@@ -24,11 +24,12 @@ from nli_jax.checkpoints.names import is_transformer, load_stored
 from nli_jax.checkpoints.networks import WordNetworks
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.data.files import read_lines
+from nli_jax.data.pair_files import UnknownLabelError
 from nli_jax.data.sources import locate
 from nli_jax.errors import InputError
 from nli_jax.jobs import resuming
 from nli_jax.jobs.final_attack import final_attacks
-from nli_jax.jobs.inputs import rules_of, settings_record
+from nli_jax.jobs.inputs import check_contexts, rules_of, settings_record
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plugins import resolve_plugin, resolve_plugins
 from nli_jax.logic.rules import RuleSet
@@ -47,12 +48,20 @@ from nli_jax.scoring.violation import Violation, violation_from
 from nli_jax.search.kinds import check_names
 from nli_jax.settings.base import dotted, job
 from nli_jax.settings.run import LaunchConfig, RunSettings
+from nli_jax.text.labels import check_agreement, describe_disagreement
 from nli_jax.text.parser import find_parser
 from nli_jax.training import phases
 from nli_jax.training.config import ConfigSource, load_config, settings_of
 from nli_jax.training.data import RunData, read_data
 from nli_jax.training.optimizers import make_optimizer
-from nli_jax.training.preparation import initial_model, load_start, plugins_of, with_inherited_settings, wrapped_name
+from nli_jax.training.preparation import (
+    initial_model,
+    judge_of_run,
+    load_start,
+    plugins_of,
+    with_inherited_settings,
+    wrapped_name,
+)
 from nli_jax.training.rare_words import without_rare_words
 from nli_jax.training.recipes import in_batch_rules, tnorm_of
 
@@ -122,7 +131,8 @@ def run(config: ConfigSource, overrides: Mapping[str, Any] | None = None, *, set
         earlier, resolved = resuming.with_former_defaults(*migrated, resolved, explicit)
     resolved = with_inherited_settings(resolved, folder)
     check_config(resolved)
-    data = read_data(resolved.data, resolved.seed)
+    data = _read_data(resolved)
+    check_contexts(judge_of_run(resolved).prompt, data.training_texts())
     if resolved.train.is_on and not any(pair.label for pair in data.train):
         raise InputError(f"{resolved.data.train}: no pair has a label, so the phase train has nothing to learn from")
     unlabelled = sum(not pair.label for pair in data.train)
@@ -147,6 +157,18 @@ def run(config: ConfigSource, overrides: Mapping[str, Any] | None = None, *, set
         if hosts.is_first():
             _write(result, folder)
         return result
+
+
+def _read_data(config: RunSettings) -> RunData:
+    """Reads the run's data. The error for a label that the rules lack also names the model's labels."""
+    task = rules_of(config).label_set
+    try:
+        return read_data(config.data, config.seed, task)
+    except UnknownLabelError as error:
+        labels = task.names
+        with suppress(InputError):
+            labels = load_start(config).model().labels if config.init_from else labels
+        raise InputError(f"{error}\nHere {describe_disagreement(task, error.labels, labels)}") from None
 
 
 def check_config(config: RunSettings) -> None:
@@ -187,7 +209,7 @@ def _claim(folder: RunFolder, config: RunSettings, earlier: Mapping[str, Any], d
         write_json(folder.versions, versions_here() | {"devices": [device.device_kind for device in jax.devices()]})
     if folder.store("initial").latest_step() is None:
         initial = without_rare_words(initial_model(config, data))
-        _starting_model(config, initial)
+        check_agreement(rules_of(config).label_set, data.labels(), _starting_model(config, initial).labels)
         folder.save_initial(initial, wrapped_name(config))
 
 

@@ -8,8 +8,9 @@ from nli_jax.auditing.adversarial_sets import hardest
 from nli_jax.base.folders import write_json_lines
 from nli_jax.base.record import Recorded
 from nli_jax.data.in_memory import Pairs, as_pairs
+from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
-from nli_jax.jobs.inputs import ModelArgument, build_scorer, resumable, rules_of, settings_record
+from nli_jax.jobs.inputs import ModelArgument, build_scorer, naming_model_labels, resumable, rules_of, settings_record
 from nli_jax.jobs.output import out_file
 from nli_jax.scoring.scorer import precision_note
 from nli_jax.settings.base import job
@@ -67,10 +68,12 @@ def select(model: ModelArgument, pairs: Pairs, *, settings: SelectSettings) -> S
         raise InputError(f"the set is written as JSON Lines, so `out` must end in .jsonl, and {settings.out} does not")
     rules = rules_of(settings)
     with out_file(settings, [model, pairs]) as file:
-        if not (candidates := as_pairs(pairs, settings)):
+        with naming_model_labels(model, settings, rules):
+            candidates = as_pairs(pairs, settings, rules.label_set)
+        if not candidates:
             raise InputError("there are no pairs to select from")
-        provided = as_pairs(settings.corrections or (), settings.changed({"limit": None}))
-        scorer = build_scorer(model, settings, rules, candidates[0].texts)
+        provided = as_pairs(settings.corrections or (), settings.changed({"limit": None}), rules.label_set)
+        scorer = build_scorer(model, settings, rules, candidates[0].texts, [*map(SentenceSet.of, candidates)])
         first, *rest = rows = hardest(scorer, candidates, settings.k, rules, provided)
         result = Selection(rows, precision_note(scorer), settings=settings_record(settings, rules, scorer, data=pairs))
         if file:

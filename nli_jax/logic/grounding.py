@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from nli_jax.logic.plan import Plan, TransformStep
+from nli_jax.text.contexts import in_same_context
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.transforms.library import Transform
 
@@ -59,8 +60,9 @@ class TextTable:
             if NONE in numbers:
                 return None
             texts = tuple(map(self.texts.__getitem__, numbers))
-            outputs = list(islice(step.transform.outputs(texts[:argument_count], texts[argument_count:]), variant + 1))
-            return outputs[variant % len(outputs)] if outputs else None
+            words = tuple(map(str, texts))
+            outputs = list(islice(step.transform.outputs(words[:argument_count], words[argument_count:]), variant + 1))
+            return in_same_context(outputs[variant % len(outputs)], texts[0]) if outputs else None
 
         cached.update(zip(new, self.numbers(output(*key) for key in new).tolist(), strict=True))
         return np.fromiter(map(cached.__getitem__, keys), np.int64, len(keys))

@@ -53,7 +53,43 @@ swapping: ent(P, H) -> not ent(P, swap(H, P))
 """
 """Rules of the same kind, for generated answers and retrieved chunks."""
 
-_BUILT_IN = {"default": _DEFAULT, "extended": _DEFAULT + _FURTHER, "claims": _CLAIMS, "answers": _ANSWERS} | {
+# In the following sets, each label has its own rule for the reversed pair. An inconsistent pair then violates exactly
+# one of them, and their rates show which way a model leans.
+_FORCED_CHOICE = """
+swap_first: first(X, Y) -> second(Y, X)
+swap_second: second(X, Y) -> first(Y, X)
+transitivity: first(X, Y) and first(Y, Z) -> first(X, Z)
+"""
+_PREFERENCE = """
+labels first, second, tie
+swap_first: first(X, Y) -> second(Y, X)
+swap_second: second(X, Y) -> first(Y, X)
+swap_tie: tie(X, Y) -> tie(Y, X)
+transitivity: first(X, Y) and first(Y, Z) -> first(X, Z)
+"""
+_PARAPHRASE = """
+labels paraphrase, different
+reflexivity: true -> paraphrase(X, X)
+swap_paraphrase: paraphrase(X, Y) -> paraphrase(Y, X)
+swap_different: different(X, Y) -> different(Y, X)
+transitivity: paraphrase(X, Y) and paraphrase(Y, Z) -> paraphrase(X, Z)
+"""
+_DIRECTIONAL = """
+labels equivalent, forward, backward, other
+reflexivity: true -> equivalent(X, X)
+swap_equivalent: equivalent(X, Y) -> equivalent(Y, X)
+swap_forward: forward(X, Y) -> backward(Y, X)
+swap_backward: backward(X, Y) -> forward(Y, X)
+swap_other: other(X, Y) -> other(Y, X)
+transitivity: forward(X, Y) and forward(Y, Z) -> forward(X, Z)
+"""
+
+_SETS = {
+    **{"default": _DEFAULT, "extended": _DEFAULT + _FURTHER, "claims": _CLAIMS, "answers": _ANSWERS},
+    **{"preference": _PREFERENCE, "forced_choice": f"labels first, second{_FORCED_CHOICE}"},
+    **{"paraphrase": _PARAPHRASE, "directional": _DIRECTIONAL},
+}
+_BUILT_IN = _SETS | {
     line.partition(":")[0].lower(): line for line in (_DEFAULT + _FURTHER + _CLAIMS + _ANSWERS).splitlines() if line
 }
 """The rules by name. They stay text until they are loaded, so that a user's transformation can replace a built-in
@@ -97,6 +133,11 @@ def _gather(rules: Rules, resolve: Resolver) -> RuleSet:
     lines = 0
     for item in items:
         for rule in _rules_of_item(item, lines, resolve):
+            if (first := next(iter(named.values()), rule)).label_set != rule.label_set:
+                raise InputError(
+                    f"rules for different labels cannot be combined: {first.name} is for {first.label_set}, and "
+                    f"{rule.name} is for {rule.label_set}. Each file or text of rules declares its own labels"
+                )
             if named.setdefault(rule.name.lower(), rule) != rule:
                 raise InputError(f"two different rules are named {rule.name}")
         lines += str(item).count("\n") + 1
@@ -120,5 +161,5 @@ def _rules_of_item(item: object, lines_before: int, resolve: Resolver) -> Iterab
         parts = [part.strip() for part in item.split(",") if part.strip()]
         if parts:
             return [rule for part in parts for rule in _rules_of_item(part, lines_before, resolve)]
-    known = "default, extended, claims, answers, or a rule of those such as R2 or padding"
+    known = f"{', '.join(_SETS)}, or one NLI rule such as R2 or padding"
     raise InputError(f"{str(item)!r} is neither a rule file nor built-in names ({known})")

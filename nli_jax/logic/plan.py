@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import Rule, RuleSet, RuleTerm, subterms
+from nli_jax.text.labels import check_agreement
 from nli_jax.text.transforms.library import Transform
 
 log = logging.getLogger(__name__)
@@ -108,7 +109,11 @@ class Plan:
 
 
 def applicable(rules: RuleSet, labels: Sequence[str]) -> RuleSet:
-    """Returns the rules that use only these labels, and logs a warning that names the others."""
+    """Returns the rules that a model with these labels can be held to.
+
+    Rules for another task are refused. For an NLI model with two classes, a warning names the rules that are left out.
+    """
+    check_agreement(rules.label_set if rules else None, (), labels)
     kept = rules.within(labels)
     if skipped := ", ".join(rule.name for rule in rules if rule not in kept.rules):
         reason = f"the model only tells {' from '.join(labels)}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
+from nli_jax.text.labels import LABELS, NLI, LabelSet
 from nli_jax.text.transforms.library import Transform
 
 Options = tuple[tuple[str, str | int | float], ...]
@@ -45,7 +46,8 @@ class Atom:
     negated: bool = False
 
     def __str__(self) -> str:
-        return f"{'not ' if self.negated else ''}{self.label[:3]}({self.premise}, {self.hypothesis})"
+        predicate = self.label[:3] if self.label in LABELS else self.label
+        return f"{'not ' if self.negated else ''}{predicate}({self.premise}, {self.hypothesis})"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Rule:
     """Whether it is an equivalence: the head implies the body too."""
     bound: tuple[str, ...] = ()
     """The variables that take their text from a column of the data, and not from the substitution set."""
+    label_set: LabelSet = NLI
+    """All the labels of the task that the rule is for, whether it uses them or not."""
 
     @property
     def atoms(self) -> tuple[Atom, ...]:
@@ -133,7 +137,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class RuleSet:
-    """Rules with distinct names. `str` gives a rule file that reads back as the same set."""
+    """Rules of one task, with distinct names. `str` gives a rule file that reads back as the same set."""
 
     rules: tuple[Rule, ...]
 
@@ -142,6 +146,11 @@ class RuleSet:
 
     def __len__(self) -> int:
         return len(self.rules)
+
+    @property
+    def label_set(self) -> LabelSet:
+        """The labels that the rules declare. They are those of NLI if the rules declare none."""
+        return self.rules[0].label_set if self.rules else NLI
 
     @cached_property
     def arity(self) -> int:
@@ -164,4 +173,5 @@ class RuleSet:
         return RuleSet(tuple(rule for rule in self if rule.labels <= allowed))
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self))
+        declaration = [] if self.label_set.is_nli else [f"labels {self.label_set}"]
+        return "\n".join([*declaration, *map(str, self)])

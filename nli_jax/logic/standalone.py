@@ -16,7 +16,7 @@ from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.plugins import Transforms, resolve_plugin
 from nli_jax.logic.rules import RuleSet
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import LABELS, TWO_LABELS
+from nli_jax.text.labels import TWO_LABELS
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,21 @@ class RuleLoss:
     tnorm: TNorm
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """The label of each logit, in the order that the rules declare them."""
+        return self.rules.label_set.names
+
+    @property
     def pairs(self) -> tuple[tuple[int, int], ...]:
         """The pairs whose logits the loss takes, as positions in a set. Transformed texts follow the set's own."""
-        return compile_rules(self.rules, LABELS).pairs
+        return compile_rules(self.rules, self.labels).pairs
 
     def ground(self, sets: Iterable[Sequence[str]]) -> tuple[list[list[TextPair]], Bool[np.ndarray, "sets rules"]]:
         """Gives the text pairs to score for each set, and which rules apply to it.
 
         Where a transformation has no output, the set's first sentence stands in, and the rule does not apply.
         """
-        grounding = ground_sets(compile_rules(self.rules, LABELS), list(sets))
+        grounding = ground_sets(compile_rules(self.rules, self.labels), list(sets))
         first_sentence = grounding.numbers[:, :1, None]
         numbers = np.where(grounding.pairs == NONE, first_sentence, grounding.pairs).tolist()
         return [[(grounding.texts[i], grounding.texts[j]) for i, j in pairs] for pairs in numbers], grounding.applies
@@ -44,16 +49,16 @@ class RuleLoss:
     def __call__(
         self, logits: Float[Array, "*batch pairs labels"], applies: Bool[Array, "*batch rules"] | None = None
     ) -> Float[Array, "*batch"]:
-        if jnp.shape(logits)[-2:] not in ((len(self.pairs), 3), (len(self.pairs), 2)):
-            raise InputError(
-                f"the logits must have the shape [..., {len(self.pairs)}, 3 or 2], not {jnp.shape(logits)}"
-            )
+        by_count = {len(self.labels): self.labels} | ({2: TWO_LABELS} if self.rules.label_set.is_nli else {})
+        if jnp.shape(logits)[-2:] not in [(len(self.pairs), count) for count in by_count]:
+            expected = f"[..., {len(self.pairs)}, {' or '.join(map(str, by_count))}]"
+            raise InputError(f"the logits must have the shape {expected}, not {jnp.shape(logits)}")
         if applies is None and (transformed := [rule.name for rule in self.rules if not rule.is_plain]):
             raise InputError(
                 f"the rule {transformed[0]} has a transformation, which does not apply to every text. Take the pairs "
                 "from loss.ground(sets), and pass its second result to the loss beside the logits"
             )
-        plan = compile_rules(self.rules, LABELS if logits.shape[-1] == 3 else TWO_LABELS)
+        plan = compile_rules(self.rules, by_count[logits.shape[-1]])
         of_one_set = jnp.vectorize(lambda log_probs: rule_losses(plan, log_probs, self.tnorm), signature="(p,l)->(r)")
         losses = of_one_set(jax.nn.log_softmax(jnp.asarray(logits, jnp.float32)))
         return (losses * plan.weights).sum(axis=-1, where=applies)
@@ -69,9 +74,10 @@ def rule_loss(rules: Rules = None, *, tnorm: TNorm | str = "godel", transforms: 
 
     Returns:
         A function from logits of the shape [..., pairs, labels] to losses of the shape [...]. The labels are
-        entailment, neutral and contradiction; or entailment and not_entailment. Its `pairs` say which of a set's
-        sentences each row is of. For rules with transformations, `ground(sets)` gives the text pairs of each set, and
-        a mask of the rules that apply, which the function then takes as its second argument.
+        entailment, neutral and contradiction; or entailment and not_entailment; or those that the rules declare, in
+        that order. Its `pairs` say which of a set's sentences each row is of. For rules with transformations,
+        `ground(sets)` gives the text pairs of each set, and a mask of the rules that apply, which the function then
+        takes as its second argument.
 
     >>> loss = rule_loss("R2,R3,R4")
     >>> loss.pairs

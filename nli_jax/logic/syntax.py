@@ -1,6 +1,6 @@
 """The rule language. docs/rules.md describes it for users.
 
-line   = "version" number | [name ["[" weight "]"] ":"] body ("->" | "<->") atoms
+line   = "version" number | "labels" name {"," name} | [name ["[" weight "]"] ":"] body ("->" | "<->") atoms
 body   = "true" | atoms
 atoms  = atom {"and" atom}
 atom   = ["not"] predicate "(" term "," term ")"
@@ -15,10 +15,11 @@ from contextlib import suppress
 from nli_jax.errors import InputError
 from nli_jax.logic.rules import Atom, Call, Rule, RuleSet, RuleTerm
 from nli_jax.logic.transforms import Resolver, resolver
-from nli_jax.text.labels import LABELS
+from nli_jax.text.labels import LABELS, NLI, NOT_ENTAILMENT, LabelSet, label_set_of
 
-FORMAT_VERSION = 2
-"""Version 1 has no transformations, no `<->`, and one atom in a head. Its rules read the same in version 2."""
+FORMAT_VERSION = 3
+"""Version 1 has no transformations, no `<->`, and one atom in a head. Version 2 cannot declare labels. The rules of
+both read the same in version 3."""
 MAX_VARIABLES = 8
 MAX_NESTING = 8
 MAX_WEIGHT = 1e30
@@ -34,7 +35,7 @@ _SYNONYMS = {
     **dict.fromkeys(("!", "~", "¬"), "not"),
     "⊤": "true",
 }
-_PREDICATES = {spelling: label for label in LABELS for spelling in (label, label[:3])}
+_ABBREVIATIONS = {label[:3]: label for label in LABELS}
 
 
 def parse_rules(text: str, source: str = "<rules>", resolve: Resolver | None = None) -> RuleSet:
@@ -49,11 +50,15 @@ def parse_rules(text: str, source: str = "<rules>", resolve: Resolver | None = N
     symmetry [0.5]: con(A, B) -> con(B, A)
     """
     rules: dict[str, Rule] = {}
-    resolve = resolve or resolver()
+    resolve, declared = resolve or resolver(), None
     for number, written in enumerate(text.split("\n"), 1):
-        line = _LineParser(written.partition("#")[0].rstrip(), source, number, resolve)
+        line = _LineParser(written.partition("#")[0].rstrip(), source, number, resolve, declared or NLI)
         if line.peek() == "version" and line.peek(1) not in (":", "["):
             line.version()
+        elif line.peek() == "labels" and not any(arrow in written.partition("#")[0] for arrow in ARROWS):
+            if rules or declared:
+                raise InputError.at(source, number, "the labels are declared once, before the first rule", 1)
+            declared = line.labels()
         elif line.peek():
             rule = line.rule(taken=rules)
             rules[rule.name] = rule
@@ -65,7 +70,8 @@ def parse_rules(text: str, source: str = "<rules>", resolve: Resolver | None = N
 class _LineParser:
     """A recursive-descent parser over the tokens of one line."""
 
-    def __init__(self, text: str, source: str, number: int, resolve: Resolver) -> None:
+    def __init__(self, text: str, source: str, number: int, resolve: Resolver, label_set: LabelSet) -> None:
+        self._label_set = label_set
         self._tokens = [(match[0], match.start() + 1) for match in _TOKEN.finditer(text)] + [("", len(text) + 1)]
         self._source, self._number, self._resolve, self._position = source, number, resolve, 0
         self._variables: set[str] = set()
@@ -81,6 +87,21 @@ class _LineParser:
             raise self._unexpected(f"1 to {FORMAT_VERSION}, the version of rule files that this release reads")
         self._expect("", "the end of the line")
 
+    def labels(self) -> LabelSet:
+        """Reads a declaration of labels, with commas or spaces between them."""
+        self._take()
+        self._accept(":")
+        names = []
+        while self.peek():
+            if not self.peek().replace("-", "_").isidentifier():
+                raise self._unexpected("a label's name, which is one word that starts with a letter")
+            names.append(self._take())
+            self._accept(",")
+        try:
+            return label_set_of(names, "the declaration")
+        except InputError as error:
+            raise InputError.at(self._source, self._number, str(error), 1) from None
+
     def rule(self, taken: Collection[str]) -> Rule:
         named = self.peek(1) in (":", "[")
         name = self._tokens[0][0] if named else f"line{self._number}"
@@ -93,12 +114,12 @@ class _LineParser:
             self._take()
             weight = self._weight() if self._accept("[") else weight
             self._expect(":")
-        body = () if self._accept("true") else self._atoms()
+        body = () if self.peek(1) != "(" and self._accept("true") else self._atoms()  # a label may be named true
         if not (both_ways := self._accept("<->")):
             self._expect("->", "'and', '->' or '<->'" if body else "'->'")
         head = self._atoms()
         self._expect("", "'and' or the end of the line")
-        return Rule(name, body, head, weight, both_ways)
+        return Rule(name, body, head, weight, both_ways, label_set=self._label_set)
 
     def _weight(self) -> float:
         try:
@@ -119,15 +140,28 @@ class _LineParser:
 
     def _atom(self) -> Atom:
         negated = self._accept("not")
-        if self.peek() not in _PREDICATES:
-            raise self._unexpected("ent, neu or con")
-        label = _PREDICATES[self._take()]
+        label = self._label()
+        if label == NOT_ENTAILMENT:
+            label, negated = "entailment", not negated
         self._expect("(")
         premise = self._term()
         self._expect(",")
         hypothesis = self._term()
         self._expect(")")
         return Atom(label, premise, hypothesis, negated)
+
+    def _label(self) -> str:
+        """Reads a predicate, which is a declared label or the first three letters of an NLI label."""
+        written, known = self.peek().replace("-", "_"), self._label_set.gold_labels
+        label = written if written in known else _ABBREVIATIONS.get(written)
+        if label is None or label not in known:
+            if not self._label_set.is_nli:
+                raise self._unexpected(f"one of the declared labels ({self._label_set})")
+            is_predicate = written.isidentifier() and self.peek(1) == "("
+            advice = "; declare other labels in a first line such as `labels first, second`" if is_predicate else ""
+            raise self._unexpected("ent, neu or con", advice)
+        self._take()
+        return label
 
     def _term(self, depth: int = 0) -> RuleTerm:
         if self.peek(1) != "(" or not self.peek().isidentifier():
@@ -191,9 +225,9 @@ class _LineParser:
         if not self._accept(token):
             raise self._unexpected(description or repr(token))
 
-    def _unexpected(self, expected: str) -> InputError:
+    def _unexpected(self, expected: str, advice: str = "") -> InputError:
         token = self._tokens[self._position][0]
-        return self._error(f"expected {expected}, found {repr(token[:40]) if token else 'the end of the line'}")
+        return self._error(f"expected {expected}, found {repr(token[:40]) if token else 'the end of the line'}{advice}")
 
     def _error(self, message: str) -> InputError:
         return InputError.at(self._source, self._number, message, self._tokens[self._position][1])

@@ -85,7 +85,10 @@ class Model(Network):
     def encode(self, pairs: Iterable[Sequence[str]]) -> TokenArrays:
         """Tokenises (premise, hypothesis) pairs into arrays with one row each. It refuses a pair that is too long."""
         texts = [getattr(pair, "texts", pair) for pair in pairs]
-        if not all(isinstance(pair, list | tuple) and [*map(type, pair)] == [str, str] for pair in texts):
+        if not all(
+            isinstance(pair, list | tuple) and [isinstance(text, str) for text in pair] == [True, True]
+            for pair in texts
+        ):
             raise InputError("encode takes a list of (premise, hypothesis)")
         return whole_batch(self.tokenise, [(premise, hypothesis) for premise, hypothesis in texts])
 

@@ -24,12 +24,14 @@ class Network:
     """Parameters, with the hooks that let a model run packed and in reduced precision."""
 
     params: Params
-    """The variables, always in float32."""
+    """The variables. They are in float32, except that a decoder's stay in the 16 bits that they were stored in."""
     _: KW_ONLY
     apply_packed: Callable[[Params, EncodedExample, None], Any] | None = None
     """The function for a row of several texts, with a result for each slot. See `runtime.packing`."""
     convert: Callable[[Params, str], Params] | None = None
     """Converts the parameters to a reduced precision once. Without it, every call converts its operands."""
+    precompute: Callable[[Params], Params] | None = None
+    """Computes further collections that depend on the variables alone, so that scoring does not repeat that work."""
     is_large: bool = False
     """Whether its matrices are large enough for reduced precision to pay."""
 

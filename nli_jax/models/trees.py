@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from nli_jax.errors import InputError
@@ -50,6 +51,12 @@ def with_numbers_as_keys(stored: Any) -> Any:
         return stored
     numbered = {key: int(key[1:]) for key in stored if key.startswith(_NUMBER) and key[1:].isdecimal()}
     return {numbered.get(key, key): with_numbers_as_keys(value) for key, value in stored.items()}
+
+
+def widened(tree: PyTree) -> PyTree:
+    """Converts a tree's 16-bit floats to float32, since most steps of an optimiser are too small to change 16 bits."""
+    narrow = (jnp.bfloat16, jnp.float16)
+    return jax.tree.map(lambda x: x.astype(jnp.float32) if getattr(x, "dtype", None) in narrow else x, tree)
 
 
 def is_key(leaf: Any) -> bool:

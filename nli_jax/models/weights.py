@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from nli_jax.runtime.precision import converted, dot, is_reduced
 
@@ -75,6 +75,12 @@ class Weights:
     def table(self, name: str, rows: int, features: int) -> Float[Array, "rows features"]:
         return self.array(f"{name}.weight", rows, features)
 
+    def rows(
+        self, name: str, ids: Int[Array | np.ndarray, " ids"], rows: int, features: int
+    ) -> Float[Array, "ids features"]:
+        """Looks up rows of a table in float32. The table itself may be in 16 bits."""
+        return self.table(name, rows, features)[ids].astype(jnp.float32)
+
     def linear(
         self, name: str, x: Float[Array, "*batch inputs"], features: int, bias: bool = True
     ) -> Float[Array, "*batch features"]:
@@ -120,7 +126,7 @@ def adapters(name: str, spec: WeightSpec, rank: int) -> dict[str, Float[np.ndarr
 
 
 def merged(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Adds each adapter to its matrix, and drops the adapters."""
+    """Adds each adapter to its matrix, and drops the adapters. The sum is in float32, which keeps a small change."""
     return {
         name: array + np.asarray(arrays[name + UP]) @ np.asarray(arrays[name + DOWN]) if name + UP in arrays else array
         for name, array in arrays.items()

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nli_jax.base.formatting import printable
-from nli_jax.data.predictions import NOT_LABELS
 from nli_jax.logic.library import DEFAULT_RULES
 from nli_jax.logic.rules import Rule, RuleSet, RuleTerm
 from nli_jax.report.marks import Segment, changed, edited, folded, with_quote
 from nli_jax.scoring.violation import Violation
 from nli_jax.search.result import Attack
+from nli_jax.text.labels import NOT_LABELS
 
 _SHOWN = 5
 _MARKS = {"removed": ("[-", "-]"), "added": ("{+", "+}")}
@@ -41,6 +41,8 @@ def describe(find: Violation, rules: RuleSet = DEFAULT_RULES) -> str:
     rule = next(rule for rule in rules if rule.name == find.rule)
     lines = [f"{rule.name}  inconsistency {find.seed_loss or 0:.2f} -> {find.loss:.2f}"]
     lines[0] += f"  ({printable(find.cause)})" if find.cause else ""
+    if find.context:
+        lines.append(f"  Context: {printable(_mark(Segment(find.context)))}")
     for number, (name, segments) in enumerate(marked_terms(find, rule).items(), 1):
         lines.append(
             f"  {number}. {'' if name in rule.variables else f'{name}: '}{printable(''.join(map(_mark, segments)))}"

@@ -60,6 +60,7 @@ class ShownViolation:
     """For each two variables whose sentences differ: the kind of edit, and its phrase in each."""
     row: Mapping[str, Any]
     """The id and the question of the logged answer that it is about. Empty for other data."""
+    context: str | None
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,14 @@ def make_case(row: Violation, rule: Rule, logged: Mapping[str, Any]) -> ShownVio
         verdict += " This comes from the selection, which left out evidence that was there."
     alignments = {} if rule.calls else _alignments(row, rule)
     return ShownViolation(
-        rule.name, row.loss, marked_terms(row, rule), list(predictions.values()), verdict, alignments, logged
+        rule.name,
+        row.loss,
+        marked_terms(row, rule),
+        list(predictions.values()),
+        verdict,
+        alignments,
+        logged,
+        row.context,
     )
 
 

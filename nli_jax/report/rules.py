@@ -7,6 +7,9 @@ _VERBS = {
     "not_entailment": ("does not entail", "entails"),
     "neutral": ("is neutral to", "is not neutral to"),
     "contradiction": ("contradicts", "does not contradict"),
+    "first": ("shown first beats", "shown first does not beat"),
+    "second": ("shown first loses to", "shown first does not lose to"),
+    "tie": ("shown first ties with", "shown first does not tie with"),
 }
 
 
@@ -29,6 +32,9 @@ def in_words(rule: Rule) -> str:
 
 
 def relation(premise: str, label: str, hypothesis: str, negated: bool = False) -> str:
+    """Says in words that an ordered pair has a label, or does not."""
+    if label not in _VERBS:
+        return f"({premise}, {hypothesis}) is {'not ' if negated else ''}labelled {label}"
     return f"{premise} {_VERBS[label][negated]} {hypothesis}"
 
 

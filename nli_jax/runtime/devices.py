@@ -11,12 +11,29 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from nli_jax.errors import InputError
+
 AXIS = "devices"
+_COLLECTIVES = Lock()
+"""Programs whose devices exchange data run one at a time. Two that started in different orders would deadlock."""
 
 
-def replicate(tree: PyTree) -> PyTree:
-    """Copies a tree to every local device once, so that later calls need not."""
-    return jax.device_put(tree, NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec()))
+def mesh() -> Mesh:
+    """Returns this process's devices as a mesh of one axis."""
+    return Mesh(np.array(jax.local_devices()), (AXIS,))
+
+
+def replicate(tree: PyTree, keep_sharded: bool = True) -> PyTree:
+    """Copies a tree to every local device once, so that later calls need not. By default sharded arrays stay so."""
+    everywhere = NamedSharding(mesh(), PartitionSpec())
+    return jax.device_put(
+        tree, jax.tree.map(lambda x: x.sharding if keep_sharded and is_sharded(x) else everywhere, tree)
+    )
+
+
+def is_sharded(tree: PyTree) -> bool:
+    """Tells whether any array of a tree is split among devices."""
+    return any(isinstance(x, jax.Array) and not x.is_fully_replicated for x in jax.tree.leaves(tree))
 
 
 def split(rows: PyTree) -> PyTree:
@@ -59,7 +76,42 @@ def precise(function: Callable[..., Any]) -> Callable[..., Any]:
 def map_rows(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Compiles `function(shared, row)` to run on every row of a `split` batch, in this process alone."""
     rows = precise(jax.vmap(function, (None, 0)))
-    return _first_call_alone(jax.pmap(rows, AXIS, in_axes=(None, 0), devices=jax.local_devices()))
+    return _first_call_alone(_over_devices(rows, (None, 0), 0, devices=jax.local_devices()))
+
+
+@cache
+def on_shared(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Compiles a function of replicated or sharded arrays. Every device gets the whole of its result."""
+    mapped = _over_devices(precise(lambda shared, _: function(shared)), (None, 0), None, devices=jax.local_devices())
+    return lambda shared: mapped(shared, np.zeros(jax.local_device_count()))
+
+
+def _over_devices(
+    function: Callable[..., Any], in_axes: tuple[int | None, ...], out_axes: int | None, **options: Any
+) -> Callable[..., Any]:
+    """Maps a function over the devices. Its last argument has a part for each device, and the others are shared.
+
+    `pmap` would give each device a whole copy of a sharded weight. With such weights, the same function is instead
+    mapped with `vmap` over a sharded axis, and XLA moves each weight's parts between the devices only as it is used.
+    """
+    replicated = jax.pmap(function, AXIS, in_axes=in_axes, out_axes=out_axes, **options)
+    by_device = NamedSharding(mesh(), PartitionSpec(AXIS))
+    partitioned = jax.jit(
+        jax.vmap(function, in_axes, out_axes, axis_name=AXIS),
+        out_shardings=NamedSharding(mesh(), PartitionSpec()) if out_axes is None else by_device,
+        donate_argnums=options.get("donate_argnums", ()),
+    )
+
+    def call(*arguments: Any) -> Any:
+        *shared, parts = arguments
+        if jax.local_device_count() == 1 or not is_sharded(shared):
+            return replicated(*arguments)
+        if jax.process_count() > 1 and "devices" not in options:
+            raise InputError("a model with sharded weights can be trained on one host only")
+        with _COLLECTIVES:
+            return jax.block_until_ready(partitioned(*shared, jax.device_put(parts, by_device)))
+
+    return call
 
 
 def _first_call_alone(mapped: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,7 +135,7 @@ def map_update(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, 
 
     The buffers of `state` are donated, so that the new state can take their place.
     """
-    return jax.pmap(precise(function), AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+    return _over_devices(precise(function), (None, None, 0), None, donate_argnums=0)
 
 
 def sum_over_devices(tree: PyTree) -> PyTree:

@@ -69,10 +69,12 @@ def converted(weight: Float[Array, "outputs inputs"], precision: str) -> Matrix:
 
 
 def dot(x: Float[Array, "*batch inputs"], weight: Matrix) -> Float[Array, "*batch outputs"]:
-    """Multiplies `x` by the transpose of `weight`, which is in float32 or `converted`. int8 has no gradient."""
+    """Multiplies `x` by the transpose of `weight`, which is as it was stored or `converted`. int8 has no gradient."""
     if isinstance(weight, Quantised) or _current.value == INT8:
         return _int8_dot(x, weight if isinstance(weight, Quantised) else _quantise(weight))
-    return _rounded_dot.bind(x, weight) if is_reduced() else jnp.einsum("...i,oi->...o", x, weight)
+    if is_reduced():
+        return _rounded_dot.bind(x, weight)
+    return jnp.einsum("...i,oi->...o", x, weight.astype(jnp.promote_types(x.dtype, weight.dtype)))
 
 
 def dot_general(x: Float[Array, "*batch inputs"], kernel: Float[Array, "inputs outputs"], *_: Any, **__: Any) -> Array:
@@ -162,6 +164,7 @@ def _plain_product(x: Array, weight: Array) -> Array:
 def _quantise(weight: Float[Array, "outputs inputs"]) -> Quantised:
     """Rounds a matrix to int8. Each output's scale keeps every weight, and every sum of two adjacent ones, within
     127."""
+    weight = weight.astype(jnp.float32)
     neighbours = weight[:, : weight.shape[1] - 1 : 2] + weight[:, 1::2]
     scales = jnp.abs(jnp.hstack([weight, neighbours])).max(axis=1).clip(min=1e-20) / 127
     values = jnp.round(weight / scales[:, None])

@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
 from nli_jax.models.model import Model
-from nli_jax.runtime.precision import AUTO, FLOAT32, faster_here
+from nli_jax.runtime import devices
+from nli_jax.runtime.precision import AUTO, FLOAT32, INT8, faster_here
 from nli_jax.scoring.local import ModelScorer
 from nli_jax.scoring.scorer import Probabilities, Scorer, Wrapper
 from nli_jax.text.encoding import TextPair
@@ -88,6 +89,8 @@ def _fastest(model: Model) -> tuple[str, float]:
     trial = [pair.texts for pair in read_pairs(MODEL_LABELLED, limit=_TRIAL_PAIRS)]
     exact = ModelScorer(model, precision=FLOAT32)(trial)
     for precision in faster_here():
+        if precision == INT8 and devices.is_sharded(model.params):
+            continue
         errors = _top_two_log_odds(ModelScorer(model, precision=precision)(trial), exact) - _top_two_log_odds(
             exact, exact
         )

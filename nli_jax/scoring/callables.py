@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from nli_jax.base.progress import progress_bar
-from nli_jax.data.predictions import NOT_LABELS, SUM_TOLERANCE
+from nli_jax.data.pairs import Pair
+from nli_jax.data.predictions import SUM_TOLERANCE
 from nli_jax.errors import InputError
 from nli_jax.models.model import Model
 from nli_jax.scoring.automatic import local_scorer
 from nli_jax.scoring.scorer import Probabilities, Scorer
 from nli_jax.settings.base import plain
+from nli_jax.text.contexts import PairInContext
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import in_standard_order, model_labels
+from nli_jax.text.labels import NOT_LABELS, in_standard_order, model_labels
 
 CALL_PAIRS = 256
 """The most pairs that a function is given at once."""
@@ -37,12 +39,12 @@ class CallableScorer(Scorer):
             for block in (new[start : start + CALL_PAIRS] for start in range(0, len(new), CALL_PAIRS)):
                 predictions |= zip(block, self._predict(block), strict=True)
                 bar.update(len(block))
-        if mismatched := next((pair for pair in pairs if len(predictions[pair]) != len(self.labels)), None):
+        if mismatched := next((pair for pair in pairs if predictions[pair].keys() != set(self.labels)), None):
             raise InputError(f"the function's labels were {', '.join(self.labels)}, and are others for {mismatched}")
         return np.array([[predictions[pair][label] for label in self.labels] for pair in pairs])
 
     def _predict(self, pairs: list[TextPair]) -> list[dict[str, float]]:
-        predictions = list(self._function(pairs))
+        predictions = list(self._function(list(map(PairInContext.of, pairs))))
         if len(predictions) != len(pairs):
             raise InputError(
                 f"the function gave {len(predictions)} answers to {len(pairs)} pairs; it must give one each"
@@ -62,7 +64,7 @@ class _WrappedFunction:
         return self.wrap(as_scorer(self.function, self.first_query(first)))
 
     def __call__(self, pairs: list[TextPair]) -> list[dict[str, Any]]:
-        pairs = [(premise, hypothesis) for premise, hypothesis in pairs]
+        pairs = [Pair(pair[0], pair[1], context=getattr(pair, "context", None)).texts for pair in pairs]
         if not pairs:
             return []
         scorer = self.scorer(pairs[0])

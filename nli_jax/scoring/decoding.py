@@ -1,19 +1,20 @@
 """Consistent decoding: labelling a pair and its reverse together, for a model that cannot be retrained."""
 
 from functools import partial
-from itertools import compress, product
+from itertools import compress
 
 import numpy as np
+from jaxtyping import Float
 
 from nli_jax.errors import InputError
-from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
-from nli_jax.logic.plan import compile_rules
 from nli_jax.logic.plugins import Transforms
+from nli_jax.logic.reversal import allowed_with_reverse, decodable
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.callables import AnyModel, wrapped
 from nli_jax.scoring.scorer import CachedScorer, Probabilities, Scorer, Wrapper, answered, without_reverses
 from nli_jax.text.encoding import TextPair, numbered
+from nli_jax.text.labels import FIRST, SECOND, TIE, check_agreement
 
 _SMALLEST = 1e-30
 _TIE_BREAK = 1 + 1e-6
@@ -23,7 +24,7 @@ _CLEARLY_LONGER = 1.3
 
 
 def consistent(
-    model: AnyModel, *, rules: Rules = None, transforms: Transforms = None, method: str = "longer"
+    model: AnyModel, *, rules: Rules = None, transforms: Transforms = None, method: str | None = None
 ) -> AnyModel:
     """Wraps a model so that it gives a pair and its reverse only labels that the rules allow together.
 
@@ -34,6 +35,7 @@ def consistent(
         transforms: your own transformations. They are needed only to read the rules.
         method: with "longer", the direction with the clearly longer premise decides alone, so that most natural pairs
             take one query. With "joint", the model scores both directions, and the likeliest two labels are taken.
+            The default is "longer" for NLI, and "joint" for rules that declare other labels.
 
     Returns:
         A model for `score`, `audit` and `attack`.
@@ -46,16 +48,11 @@ def consistent(
     >>> row["contradiction"] > 0.5
     True
     """
+    rule_set = load_rules(rules, transforms)
+    method = ("longer" if rule_set.label_set.is_nli else "joint") if method is None else method
     if method not in DECODERS:
         raise InputError(f"the methods are {' and '.join(DECODERS)}, not {method!r}")
-    decode = partial(DECODERS[method], rules=load_rules(rules, transforms))
-    return wrapped(model, decode)
-
-
-def decodable(rules: RuleSet, labels: tuple[str, ...]) -> RuleSet:
-    """Returns the rules that are only about a pair and its reverse, and that use only these labels."""
-    between_two = (rule for rule in rules.plain if rule.arity == 2 and all(i != j for i, j in rule.pairs))
-    return RuleSet(tuple(between_two)).within(labels)
+    return wrapped(model, partial(DECODERS[method], rules=rule_set))
 
 
 class ConsistentScorer(Wrapper):
@@ -63,7 +60,7 @@ class ConsistentScorer(Wrapper):
 
     A label's score is the probability of the best allowed joint labelling that contains it, normalised over the labels.
     The argmax of the two directions is thus the best joint labelling. If either direction has no prediction, neither
-    has.
+    has. If a preference judge is exactly as sure of each text, as when it always picks one position, they tie.
     """
 
     METHOD = "joint"
@@ -71,14 +68,12 @@ class ConsistentScorer(Wrapper):
     def __init__(self, inner: Scorer, rules: RuleSet) -> None:
         super().__init__(inner if isinstance(inner, CachedScorer) else CachedScorer(inner))
         self._rules, self.origin = rules, {**inner.origin, "consistent": True, "decoding": self.METHOD}
-        if not (obeyed := decodable(rules, self.labels)):
+        check_agreement(rules.label_set, (), self.labels)
+        if not decodable(rules, self.labels):
             raise InputError("consistent decoding needs a rule between a pair and its reverse that fits this model")
-        plan, count = compile_rules(obeyed, self.labels), len(self.labels)
-        labellings = np.array(list(product(range(count), repeat=2)))
-        is_reverse = ground_sets(plan, [("a", "b"), ("b", "a")]).pairs[..., 0]  # "a" is text 0, and "b" text 1
-        _, violated = plan.verdicts(labellings[:, is_reverse])
-        self._allowed = ~violated.any(axis=(1, 2)).reshape(count, count)
-        if not self._allowed.diagonal().any():
+        self._allowed = allowed_with_reverse(rules, self.labels)
+        # An NLI model must also label a sentence with itself. A forced choice between two texts never has to.
+        if not (self._allowed.diagonal() if rules.label_set.is_nli else self._allowed).any():
             raise InputError("no model can satisfy these rules; `nli-jax rules` explains them")
 
     def around(self, inner: Scorer) -> Scorer:
@@ -93,12 +88,22 @@ class ConsistentScorer(Wrapper):
         forward, backward = both.astype(float).clip(min=_SMALLEST).reshape(len(rows), 2, -1).swapaxes(0, 1)
         joint = forward[:, :, None] * backward[:, None, :] * self._allowed
         same = np.array([premise == hypothesis for premise, hypothesis in rows])
-        joint[same] = np.sqrt(joint[same]) * np.eye(len(self.labels))
+        if self._allowed.diagonal().any():
+            joint[same] = np.sqrt(joint[same]) * np.eye(len(self.labels))
+        if self._rules.label_set.is_preference and TIE in self.labels:
+            self._prefer_tie_where_undecided(joint)
         flat = joint.reshape(len(rows), -1)
         flat[np.arange(len(rows)), flat.argmax(axis=1)] *= _TIE_BREAK  # so that both directions pick the same one
         best = np.stack([joint.max(axis=2), joint.max(axis=1)], axis=1)
         known = answered(both[0::2]) & answered(both[1::2])
         return (known[:, None, None] * best / best.sum(axis=2, keepdims=True))[row, direction]
+
+    def _prefer_tie_where_undecided(self, joint: Float[np.ndarray, "pairs labels labels"]) -> None:
+        """Raises the score of a tie just above those of the two wins, where these are equal and the highest."""
+        first, second, tie = map(self.labels.index, (FIRST, SECOND, TIE))
+        wins, losses = joint[:, first, second], joint[:, second, first]
+        is_undecided = np.isclose(wins, losses, rtol=1e-9, atol=0) & (wins >= joint[:, tie, tie])
+        joint[is_undecided, tie, tie] = wins[is_undecided] * _TIE_BREAK * self._allowed[tie, tie]
 
 
 class LongerDecides(ConsistentScorer):

@@ -40,7 +40,9 @@ class Fluency:
 
     def sample(self, count: int, seed: int) -> list[str]:
         if self._lm.sample is None:
-            raise InputError("GPT-2 writes documents, not sentences: sampling seeds needs the language model of a run")
+            raise InputError(
+                "a pretrained language model writes documents, not sentences: sampling seeds needs that of a run"
+            )
         return self._lm.sample(self._params, count, jax.random.key(seed))
 
     def losses(self, texts: Sequence[str]) -> Float[np.ndarray, "texts 2"]:

@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array, eye_array, kron, vstack
 from scipy.sparse.csgraph import connected_components
@@ -16,9 +16,12 @@ from nli_jax.errors import InputError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plan import Plan, applicable, compile_rules
+from nli_jax.logic.reversal import equivalence_label
 from nli_jax.logic.rules import RuleSet
 from nli_jax.scoring.callables import AnyModel, as_scorer
 from nli_jax.scoring.scorer import Scorer, answered
+from nli_jax.text.contexts import all_in_context, context_of
+from nli_jax.text.labels import FIRST, SECOND
 
 MAX_SENTENCES = 20
 MAX_GROUNDINGS = 200_000
@@ -36,15 +39,22 @@ class DecodedGroup:
     labels: tuple[tuple[str, ...], ...]
     """`labels[i][j]` is the label with sentence i as the premise and sentence j as the hypothesis."""
     classes: tuple[tuple[int, ...], ...]
-    """The classes of sentences that entail each other, as positions in `sentences`."""
+    """The classes of equivalent sentences, as positions in `sentences`. For NLI they entail each other. For another
+    task, they have in both orders the label that a rule gives a sentence with itself."""
     changed: int
     """How many distinct pairs got a label other than the model's own prediction."""
+    ranking: tuple[int, ...] | None = None
+    """For a preference judge, the positions in `sentences` from best to worst, by their wins less their losses."""
+    context: str | None = None
+    """The context of the sentences, if they have one."""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def decode_group(model: AnyModel, sentences: Iterable[str], *, rules: Rules = None) -> DecodedGroup:
+def decode_group(
+    model: AnyModel, sentences: Iterable[str], *, rules: Rules = None, context: str | None = None
+) -> DecodedGroup:
     """Finds the likeliest labels for all ordered pairs of some sentences that violate no rule.
 
     It takes n² queries for n distinct sentences. The result does not depend on their order.
@@ -53,6 +63,7 @@ def decode_group(model: AnyModel, sentences: Iterable[str], *, rules: Rules = No
         model: a model from `load` or `wrap`, or a function of pairs.
         sentences: at most 20 distinct sentences.
         rules: the rules to obey. By default they are R1 to R5.
+        context: a text that the sentences belong to, such as the question that they answer.
 
     Returns:
         The labels, and the classes of sentences that mean the same.
@@ -66,7 +77,7 @@ def decode_group(model: AnyModel, sentences: Iterable[str], *, rules: Rules = No
     texts = () if isinstance(sentences, str) else tuple(sentences)
     if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
         raise InputError("a group is a list of one or more texts, and none of them is empty")
-    check_group(texts)
+    check_group(texts := all_in_context(texts, context))
     scorer = as_scorer(model, (texts[0], texts[0]))
     return decode(scorer, group_rules(load_rules(rules), scorer.labels), texts)
 
@@ -95,11 +106,19 @@ def decode(scorer: Scorer, rules: RuleSet, sentences: tuple[str, ...]) -> Decode
 
     places = [texts.index(sentence) for sentence in sentences]
     labels = np.array(scorer.labels)[chosen.reshape(len(texts), -1)[np.ix_(places, places)]]
-    entails = (labels == "entailment") | np.equal.outer(places, places)
-    _, class_of = connected_components(entails & entails.T, directed=False)
+    is_related = (labels == equivalence_label(rules)) | np.equal.outer(places, places)
+    _, class_of = connected_components(is_related & is_related.T, directed=False)
     classes = (tuple(np.flatnonzero(class_of == number).tolist()) for number in dict.fromkeys(class_of))
     changed = int((chosen != probabilities.argmax(axis=1)).sum())
-    return DecodedGroup(sentences, tuple(map(tuple, labels.tolist())), tuple(classes), changed)
+    ranking = _ranking(labels, places) if rules.label_set.is_preference else None
+    table = tuple(map(tuple, labels.tolist()))
+    return DecodedGroup(tuple(map(str, sentences)), table, tuple(classes), changed, ranking, context_of(sentences))
+
+
+def _ranking(labels: Shaped[np.ndarray, "sentences sentences"], places: Sequence[int]) -> tuple[int, ...]:
+    """Orders the sentences by their wins less their losses against the others, and equal ones by their `places`."""
+    outcomes = ((labels == FIRST).astype(int) - (labels == SECOND)) * np.not_equal.outer(places, places)
+    return tuple(np.lexsort((places, outcomes.sum(axis=0) - outcomes.sum(axis=1))).tolist())
 
 
 def _pair_numbers(plan: Plan, size: int) -> Int[np.ndarray, "groundings pairs"]:

@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 
-from nli_jax.checkpoints.hub.pretrained import read_language_model
+from nli_jax.checkpoints.hub.pretrained import LoadOptions, read_language_model
 from nli_jax.checkpoints.names import Name, as_given, is_transformer, load_stored
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
+from nli_jax.logic.library import Rules, load_rules
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.model import Model
 from nli_jax.runtime.precision import AUTO
@@ -23,12 +24,13 @@ DEFAULT_LM = "distilbert/distilgpt2"
 
 
 @job
-def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
-    """Loads an NLI model.
+def load(model: Name, rules: Rules = None, *, settings: LoadSettings) -> Model | Scorer:
+    """Loads an NLI model, or a model of another relation between two texts.
 
     Args:
         model: a name on the Hugging Face hub, a URL, or the folder of a run, an export or a transformer. One checkpoint
             of a run loads by its own folder, such as `runs/mine/checkpoints/regularise/2000`.
+        rules: rules such as `preference`, whose labels choose the default prompt and answers of a generative model.
 
     Returns:
         A model that every other function takes. A local one has its `labels` and its `params`.
@@ -40,18 +42,19 @@ def load(model: Name, *, settings: LoadSettings) -> Model | Scorer:
     """
     judge, labels, precision = judge_of(settings), settings.labels, settings.precision
     origin = plain({"model": model, **settings.given(), **({"prompt": judge.prompt} if judge.prompt else {})})
-    origin.pop("transforms", None)
+    origin = {name: value for name, value in origin.items() if name not in ("transforms", "shard_weights")}
+    task = load_rules(rules, settings.transforms).label_set
     scorer: Scorer
     if isinstance(model, str) and model.lower().startswith(("http://", "https://")):
         from nli_jax.scoring.served.loading import connect
 
         if precision not in (None, AUTO) or settings.backend != "jax":
             raise InputError("`precision` and `backend` are for a model that runs here; a server chooses its own")
-        scorer = connect(model, judge, settings)
+        scorer = connect(model, judge, task, settings)
     elif server_settings := settings.part(ServerConfig):
         raise InputError(f"`{min(server_settings)}` is for a model behind a URL, which begins with http:// or https://")
     elif settings.backend == "jax":
-        stored = load_stored(model, labels, judge, settings.transforms)
+        stored = load_stored(model, LoadOptions(labels, judge, task, shard=settings.shard_weights), settings.transforms)
         return dataclasses.replace(stored.model(), precision=precision, origin=origin)
     elif judge or not is_transformer(model):
         raise InputError('`backend="transformers"` takes a hub name or a folder, and no `prompt` or `max_length`')
@@ -73,8 +76,8 @@ def load_lm(lm: Name) -> LanguageModel:
     """Loads a language model, with which a search judges fluency.
 
     Args:
-        lm: the hub name or the folder of a model of the GPT-2 family, or a run folder or an export that has a language
-            model.
+        lm: the hub name or the folder of a model of the GPT-2, Llama, Mistral or Qwen families, or a run folder or an
+            export that has a language model.
 
     Returns:
         The language model, as in `attack(model, pairs, lm=load_lm("distilbert/distilgpt2"))`.

@@ -10,13 +10,16 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from nli_jax.base.progress import progress_bar
+from nli_jax.errors import InputError
 from nli_jax.models.model import Model
+from nli_jax.models.network import Params
 from nli_jax.runtime import buckets, devices, hosts
 from nli_jax.runtime.packing import SHAPES, map_packed
-from nli_jax.runtime.precision import FLOAT32, computing_in
+from nli_jax.runtime.precision import FLOAT32, INT8, computing_in
 from nli_jax.scoring.digests import digest_of_model
 from nli_jax.scoring.scorer import Probabilities, Scorer, answered, without_reverses
 from nli_jax.scoring.word_table import tabulate
+from nli_jax.text.contexts import all_in_context, context_of
 from nli_jax.text.encoding import PAD, TextPair, numbered
 from nli_jax.text.lazy_lists import IndexedPairs
 
@@ -31,7 +34,9 @@ class ModelScorer(Scorer):
     def __init__(self, model: Model, chunk_size: int | None = None, precision: str | None = None) -> None:
         self.labels, self.lm, self.precision = model.labels, model.lm, precision or model.precision or FLOAT32
         self.model, self.origin = model, model.origin
-        self._params = devices.replicate(model.params_in(self.precision))
+        if self.precision == INT8 and devices.is_sharded(model.params):
+            raise InputError('sharded weights cannot be multiplied in int8; use `precision="bfloat16"`')
+        self._variables = devices.replicate(model.params_in(self.precision))
         self._chunk_size = chunk_size or buckets.default_chunk_size()
         self.too_long: set[TextPair] = set()
 
@@ -69,12 +74,19 @@ class ModelScorer(Scorer):
             self([pairs[row]])
 
     @cached_property
+    def _params(self) -> Params:
+        """The model's variables, with whatever it can compute from them before it sees a pair."""
+        if not self.model.precompute:
+            return self._variables
+        return self._variables | devices.on_shared(computing_in(self.model.precompute, self.precision))(self._variables)
+
+    @cached_property
     def _in_float32(self) -> Scorer:
         return ModelScorer(self.model, self._chunk_size, FLOAT32)
 
-    def share(self, pairs: Sequence[Sequence[str]]) -> list[Any]:
-        """Scores this process's share of the pairs in a job of several processes, and returns plain lists."""
-        shard = [(premise, hypothesis) for premise, hypothesis in hosts.share_of(pairs)]
+    def share(self, rows: Sequence[Sequence[str]]) -> list[Any]:
+        """Scores this process's share of rows of a premise, a hypothesis and a context, and returns plain lists."""
+        shard: list[Any] = [all_in_context(pair, context) for *pair, context in hosts.share_of(rows)]
         return list(self._run_here(shard).tolist()) if shard else []
 
     def _run(self, pairs: Sequence[TextPair]) -> np.ndarray:
@@ -82,7 +94,10 @@ class ModelScorer(Scorer):
             return self._run_here(pairs)
         probabilities, size = list[Any](), buckets.BLOCK_ROWS * jax.process_count()
         for start in range(0, len(pairs), size):
-            task = {"precision": self.precision, "pairs": list(pairs[start : start + size])}
+            task = {
+                "precision": self.precision,
+                "pairs": [[*pair, context_of(pair)] for pair in pairs[start : start + size]],
+            }
             shares = hosts.with_followers(lambda task: self.share(task["pairs"]), task)
             probabilities += filter(None, chain.from_iterable(zip_longest(*shares)))
         return np.array(probabilities, np.float32)

@@ -1,10 +1,12 @@
 """The `Scorer` interface, which maps text pairs to probabilities. Audits and searches see a model only through it."""
 
+import copy
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -12,10 +14,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from nli_jax.data.files import FileName
-from nli_jax.data.predictions import prediction_row, read_predictions
+from nli_jax.data.predictions import label_columns, prediction_row, predictions_in, read_prediction_rows
 from nli_jax.errors import InputError
 from nli_jax.models.lm.language_model import LanguageModel
+from nli_jax.text.contexts import context_of
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.labels import LabelSet, is_nli, label_set_of, model_labels
 from nli_jax.text.lazy_lists import IndexedPairs, SplicedTexts
 from nli_jax.text.segmenting import are_passages
 
@@ -199,23 +203,56 @@ class Predictions(Scorer):
     hold.
 
     Args:
-        path: a file in the format that `score` writes.
+        path: a file in the format that `score` writes. It has a column for each label, and one named context if the
+            pairs have contexts.
     """
 
     is_live = False
 
     def __init__(self, path: FileName) -> None:
         self._path, self.origin = path, {"predictions": str(path)}
-        self.labels, self._predictions = read_predictions(path)
+        self._rows = read_prediction_rows(path)
+        self._columns = label_columns(self._rows)
+        if is_nli(self._columns):  # no rules can change how it is read, so its faults are reported now
+            _ = self._by_texts
+
+    def for_task(self, task: LabelSet) -> "Predictions":
+        """Returns the file as predictions for a task's labels, so that any other column of numbers is ignored."""
+        if (columns := label_columns(self._rows, task)) == self._columns:
+            return self
+        other = copy.copy(self)
+        other._columns = columns
+        vars(other).pop("_by_texts", None)
+        return other
+
+    @property
+    def labels(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The labels that the file has a column for."""
+        return model_labels(self._columns, f"the columns of {self._path}")
+
+    @cached_property
+    def _by_texts(self) -> dict[TextPair, dict[str | None, tuple[float, ...]]]:
+        """The probabilities of each pair of plain texts, by context."""
+        by_texts: dict[TextPair, dict[str | None, tuple[float, ...]]] = {}
+        for pair, probabilities in predictions_in(self._rows, self.labels, label_set_of(self.labels)).items():
+            by_texts.setdefault((str(pair[0]), str(pair[1])), {})[context_of(pair)] = probabilities
+        return by_texts
 
     def score_distinct(self, pairs: list[TextPair]) -> Probabilities:
-        pairs = [(premise.strip(), hypothesis.strip()) for premise, hypothesis in pairs]  # as the file was read
-        if missing := [pair for pair in pairs if pair not in self._predictions]:
+        predictions = list(map(self._prediction, pairs))
+        if missing := [pair for pair, prediction in zip(pairs, predictions, strict=True) if prediction is None]:
             raise InputError(
                 f"{self._path} lacks {len(missing):,} of the {len(pairs):,} pairs that these rules need, such as "
                 f"{missing[0]}; `nli-jax pairs` lists them; R2 to R4 need only each pair and its reverse"
             )
-        return np.array([self._predictions[pair] for pair in pairs])
+        return np.array(predictions)
+
+    def _prediction(self, pair: TextPair) -> tuple[float, ...] | None:
+        """Looks a pair up. If only one of the file and the data has contexts, the texts decide where they can."""
+        by_context = self._by_texts.get((pair[0].strip(), pair[1].strip()), {})  # as the file was read
+        if (context := context_of(pair)) is None and len(set(by_context.values())) == 1:
+            return next(iter(by_context.values()))
+        return by_context.get(context) or by_context.get(None)
 
 
 def precision_note(scorer: Scorer) -> dict[str, str]:
@@ -225,7 +262,8 @@ def precision_note(scorer: Scorer) -> dict[str, str]:
 
 def suggest_evidence(premises: Sequence[str], *scorers: Scorer) -> None:
     """Logs advice to select evidence, if the premises are passages and a model reads them whole."""
-    reads_whole = any(scorer.is_live for scorer in scorers) and not any(scorer.evidence for scorer in scorers)
+    could_select = any(scorer.is_live and is_nli(scorer.labels) for scorer in scorers)
+    reads_whole = could_select and not any(scorer.evidence for scorer in scorers)
     if reads_whole and are_passages(premises):
         log.warning(
             'the premises are passages, which a model trained on sentences reads badly; try `evidence="select"`'

@@ -15,6 +15,7 @@ from nli_jax.logic.losses import TNorm, godel, rule_losses
 from nli_jax.logic.plan import Plan
 from nli_jax.scoring.scorer import Scorer, answered
 from nli_jax.scoring.violation import Violation
+from nli_jax.text.contexts import context_of
 from nli_jax.text.encoding import TextPair
 
 _LOSS_CHUNK = 1024
@@ -65,12 +66,13 @@ class SetScores:
         ]
         return Violation(
             rule=rule.name,
-            sentences=tuple(text_of[name] for name in rule.variables),
+            sentences=tuple(str(text_of[name]) for name in rule.variables),
             loss=float(self.losses[row, index]),
             probabilities=tuple(
                 prediction_row(pair, labels, prediction) | self.notes(pair) for pair, prediction in scored
             ),
-            transformed={str(call): text_of[call] for call in rule.calls},
+            transformed={str(call): str(text_of[call]) for call in rule.calls},
+            context=context_of(texts),
             confidence=float(self.confidences[row, index]),
         )
 

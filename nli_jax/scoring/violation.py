@@ -65,6 +65,8 @@ class Violation:
     """A description of its edits that similar examples share, such as 'add "not"'."""
     minimal: bool = True
     """Whether undoing any one edit would remove the violation. It is False if that was not checked."""
+    context: str | None = None
+    """The context of the sentences, such as the question that they answer, if the data has one."""
 
     @property
     def rank(self) -> tuple[bool, int, float]:
@@ -91,7 +93,8 @@ class Violation:
         return vars(self)[name]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | ({"from_selection": True} if self.from_selection else {})
+        fields = {name: value for name, value in asdict(self).items() if name != "context" or value}
+        return fields | ({"from_selection": True} if self.from_selection else {})
 
 
 def _quoted(row: Mapping[str, Any], spans: list[list[int]]) -> list[str]:

@@ -130,7 +130,7 @@ def search(
     fluency = search_fluency(lm, LM_ROWS, for_language_model(scorer.precision, lm.is_large)) if lm else None
     bound, strategy = Bound(fluency, *settings.limits), STRATEGIES[settings.strategy]
 
-    distinct = list(dict.fromkeys(_seed_texts((pair.premise, pair.hypothesis), plan) for pair in pairs))
+    distinct = list(dict.fromkeys(_seed_texts(pair.texts, plan) for pair in pairs))
     max_seeds = settings.max_seeds or len(distinct)
     budget = settings.budget or QUERIES_PER_SEED * min(max_seeds, len(distinct))
 

@@ -12,6 +12,7 @@ from nli_jax.scoring.fluency import Fluency
 from nli_jax.search.editor import Move, Seed
 from nli_jax.search.edits import Edits
 from nli_jax.search.passages import Excerpt
+from nli_jax.text.contexts import in_same_context
 from nli_jax.text.edits import Edit
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.sentence import Sentence
@@ -69,7 +70,8 @@ class Candidate(NamedTuple):
         """The texts that the model reads. A sentence from a passage is put back into that passage."""
         if not self.frames:
             return self.sentences
-        return tuple(before + text + after for text, (before, after) in zip(self.sentences, self.frames, strict=True))
+        framed = zip(self.sentences, self.frames, strict=True)
+        return tuple(in_same_context(before + text + after, text) for text, (before, after) in framed)
 
     @property
     def edits(self) -> list[tuple[int, Edit]]:

@@ -7,6 +7,7 @@ from math import perm
 
 from nli_jax.search.candidates import Candidate, CandidateList, Candidates, propose
 from nli_jax.search.state import SearchState, Target
+from nli_jax.text.contexts import in_same_context
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.transforms.passages import join
 
@@ -44,7 +45,8 @@ class Chains:
         wanted = len(seed_texts) + self._size
         related = [*seed_texts, *target.rng.sample(partners, min(len(partners), wanted))]
         if len(set(related)) < wanted:
-            related += islice(join(seed_texts[0], seed_texts[-1]), 1)
+            joined = islice(join(seed_texts[0], seed_texts[-1]), 1)
+            related += (in_same_context(text, seed_texts[0]) for text in joined)
             for edited in propose(state.edits, target.seed, self._size, target.rng, set()):
                 related += edited.sentences
         related = list(dict.fromkeys(related))[:wanted]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nli_jax.evidence.selection import Claim, Passage
 from nli_jax.search.editor import MAX_EDITED_TOKENS
+from nli_jax.text.contexts import in_same_context
 from nli_jax.text.segmenting import sentence_spans
 from nli_jax.text.sentence import Sentence
 
@@ -30,4 +31,4 @@ def to_edit(text: Sentence, other: str, longest: int) -> Sentence:
     passage = Passage(whole)
     best = passage.select(Claim(other))[0].spans[0]
     start, end = next(span for span in passage.spans if span[0] == best[0])  # with no word in common, `best` is several
-    return Excerpt(whole[start:end], None, whole[:start], whole[end:])
+    return Excerpt(in_same_context(whole[start:end], whole), None, whole[:start], whole[end:])

@@ -26,7 +26,6 @@ from nli_jax.search.candidates import CandidateList, Candidates, Texts, make_see
 from nli_jax.search.editor import Seed
 from nli_jax.search.edits import Edits
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import LABELS
 
 
 class AdversarialExample(NamedTuple):
@@ -77,8 +76,7 @@ def perturb(
     texts = [pair.texts if isinstance(pair, Pair) else (pair[0], pair[1]) for pair in pairs]
     seeds = [make_seed(pair, edits.sentences, rules.arity) for pair in texts]
     generators = [Random(f"{random_seed} {pair}") for pair in texts]
-    labels = tuple({*LABELS}.union(*(rule.labels for rule in rules)))  # which sentences a rule needs is all that counts
-    return perturb_seeds(edits, compile_rules(rules, labels), seeds, generators, draws)
+    return perturb_seeds(edits, compile_rules(rules, rules.label_set.names), seeds, generators, draws)
 
 
 def perturb_seeds(

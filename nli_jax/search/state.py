@@ -155,7 +155,7 @@ def make_adversarial_example(
     return replace(
         scores.violation(1, index, scorer.labels),
         variant=variant,
-        seed_sentences=seed.texts[: rule.arity],
+        seed_sentences=tuple(map(str, seed.texts[: rule.arity])),
         edits=tuple(changes),
         seed_loss=float(scores.losses[0, index]),
         perplexity=after,

@@ -19,6 +19,7 @@ from nli_jax.settings.base import (
     PositiveInt,
     PositiveOrInfinite,
     Settings,
+    TextByKey,
 )
 from nli_jax.settings.search import PAPERS_MAX_RATIO
 from nli_jax.settings.shared import HostConfig, LabelReaderConfig, RuleConfig, SeedConfig, TNormSetting
@@ -217,6 +218,10 @@ class ModelConfig(Settings):
     """Compute each layer of a transformer again for its gradient, to save memory. By default from 1,024 tokens on."""
     labels: Annotated[tuple[str, ...] | None, WORDS] = None
     """What the outputs of the transformer `init_from` mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
+    prompt: NameOrPath = ""
+    """The prompt of a generative `init_from`, or a file that holds it. The default is that of the rules' labels."""
+    answers: TextByKey = None
+    """The label that each answer of a generative `init_from` stands for, as in A=first,B=second."""
 
 
 class FinalAttackConfig(Settings):
@@ -259,9 +264,10 @@ class RunSettings(CheckpointConfig, SeedConfig, RuleConfig):
     edits."""
     init_from: Any = ""
     """The model to start from: a run folder, one of its checkpoints, an export, or a transformer, even with no head.
-    It may also be a model from `load` or `wrap`, a function that returns one, or that function's name."""
+    If the rules declare other labels, an NLI transformer gets a new head for them. It may also be a model from `load`
+    or `wrap`, a function that returns one, or that function's name."""
     lm_from: NameOrPath = ""
-    """A run folder to take only the language model from. For a transformer it may also be a GPT-2 model."""
+    """A run folder to take only the language model from. For a transformer it may also be a pretrained one."""
     tnorm: TNormSetting = "product"
     """The t-norm of the inconsistency loss: godel, product, lukasiewicz, or your own."""
     precision: Literal["float32", "bfloat16", "auto"] = "float32"

@@ -59,8 +59,8 @@ class AttackSettings(HostConfig, DecodingConfig, ReaderConfig, SeedConfig, Outpu
     mlm: Any = None
     """The BERT or RoBERTa that proposes words. By default FacebookAI/roberta-base."""
     lm: Any = None
-    """The language model that judges fluency: a GPT-2 model or a run folder. The default is the model's own, or
-    distilgpt2."""
+    """The language model that judges fluency: a GPT-2, Llama, Mistral or Qwen model, or a run folder. The default is
+    the model's own, or distilgpt2."""
     max_ratio: PositiveOrInfinite = 2.5
     """The most that an edit may multiply its sentence's perplexity by, or inf."""
     max_perplexity: PositiveOrInfinite = math.inf

@@ -36,6 +36,9 @@ class ReaderConfig(Settings):
     """The premise's column: a name, a path such as example.premise, or in a table with no header a number from 1."""
     hypothesis_column: str | None = None
     """The hypothesis's column."""
+    context_column: str | None = None
+    """The column of a text that both belong to, such as the question that two responses answer. If the rules declare
+    their labels, the default is context, question, instruction, prompt or query."""
     sheet: str | None = None
     """The sheet to read, if a workbook has pairs on several."""
     quoting: Literal["auto", "csv", "none"] = "auto"
@@ -99,7 +102,8 @@ class ModelSourceConfig(PluginConfig):
     labels: Annotated[tuple[str, ...] | None, WORDS, Parameter(name="--model-labels")] = None
     """What a transformer's outputs mean, in order, if it calls them LABEL_0, LABEL_1 and so on."""
     prompt: NameOrPath | None = None
-    """The prompt of a generative model: a text with {premise} and {hypothesis} in it, or a file that holds one."""
+    """The prompt of a generative model: a text with {premise}, {hypothesis} and perhaps {context} in it, or a file
+    that holds one. A chat model gets it as the user's message."""
     answers: TextByKey = None
     """The label that each answer of a generative model stands for, as in yes=entailment,no=not_entailment."""
     max_length: PositiveInt | None = None
@@ -115,6 +119,9 @@ class PrecisionConfig(ModelSourceConfig):
     precision: PrecisionName | None = None
     """The precision of matrix products. auto is the fastest that suits the device. The default is float32 for
     measuring, and auto for searching and training."""
+    shard_weights: Annotated[bool | None, Field(exclude=True)] = None
+    """Split a transformer's weights among this host's devices, in place of a copy on each. By default that is done only
+    if a copy does not fit."""
 
 
 class ServerConfig(Settings):
@@ -158,8 +165,8 @@ class DecodingConfig(ScoringConfig):
     consistent: bool = False
     """Decode each pair together with its reverse, so that their labels obey the rules."""
     decoding: Literal["longer", "joint"] | None = None
-    """The method of consistent decoding. By default the direction with the longer premise decides, and joint takes the
-    likeliest two labels."""
+    """The method of consistent decoding. With longer, the default for NLI, the direction with the longer premise
+    decides. With joint, the default for other tasks, the likeliest two labels are taken."""
 
     @model_validator(mode="after")
     def _check_decoding(self) -> Self:

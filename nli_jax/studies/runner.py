@@ -21,7 +21,7 @@ from nli_jax.data.sets import SentenceSet
 from nli_jax.errors import InputError
 from nli_jax.evidence.scorer import with_evidence
 from nli_jax.jobs.attack import attack
-from nli_jax.logic.library import load_rules
+from nli_jax.logic.library import Rules, load_rules
 from nli_jax.logic.plugins import Transforms, digest_of, resolve_plugin
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
@@ -33,6 +33,7 @@ from nli_jax.settings.base import plain
 from nli_jax.studies.cluster import Cluster, Task
 from nli_jax.studies.spec import Accuracy, FreshAttack, Measure, Measured, Row, Run, Selected, Study, Violations
 from nli_jax.studies.workspace import Workspace, digest
+from nli_jax.text.labels import FIRST
 from nli_jax.training.config import call_in_file
 from nli_jax.training.preparation import plugins_of
 
@@ -140,18 +141,26 @@ def _describe_field(value: object) -> str:
 
 
 def _cached_measure(measure: Measure, study: Study, row: Row, workspace: Workspace, seed: int) -> RowResult:
-    sets = workspace.sets(measure, seed, workspace.data_root(study, row))
+    sets = workspace.sets(measure, seed, workspace.data_source(study, row))
     if row.run is None:
         return _majority(measure, sets)
     folder = workspace.finished(row.run, seed)
     transforms = plugins_of(workspace.config(row.run))
-    rules = load_rules(measure.rules, transforms) if isinstance(measure, Violations) else RuleSet(())
+    rules = _rules_of_measure(measure, workspace.config(row.run).rules, transforms)
     definition = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
     file = folder / f"measure-{digest(folder, definition, study.precision, sets)}.json"
     if not file.exists():
         model = load(folder, transforms=transforms, precision=study.precision)
         write_json(file, _measure(measure, model, sets, rules, seed, transforms))
     return read_json(file)
+
+
+def _rules_of_measure(measure: Measure, rules_of_run: Rules, transforms: Transforms) -> RuleSet:
+    """Returns the rules that a measure applies. An attack takes R1 to R5, or the run's if they declare other labels."""
+    if isinstance(measure, Violations):
+        return load_rules(measure.rules, transforms)
+    trained_on = load_rules(rules_of_run, transforms)
+    return trained_on if isinstance(measure, FreshAttack) and not trained_on.label_set.is_nli else RuleSet(())
 
 
 def _measure(
@@ -162,7 +171,9 @@ def _measure(
         values = resolve_plugin(measure.function, "measure", {}, transforms)(model, pairs)
         return {"figures": {str(name): np.asarray(value).item() for name, value in values.items()}}
     if isinstance(measure, FreshAttack):
-        result = attack(model, pairs, settings=measure.settings(), transforms=transforms, seed=seed)
+        result = attack(
+            model, pairs, settings=measure.settings(), rules=rules or None, transforms=transforms, seed=seed
+        )
         finds = [find.to_dict() for find in result.finds] if measure.examples else []
         rates = {"seeds attacked": result.seeds_attacked, f"broken by {measure.strategy}": result.success_rate}
         return {"figures": rates, "finds": finds}
@@ -175,6 +186,8 @@ def _measure(
     if counted.entailment_recall is not None:
         columns["entailment recall"] = counted.entailment_recall
     columns |= {f"predicted {label}": count / counted.pairs for label, count in counted.predicted.items()}
+    if counted.positions:
+        columns |= {"first wins": counted.positions.share_of(FIRST), "same in both orders": counted.positions.agreement}
     for name, rule in counted.rules.items():
         columns |= {name: rule.rate, f"{name} body": rule.body}
     if counted.triples:

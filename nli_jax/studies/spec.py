@@ -90,8 +90,8 @@ class Violations:
     and number of cases, and the totals of all and of confident violations. With several rules of three variables it
     also gives their global and conditional rates.
 
-    By default the `rules` are R1 to R5, and every other rule that a row of the study trains on. With a `limit`, only
-    the first rows of the file are read.
+    By default the `rules` are R1 to R5, and every other rule that a row of the study trains on. If the rows' rules
+    declare other labels, R1 to R5 are left out. With a `limit`, only the first rows of the file are read.
     """
 
     data: str

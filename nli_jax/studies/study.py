@@ -17,7 +17,7 @@ from nli_jax.settings.base import job, plain
 from nli_jax.settings.studies import StudySettings
 from nli_jax.studies.cluster import Cluster
 from nli_jax.studies.runner import load_study, run_study, with_rows
-from nli_jax.studies.spec import Measure, Study, Violations
+from nli_jax.studies.spec import Measure, Row, Study, Violations
 from nli_jax.studies.table import Results, draw, markdown, table_csv
 from nli_jax.studies.validation import check_study, naming_row
 from nli_jax.studies.workspace import Workspace
@@ -114,20 +114,28 @@ def with_rule_columns(study: Study, workspace: Workspace) -> Study:
     if not any(_names_no_rules(measure) for row in study.rows for measure in row.measures):
         return study
     rules = _rules_of_all_rows(study, workspace)
-    audited = "default" if rules == DEFAULT_RULES else rules
 
-    def filled_in(measure: Measure) -> Measure:
-        return replace(measure, rules=audited) if _names_no_rules(measure) else measure
+    def filled_in(row: Row) -> Row:
+        task = workspace.data_source(study, row).label_set
+        of_task = RuleSet(tuple(rule for rule in rules if rule.label_set == task))
+        audited = "default" if of_task == DEFAULT_RULES else of_task
+        measures = [
+            replace(measure, rules=audited) if _names_no_rules(measure) else measure for measure in row.measures
+        ]
+        return replace(row, measures=measures)
 
-    return replace(study, rows=[replace(row, measures=[*map(filled_in, row.measures)]) for row in study.rows])
+    return replace(study, rows=[*map(filled_in, study.rows)])
 
 
 def _names_no_rules(measure: Measure) -> TypeGuard[Violations]:
     return isinstance(measure, Violations) and measure.rules is None
 
 
-def _rules_of_all_rows(study: Study, workspace: Workspace) -> RuleSet:
-    """A rule's weight does not affect its violation rate. Different rules with one name are told apart by their row."""
+def _rules_of_all_rows(study: Study, workspace: Workspace) -> list[Rule]:
+    """Returns R1 to R5, and each other rule that some row trains on.
+
+    Rules that differ only in their weight count once. Different rules with one name are told apart by their row.
+    """
     by_name: dict[str, Rule] = {rule.name: rule for rule in DEFAULT_RULES}
     seen = {(rule.name, rule.formula) for rule in DEFAULT_RULES}
     for row in study.rows:
@@ -143,4 +151,4 @@ def _rules_of_all_rows(study: Study, workspace: Workspace) -> RuleSet:
                 seen.add((rule.name, rule.formula))
                 name = f"{rule.name} ({row.title})" if rule.name in by_name else rule.name
                 by_name[name] = replace(rule, name=name)
-    return RuleSet(tuple(by_name.values()))
+    return list(by_name.values())

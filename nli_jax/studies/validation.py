@@ -27,7 +27,7 @@ from nli_jax.studies.spec import (
     Violations,
     describe_labels,
 )
-from nli_jax.studies.workspace import Workspace
+from nli_jax.studies.workspace import DataSource, Workspace
 from nli_jax.training.data import read_data
 from nli_jax.training.preparation import plugins_of, starts_from_code
 
@@ -52,7 +52,7 @@ def check_study(study: Study, workspace: Workspace, seeds: Sequence[int]) -> Non
         with naming_row(row):
             for measure in row.measures:
                 _check_measure(measure, plugins_of(workspace.config(row.run)) if row.run else None)
-                _read_measure_data(measure, workspace, workspace.data_root(study, row), files_read)
+                _read_measure_data(measure, workspace, workspace.data_source(study, row), files_read)
             for run in _runs_needed(row, workspace):
                 if runs_checked.get(run.name, run).settings != run.settings:
                     raise InputError(f"two runs with different settings are named {run.name!r}")
@@ -100,7 +100,7 @@ def _check_run(run: Run, workspace: Workspace, files_read: set[object]) -> None:
     check_config(config.changed({"init_from": parent.name}) if isinstance(parent, Run) else config)
     for parser in (value for value in folders.values() if isinstance(value, TrainedParser)):
         for name in (parser.train, parser.test):
-            _read_measure_data(Violations(name), workspace, config.data.root, files_read)
+            _read_measure_data(Violations(name), workspace, DataSource(config.data.root), files_read)
     is_data_written_later = any(key.startswith("data.") for key in folders)
     if not is_data_written_later and repr(config.data) not in files_read:
         _read_run_data(config)
@@ -108,7 +108,7 @@ def _check_run(run: Run, workspace: Workspace, files_read: set[object]) -> None:
 
 
 def _read_run_data(config: RunSettings) -> None:
-    read_data(config.data)
+    read_data(config.data, label_set=load_rules(config.rules, config.transforms).label_set)
     if config.data.vectors and config.data.vectors not in glove.NAMES and not config.init_from:
         path = Path(locate(config.data.vectors, config.data.root))
         if not path.is_file():
@@ -126,11 +126,11 @@ def _check_measure(measure: Measure, transforms: Transforms) -> None:
         SelectSettings(k=measure.data.k)
 
 
-def _read_measure_data(measure: Measure, workspace: Workspace, root: str, files_read: set[object]) -> None:
+def _read_measure_data(measure: Measure, workspace: Workspace, source: DataSource, files_read: set[object]) -> None:
     name = measure.data.data if isinstance(measure.data, Selected) else measure.data
-    if (reading := (type(measure), name, root)) not in files_read:
+    if (reading := (type(measure), name, source)) not in files_read:
         if isinstance(measure.data, Selected):
-            workspace.pairs(name, 0, root)
+            workspace.pairs(name, 0, source)
         else:
-            workspace.sets(measure, 0, root)
+            workspace.sets(measure, 0, source)
         files_read.add(reading)

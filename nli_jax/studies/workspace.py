@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import jax
@@ -18,15 +18,24 @@ from nli_jax.data.sources import locate, read_pairs
 from nli_jax.jobs.run import run
 from nli_jax.jobs.select import select
 from nli_jax.jobs.train_parser import train_parser
+from nli_jax.logic.library import load_rules
 from nli_jax.settings.base import dotted
 from nli_jax.settings.run import RunSettings
 from nli_jax.studies.spec import NO_RULES, Accuracy, Measure, Row, Run, Selected, Study, TrainedParser, Violations
+from nli_jax.text.labels import NLI, LabelSet
 from nli_jax.training.config import load_config
 from nli_jax.training.data import read_configured
 from nli_jax.training.parser_run import PARSER_RESULTS
 from nli_jax.training.preparation import plugins_of
 
 log = logging.getLogger(__name__)
+
+
+class DataSource(NamedTuple):
+    """Where a row's measured files are, and which labels they have."""
+
+    root: str
+    label_set: LabelSet = NLI
 
 
 @dataclass
@@ -40,25 +49,29 @@ class Workspace:
         self._checked: set[Path] = set()
         self._data = RunSettings(**self.overrides).data
 
-    def data_root(self, study: Study, row: Row) -> str:
-        """Returns the folder of a row's measured files: its run's `data.root`, or else the first run's."""
+    def data_source(self, study: Study, row: Row) -> DataSource:
+        """Returns the `data.root` and the labels of a row's run, or else those of the study's first run."""
         runs = [candidate.run for candidate in (row, *study.rows) if candidate.run]
-        return self.config(runs[0]).data.root if runs else self._data.root
+        if not runs:
+            return DataSource(self._data.root)
+        config = self.config(runs[0])
+        return DataSource(config.data.root, load_rules(config.rules, config.transforms).label_set)
 
-    def sets(self, measure: Measure, seed: int, root: str) -> list[SentenceSet]:
+    def sets(self, measure: Measure, seed: int, source: DataSource) -> list[SentenceSet]:
         if isinstance(measure, Violations) and isinstance(measure.data, str):
-            return as_sets(locate(measure.data, root), self._data)[: measure.limit]
+            return as_sets(locate(measure.data, source.root), self._data, source.label_set)[: measure.limit]
         limit = measure.limit if isinstance(measure, Accuracy) else None
-        return [*map(SentenceSet.of, self.pairs(measure.data, seed, root)[:limit])]
+        return [*map(SentenceSet.of, self.pairs(measure.data, seed, source)[:limit])]
 
-    def pairs(self, data: str | Selected, seed: int, root: str) -> list[Pair]:
+    def pairs(self, data: str | Selected, seed: int, source: DataSource) -> list[Pair]:
         if isinstance(data, str):
-            return read_configured(self._data.changed({"root": root}), data)
-        folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed, root)
-        file = folder / f"selected-{data.k}-{digest(folder, pairs)}.jsonl"
+            return read_configured(self._data.changed({"root": source.root}), data, source.label_set)
+        folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed, source)
+        file, config = folder / f"selected-{data.k}-{digest(folder, pairs)}.jsonl", self.config(data.run)
         if not file.exists():
-            select(folder, pairs, k=data.k, out=file, transforms=plugins_of(self.config(data.run)))
-        return read_pairs(file)
+            rules = None if source.label_set.is_nli else load_rules(config.rules, config.transforms).with_arity([1, 2])
+            select(folder, pairs, k=data.k, out=file, rules=rules, transforms=plugins_of(config))
+        return read_pairs(file, source.label_set.names)
 
     def settings(self, run: Run) -> dict[str, Any]:
         """The run's settings with the overrides applied, by dotted key."""
@@ -97,7 +110,7 @@ class Workspace:
         with _turn_at(folder):
             if not (folder / PARSER_RESULTS).exists():
                 vectors = value.vectors and str(locate(value.vectors, root))
-                train, test = (self.pairs(data, seed, root) for data in (value.train, value.test))
+                train, test = (self.pairs(data, seed, DataSource(root)) for data in (value.train, value.test))
                 train_parser(
                     train, test, out=folder, overwrite=True, vectors=vectors, size=value.size, epochs=value.epochs
                 )

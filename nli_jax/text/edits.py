@@ -4,6 +4,8 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
+from nli_jax.text.contexts import in_same_context
+
 KINDS = ("word", "remove", "insert")
 """The paper's kinds of edit, each of which changes one sentence."""
 ALIGNED = "aligned"
@@ -29,7 +31,7 @@ class Edit(NamedTuple):
         return self.kind not in ("remove", "insert")
 
     def apply(self, sentence: str) -> str:
-        return sentence[: self.start] + self.text + sentence[self.end :]
+        return in_same_context(sentence[: self.start] + self.text + sentence[self.end :], sentence)
 
 
 def between(old: str, new: str, kind: str) -> Edit:

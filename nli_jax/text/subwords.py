@@ -1,11 +1,13 @@
 """Tokenises pairs for a transformer."""
 
 import dataclasses
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import NamedTuple
 
 from tokenizers import AddedToken, Encoding, Tokenizer
 
@@ -15,6 +17,18 @@ from nli_jax.text.prompts import Judge
 
 TokenisedPairs = tuple[list[list[int]], list[list[int]], frozenset[TextPair]]
 """Each pair's ids and segment types, and the pairs that were cut."""
+
+
+class ChatTemplate(NamedTuple):
+    """What a chat model's template puts around a user's only message, up to the start of the model's reply."""
+
+    before: str
+    after: str
+    trims: bool
+    """Whether it strips the white space around the message."""
+
+    def around(self, message: str) -> str:
+        return self.before + (message.strip() if self.trims else message) + self.after
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,7 @@ class Subwords:
     """A text that goes before the premise."""
     unusable: Mapping[int, str] = field(default_factory=dict)
     """Added tokens that the model has no embedding for."""
+    chat_template: ChatTemplate | None = None
 
     def encodings(self, texts: Sequence[str], offsets: bool = False) -> list[Encoding]:
         whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half a surrogate pair
@@ -93,13 +108,16 @@ class SegmentTokenizer(PairTokenizer):
 class PromptTokenizer(PairTokenizer):
     """Tokenises the filled prompt as one text. Where that is too long the sentences are cut, and never the question.
 
-    The prompt's own special tokens, such as </s>, are read as such. Those in a sentence are text.
+    The prompt's own special tokens, such as </s>, are read as such. Those in a sentence are text. If the tokenizer has
+    a chat template, the prompt is the user's message in it.
     """
 
     def __init__(self, subwords: Subwords, judge: Judge) -> None:
         super().__init__(subwords)
+        if chat := subwords.chat_template:
+            judge = dataclasses.replace(judge, prompt=chat.around(judge.prompt or ""))
         self._judge, self._special = _with_stand_ins(judge, subwords)
-        sample = subwords.tokenizer.encode("a")
+        sample = subwords.tokenizer.encode("a", add_special_tokens=not chat)  # a template writes its own
         words = [index for index, special in enumerate(sample.special_tokens_mask) if not special]
         self._before, self._after = sample.ids[: words[0]], sample.ids[words[-1] + 1 :]
         self._room = subwords.max_tokens - len(self._before + self._after)
@@ -113,6 +131,17 @@ class PromptTokenizer(PairTokenizer):
         if None in firsts or len(set(firsts)) < len(firsts):
             raise InputError(f"the answers {', '.join(map(repr, answers))} must each begin with a token of their own")
         return dict(zip(self._judge.labels(), firsts, strict=True))  # type: ignore[arg-type]
+
+    def shared_prefix(self) -> list[int]:
+        """Returns the tokens that every pair's row begins with.
+
+        They stop at the last space before the first slot, because the word after it could join with a text.
+        """
+        leading = re.match(r".*\S(?= )", self._judge.pieces()[0], re.DOTALL)
+        (tokens,) = self.subwords.ids([leading[0] if leading else ""])
+        prefix = self._before + [self._special.get(token, token) for token in tokens]
+        (example,), _, _ = self([("a", "b")])
+        return prefix if example[: len(prefix)] == prefix else []
 
     def __call__(self, pairs: Sequence[TextPair]) -> TokenisedPairs:
         rows, truncated = self.subwords.ids([self._judge.fill(*pair) for pair in pairs]), set()
@@ -128,9 +157,11 @@ class PromptTokenizer(PairTokenizer):
         ends = [end for _, end in encoding.offsets]
         places = [[n for n, end in enumerate(ends) if start < end <= stop] for start, stop in self._judge.spans(*pair)]
         lengths = [len(positions) for positions in places]
-        kept = _longest_first(lengths[0], lengths[1], self._room - len(ends) + sum(lengths))
+        kept = _longest_first(lengths[0], lengths[1], max(self._room - len(ends) + sum(lengths), 0))
         dropped = set(chain(*places)) - set(chain(*map(self.subwords.cut, places, kept)))
-        return [token for n, token in enumerate(encoding.ids) if n not in dropped]
+        return [token for n, token in enumerate(encoding.ids) if n not in dropped][
+            : self._room
+        ]  # a context may be too long
 
 
 def _with_stand_ins(judge: Judge, subwords: Subwords) -> tuple[Judge, dict[int, int]]:

@@ -28,6 +28,7 @@ from nli_jax.search.editor import Move, Seed
 from nli_jax.search.edits import Edits
 from nli_jax.search.reranking import rerank
 from nli_jax.search.state import SearchState, Strategy, Target
+from nli_jax.text.contexts import all_in_context, context_of
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import agree
 from nli_jax.text.parser import Parser
@@ -43,8 +44,9 @@ _VARIANTS = 4
 """A randomly edited set takes one of the first this many outputs of the rules' transformations."""
 _SEARCH_STREAM, _REUSE_STREAM = 2, 5
 """These set an adversary's random numbers apart from the others that come from the same seed and step."""
-_Edited = tuple[list[str], int, int]
-"""The sentences of an edited set, its variant, and the number of its group of rules."""
+_Edited = tuple[list[str], int, int, str]
+"""The sentences of an edited set, its variant, the number of its group of rules, and any context. Processes exchange
+these as JSON, in which a text does not keep its context."""
 
 AdversaryPlugin: TypeAlias = Callable[[Model, Sequence[Pair], np.random.Generator], Iterable[Sequence[str]]]
 """An adversary of your own. It takes the current model, a step's pairs and a random generator, and returns tuples of
@@ -162,7 +164,10 @@ def search(
                 ranker = state.scorer if state.scorer.queries else scorer
                 ranking = rerank(ranker, plan.rules, candidates, keep, space.bound, tnorm)
                 fluency_counts.update(judged=ranking.judged, rejected=ranking.rejected)
-                winners += [[-loss, list(sentences), variant, number] for sentences, loss, variant in ranking.examples]
+                winners += [
+                    [-loss, list(sentences), variant, number, context_of(sentences) or ""]
+                    for sentences, loss, variant in ranking.examples
+                ]
         if space.bound.fluency:
             space.bound.fluency.clear_cache()
         worst = sorted(hosts.gather(winners))[:keep]
@@ -181,7 +186,7 @@ def from_plugin(function: AdversaryPlugin, model: Model, rules: RuleSet, seed: S
             is_list = isinstance(sentences, list | tuple) and sentences
             if not (is_list and all(isinstance(sentence, str) and sentence.strip() for sentence in sentences)):
                 raise InputError(f"`search.adversary` must give tuples of sentences, and it gave {sentences!r:.80}")
-            sets.append(WeightedSet(tuple(sentences), rules=rules, is_adversarial=True))
+            sets.append(WeightedSet(all_in_context(sentences, context_of(sentences)), rules=rules, is_adversarial=True))
         return sets
 
     return adversary
@@ -256,8 +261,12 @@ def _random_seed(seed: Sequence[int], step: int) -> int:
     return int(np.random.default_rng([*seed, _SEARCH_STREAM, step]).integers(2**31))
 
 
-def _adversarial(groups: Sequence[Plan], sentences: Sequence[str], variant: int, group: int) -> WeightedSet:
-    return WeightedSet(tuple(sentences), rules=groups[group].rules, is_adversarial=True, variant=variant)
+def _adversarial(
+    groups: Sequence[Plan], sentences: Sequence[str], variant: int, group: int, context: str
+) -> WeightedSet:
+    return WeightedSet(
+        all_in_context(sentences, context), rules=groups[group].rules, is_adversarial=True, variant=variant
+    )
 
 
 def _edit_steps(
@@ -286,7 +295,7 @@ def _edit_steps(
             texts = [sentence.text for sentence in seed]
             for position, edit in moves.pop() if moves else ():
                 texts[position] = edit.apply(texts[position])
-            edited_sets[number][use].append((texts, int(rng.random() * _VARIANTS), group))
+            edited_sets[number][use].append((texts, int(rng.random() * _VARIANTS), group, context_of(texts) or ""))
     return edited_sets
 
 

@@ -14,7 +14,7 @@ from nli_jax.logic.plan import TrainingPlan
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair, numbered
-from nli_jax.text.labels import LABELS, NOT_ENTAILMENT, agree
+from nli_jax.text.labels import agree, label_set_of
 from nli_jax.text.lazy_lists import IndexedPairs
 from nli_jax.training.batch_shapes import ROOMY, SETS, TIGHT, ShapeCache, largest, shapes_of, stack_padded
 from nli_jax.training.long_pairs import (
@@ -31,7 +31,6 @@ from nli_jax.training.weighted_sets import WeightedSet
 
 _PLACEHOLDER = WeightedSet((".", "."))
 """It has no weight, and fills a shard that would otherwise be empty."""
-_LABEL_NUMBERS = {label: number for number, label in enumerate((None, *LABELS, NOT_ENTAILMENT))}
 _DROPOUT_STREAM = 4
 """Sets the random numbers of dropout apart from the others that come from the same seed and step."""
 
@@ -267,21 +266,22 @@ def _same_rule(plan: TrainingPlan) -> Float[np.ndarray, "rules rules"]:
 
 
 def _right_labels(gold: Sequence[str | None], labels: tuple[str, ...]) -> Bool[np.ndarray, "sets labels"]:
-    try:
-        return _agreement(labels)[[*map(_LABEL_NUMBERS.__getitem__, gold)]]
-    except KeyError as error:
-        raise InputError(f"unknown label {error}; use one of {', '.join(LABELS)}, {NOT_ENTAILMENT}, or None") from None
+    agreement = _agreement(labels)
+    if unknown := set(gold) - agreement.keys():
+        raise InputError(f"unknown label {unknown.pop()!r}; use one of {', '.join(filter(None, agreement))}, or None")
+    return np.array([*map(agreement.__getitem__, gold)])
 
 
 @lru_cache(maxsize=8)
-def _agreement(labels: tuple[str, ...]) -> Bool[np.ndarray, "gold labels"]:
-    """Marks the model's labels that agree with each gold label. not_entailment agrees with two of them."""
-    return np.array([[gold is None or agree(gold, label) for label in labels] for gold in _LABEL_NUMBERS])
+def _agreement(labels: tuple[str, ...]) -> dict[str | None, Bool[np.ndarray, " labels"]]:
+    """Marks the model's labels that agree with each gold label. not_entailment agrees with two, and None with all."""
+    gold_labels = (None, *label_set_of(labels).gold_labels)
+    return {gold: np.array([gold is None or agree(gold, label) for label in labels]) for gold in gold_labels}
 
 
 def _soft_labels(soft: Sequence[dict[str, float] | None], labels: tuple[str, ...]) -> Float[np.ndarray, "sets labels"]:
     array = np.zeros((len(soft), len(labels)), np.float32)
     for row, probabilities in enumerate(soft if any(soft) else ()):
         for gold, probability in (probabilities or {}).items():
-            array[row] += probability * _agreement(labels)[_LABEL_NUMBERS[gold]]
+            array[row] += probability * _agreement(labels)[gold]
     return array

@@ -17,6 +17,7 @@ from nli_jax.logic.plugins import Transforms
 from nli_jax.logic.rules import RuleSet
 from nli_jax.settings.run import DataConfig
 from nli_jax.settings.shared import ReaderConfig
+from nli_jax.text.labels import NLI, LabelSet
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,14 @@ class RunData:
     def of(cls, train: Sequence[SentenceSet], dev: list[Pair], test: list[Pair]) -> "RunData":
         pairs = [example.first_pair() for example in train if example.is_pair]
         return cls(pairs, dev, test, [example for example in train if not example.is_pair])
+
+    def labels(self) -> list[str | None]:
+        """Returns the gold label of every example, or None where it has none."""
+        return [*(pair.label for pair in self.train + self.dev + self.test), *(example.label for example in self.sets)]
+
+    def training_texts(self) -> list[tuple[str, ...]]:
+        """Returns the texts of every training example."""
+        return [*(pair.texts for pair in self.train), *(example.sentences for example in self.sets)]
 
     def digest(self, with_dev: bool = False) -> str:
         digest = hashlib.sha256()
@@ -62,16 +71,16 @@ class RunData:
         return rules
 
 
-def read_configured(config: DataConfig, name: str) -> list[Pair]:
+def read_configured(config: DataConfig, name: str, label_set: LabelSet = NLI) -> list[Pair]:
     """Reads a file or a named data set, with the options of a config's `data` section."""
-    return read_source(locate(name, config.root), config.limit, Layout.of(config))
+    return read_source(locate(name, config.root), config.limit, Layout.of(config, label_set))
 
 
-def read_data(config: DataConfig, seed: int = 0) -> RunData:
+def read_data(config: DataConfig, seed: int = 0, label_set: LabelSet = NLI) -> RunData:
     if not config.train or not (config.dev or config.dev_from_train):
         raise InputError("a run needs pair files: give `data.train=FILE` and `data.dev=FILE`")
-    dev, test = (read_configured(config, name) if name else [] for name in (config.dev, config.test))
-    data = RunData.of(as_sets(locate(config.train, config.root), config, trees=True), dev, test)
+    dev, test = (read_configured(config, name, label_set) if name else [] for name in (config.dev, config.test))
+    data = RunData.of(as_sets(locate(config.train, config.root), config, label_set, trees=True), dev, test)
     if count := config.dev_from_train:
         if config.dev or count >= len(data.train):
             raise InputError(
@@ -85,7 +94,8 @@ def read_data(config: DataConfig, seed: int = 0) -> RunData:
     if config.labelled_only:
         data = replace(data, train=[pair for pair in data.train if pair.label])
     if config.unlabelled:
-        sets = as_sets(locate(config.unlabelled, config.root), ReaderConfig(**config.part(ReaderConfig)), trees=True)
+        without_labels = ReaderConfig(**config.part(ReaderConfig))
+        sets = as_sets(locate(config.unlabelled, config.root), without_labels, label_set, trees=True)
         more = RunData.of([replace(example, label=None, probabilities=None) for example in sets], [], [])
         data = replace(data, train=data.train + more.train, sets=data.sets + more.sets)
     return data

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
 
@@ -14,7 +14,7 @@ from nli_jax.data.sets import SentenceSet
 from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import REVERSED
+from nli_jax.text.labels import is_nli
 from nli_jax.training.long_pairs import MOST_PARTS, EvidenceMode, count_parts, parts_of
 from nli_jax.training.model_inputs import layout_of
 from nli_jax.training.pools import number_pools
@@ -45,7 +45,9 @@ class Weighting:
     has_reference: bool = False
     """Whether a frozen copy of the starting model gives targets, so that a pair needs no label."""
     swap: float = 0.0
-    """The share of pairs that are reversed and given a guessed label, as data augmentation."""
+    """The share of pairs that are reversed and relabelled, as data augmentation."""
+    reverse_labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The label that a reversed pair gets, by the label that it had. The key of an unlabelled pair is empty."""
     batches_pools: bool = False
     """Whether pairs with the same premise go into one batch, where they are marked as a pool."""
 
@@ -89,7 +91,9 @@ def example_sampler(
         batch, rng = list(epochs.examples(step)), np.random.default_rng([*seed, _SAMPLING_STREAM, step])
         size = len(batch)
         if weighting.swap:
-            batch = [_swapped(pair) if rng.random() < weighting.swap else pair for pair in batch]
+            batch = [
+                _swapped(pair, weighting.reverse_labels) if rng.random() < weighting.swap else pair for pair in batch
+            ]
         for kind in further:
             count = math.ceil(min(size / len(further), len(kind) / _STEPS_FOR_ALL))
             batch += [kind[number] for number in rng.choice(len(kind), count, replace=False)]
@@ -113,7 +117,7 @@ def _widths(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> 
         return widths
     in_parts = [pair for pair in dict.fromkeys(pairs) if pair in too_long]
     parts = dict(zip(in_parts, parts_of(model, in_parts, evidence), strict=True))
-    if evidence == "auto":
+    if evidence == "auto" and is_nli(model.labels):
         log.info("%d training pairs are longer than the model reads, and are checked in parts", len(parts))
     if left_out := sum(not 0 < count_parts(of_pair) <= MOST_PARTS for of_pair in parts.values()):
         message = "%d training pairs are left out: a sentence does not fit the model, or they take over %d queries"
@@ -155,8 +159,8 @@ def _random_tuple(group: SentenceSet, arity: int, rng: np.random.Generator) -> S
     return SentenceSet(tuple(group.sentences[position] for position in order))
 
 
-def _swapped(example: SentenceSet) -> SentenceSet:
-    if len(example.sentences) != 2:
+def _swapped(example: SentenceSet, reverse_labels: Mapping[str, str]) -> SentenceSet:
+    """Reverses a pair, unless the label of its reverse is unknown."""
+    if len(example.sentences) != 2 or not (label := reverse_labels.get(example.label or "")):
         return example
-    label = REVERSED.get(example.label or "", "neutral")
     return replace(example, sentences=example.sentences[::-1], label=label, probabilities=None)

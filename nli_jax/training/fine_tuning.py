@@ -3,6 +3,7 @@
 import dataclasses
 
 from nli_jax.models.model import Model
+from nli_jax.models.trees import widened
 
 
 def for_fine_tuning(model: Model, freeze: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
@@ -15,7 +16,7 @@ def for_fine_tuning(model: Model, freeze: int = 0, rank: int = 0, dropout: float
         dropout: the rate of dropout on the hidden states.
 
     Returns:
-        A model with the same predictions.
+        A model with the same predictions, whose trainable parameters are in float32.
 
     >>> import nli_jax
     >>> model = for_fine_tuning(nli_jax.load("cross-encoder/nli-MiniLM2-L6-H768"), freeze=6)
@@ -23,4 +24,5 @@ def for_fine_tuning(model: Model, freeze: int = 0, rank: int = 0, dropout: float
     ['classifier.dense.bias', 'classifier.dense.weight']
     """
     trainable = model.as_stored().model(freeze, rank, dropout)
-    return dataclasses.replace(trainable, lm=model.lm, precision=model.precision, origin=model.origin)
+    params = trainable.params | {"params": widened(trainable.params["params"])}
+    return dataclasses.replace(trainable, params=params, lm=model.lm, precision=model.precision, origin=model.origin)

@@ -18,6 +18,7 @@ from nli_jax.evidence.checker import first_checker_questions
 from nli_jax.evidence.questions import Question, questions_about
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
+from nli_jax.text.labels import is_nli
 
 EvidenceMode: TypeAlias = Literal["auto", "check"]
 Parts = list[list[TextPair]]
@@ -33,8 +34,13 @@ _IMPOSSIBLE = -1e4
 
 
 def parts_of(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> list[Parts]:
-    """Splits each pair into the queries that scoring would make. With "auto", a pair that fits is one query."""
+    """Splits each pair into the queries that scoring would make. With "auto", a pair that fits is one query.
+
+    Only entailment can be decided from parts, so for another task a pair that is too long gets no query.
+    """
     too_long = model.tokenise(pairs).truncated if evidence == "auto" else None
+    if too_long is not None and not is_nli(model.labels):
+        return [[] if pair in too_long else [[pair]] for pair in pairs]
     if too_long is None:
         context_words = calibration_of(model.origin).context_words
         questions = {pair: first_checker_questions(pair, context_words) for pair in dict.fromkeys(pairs)}

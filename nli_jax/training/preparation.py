@@ -6,6 +6,7 @@ import logging
 import jax
 import numpy as np
 
+from nli_jax.checkpoints.hub.pretrained import LoadOptions
 from nli_jax.checkpoints.manifest import read_json
 from nli_jax.checkpoints.names import is_transformer, load_stored, run_of_checkpoint
 from nli_jax.checkpoints.networks import WordNetworks
@@ -14,12 +15,16 @@ from nli_jax.data.glove import vector_file
 from nli_jax.data.pairs import sentences_of
 from nli_jax.data.vectors import read_vectors
 from nli_jax.errors import InputError
+from nli_jax.logic.library import load_rules
 from nli_jax.logic.plugins import Transforms, by_name
 from nli_jax.models.lm.lstm import WordLanguageModel, frequent_vocabulary
 from nli_jax.models.model import Model, StoredModel
 from nli_jax.models.word.classifier import UNKNOWN_IDS, WordClassifier, embedding_table
+from nli_jax.scoring.loading import judge_of
 from nli_jax.settings.base import dotted
 from nli_jax.settings.run import RunSettings
+from nli_jax.settings.shared import ModelSourceConfig
+from nli_jax.text.prompts import Judge
 from nli_jax.text.vocabulary import Vocabulary, common_words, count_tokens
 from nli_jax.training.data import RunData
 
@@ -62,11 +67,20 @@ def wrapped_name(config: RunSettings) -> str:
     return RunFolder(run_of_checkpoint(config.init_from) or config.init_from).wrapped_name() or ""
 
 
+def judge_of_run(config: RunSettings) -> Judge:
+    """Returns the prompt and the answers that a config gives its starting model."""
+    return judge_of(ModelSourceConfig(prompt=config.model.prompt or None, answers=config.model.answers))
+
+
 def load_start(config: RunSettings) -> StoredModel:
-    """Loads the model that `init_from` names. An encoder gets a new head, unless it is to be the reference model."""
+    """Loads the model that `init_from` names. It gets a new head if it needs one, unless it is the reference model."""
     if not starts_from_code(config):
         head_seed = None if config.anchors_to_start else config.seed
-        return load_stored(config.init_from, config.model.labels, transforms=plugins_of(config), head_seed=head_seed)
+        judge = judge_of_run(config)
+        task = load_rules(config.rules, config.transforms).label_set
+        return load_stored(
+            config.init_from, LoadOptions(config.model.labels, judge, task, head_seed), plugins_of(config)
+        )
     if not isinstance(model := by_name(plugins_of(config))[start_name(config)](), Model):
         raise InputError(f"`init_from` must be a name, or give a model from nli_jax.load or wrap, not {model!r:.60}")
     return model.as_stored()
@@ -122,8 +136,9 @@ def initial_model(config: RunSettings, data: RunData) -> StoredModel:
         vocabulary, table = _embeddings(config, data)
         model_config = config.model
         name = getattr(model_config.architecture, "__name__", model_config.architecture)
+        labels = load_rules(config.rules, config.transforms).label_set.names
         classifier = WordClassifier(
-            vocabulary, name, model_config.size, model_config.dropout, model_config.head, plugins_of(config)
+            vocabulary, name, model_config.size, model_config.dropout, model_config.head, plugins_of(config), labels
         )
         networks = WordNetworks(classifier, classifier.init(model_key, table), None, {})
     if config.lm_from:

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from nli_jax.models.network import Params
+from nli_jax.models.trees import widened
 from nli_jax.runtime import devices, memory
 
 Metrics = dict[str, Any]
@@ -52,14 +53,16 @@ def init_state(params: Params, optimizer: optax.GradientTransformation) -> Train
     """Puts a model's variables and a new optimiser state on every device.
 
     Args:
-        params: the model's variables. The trainable ones are copied, so training leaves the model itself as it is.
+        params: the model's variables. The trainable ones are copied, in float32, so training leaves the model itself as
+            it is. Frozen ones that are sharded stay so.
         optimizer: any optax optimiser.
 
     Returns:
         The state before the first step, as in `state = init_state(model.params, optax.adam(1e-4))`.
     """
     params = devices.replicate(params)
-    trainable, opt_state = jax.jit(lambda tree: (jax.tree.map(jnp.copy, tree), optimizer.init(tree)))(params["params"])
+    whole = widened(devices.replicate(params["params"], keep_sharded=False))
+    trainable, opt_state = jax.jit(lambda tree: (jax.tree.map(jnp.copy, tree), optimizer.init(tree)))(whole)
     return TrainState(0, params | {"params": trainable}, devices.replicate(opt_state))
 
 

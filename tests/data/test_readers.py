@@ -5,9 +5,9 @@ import pytest
 
 from nli_jax import InputError, Pair, read_pairs
 from nli_jax.data.pairs import sentences_of
-from nli_jax.data.predictions import read_predictions
 from nli_jax.data.sets import as_sets
 from nli_jax.data.vectors import read_vectors
+from nli_jax.scoring.scorer import Predictions
 
 PAIRS = [Pair("A crêpe, folded.", 'It is "food".', "entailment"), Pair("007", "n/a")]
 CSV = 'premise,hypothesis,label\n"A crêpe, folded.","It is ""food"".",entailment\n007,n/a,\n'
@@ -172,14 +172,12 @@ def test_a_bad_vector_gets_its_line(tmp_path, bad):
 )
 def test_predictions_must_be_probabilities(tmp_path, row, message):
     with pytest.raises(InputError, match=f"p.csv:3: .*{message}"):
-        read_predictions(
-            save(tmp_path, "p.csv", f"premise,hypothesis,entailment,neutral,contradiction\na,b,1,0,0\n{row}\n")
-        )
+        Predictions(save(tmp_path, "p.csv", f"premise,hypothesis,entailment,neutral,contradiction\na,b,1,0,0\n{row}\n"))
 
 
 def test_predictions_are_read_by_name(tmp_path):
     path = save(tmp_path, "p.csv", "Contradiction;premise;hypothesis;Neutral;Entailment\n0,7;a;b;0,2;0,1\n")
-    assert read_predictions(path)[1] == {("a", "b"): (0.1, 0.2, 0.7)}
+    assert Predictions(path)([("a", "b")]).tolist() == [[0.1, 0.2, 0.7]]
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ USUAL = {
     "deberta": _RELATIVE | {"max_relative_positions": 12},
     "deberta-v2": _V3,
     "distilbert": {},
+    "llama": {"num_key_value_heads": 1},
     "modernbert": {"local_attention": 8, "classifier_pooling": "mean"},
     "roberta": {"type_vocab_size": 1},
     "t5": {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "relative_attention_max_distance": 20},
@@ -102,7 +103,8 @@ def test_rematerialising_keeps_fewer_activations_and_gives_the_same_gradient(tin
 
 
 def test_every_family_is_held_to_the_contract():
-    assert USUAL.keys() == FAMILIES.keys()
+    """Mistral and Qwen share Llama's class, and test_decoders.py covers their differences."""
+    assert USUAL.keys() | {"mistral", "qwen2", "qwen3"} == FAMILIES.keys()
 
 
 def test_it_predicts_as_in_transformers(tiny):
@@ -135,6 +137,7 @@ def test_its_upper_half_trains_and_transformers_loads_the_result(tiny, tmp_path)
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     upper = {"bart": "decoder.layers.", "t5": "decoder.block.", "albert": "groups.1.", "modernbert": "layers.1."}
     lower = {"bart": "model.encoder.", "t5": "encoder.block.", "albert": "groups.0.", "modernbert": "layers.0."}
+    upper["llama"], lower["llama"] = "layers.1.", "layers.0."
     assert sum(upper.get(kind, "layer.1.") in name for name in changed) >= 4
     assert list(before)[-1] in changed
     assert not [

@@ -9,8 +9,9 @@ from nli_jax.errors import InputError
 from nli_jax.text.labels import NOT_ENTAILMENT
 from nli_jax.text.prompts import Judge
 
-_KEY, _VERSION = "nli_jax_judge", 2
-"""The key under which a config.json keeps its model's `Judge`, and its version. Version 1 is only for T5."""
+_KEY, _VERSION = "nli_jax_judge", 3
+"""The key under which a config.json keeps its model's `Judge`, and its version. Version 1 is only for T5, and version 3
+adds {context}. A judge without that slot is written as version 2, which release 0.2.0 reads."""
 _LABELS = NOT_ENTAILMENT, "entailment"
 CHECKERS = {
     "lytang/minicheck-deberta-v3-large": Judge("{premise}[SEP]{hypothesis}", max_length=2048),
@@ -62,7 +63,8 @@ def open_source(name: str | Path) -> ModelFiles:
 
 
 def judge_config(judge: Judge) -> dict[str, Any]:
-    return {_KEY: {"version": _VERSION, **dataclasses.asdict(judge)}} if judge else {}
+    version = _VERSION if "context" in judge.pieces()[1::2] else 2
+    return {_KEY: {"version": version, **dataclasses.asdict(judge)}} if judge else {}
 
 
 def stored_judge(source: ModelFiles) -> Judge:

@@ -20,7 +20,8 @@ def read_outputs(source: ModelFiles, labels: Sequence[str] | None) -> tuple[str,
     if not outputs:
         raise InputError(
             f"{source.name} calls its outputs {', '.join(written)}, which does not say what they mean. Name them in "
-            "that order with `labels`, from entailment, neutral, contradiction, not_entailment"
+            "that order with `labels`, from entailment, neutral, contradiction, not_entailment, or those that the "
+            "rules declare"
         )
     if len(outputs) != len(written):
         raise InputError(f"{source.name} has {len(written)} outputs, and `labels` names {len(outputs)}")

@@ -14,6 +14,7 @@ import numpy as np
 from nli_jax.data.sources import MODEL_LABELLED, read_pairs
 from nli_jax.errors import InputError, NliJaxError
 from nli_jax.models.hub.classifier import CrossEncoder
+from nli_jax.models.hub.llama import Llama
 from nli_jax.models.hub.t5 import Hhem
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import PAD, TokenArrays
@@ -28,6 +29,8 @@ _PACKAGES = "torch", "transformers", "onnxscript", "onnxruntime"
 def check_possible(encoder: CrossEncoder) -> None:
     if isinstance(encoder.family, Hhem):
         raise InputError("PyTorch's exporter would have to run HHEM's own code, so it is written only as safetensors")
+    if isinstance(encoder.family, Llama):
+        raise InputError("a decoder is written only as safetensors, which `transformers`, vLLM and llama.cpp can read")
     if not all(map(importlib.util.find_spec, _PACKAGES)):
         raise InputError("ONNX needs PyTorch's exporter: run `pip install '.[onnx]'` in the nli-jax folder")
 
@@ -61,7 +64,7 @@ def _export(folder: Path, encoder: CrossEncoder, example: dict[str, np.ndarray])
     import transformers
 
     transformers.logging.disable_progress_bar()
-    judge = bool(encoder.family.JUDGE)
+    judge = encoder.family.generates
     kind = transformers.AutoModelForSeq2SeqLM if judge else transformers.AutoModelForSequenceClassification
     attention = "eager" if judge else None  # the exporter fails on T5's fused attention
     network = kind.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False, attn_implementation=attention)

@@ -1,12 +1,13 @@
 """Reads a transformer from its folder, and writes it back."""
 
 import dataclasses
-import re
+import logging
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from nli_jax.base.folders import write_bytes, write_json
 from nli_jax.checkpoints.hub import checkers, onnx_file, tokenizer_files, wrapping
 from nli_jax.checkpoints.hub.custom_code import custom_code_files
+from nli_jax.checkpoints.hub.heads import as_classifier, is_headless, with_head, without_output_layer
 from nli_jax.checkpoints.hub.labels import named_outputs, read_outputs
 from nli_jax.checkpoints.hub.source import CONFIG, ModelFiles
 from nli_jax.checkpoints.hub.weight_files import WEIGHTS, checked_weights, read_weights, ties_among, write_weights
@@ -22,32 +24,58 @@ from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND, from_config
 from nli_jax.models.hub.bert import Bert, Roberta
 from nli_jax.models.hub.classifier import CrossEncoder, all_arrays
+from nli_jax.models.hub.decoder import Decoder
 from nli_jax.models.hub.families import FAMILIES
+from nli_jax.models.hub.family import Family
+from nli_jax.models.hub.llama import Llama
 from nli_jax.models.hub.t5 import Hhem
 from nli_jax.models.layers import SHAPES
+from nli_jax.models.lm.causal import CausalLanguageModel
 from nli_jax.models.lm.gpt2 import Gpt2
 from nli_jax.models.lm.language_model import LanguageModel
 from nli_jax.models.lm.masked import MaskedModel
 from nli_jax.models.model import Model
 from nli_jax.models.network import Params
-from nli_jax.models.weights import merged
-from nli_jax.text.labels import LABELS
+from nli_jax.models.weights import WeightSpec, merged
+from nli_jax.runtime.placement import should_shard
+from nli_jax.text.default_prompts import with_default_prompt
+from nli_jax.text.labels import NLI, LabelSet, is_nli, label_set_of
 from nli_jax.text.prompts import Judge
 from nli_jax.text.subwords import PromptTokenizer, SegmentTokenizer, Subwords
+
+log = logging.getLogger(__name__)
+
+F = TypeVar("F", bound=Family)
 
 _CLASSIFIERS = FAMILIES | dict.fromkeys(checkers.HHEM_TYPES, (Hhem, "T5Tokenizer"))
 _FORMATS = {"safetensors": (WEIGHTS,), "onnx": onnx_file.FILES}
 _COPIED = *tokenizer_files.FILES, *wrapping.FILES, "generation_config.json"
 
+_DTYPE_KEYS = "dtype", "torch_dtype"
+_ANSWER_CUE = "\n\nAnswer:\n"
+"""The end of a default prompt for a decoder that has no chat template to mark where its answer starts."""
 
-_HEADLESS = re.compile(r"(Model|ForMaskedLM|ForPreTraining)$")
-_INIT_STDDEV = 0.02
-"""The standard deviation of a new matrix's weights, as in `transformers`."""
+
+class LoadOptions(NamedTuple):
+    """What a user or a run says about a transformer, besides its name."""
+
+    labels: Sequence[str] | None = None
+    """What a classifier's outputs mean, in order."""
+    judge: Judge = Judge()
+    task: LabelSet = NLI
+    """The labels of the rules. They choose a generative model's default prompt, and the outputs of a new head."""
+    head_seed: int | None = None
+    """The random seed of a new head. With None, the model never gets one."""
+    shard: bool | None = None
+    """Whether to split the weights among the devices. With None, that is done only if they would not fit otherwise."""
+
+
+DEFAULT_OPTIONS = LoadOptions()
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A `StoredModel` of a transformer. It is saved in float32, as a folder that loads wherever the original did."""
+    """A `StoredModel` of a transformer. It is saved as a folder that loads wherever the original did."""
 
     source: ModelFiles
     config: Mapping[str, Any]
@@ -90,10 +118,9 @@ class Pretrained:
         arrays = {**self.weights, **{name: self.weights[self.encoder.ties[name]] for name in self.copies}}
         for name in self._files_to_copy():
             write_bytes(folder / name, (self.source.folder / name).read_bytes())
-        write_json(
-            folder / CONFIG,
-            {**self.config, **{key: "float32" for key in ("dtype", "torch_dtype") if key in self.config}},
-        )
+        is_all_16_bits = all(array.dtype.itemsize == 2 for array in arrays.values())
+        dtypes = {} if is_all_16_bits else {key: "float32" for key in _DTYPE_KEYS if key in self.config}
+        write_json(folder / CONFIG, {**self.config, **dtypes})
         write_weights(folder, arrays)
         if "onnx" in formats:
             onnx_file.write_onnx(folder, self.encoder, self.model())
@@ -104,69 +131,158 @@ class Pretrained:
         return [*self.source.present(*self.copied), *custom_code_files(self.source)]
 
 
-def read_classifier(
-    name: str | Path, labels: Sequence[str] | None, judge: Judge, head_seed: int | None = None
-) -> Pretrained:
-    """Reads a classifier. With a `head_seed`, an encoder that has no classification head gets a new one.
+def read_classifier(name: str | Path, options: LoadOptions = DEFAULT_OPTIONS) -> Pretrained:
+    """Reads a transformer that classifies pairs, or that answers a prompt about them.
 
     Everything else is checked before the weights are fetched, so that a model that cannot be run costs no download.
     """
     source = _source(name, _CLASSIFIERS, f"{OTHER_BACKEND}, if torch can run it")
     (kind, default_tokenizer), config = _CLASSIFIERS[source.config["model_type"]], dict(source.config)
     base = ModelFiles(config["foundation"]) if kind is Hhem else source
-    with _reporting_config_errors(base, f"; {OTHER_BACKEND}"):
-        family = from_config(kind, base.config, kind.SUPPORTED)
-    is_bare = not (family.JUDGE or labels or kind is Hhem) and is_headless(config)
-    if is_bare and head_seed is None:
+    family = _family(kind, base, f"; {OTHER_BACKEND}")
+    is_bare = not (family.generates or options.labels or kind is Hhem) and is_headless(config)
+    if is_bare and options.head_seed is None:
         raise InputError(
             f"{name} is an encoder with no head, so it gives no labels. "
             "To train one, make it a run's init_from, with train.epochs above 0 or anchor=False"
         )
     sentence_transformers = wrapping.Wrapping("", None) if is_bare else wrapping.read_wrapping(source)
-    judge = judge.with_defaults(checkers.stored_judge(source))
-    judge, limit = judge.with_defaults(family.JUDGE or Judge()), min(family.max_tokens, SHAPES.widths[-1])
-    if (judge.max_length or 0) > (most := SHAPES.widths[-1] if family.is_unbounded else limit):
-        raise InputError(f"{name} can read {most:,} tokens at the most, so `max_length` cannot be more")
-    subwords = tokenizer_files.read_subwords(
-        base, default_tokenizer, family.vocab_size, limit, sentence_transformers.prefix
-    )
-    length = judge.max_length or min(sentence_transformers.max_tokens or subwords.max_tokens, limit)
-    subwords = dataclasses.replace(subwords, max_tokens=length)
+    judge = _with_stored_judge(options.judge, checkers.stored_judge(source))
+    is_chat_model = isinstance(family, Llama) and family.generates
+    subwords = _subwords(base, default_tokenizer, family, judge, sentence_transformers, is_chat_model)
+    if family.generates:
+        judge = _with_prompt(judge, family, options.task, is_chat_model and not subwords.chat_template)
     config |= checkers.judge_config(judge)
 
     tokenizer = PromptTokenizer(subwords, judge) if judge.prompt else SegmentTokenizer(subwords)
-    if family.JUDGE and isinstance(tokenizer, PromptTokenizer):
-        if labels:
+    replaced_outputs: tuple[str, ...] = ()
+    if family.generates and isinstance(tokenizer, PromptTokenizer):
+        if options.labels:
             raise InputError(f"{name} writes its answers, so `answers` says what they mean, not `labels`")
         outputs = tokenizer.answer_tokens()
     else:
         if judge.answers:
             raise InputError(f"`answers` is for a model that writes its answers; {name} is a classifier")
-        config |= as_classifier(config) if is_bare else {}
-        meanings = LABELS if is_bare else read_outputs(source, labels)
+        meanings = options.task.names if is_bare else read_outputs(source, options.labels)
+        if options.head_seed is not None and is_nli(meanings) and not options.task.is_nli:
+            log.info("%s gets a new output layer, for the labels %s", name, options.task)
+            replaced_outputs, meanings = meanings, options.task.names
         outputs = {label: number for number, label in enumerate(meanings)}
-        if named_outputs(config) != meanings and not is_bare:
+        config |= as_classifier(config) if is_bare else {}
+        if named_outputs(config) != meanings:
             config |= {"id2label": dict(enumerate(meanings)), "label2id": outputs}
 
-    weights = read_weights(source)
+    def network(ties: Mapping[str, str]) -> CrossEncoder:
+        with _reporting_config_errors(source):
+            if isinstance(family, Llama):
+                return Decoder(family, tokenizer, outputs, ties)
+            return CrossEncoder(family, tokenizer, outputs, ties)
+
+    expected_ties = _expected_ties(family)
+    encoder = network(expected_ties)
+    weights = _weights_that_fit(source, encoder.weight_specs, family.KEEPS_16_BITS, options.shard)
     ties = ties_among(family.TIED, weights)
-    with _reporting_config_errors(source):
-        encoder = CrossEncoder(family, tokenizer, outputs, ties)
-    if is_bare and head_seed is not None:
-        weights = checked_weights(with_head(weights, encoder, head_seed), encoder.weight_specs, source)
-        return Pretrained(source, config, encoder, weights, (), tokenizer_files.FILES)
+    encoder = encoder if ties == expected_ties else network(ties)
+    copied = (*(tokenizer_files.FILES if is_bare else _COPIED), *[tokenizer_files.CHAT_TEMPLATE] * is_chat_model)
+    if options.head_seed is not None and (is_bare or replaced_outputs):
+        kept = without_output_layer(weights, encoder, len(replaced_outputs))
+        weights = checked_weights(with_head(kept, encoder, options.head_seed), encoder.weight_specs, source)
+        return Pretrained(source, config, encoder, weights, (), copied)
     copies = [name for name, original in ties.items() if name in weights and name != original]
     checked_weights(weights, encoder.weight_specs, source)
-    return Pretrained(source, config, encoder, {n: array for n, array in weights.items() if n not in copies}, copies)
+    distinct = {name: array for name, array in weights.items() if name not in copies}
+    return Pretrained(source, config, encoder, distinct, copies, copied)
+
+
+def _family(kind: type[F], source: ModelFiles, advice: str = "") -> F:
+    with _reporting_config_errors(source, advice):
+        return from_config(kind, kind.standardised(source.config), kind.SUPPORTED)
+
+
+def _subwords(
+    source: ModelFiles, usual_class: str, family: Family, judge: Judge, settings: wrapping.Wrapping, for_chat: bool
+) -> Subwords:
+    """Reads the tokenizer, with the length that the user, sentence-transformers or the tokenizer itself sets."""
+    limit = min(family.max_tokens, SHAPES.widths[-1])
+    if (judge.max_length or 0) > (most := SHAPES.widths[-1] if family.is_unbounded else limit):
+        raise InputError(f"{source.name} can read {most:,} tokens at the most, so `max_length` cannot be more")
+    subwords = tokenizer_files.read_subwords(source, usual_class, family.vocab_size, limit, settings.prefix, for_chat)
+    length = judge.max_length or min(settings.max_tokens or subwords.max_tokens, limit)
+    return dataclasses.replace(subwords, max_tokens=length)
+
+
+def _with_stored_judge(given: Judge, stored: Judge) -> Judge:
+    """Completes the user's settings from the model's own. A stored prompt is not used to ask about another task."""
+    is_other_task = given.answers and stored.answers and label_set_of(given.labels()) != label_set_of(stored.labels())
+    return given.with_defaults(Judge(max_length=stored.max_length) if is_other_task else stored)
+
+
+def _with_prompt(judge: Judge, family: Family, task: LabelSet, needs_cue: bool) -> Judge:
+    """Gives a generative model its default prompt and answers. For NLI, those that it was trained on come first."""
+    if family.JUDGE and is_nli(judge.labels() if judge.answers else task.names):
+        return judge.with_defaults(family.JUDGE)
+    complete = with_default_prompt(judge, task)
+    return (
+        dataclasses.replace(complete, prompt=f"{complete.prompt}{_ANSWER_CUE}")
+        if needs_cue and not judge.prompt
+        else complete
+    )
+
+
+def _expected_ties(family: Family) -> dict[str, str]:
+    """Returns the ties that the config announces. The checkpoint has the last word, once it has been read."""
+    are_tied = getattr(family, "tie_word_embeddings", True)
+    return dict.fromkeys(family.TIED if are_tied else family.TIED[:1], family.TIED[0]) if family.TIED else {}
+
+
+def _weights_that_fit(
+    source: ModelFiles, specs: Mapping[str, WeightSpec], keep_16_bits: bool, shard: bool | None
+) -> dict[str, Any]:
+    """Reads the weights, after checking by the config alone that the devices can hold them."""
+    is_narrow = keep_16_bits and any(source.config.get(key) in ("bfloat16", "float16") for key in _DTYPE_KEYS)
+    size = sum(math.prod(spec.shape) for spec in specs.values()) * (2 if is_narrow else 4)
+    return read_weights(source, keep_16_bits, should_shard(source.name, size, shard))
 
 
 def read_language_model(name: str | Path) -> LanguageModel:
-    source = _source(name, ["gpt2"], "`lm` takes a model of the GPT-2 family, a run folder or an export")
-    size = source.config.get("vocab_size", 50257)
-    subwords = tokenizer_files.read_subwords(source, "GPT2Tokenizer", size, SHAPES.widths[-1])
+    """Reads GPT-2, or a decoder of the Llama family, as a language model. A chat template is not applied."""
+    decoders = [kind for kind, (family, _) in FAMILIES.items() if family is Llama]
+    source = _source(
+        name, ["gpt2", *decoders], "`lm` takes a model of one of those families, a run folder or an export"
+    )
+    if source.config["model_type"] in decoders:
+        return _decoder_as_language_model(source)
     with _reporting_config_errors(source):
-        network = Gpt2(source.config, subwords)
-    return network.with_weights(checked_weights(network.arranged(read_weights(source)), network.weight_specs, source))
+        gpt2 = from_config(Gpt2, source.config, Gpt2.SUPPORTED)
+    network = _language_model(source, gpt2, "GPT2Tokenizer", gpt2.n_positions, gpt2.bos_token_id, {})
+    return network.with_weights(checked_weights(gpt2.arranged(read_weights(source)), network.weight_specs, source))
+
+
+def _decoder_as_language_model(source: ModelFiles) -> LanguageModel:
+    llama, (_, usual_tokenizer) = _family(Llama, source), FAMILIES[source.config["model_type"]]
+    start_tokens = [
+        source.config[key] for key in ("bos_token_id", "eos_token_id") if source.config.get(key) is not None
+    ]
+    if not (start_tokens and llama.generates):
+        raise InputError(f"{source.name} is not a causal language model with a bos_token_id or an eos_token_id")
+    start_token = int(np.ravel(start_tokens[0])[0])
+    network = _language_model(source, llama, usual_tokenizer, llama.max_tokens, start_token, _expected_ties(llama))
+    weights = _weights_that_fit(source, network.weight_specs, keep_16_bits=True, shard=None)
+    return network.with_weights(checked_weights(weights, network.weight_specs, source))
+
+
+def _language_model(
+    source: ModelFiles,
+    network: Gpt2 | Llama,
+    usual_tokenizer: str,
+    positions: int,
+    start_token: int,
+    ties: Mapping[str, str],
+) -> CausalLanguageModel:
+    limit = min(positions, SHAPES.widths[-1])
+    subwords = tokenizer_files.read_subwords(source, usual_tokenizer, network.vocab_size, limit)
+    with _reporting_config_errors(source):
+        return CausalLanguageModel(network, dataclasses.replace(subwords, max_tokens=limit), start_token, ties)
 
 
 def read_encoder(name: str | Path) -> tuple[Bert, Subwords, dict[str, Any], ModelFiles]:
@@ -174,8 +290,7 @@ def read_encoder(name: str | Path) -> tuple[Bert, Subwords, dict[str, Any], Mode
     kinds = [kind for kind, (family, _) in FAMILIES.items() if family in (Bert, Roberta)]
     source = _source(name, kinds, "name an encoder of one of those kinds")
     kind, default_tokenizer = FAMILIES[source.config["model_type"]]
-    with _reporting_config_errors(source):
-        family = from_config(kind, source.config, kind.SUPPORTED)
+    family = _family(kind, source)
     assert isinstance(family, Bert)
     subwords = tokenizer_files.read_subwords(source, default_tokenizer, family.vocab_size, family.max_tokens)
     bare = ("embeddings.", "encoder.")
@@ -208,33 +323,3 @@ def _reporting_config_errors(source: ModelFiles, advice: str = "") -> Iterator[N
         yield
     except (ValueError, TypeError, ZeroDivisionError, KeyError) as error:
         raise InputError(f"{source.name}/{CONFIG}: {' '.join(str(error).split())[:200]}{advice}") from error
-
-
-def is_headless(config: Mapping[str, Any]) -> bool:
-    """Tells whether a config is that of an encoder without a classifier.
-
-    >>> [is_headless({"architectures": [name]}) for name in ("BertForMaskedLM", "BertForSequenceClassification")]
-    [True, False]
-    """
-    names = config.get("architectures") or ([] if config.get("id2label") else ["Model"])
-    return bool(names and _HEADLESS.search(str(names[0])) and not named_outputs(config))
-
-
-def as_classifier(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the keys of config.json that change when the head is added."""
-    names = [_HEADLESS.sub("ForSequenceClassification", name) for name in config.get("architectures") or ()]
-    numbers = {label: number for number, label in enumerate(LABELS)}
-    return {"architectures": names or None, "id2label": dict(enumerate(LABELS)), "label2id": numbers}
-
-
-def with_head(weights: Mapping[str, Any], encoder: CrossEncoder, seed: int) -> dict[str, Any]:
-    """Renames the encoder's weights for a classifier, and initialises the head. Any other head is dropped."""
-    rng, renamed = np.random.default_rng(seed), {}
-    for name, spec in encoder.weight_specs.items():
-        if (array := weights.get(name, weights.get(name.partition(".")[2]))) is not None:
-            renamed[name] = array
-        elif spec.depth == encoder.family.layers and len(spec.shape) == 2:
-            renamed[name] = _INIT_STDDEV * rng.standard_normal(spec.shape, np.float32)
-        elif spec.depth == encoder.family.layers:
-            renamed[name] = np.full(spec.shape, name.endswith("weight"), np.float32)  # a norm's scale, or a bias
-    return renamed

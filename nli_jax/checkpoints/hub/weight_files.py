@@ -18,6 +18,7 @@ from nli_jax.checkpoints.manifest import tree_digest
 from nli_jax.errors import InputError
 from nli_jax.models.configs import OTHER_BACKEND
 from nli_jax.models.weights import WeightSpec
+from nli_jax.runtime.placement import sharding_for
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLE = "pytorch_model.bin"
@@ -25,8 +26,14 @@ _DIGEST = "nli_jax_sha256"
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
-def read_weights(source: ModelFiles) -> dict[str, Any]:
-    """Reads the weights onto the device in float32, one array at a time, so that they are never in memory twice."""
+def read_weights(source: ModelFiles, keep_16_bits: bool = False, shard: bool = False) -> dict[str, Any]:
+    """Reads the weights onto the device one array at a time, so that they are never in memory twice.
+
+    Args:
+        source: the model's files.
+        keep_16_bits: whether arrays that are stored in 16 bits stay so. Otherwise all become float32.
+        shard: whether each matrix is split among the devices.
+    """
     weights_file = source.first_of([WEIGHTS, INDEX])
     if weights_file is None and source.repository.lower() in CHECKERS:
         return _unpickled(source)
@@ -45,7 +52,9 @@ def read_weights(source: ModelFiles) -> dict[str, Any]:
                 kinds = {name: opened.get_slice(name).get_dtype() for name in opened.keys()}  # noqa: SIM118
             for name in (name for name, kind in kinds.items() if "F" in kind):  # others are indices, not weights
                 with safetensors.safe_open(source.folder / file, "numpy") as opened:  # closing unmaps what was read
-                    array = jax.device_put(opened.get_tensor(name).astype(np.float32, copy=False))
+                    array = opened.get_tensor(name)
+                    array = array if keep_16_bits and array.itemsize == 2 else array.astype(np.float32, copy=False)
+                    array = jax.device_put(array, sharding_for(array.shape) if shard else None)
                 weights[re.sub(r"LayerNorm\.(gamma|beta)$", lambda old: _OLD_NAMES[old[0]], name)] = array
         except (OSError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(f"{source.folder / file}: the file is missing or damaged ({error})") from error

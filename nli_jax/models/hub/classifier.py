@@ -80,9 +80,12 @@ class CrossEncoder:
         return self._logits(Weights(all_arrays(params), self.ties), example)
 
     def _logits(self, weights: Weights, example: Mapping[str, Any]) -> Float[Array, "slots labels"]:
-        pooled = weights.dropped("pooled", self.family.body(weights, TokenRow.of(example)))
+        pooled = weights.dropped("pooled", self._body(weights, TokenRow.of(example)))
         logits = self.family.head(weights.under(depth=self.family.layers), pooled, list(self.outputs.values()))
         return logits[:, self._order]
+
+    def _body(self, weights: Weights, row: TokenRow) -> Float[Array, "slots hidden"]:
+        return self.family.body(weights, row)
 
     def _convert(self, params: Params, precision: str) -> Params:
         return {collection: convert(arrays, self.weight_specs, precision) for collection, arrays in params.items()}

@@ -1,8 +1,8 @@
 """The interface of a family of transformers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 from jaxtyping import Array, Float
 
@@ -25,9 +25,21 @@ class Family(ABC):
     TIED: ClassVar[tuple[str, ...]] = ()
     """The names of the word embeddings and of their tied copies. A checkpoint needs to hold only one of them."""
     JUDGE: ClassVar[Judge | None] = None
-    """The default prompt and answers of a generative family, whose outputs are tokens and not classes."""
+    """The prompt and the answers for NLI that a generative family was trained on, if there are such."""
+    KEEPS_16_BITS: ClassVar[bool] = False
+    """Whether weights that are stored in 16 bits stay so in memory, and are widened only for each use."""
 
     vocab_size: int
+
+    @classmethod
+    def standardised(cls, config: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Rewrites the contents of config.json into the keys that this class has."""
+        return config
+
+    @property
+    def generates(self) -> bool:
+        """Whether its outputs are the tokens of answers to a prompt, and not classes."""
+        return self.JUDGE is not None
 
     @property
     @abstractmethod

@@ -20,7 +20,7 @@ from nli_jax.models.word.architectures import ARCHITECTURES, Architecture
 from nli_jax.models.word.dropout import Noise, draw_noise, dropout_from
 from nli_jax.models.word.layers import WordRow, both_orders, symmetric
 from nli_jax.text.encoding import PAD, Encoded, TextPair, numbered, word_shapes
-from nli_jax.text.labels import LABELS
+from nli_jax.text.labels import LABELS, require_nli
 from nli_jax.text.vocabulary import Vocabulary
 
 UNKNOWN_IDS = 100
@@ -61,9 +61,13 @@ class WordClassifier:
     head: str = "plain"
     transforms: Transforms = field(default=None, compare=False)
     """The user's functions, which may hold the architecture. They are not stored, so loading runs no code unasked."""
+    labels: Sequence[str] = LABELS
+    """The label of each logit."""
 
     def __post_init__(self) -> None:
         architecture_of(self.architecture, self.head, self.transforms)
+        if self.head != "plain":
+            require_nli(self.labels, f"the {self.head} head")
 
     @property
     def _both_ways(self) -> bool:
@@ -72,7 +76,7 @@ class WordClassifier:
     @cached_property
     def network(self) -> Any:
         architecture = architecture_of(self.architecture, self.head, self.transforms)
-        settings = self.size, self.dropout, len(LABELS)
+        settings = self.size, self.dropout, len(self.labels)
         return NnxArchitecture(architecture, settings) if is_nnx(architecture) else architecture(*settings)
 
     def init(self, key: PRNGKeyArray, table: Float[np.ndarray, "ids dimensions"]) -> Params:
@@ -84,7 +88,7 @@ class WordClassifier:
         both = self._logits if self._both_ways else None
         has_stages = "per_row" in vars(type(self.network))  # a subclass may compute something else
         word_stages = WordStages(self._per_word, self._from_table, self._apply_rows) if has_stages else None
-        return Model(params, LABELS, self.encode, self.apply, both, word_stages=word_stages)
+        return Model(params, tuple(self.labels), self.encode, self.apply, both, word_stages=word_stages)
 
     def _per_word(
         self, params: Params, word: Int[Array, ""], noise: Noise | None = None

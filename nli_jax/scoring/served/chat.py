@@ -89,7 +89,7 @@ _MEANINGS = {
 
 
 def default_judge(answers: Mapping[str, str] | None = None) -> Judge:
-    """Writes a prompt that asks for one of these answers. By default they are the labels' own names."""
+    """Writes the NLI prompt that asks for one of these answers. By default they are the labels' own names."""
     judge = Judge(answers=answers or dict(zip(LABELS, LABELS, strict=True)))
     choices = zip(judge.answers or (), judge.labels(), strict=True)
     lines = [
@@ -120,8 +120,10 @@ class ChatApi:
     batch = 1
 
     def __init__(self, client: Client, model: str | None, judge: Judge, request: Mapping[str, Any]) -> None:
-        judge = judge.with_defaults(default_judge(judge.answers))
-        unquoted = re.sub(r"""(["'])(\{(?:premise|hypothesis)\})\1""", r"\2", judge.prompt or "")  # `quoted` adds them
+        judge = judge if judge.prompt and judge.answers else judge.with_defaults(default_judge(judge.answers))
+        unquoted = re.sub(
+            r"""(["'])(\{(?:premise|hypothesis|context)\})\1""", r"\2", judge.prompt or ""
+        )  # `quoted` adds them
         self._judge, self.labels = Judge(unquoted), in_standard_order(judge.labels())
         by_label = dict(zip(judge.labels(), judge.answers or (), strict=True))
         answers = [by_label[label] for label in self.labels]
@@ -153,7 +155,7 @@ class ChatApi:
         return changes
 
     def _prompt(self, pair: TextPair) -> str:
-        return self._judge.fill(*map(quoted, pair))
+        return self._judge.fill(*pair, write=quoted)
 
     def _written(self, reply: Reply) -> int | None:
         return None if reply.get("rejected") else self._reader.written(reply["text"])

@@ -13,13 +13,15 @@ from nli_jax.scoring.served.keys import KEY_VARIABLE, refuse_secrets
 from nli_jax.scoring.served.scorer import ServedScorer
 from nli_jax.scoring.served.tei import TeiApi
 from nli_jax.settings.shared import LoadSettings
+from nli_jax.text.default_prompts import with_default_prompt
+from nli_jax.text.labels import LabelSet, is_nli
 from nli_jax.text.prompts import Judge
 
 CONCURRENCY, TIMEOUT = 4, 60.0
 _ROUTES = {"tei": "/predict", "openai": "/chat/completions"}
 
 
-def connect(url: str, judge: Judge, settings: LoadSettings) -> Scorer:
+def connect(url: str, judge: Judge, task: LabelSet, settings: LoadSettings) -> Scorer:
     """Makes the scorer of the model that is served at `url`, without sending it any pair."""
     api_model, labels, request = settings.api_model, settings.labels, settings.request
     refuse_secrets(model=url, api_model=api_model, prompt=judge.prompt, request=request)
@@ -34,6 +36,8 @@ def connect(url: str, judge: Judge, settings: LoadSettings) -> Scorer:
     replies = ReplyCache(settings.cache.expanduser()) if settings.cache else None
     if api == "tei":
         return ServedScorer(client, TeiApi(client, api_model, labels), replies)
+    if not (is_nli(judge.labels()) if judge.answers else task.is_nli):  # `ChatApi` has its own prompt for NLI
+        judge = with_default_prompt(judge, task)
     return ServedScorer(client, ChatApi(client, api_model, judge, request or {}), replies)
 
 

@@ -101,5 +101,5 @@ class TeiApi:
         except InputError:
             raise InputError(
                 f"{base} calls its outputs {names}; say what they mean, in that order, with `labels`, "
-                "from entailment, neutral, contradiction, not_entailment"
+                "from entailment, neutral, contradiction, not_entailment, or those that the rules declare"
             ) from None
