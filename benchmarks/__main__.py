@@ -18,13 +18,17 @@ CASES: dict[str, tuple[Any, ...]] = {
     "train-transformer": ("training", "transformer"),
     "feed": ("training", "feed"),
     **{name: ("cross_encoders", name) for name in ("short", "long")},
+    "judge": ("decoders", "judge"),
     **{name: ("alone", name) for name in ("arithmetic", "audit", "grounding")},
     "align": ("alone", "align", "default", 800),
     "contextual": ("alone", "align", "contextual", 400),
 }
-_OF_A_STORED_MODEL = ("short", "long", "train-transformer")
+_DEFAULT_MODELS = {
+    **dict.fromkeys(("short", "long", "train-transformer"), "cross-encoder/nli-MiniLM2-L6-H768"),
+    "judge": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
 _NEEDS = {
-    **dict.fromkeys(("dam", "esim", "search", *(case for case in CASES if "train" in case)), ("torch",)),
+    **dict.fromkeys(("dam", "esim", "search", "judge", *(case for case in CASES if "train" in case)), ("torch",)),
     **dict.fromkeys(("short", "long"), ("sentence_transformers",)),
     "align": ("nltk", "rapidfuzz"),
 }
@@ -34,7 +38,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--data", default="synthetic:train", help="pairs with trees, such as SNLI's dev set")
-    parser.add_argument("--model", default="cross-encoder/nli-MiniLM2-L6-H768", help="for the transformer's cases")
+    parser.add_argument(
+        "--model", default="", help="for the transformer's cases (default: MiniLM, or SmolLM2 for judge)"
+    )
     parser.add_argument("--pairs", type=int, default=0, help="how many, for the transformer's cases")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
@@ -63,8 +69,8 @@ def _run(case: str, data: str, model: str, count: int, repeats: int) -> None:
     hardware = f"{jax.local_device_count()} × {jax.devices()[0].device_kind}, {devices.usable_cores()} cores"
     print(f"{case}, on {data}, {hardware}:")
     module, function, *arguments = CASES[case]
-    if case in _OF_A_STORED_MODEL:
-        arguments += [model, count]
+    if case in _DEFAULT_MODELS:
+        arguments += [model or _DEFAULT_MODELS[case], count]
     getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments, read_pairs(data), repeats)
     print(f"  peak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 

@@ -18,7 +18,7 @@ from nli_jax.settings.studies import StudySettings
 from nli_jax.studies.cluster import Cluster
 from nli_jax.studies.runner import load_study, run_study, with_rows
 from nli_jax.studies.spec import Measure, Row, Study, Violations
-from nli_jax.studies.table import Results, draw, markdown, table_csv
+from nli_jax.studies.table import Results, draw, headers, markdown, table_csv
 from nli_jax.studies.validation import check_study, naming_row
 from nli_jax.studies.workspace import Workspace
 
@@ -94,7 +94,7 @@ def study(
 
 def _check_columns(study: Study, results: Results) -> None:
     """Refuses a column of the table or of a plot that no measure gave. The measures are cached, so nothing is lost."""
-    measured = dict.fromkeys(column for by_seed in results for result in by_seed for column in result["figures"])
+    _, measured = headers(study, results)
     for column in [*study.columns, *(column for plot in study.plots.values() for column in plot.columns)]:
         if column not in measured:
             raise InputError(f"no measure gives the column {column!r}; choose from {', '.join(map(repr, measured))}")

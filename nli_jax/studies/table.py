@@ -19,7 +19,7 @@ Results = Sequence[Sequence[Mapping[str, Any]]]
 
 
 def markdown(study: Study, results: Results, note: str) -> str:
-    labels, columns = _headers(study, results)
+    labels, columns = headers(study, results)
     columns = list(study.columns or columns)
     cells = [
         (row, [_cell(c, _values(seeds, c)) for c in columns]) for row, seeds in zip(study.rows, results, strict=True)
@@ -53,7 +53,7 @@ def _describe_baseline(study: Study) -> str:
 
 def table_csv(study: Study, results: Results, seeds: Sequence[int]) -> str:
     """Formats a line for each row and seed, with rates as fractions."""
-    labels, columns = _headers(study, results)
+    labels, columns = headers(study, results)
     text = io.StringIO()
     writer = csv.DictWriter(text, [*labels, "seed", *columns], lineterminator="\n")
     writer.writeheader()
@@ -88,7 +88,8 @@ def draw(study: Study, plot: Plot, results: Results, path: Path) -> None:
     figure.savefig(path, dpi=150)
 
 
-def _headers(study: Study, results: Results) -> tuple[list[str], list[str]]:
+def headers(study: Study, results: Results) -> tuple[list[str], list[str]]:
+    """Returns the names of the columns of labels, and those of all measured columns."""
     labels = dict.fromkeys(name for row in study.rows for name in row.labels)
     return list(labels), list(dict.fromkeys(name for seeds in results for name in seeds[0]["figures"]))
 

@@ -20,7 +20,6 @@ from nli_jax.training.batch_shapes import ROOMY, SETS, TIGHT, ShapeCache, larges
 from nli_jax.training.long_pairs import (
     MOST_DERIVED_PARTS,
     MOST_PARTS,
-    EvidenceMode,
     Parts,
     count_parts,
     parts_of,
@@ -86,7 +85,7 @@ def collate(
     shapes: ShapeCache,
     microbatches: int = 1,
     seed: int | Sequence[int] = 0,
-    evidence: EvidenceMode = "auto",
+    context_words: int | None = None,
 ) -> Batch:
     """Grounds the rules in each set, tokenises the pairs that are needed, and pads the arrays to a fixed shape.
 
@@ -99,8 +98,8 @@ def collate(
         microbatches: how many parts each device takes in turn, adding up their gradients. More parts need less memory,
             and do not change the result.
         seed: the random seed of the run.
-        evidence: what the model is shown, as in scoring. With "auto", a pair that is too long for it is checked in
-            parts. With "check", each pair is (contexts, answer), and is shown as `check` shows it.
+        context_words: if given, each pair is (contexts, answer), and is shown as `check` shows it, with at most this
+            many words of the contexts. By default pairs are shown whole, and one that is too long is checked in parts.
 
     Returns:
         A `Batch` whose arrays have a leading axis of `jax.device_count() * microbatches` shards.
@@ -127,7 +126,7 @@ def collate(
     for shard_number in range(count):
         rows = np.flatnonzero(pools % count == shard_number)
         shard_keys = DropoutKeys(pools[rows], keys[:-1], keys[-1])
-        shards.append(_collate_shard([sets[row] for row in rows.tolist()], shard_keys, model, plan, evidence))
+        shards.append(_collate_shard([sets[row] for row in rows.tolist()], shard_keys, model, plan, context_words))
 
     if any(PARTS in shard.inputs for shard in shards):
         shards = [shard._replace(inputs={PARTS: np.zeros((1, 3), np.int32)} | shard.inputs) for shard in shards]
@@ -155,7 +154,7 @@ def _collate_shard(
     keys: DropoutKeys,
     model: Model,
     plan: TrainingPlan,
-    evidence: EvidenceMode,
+    context_words: int | None,
 ) -> Batch:
     """Makes one shard's arrays, without padding."""
     column = dict(zip(WeightedSet._fields, zip(*sets, strict=True), strict=True))
@@ -174,11 +173,11 @@ def _collate_shard(
 
     applies, is_scored = needs((pairs != NONE).all(axis=-1))
     encoded = None
-    if evidence == "auto" and is_scored.any():
+    if context_words is None and is_scored.any():
         required = _required_pairs(texts, pairs[is_scored], np.nonzero(is_scored)[0], keys)
         encoded = layout_of(model).encode(model, required)
     if not (encoded and encoded.is_whole):
-        parts = _readable_parts(model, IndexedPairs(texts, pairs[is_scored]), np.argwhere(is_scored), evidence)
+        parts = _readable_parts(model, IndexedPairs(texts, pairs[is_scored]), np.argwhere(is_scored), context_words)
         is_readable = np.zeros_like(is_scored)
         is_readable[is_scored] = [*map(bool, parts.values())]
         applies, is_scored = needs(is_readable)
@@ -207,10 +206,10 @@ def _required_pairs(
 
 
 def _readable_parts(
-    model: Model, pairs: Sequence[TextPair], places: Int[np.ndarray, "pairs 2"], evidence: EvidenceMode
+    model: Model, pairs: Sequence[TextPair], places: Int[np.ndarray, "pairs 2"], context_words: int | None
 ) -> dict[tuple[int, int], Parts]:
     """Returns the parts of each pair, keyed by its set and its index in the plan. A pair with too many has none."""
-    all_parts = parts_of(model, list(pairs), evidence) if len(pairs) else []
+    all_parts = parts_of(model, list(pairs), context_words) if len(pairs) else []
     return {
         (row, column): parts if count_parts(parts) <= (MOST_DERIVED_PARTS if column else MOST_PARTS) else []
         for (row, column), parts in zip(places.tolist(), all_parts, strict=True)

@@ -15,7 +15,7 @@ from nli_jax.logic.rules import RuleSet
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import is_nli
-from nli_jax.training.long_pairs import MOST_PARTS, EvidenceMode, count_parts, parts_of
+from nli_jax.training.long_pairs import MOST_PARTS, count_parts, parts_of
 from nli_jax.training.model_inputs import layout_of
 from nli_jax.training.pools import number_pools
 from nli_jax.training.sampling import Sampler, epoch_sampler, row_widths
@@ -76,14 +76,14 @@ def example_sampler(
     weighting: Weighting,
     batch_size: int,
     seed: Sequence[int],
-    evidence: EvidenceMode = "auto",
+    context_words: int | None = None,
 ) -> Sampler:
     """Makes the sampler. Each step takes a batch of `main`, and as many again of the `further` kinds in equal shares.
 
     A few labels, triples or adversarial examples are thus not lost in a long file. The weights make each loss term a
     mean over the batch of `main`.
     """
-    widths = _widths(model, [(example.sentences[0], example.sentences[:2][-1]) for example in main], evidence)
+    widths = _widths(model, [(example.sentences[0], example.sentences[:2][-1]) for example in main], context_words)
     pools = number_pools([example.sentences[0] for example in main]) if weighting.batches_pools else None
     epochs, rules_for = epoch_sampler(main, batch_size, seed, widths, pools), cache(partial(_rules_for, weighting))
 
@@ -109,15 +109,15 @@ def example_sampler(
     return Sampler(examples_of, epochs.steps_per_epoch)
 
 
-def _widths(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> Int[np.ndarray, "pairs arrays"]:
+def _widths(model: Model, pairs: Sequence[TextPair], context_words: int | None) -> Int[np.ndarray, "pairs arrays"]:
     """Returns the padded widths of each pair, or of its longest part, and logs how many pairs are too long."""
     tokenise = partial(layout_of(model).tokenise, model)
-    widths, too_long = row_widths(pairs, tokenise) if evidence == "auto" else (None, set(pairs))
+    widths, too_long = row_widths(pairs, tokenise) if context_words is None else (None, set(pairs))
     if widths is not None and not too_long:
         return widths
     in_parts = [pair for pair in dict.fromkeys(pairs) if pair in too_long]
-    parts = dict(zip(in_parts, parts_of(model, in_parts, evidence), strict=True))
-    if evidence == "auto" and is_nli(model.labels):
+    parts = dict(zip(in_parts, parts_of(model, in_parts, context_words), strict=True))
+    if context_words is None and is_nli(model.labels):
         log.info("%d training pairs are longer than the model reads, and are checked in parts", len(parts))
     if left_out := sum(not 0 < count_parts(of_pair) <= MOST_PARTS for of_pair in parts.values()):
         message = "%d training pairs are left out: a sentence does not fit the model, or they take over %d queries"

@@ -6,21 +6,18 @@ supported claim needs only one selection to support it, and an unsupported answe
 """
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from nli_jax.evidence.calibration import calibration_of
 from nli_jax.evidence.checker import first_checker_questions
 from nli_jax.evidence.questions import Question, questions_about
 from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair
 from nli_jax.text.labels import is_nli
 
-EvidenceMode: TypeAlias = Literal["auto", "check"]
 Parts = list[list[TextPair]]
 """For each sentence of a claim, the queries about it. There are none for a pair that cannot be trained on."""
 
@@ -33,18 +30,25 @@ _IMPOSSIBLE = -1e4
 """A log-probability that counts as minus infinity, and keeps the gradients of padding finite."""
 
 
-def parts_of(model: Model, pairs: Sequence[TextPair], evidence: EvidenceMode) -> list[Parts]:
-    """Splits each pair into the queries that scoring would make. With "auto", a pair that fits is one query.
+def parts_of(model: Model, pairs: Sequence[TextPair], context_words: int | None) -> list[Parts]:
+    """Splits each pair into the queries that scoring would make.
 
-    Only entailment can be decided from parts, so for another task a pair that is too long gets no query.
+    Args:
+        model: the model that will read them.
+        pairs: the pairs.
+        context_words: if given, each pair is (contexts, answer), and is shown as `check` shows it, with at most this
+            many words of the contexts. With None, a pair that fits the model is one query.
+
+    Returns:
+        The queries of each pair. Only entailment can be decided from parts, so for another task a pair that is too long
+        gets none.
     """
-    too_long = model.tokenise(pairs).truncated if evidence == "auto" else None
-    if too_long is not None and not is_nli(model.labels):
-        return [[] if pair in too_long else [[pair]] for pair in pairs]
-    if too_long is None:
-        context_words = calibration_of(model.origin).context_words
+    if context_words is not None:
         questions = {pair: first_checker_questions(pair, context_words) for pair in dict.fromkeys(pairs)}
     else:
+        too_long = model.tokenise(pairs).truncated
+        if not is_nli(model.labels):
+            return [[] if pair in too_long else [[pair]] for pair in pairs]
         questions = {pair: questions_about(pair, "select") for pair in too_long}
     overflowing = _narrow_until_they_fit(model, [question for of_pair in questions.values() for question in of_pair])
     parts = {

@@ -15,6 +15,7 @@ from nli_jax.checkpoints.metrics import MetricsLog
 from nli_jax.checkpoints.run_folder import KEPT, RunFolder
 from nli_jax.data.pairs import Pair, sentences_of
 from nli_jax.data.sets import SentenceSet
+from nli_jax.evidence.calibration import calibration_of
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.plugins import resolve_plugins
 from nli_jax.logic.rules import RuleSet
@@ -34,7 +35,6 @@ from nli_jax.training.claims import Claims
 from nli_jax.training.data import RunData, split_by_premise
 from nli_jax.training.examples import Weighting
 from nli_jax.training.fitting import Callbacks, fit
-from nli_jax.training.long_pairs import EvidenceMode
 from nli_jax.training.step import Metrics
 from nli_jax.training.weighted_sets import WeightedSet
 
@@ -127,8 +127,8 @@ def regularise(
     selection = CheckpointSelection(folder, fast, original or ModelScorer(model), dev, rules, config, edited, claims)
     evaluate, seconds = _with_plugin_metrics(experiment, model, selection.consider), time.perf_counter() - began
     seed = experiment.seed("regularise")
-    evidence: EvidenceMode = "check" if claims else "auto"
-    recipe = partial(recipes.regularising_recipe, fast, experiment.examples, config, edits, seed, evidence)
+    context_words = calibration_of(model.origin).context_words if claims else None
+    recipe = partial(recipes.regularising_recipe, fast, experiment.examples, config, edits, seed, context_words)
     last, steps = _run_phase(experiment, "regularise", config.regularise, model, recipe, evaluate, seconds)
     kept = model.with_params(selection.final_params(steps, last.params)) if hosts.is_first() else last
     if folder and folder.manifest.exists() and config.keep == "best":

@@ -46,7 +46,6 @@ from nli_jax.training import adversaries
 from nli_jax.training.batch import Batch, collate
 from nli_jax.training.batch_shapes import ShapeCache
 from nli_jax.training.examples import NO_RULES, Weighting, example_sampler, split_data
-from nli_jax.training.long_pairs import EvidenceMode
 from nli_jax.training.loop import Adversary
 from nli_jax.training.losses import loss_fn, reference_teacher, rule_teacher
 from nli_jax.training.model_inputs import make_apply_fn
@@ -107,7 +106,7 @@ def classifier_recipe(
     config: RunSettings,
     phase: Phase,
     seed: Sequence[int],
-    evidence: EvidenceMode = "auto",
+    context_words: int | None = None,
     adversary_rules: RuleSet = NO_RULES,
     terms: Mapping[str, Any] | None = None,
 ) -> Recipe:
@@ -132,8 +131,10 @@ def classifier_recipe(
         return loss(params | converted, batch, **constants)
 
     return Recipe(
-        example_sampler(model, main, further, weighting, phase.batch_size, seed, evidence),
-        partial(collate, model=model, plan=plan, microbatches=phase.microbatches, seed=seed, evidence=evidence),
+        example_sampler(model, main, further, weighting, phase.batch_size, seed, context_words),
+        partial(
+            collate, model=model, plan=plan, microbatches=phase.microbatches, seed=seed, context_words=context_words
+        ),
         with_converted_weights,
         constants=_fixed_weights(model, has_reference=bool(teacher and weighting.has_reference)),
         label_shares={label: label_counts[label] / len(main) for label in model.labels},
@@ -162,7 +163,7 @@ def regularising_recipe(
     config: RunSettings,
     edits: Edits | None,
     seed: Sequence[int],
-    evidence: EvidenceMode = "auto",
+    context_words: int | None = None,
 ) -> Recipe:
     """Makes the recipe of the phase `regularise`: the rules on the data and on adversarial sets, and any teacher."""
     rules, in_batch = load_rules(config.rules, config.transforms).within(model.labels), config.in_batch
@@ -180,7 +181,7 @@ def regularising_recipe(
     terms = resolve_plugins(config.loss_terms, "loss term", config.transforms)
     adversary_rules = rules if config.search.weight else NO_RULES
     recipe = classifier_recipe(
-        model, sets, weighting, config, config.regularise, seed, evidence, adversary_rules, terms
+        model, sets, weighting, config, config.regularise, seed, context_words, adversary_rules, terms
     )
     if weight and weighting.batches_pools:
         triple_weight = weight * in_batch.pool_weight / config.regularise.batch_size

@@ -28,7 +28,7 @@ def model(tiny_bert):
 
 def test_evidence_at_the_end_of_a_long_premise_is_shown(model):
     assert model.tokenise(PAIRS).truncated == set(PAIRS)
-    short, (queries,) = parts_of(model, [("It rains.", "It is wet."), (DOCUMENT, SENTENCES[29])], "auto")
+    short, (queries,) = parts_of(model, [("It rains.", "It is wet."), (DOCUMENT, SENTENCES[29])], None)
     assert short == [[("It rains.", "It is wet.")]] and queries[0] == (SENTENCES[29], SENTENCES[29])
 
 
