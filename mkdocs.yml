@@ -26,6 +26,7 @@ nav:
   - Test a model:
       - auditing.md
       - gates.md
+      - judges.md
       - attack.md
       - repair.md
       - decoding.md

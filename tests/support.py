@@ -14,10 +14,11 @@ import jax
 import numpy as np
 from hypothesis import strategies as st
 
+from nli_jax.data.predictions import label_columns, predictions_in, read_prediction_rows
 from nli_jax.logic.rules import Atom, Rule, RuleSet
 from nli_jax.models.word.classifier import WordClassifier, embedding_table
 from nli_jax.scoring.scorer import Scorer
-from nli_jax.text.labels import LABELS
+from nli_jax.text.labels import LABELS, NLI
 from nli_jax.text.vocabulary import Vocabulary, count_tokens
 
 ROOT = Path(__file__).parents[1]
@@ -132,3 +133,9 @@ def read_json_lines(path):
 def write_json_lines(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def saved_probabilities(path):
+    """The probabilities of each pair in a file of NLI predictions."""
+    rows = read_prediction_rows(path)
+    return predictions_in(rows, label_columns(rows), NLI)

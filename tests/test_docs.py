@@ -16,7 +16,10 @@ from nli_jax.cli.main import parsed
 from nli_jax.logic.library import load_rules
 from nli_jax.logic.syntax import parse_rules
 from nli_jax.studies.runner import load_study
+from nli_jax.text.default_prompts import with_default_prompt
+from nli_jax.text.prompts import Judge
 from nli_jax.training.config import load_config
+from tests.pretrained import save_decoder
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -77,6 +80,24 @@ def test_every_documented_command_parses_and_every_command_is_documented(monkeyp
 def test_documented_audits_run_in_python(page, after_the_demo, capsys):
     exec(blocks(ROOT / page, "python")[-1], {})
     assert "95% interval" in capsys.readouterr().out
+
+
+def test_the_guide_to_judges_runs_on_its_own_files(tmp_path, monkeypatch, cli, capsys):
+    """A tiny random chat model stands in for SmolLM2."""
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "judges.md"
+    for name, language in {"responses.jsonl": "json", "judge.txt": "prompt"}.items():
+        (tmp_path / name).write_text(blocks(page, language)[0])
+    save_decoder(tmp_path / "tiny")
+    lines = [block.replace("\\\n", " ") for block in blocks(page, "text") if block.startswith("nli-jax")]
+    results = [cli(*shlex.split(re.sub(r"HuggingFaceTB/\S+", "tiny", line))[1:]) for line in lines]
+    assert [result.status for result in results] == [0] * 4, [result.err for result in results]
+    exec(blocks(page, "python")[0], {})
+    assert "outcome is the same for 2 of 2 pairs" in capsys.readouterr().out
+
+
+def test_the_documented_prompt_is_the_default():
+    assert f"{with_default_prompt(Judge()).prompt}\n" in blocks(ROOT / "docs" / "models.md", "text")
 
 
 def test_the_reference_is_current():

@@ -143,3 +143,8 @@ def test_a_stored_rule_file_means_what_it_meant():
     assert [(atom.label, atom.negated) for atom in chain.atoms] == [("entailment", False)] * 2 + [
         ("contradiction", True)
     ]
+
+
+def test_version_3_of_a_rule_file_keeps_its_labels():
+    rules = load_rules(STORED / "rules-v3.rules")
+    assert str(rules) == "labels first, second, tie\nposition [2.0]: first(X, Y) <-> second(Y, X)"

@@ -37,7 +37,7 @@ from nli_jax.settings.shared import (
 )
 from nli_jax.text.contexts import context_of
 from nli_jax.text.encoding import TextPair
-from nli_jax.text.labels import check_agreement, describe_disagreement
+from nli_jax.text.labels import check_agreement, describe_labels
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def naming_model_labels(model: ModelArgument, settings: Settings, rules: RuleSet
             labels = as_scorer(open_model(model, settings), error.pair).labels
         if not labels:
             raise
-        raise InputError(f"{error}\nHere {describe_disagreement(rules.label_set, error.labels, labels)}") from None
+        raise InputError(f"{error}. Here {describe_labels(rules.label_set, error.labels, labels)}") from None
 
 
 def check_contexts(prompt: str | None, examples: Iterable[Sequence[str]]) -> None:

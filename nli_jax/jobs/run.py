@@ -48,7 +48,7 @@ from nli_jax.scoring.violation import Violation, violation_from
 from nli_jax.search.kinds import check_names
 from nli_jax.settings.base import dotted, job
 from nli_jax.settings.run import LaunchConfig, RunSettings
-from nli_jax.text.labels import check_agreement, describe_disagreement
+from nli_jax.text.labels import check_agreement, describe_labels
 from nli_jax.text.parser import find_parser
 from nli_jax.training import phases
 from nli_jax.training.config import ConfigSource, load_config, settings_of
@@ -168,7 +168,7 @@ def _read_data(config: RunSettings) -> RunData:
         labels = task.names
         with suppress(InputError):
             labels = load_start(config).model().labels if config.init_from else labels
-        raise InputError(f"{error}\nHere {describe_disagreement(task, error.labels, labels)}") from None
+        raise InputError(f"{error}. Here {describe_labels(task, error.labels, labels)}") from None
 
 
 def check_config(config: RunSettings) -> None:

@@ -151,17 +151,17 @@ def check_agreement(of_rules: LabelSet | None, of_data: Iterable[str | None], of
     task, gold = label_set_of(of_model), [label for label in dict.fromkeys(of_data) if label]
     if of_rules in (None, task) and set(gold) <= set(task.gold_labels):
         return
-    raise InputError(describe_disagreement(of_rules, gold, of_model))
+    raise InputError(
+        f"the labels do not agree: {describe_labels(of_rules, gold, of_model)}. Choose other `rules`, rename the "
+        "data's labels with `label_map`, or say what the model's outputs mean with `labels` or `answers`"
+    )
 
 
-def describe_disagreement(of_rules: LabelSet | None, of_data: Sequence[str], of_model: Sequence[str]) -> str:
-    """Says which labels the rules, the data and the model have, and which settings change them."""
+def describe_labels(of_rules: LabelSet | None, of_data: Sequence[str], of_model: Sequence[str]) -> str:
+    """Says which labels the rules, the data and the model have."""
     rules = f"the rules have {of_rules}" if of_rules else "there are no rules"
     data = f"the data has {', '.join(of_data)[:200]}" if of_data else "no labels were read from the data"
-    return (
-        f"the labels do not agree: {rules}; {data}; and the model has {', '.join(of_model)}. Choose other `rules`, "
-        "rename the data's labels with `label_map`, or say what the model's outputs mean with `labels` or `answers`"
-    )
+    return f"{rules}; {data}; and the model has {', '.join(of_model)}"
 
 
 def require_nli(labels: Sequence[str], feature: str) -> None:

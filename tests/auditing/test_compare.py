@@ -68,7 +68,7 @@ def test_one_model_is_no_comparison(cli):
 
 def test_the_command_takes_models_and_predictions_in_the_order_given(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda name: FunctionScorer(lambda *_: certain(name)))
+    monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda name, _: FunctionScorer(lambda *_: certain(name)))
     write_predictions(tmp_path / "old.jsonl", wrong=60, broken=14)
     write_predictions(tmp_path / "new.jsonl", wrong=48, broken=38)
     command = ("compare", "--data", write_data(tmp_path / "a.jsonl"), "--predictions", "old.jsonl")

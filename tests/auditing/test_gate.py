@@ -144,7 +144,7 @@ def test_a_baseline_is_neither_skipped_nor_replaced(gate, tmp_path):
 def test_unanswered_pairs_count_against_the_model_where_they_could_matter(cli, tmp_path, monkeypatch):
     def status(silent, *flags):
         scorer = FunctionScorer(lambda p, h: certain(answer(p, h, wrong=20)) * (not silent(p[0], int(p[1:]))))
-        monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda _: scorer)
+        monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda *_: scorer)
         return cli("audit", "--model", "served", "--data", write_data(tmp_path / "a.jsonl"), *flags).status
 
     def reverses(side, number):  # of 18 of the 180 contradictions, and of the 20 other pairs
@@ -172,7 +172,7 @@ def test_a_nan_weight_is_an_error_in_every_result(cli, tmp_path):
 
 
 def test_the_largest_weights_have_a_finite_sum(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda _: FunctionScorer(lambda *_: np.array([0.0, 0, 1])))
+    monkeypatch.setattr("nli_jax.jobs.inputs.load", lambda *_: FunctionScorer(lambda *_: np.array([0.0, 0, 1])))
     command = ("score", "--model", "m", "--data", write_data(tmp_path / "a.jsonl", pairs=1), "--tnorm", "product")
     rules = "\n".join(f"r{n} [{MAX_WEIGHT}]: true -> ent(X, Y)" for n in range(100))
     assert cli(*command, "--rules", rules).rows[0]["loss"] == pytest.approx(100 * MAX_WEIGHT * 87.34, rel=1e-3)

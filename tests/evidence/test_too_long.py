@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import nli_jax
-from nli_jax.data.predictions import read_predictions
 from nli_jax.data.rows import MAX_CHARACTERS
 from nli_jax.runtime import buckets
 from nli_jax.scoring.callables import as_scorer
 from nli_jax.text.labels import LABELS
 from nli_jax.text.vocabulary import MAX_TOKENS
 from tests.mock_servers import MockServer, tei
-from tests.support import STORED_MODEL, FunctionScorer, arbitrary, certain, write_json_lines
+from tests.support import STORED_MODEL, FunctionScorer, arbitrary, certain, saved_probabilities, write_json_lines
 
 SAFE, KILLS = "The pill is safe.", "The pill kills."
 REPEATED = f"{SAFE} " * 130 + KILLS
@@ -139,7 +138,7 @@ def test_the_commands_do_the_same_and_their_rows_read_back(cli, tmp_path):
     scored = cli("score", *flags)
     assert [row["too_long"] == PARTS for row in scored.rows] == [True, True, False] and "3 pairs" in scored.err
     (tmp_path / "saved.jsonl").write_text(scored.out)
-    assert [any(row) for row in read_predictions(tmp_path / "saved.jsonl")[1].values()] == [True, True, False]
+    assert [any(row) for row in saved_probabilities(tmp_path / "saved.jsonl").values()] == [True, True, False]
     flags += "--rules", "R2"
     assert cli("select", *flags, "-k", 2).err.count("6 pairs") == 1
     assert cli("audit", *flags, "--json").rows[0]["truncated"] == 6

@@ -56,7 +56,7 @@ def test_a_rule_set_reads_back_from_its_text(rules):
         ("b [-1]: true -> ent(X, X)", 4, "a weight of zero or more"),
         ("b [nan]: true -> ent(X, X)", 4, "a weight of zero or more"),
         ("A: true -> ent(X, X)", 1, "already a rule named A"),
-        ("version 3", 9, "the version of rule files"),
+        ("version 4", 9, "the version of rule files"),
         ("b: ent(A,B) and ent(C,D) and ent(E,F) and ent(G,H) -> ent(I,A)", 59, "at most 8 variables"),
     ],
 )

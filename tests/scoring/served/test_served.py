@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 
 import nli_jax
 from nli_jax.data.pairs import Pair
-from nli_jax.data.predictions import read_predictions
 from nli_jax.errors import InputError, NliJaxError
 from nli_jax.logic.grounding import ground_sets
 from nli_jax.logic.library import load_rules
@@ -29,7 +28,7 @@ from nli_jax.scoring.sets import score_sets
 from nli_jax.text.labels import LABELS
 from tests.mock_servers import chat, completion, sentences_in, tei, verdict
 from tests.scoring.served.conftest import EXPECTED, KEY, PAIRS, in_order, judge_at
-from tests.support import ROOT, FunctionScorer, arbitrary, plain_loss, plain_verdict
+from tests.support import ROOT, FunctionScorer, arbitrary, plain_loss, plain_verdict, saved_probabilities
 
 
 @pytest.mark.parametrize(
@@ -177,18 +176,18 @@ def test_unparsed_replies_are_null_reported_once_and_read_back(serve, cli, data,
     assert result.err.count("could not be parsed") == 1 and "2 of 6" in result.err and "It depends." in result.err
     (tmp_path / "saved.jsonl").write_text(result.out)
     np.testing.assert_allclose(
-        list(read_predictions(tmp_path / "saved.jsonl")[1].values()), [[0] * 3] * 3 + [*EXPECTED[3:]]
+        list(saved_probabilities(tmp_path / "saved.jsonl").values()), [[0] * 3] * 3 + [*EXPECTED[3:]]
     )
 
 
 def test_a_table_leaves_all_of_a_pairs_probabilities_empty_or_none(tmp_path):
     path, header = tmp_path / "saved.csv", "premise,hypothesis,entailment,neutral,contradiction\n"
     path.write_text(header + "A,B,,,\n")
-    assert read_predictions(path)[1] == {("A", "B"): (0, 0, 0)}
+    assert saved_probabilities(path) == {("A", "B"): (0, 0, 0)}
     for cells, message in (("1,,0", "not a number"), ("0,0,0", "sum to 0")):
         path.write_text(f"{header}A,B,{cells}\n")
         with pytest.raises(InputError, match=message):
-            read_predictions(path)
+            saved_probabilities(path)
 
 
 @pytest.mark.parametrize("size", [2, 100])
