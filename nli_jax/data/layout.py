@@ -130,6 +130,10 @@ class Layout:
         )
         return has_role or bool(_OF_SETS_AND_TREES.fullmatch(name) or label_named(name))
 
+    def loads(self, name: str) -> bool:
+        """Tells whether to load this column of a Parquet file or a workbook, where others can be skipped."""
+        return self.may_use(name)
+
     def has_pair(self, names: Collection[str]) -> bool:
         has_roles = all(any(name in names for name in self.names[role]) for role in ("premise", "hypothesis"))
         return has_roles or self.is_log(names)
@@ -180,16 +184,16 @@ class Layout:
     def context(self, row: TableRow) -> str | None:
         """Returns the context that a row's texts belong to, or None if it has none.
 
-        Rows that nli-jax wrote for an NLI task have it beside their `sentences`, where no premise can be meant.
+        A violation that nli-jax wrote has it under "context", whatever the column was called in the data.
         """
-        names = self.names["context"] or (("context",) if "sentences" in row.cells and "rule" in row.cells else ())
-        if not names:
+        is_violation = "rule" in row.cells and "sentences" in row.cells
+        if not (names := ("context",) if is_violation else self.names["context"]):
             return None
         if (column := row.column(names, "context")) is None:
-            if "context" in self.columns and "context" not in row.cells:
+            if "context" in self.columns and not is_violation:
                 raise row.lacks(self.columns["context"])
-            column = "context"
-        value = row.readable(row.cells.get(column), "context")
+            return None
+        value = row.readable(row.cells[column], "context")
         if isinstance(value, int | float):  # a spreadsheet stores the question "42" as a number
             value = str(value)
         text = as_one_text(value)

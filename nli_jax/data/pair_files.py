@@ -82,7 +82,8 @@ def _with_violations_as_pairs(rows: Iterable[TableRow], layout: Layout) -> Itera
         context = layout.context(row)
         for pair in pairs_in_violation(sentences):
             texts = [in_context(text, context) if isinstance(text, str) else text for text in pair]
-            yield replace(row, cells=dict(zip(names, (*texts, None), strict=True)) | {"context": context})
+            no_other_context = dict.fromkeys(layout.names["context"][:1])
+            yield replace(row, cells=dict(zip(names, (*texts, None), strict=True)) | no_other_context)
 
 
 def pairs_of(rows: Iterable[TableRow], layout: Layout, source: FileName, limit: int | None = None) -> list[Pair]:

@@ -13,7 +13,15 @@ from nli_jax.text.labels import LABELS, NLI, NOT_ENTAILMENT, NOT_LABELS, TWO_LAB
 
 SUM_TOLERANCE = 0.02
 """How far from one a row of probabilities may sum: enough for three numbers rounded to two decimals."""
-_LAYOUT = Layout()
+
+
+class _PredictionLayout(Layout):
+    def loads(self, name: str) -> bool:
+        """Loads every column, since the rules may declare any name as a label."""
+        return True
+
+
+_LAYOUT = _PredictionLayout()
 _OTHER_COLUMNS = {*map(normalise, NOT_LABELS), *(name for names in _LAYOUT.names.values() for name in names), "id"}
 
 
@@ -27,7 +35,7 @@ def prediction_row(pair: TextPair, labels: Sequence[str], probabilities: Iterabl
 def read_prediction_rows(path: FileName) -> list[TableRow]:
     """Reads a file of predictions, without yet deciding which of its columns are labels."""
     expected = f"premise, hypothesis, and a column for each label, such as {', '.join(LABELS)}"
-    return list(read_rows(path, _is_header, expected))
+    return list(read_rows(path, _is_header, expected, _LAYOUT))
 
 
 def label_columns(rows: Sequence[TableRow], task: LabelSet | None = None) -> tuple[str, ...]:

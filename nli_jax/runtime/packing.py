@@ -17,6 +17,7 @@ SLOTS = 8
 """The most texts in one row."""
 SHAPES = BucketShapes(
     widths=(96, 128, 192, 256, *range(288, 513, 32), 640, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192),
+    chunk_tokens=384,
     accelerator_width=0,
     fixed=(STARTS,),
 )
@@ -30,7 +31,8 @@ def map_packed(
     advance: Callable[[int], object] = lambda texts: None,
 ) -> np.ndarray:
     """Packs the texts, runs a `function` that gives a result for each slot, and returns each text's result."""
-    rows, row, slot = pack(encoded, shapes=SHAPES._replace(chunk_tokens=encoded.shapes.packed_chunk_tokens))
+    chunk_tokens = encoded.shapes.packed_chunk_tokens or SHAPES.chunk_tokens
+    rows, row, slot = pack(encoded, shapes=SHAPES._replace(chunk_tokens=chunk_tokens))
     return buckets.map_chunks(function, params, rows, chunk_size, advance, np.bincount(row))[row, slot]
 
 

@@ -30,8 +30,8 @@ class BucketShapes(NamedTuple):
     """The narrowest width on a CPU, for a network so small that the same holds there."""
     fixed: tuple[str, ...] = ()
     """The arrays that are not tokens, and keep their width."""
-    packed_chunk_tokens: int = 384
-    """The most tokens in one call on a CPU, once several texts have been packed into each row."""
+    packed_chunk_tokens: int | None = None
+    """The most tokens in one call on a CPU once several texts share each row, if that is not the usual number."""
 
 
 def word_shapes(size: int) -> BucketShapes:

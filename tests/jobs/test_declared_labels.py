@@ -8,6 +8,7 @@ import re
 from itertools import permutations, product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nli_jax
@@ -181,6 +182,23 @@ def test_tables_are_read_under_their_usual_column_names(content, tmp_path):
     (tmp_path / "rows.csv").write_text(content)
     expected = [Pair(row["first"], row["second"], row["label"], context=row["question"]) for row in ROWS[:2]]
     assert nli_jax.read_pairs(tmp_path / "rows.csv", ["first", "second", "tie"]) == expected
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "csv"])
+def test_responses_and_predictions_are_read_from_any_kind_of_table(suffix, tmp_path):
+    predictions = nli_jax.score(judge, nli_jax.needed_pairs(ROWS, rules="preference"))
+    for name, rows in {"rows": ROWS, "predictions": predictions}.items():
+        write = getattr(pd.DataFrame(rows), {"xlsx": "to_excel"}.get(suffix, f"to_{suffix}"))
+        write(tmp_path / f"{name}.{suffix}", index=False)
+    audit = nli_jax.audit(
+        Predictions(tmp_path / f"predictions.{suffix}"), tmp_path / f"rows.{suffix}", rules="preference"
+    )
+    assert audit == nli_jax.audit(judge, ROWS, rules="preference")
+
+
+def test_a_misspelt_context_column_is_refused():
+    with pytest.raises(InputError, match="no questoin among the fields"):
+        nli_jax.audit(judge, [row | {"context": "c"} for row in ROWS], rules="preference", context_column="questoin")
 
 
 def test_numbered_labels_are_never_guessed():

@@ -30,7 +30,7 @@ def check_possible(encoder: CrossEncoder) -> None:
     if isinstance(encoder.family, Hhem):
         raise InputError("PyTorch's exporter would have to run HHEM's own code, so it is written only as safetensors")
     if isinstance(encoder.family, Llama):
-        raise InputError("a decoder is written only as safetensors, which `transformers`, vLLM and llama.cpp can read")
+        raise InputError("a decoder is written only as safetensors, in a folder that transformers loads")
     if not all(map(importlib.util.find_spec, _PACKAGES)):
         raise InputError("ONNX needs PyTorch's exporter: run `pip install '.[onnx]'` in the nli-jax folder")
 
