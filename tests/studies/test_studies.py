@@ -62,7 +62,8 @@ def test_every_file_that_the_cpu_preset_names_can_be_read(real_data):
     names = {measure.data for row in rows for measure in row.measures if isinstance(measure.data, str)}
     names |= {row.run.settings["data.train"] for row in rows}
     names -= {"mscoco_triples/test.tsv", "sick/both_directions.tsv"}  # the manual says how to make them
-    sizes = {name: len(nli_jax.read_pairs(real_data / name, limit=2001)) for name in names}
+    labels = {name: ["equivalent", "forward", "backward", "other"] for name in names if name.startswith("phrasis/")}
+    sizes = {name: len(nli_jax.read_pairs(real_data / name, labels.get(name), limit=2001)) for name in names}
     assert sizes["multinli/multinli_1.0_train.jsonl.gz"] == 2001
     assert sizes["published/snli_genadv_dam_1000_test.jsonl.gz"] == 2000
 
