@@ -126,12 +126,15 @@ def naming_model_labels(model: ModelArgument, settings: Settings, rules: RuleSet
 
 
 def check_contexts(prompt: str | None, examples: Iterable[Sequence[str]]) -> None:
-    """Compares a user's prompt with the data, so that no context is silently missing or silently ignored."""
+    """Compares a model's prompt with the data, so that no context is silently missing or silently ignored."""
     if not prompt:
         return
     has_contexts = any(map(context_of, examples))
     if "{context}" in prompt and not has_contexts:
-        raise InputError("the prompt has {context}, but no row has one; name its column with `context_column`")
+        raise InputError(
+            "the prompt has {context}, but no row has one; name the column of the question with `context_column`, "
+            "or give a `prompt` without it"
+        )
     if has_contexts and "{context}" not in prompt:
         log.warning("the rows have a context, which the model does not see, as the prompt has no {context}")
 

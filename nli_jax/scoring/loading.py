@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 
-from nli_jax.checkpoints.hub.pretrained import LoadOptions, read_language_model
+from nli_jax.checkpoints.hub.pretrained import LoadOptions, Pretrained, read_language_model
 from nli_jax.checkpoints.names import Name, as_given, is_transformer, load_stored
 from nli_jax.data.files import read_lines
 from nli_jax.errors import InputError
@@ -55,6 +55,8 @@ def load(model: Name, rules: Rules = None, *, settings: LoadSettings) -> Model |
         raise InputError(f"`{min(server_settings)}` is for a model behind a URL, which begins with http:// or https://")
     elif settings.backend == "jax":
         stored = load_stored(model, LoadOptions(labels, judge, task, shard=settings.shard_weights), settings.transforms)
+        if isinstance(stored, Pretrained) and "{context}" in stored.prompt:
+            origin["prompt"] = stored.prompt  # a job then checks that its data has contexts
         return dataclasses.replace(stored.model(), precision=precision, origin=origin)
     elif judge or not is_transformer(model):
         raise InputError('`backend="transformers"` takes a hub name or a folder, and no `prompt` or `max_length`')

@@ -317,9 +317,7 @@ def test_a_served_judge_gets_the_default_prompt_with_the_quoted_context(monkeypa
     try:
         audit = nli_jax.audit(server.url, ROWS, api="openai", rules="preference")
         with pytest.raises(InputError, match=r"the prompt has \{context\}, but no row has one"):
-            nli_jax.audit(
-                server.url, [("a", "b")], api="openai", rules="preference", prompt="{context} {premise} {hypothesis}"
-            )
+            nli_jax.audit(server.url, [("a", "b")], api="openai", rules="preference")
     finally:
         server.stop()
     assert audit.positions == nli_jax.audit(judge, ROWS, rules="preference").positions

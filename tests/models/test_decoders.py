@@ -100,6 +100,11 @@ def test_the_prompt_shows_the_context(decoder):
     assert_as_in_transformers(decoder, nli_jax.load(decoder, "preference"), [*pairs, Pair("a", "b", context="c")])
 
 
+def test_a_judge_is_not_asked_about_responses_whose_question_was_not_found(decoder):
+    with pytest.raises(InputError, match="no row has one; name the column"):
+        nli_jax.audit(decoder, [{"input": "Why?", "first": "a", "second": "b"}], rules="preference")
+
+
 def test_no_text_of_a_user_becomes_a_control_token(decoder):
     model, tokenizer = nli_jax.load(decoder, "preference"), transformers.AutoTokenizer.from_pretrained(decoder)
     control_ids = tokenizer.convert_tokens_to_ids(["[CLS]", "[SEP]", "</think>"])

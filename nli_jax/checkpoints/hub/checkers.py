@@ -1,6 +1,7 @@
 """The prompts and labels of published fact checkers, which are in their authors' code and not in their model files."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,11 @@ def open_source(name: str | Path) -> ModelFiles:
 def judge_config(judge: Judge) -> dict[str, Any]:
     version = _VERSION if "context" in judge.pieces()[1::2] else 2
     return {_KEY: {"version": version, **dataclasses.asdict(judge)}} if judge else {}
+
+
+def prompt_in(config: Mapping[str, Any]) -> str:
+    """Returns the prompt that `judge_config` has put into a config, or an empty text."""
+    return (config.get(_KEY) or {}).get("prompt") or ""
 
 
 def stored_judge(source: ModelFiles) -> Judge:

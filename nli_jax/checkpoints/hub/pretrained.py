@@ -95,6 +95,11 @@ class Pretrained:
     def layers(self) -> int:
         return self.encoder.family.layers
 
+    @property
+    def prompt(self) -> str:
+        """The prompt that it reads, or an empty text if it takes a pair as two segments."""
+        return checkers.prompt_in(self.config)
+
     def model(self, frozen_layers: int = 0, rank: int = 0, dropout: float = 0.0) -> Model:
         return dataclasses.replace(self.encoder.with_weights(self.weights, frozen_layers, rank, dropout), stored=self)
 

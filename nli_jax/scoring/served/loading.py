@@ -36,9 +36,12 @@ def connect(url: str, judge: Judge, task: LabelSet, settings: LoadSettings) -> S
     replies = ReplyCache(settings.cache.expanduser()) if settings.cache else None
     if api == "tei":
         return ServedScorer(client, TeiApi(client, api_model, labels), replies)
-    if not (is_nli(judge.labels()) if judge.answers else task.is_nli):  # `ChatApi` has its own prompt for NLI
-        judge = with_default_prompt(judge, task)
-    return ServedScorer(client, ChatApi(client, api_model, judge, request or {}), replies)
+    is_for_nli = is_nli(judge.labels()) if judge.answers else task.is_nli  # `ChatApi` has a prompt for NLI
+    judge = judge if is_for_nli else with_default_prompt(judge, task)
+    scorer = ServedScorer(client, ChatApi(client, api_model, judge, request or {}), replies)
+    if not is_for_nli:
+        scorer.origin = {"prompt": judge.prompt}
+    return scorer
 
 
 def locate(url: str, api: str | None) -> tuple[str, str, str | None]:
