@@ -27,7 +27,6 @@ from nli_jax.base.formatting import table
 from nli_jax.cli.main import GC_THRESHOLD
 from nli_jax.data.pairs import sentences_of
 from nli_jax.models.model import Model
-from nli_jax.runtime.buckets import scaled_chunk
 from nli_jax.runtime.precision import BFLOAT16, FLOAT32, INT8
 from nli_jax.scoring.fluency import Fluency
 from nli_jax.scoring.local import ModelScorer
@@ -35,6 +34,8 @@ from nli_jax.scoring.local import ModelScorer
 TOLERANCES = {FLOAT32: 1e-3, BFLOAT16: 0.1, INT8: 0.1}
 """The largest allowed difference, as a share of an array's range. float32 that was rounded to fewer bits would fail."""
 CHECKED, BATCH = 16, 16
+TIMED_ON_CPU, TIMED_ON_ACCELERATOR = (8192, 200), (131_072, 16_384)
+"""How many pairs DAM and the transformer are timed on."""
 Outputs = dict[str, np.ndarray]
 
 
@@ -112,9 +113,9 @@ class Workload:
         }
 
     def speeds(self) -> list[list[str]]:
-        many = workload.distinct_pairs(self._pairs, CHECKED if self.is_tiny else scaled_chunk(8192))
-        texts, (dam, minilm) = [pair.texts for pair in many], self._models.values()
-        few = texts if self.is_tiny or jax.default_backend() != "cpu" else texts[:200]
+        for_dam, for_transformer = TIMED_ON_CPU if jax.default_backend() == "cpu" else TIMED_ON_ACCELERATOR
+        texts = [pair.texts for pair in workload.distinct_pairs(self._pairs, CHECKED if self.is_tiny else for_dam)]
+        few, (dam, minilm) = texts[:for_transformer], self._models.values()
         draws = 8 if self.is_tiny else workload.DRAWS
         search = workload.our_search(self._pairs, self._networks, draws)
         ours: dict[str, tuple[int, Callable[[], Any]]] = {

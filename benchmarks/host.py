@@ -47,7 +47,7 @@ def _free_device() -> Iterator[None]:
 
     with (
         patch.object(devices, "map_rows", cache(map_rows)),
-        patch.object(word_table, "_tables"),
+        patch.object(word_table, "_compile_tables"),
         patch.object(jax, "default_backend", lambda: "gpu"),
     ):
         yield

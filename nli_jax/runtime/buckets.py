@@ -1,6 +1,7 @@
 """Length bucketing: rows are padded to a few widths and run in chunks of fixed size, so that few programs compile."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ ACCELERATOR_TOKENS = 32_768
 """The most tokens that a GPU or TPU takes in one call. Its matrix units need thousands of rows to be kept busy."""
 _SHRINKING = 4
 """An accelerator's last chunk is divided by this for as long as the rows fit, so a few rows cost few operations."""
+_FEWEST_TOKENS = ACCELERATOR_TOKENS // _SHRINKING**2
+"""A chunk is not divided below about this size. A smaller one would take as long, and need another compilation."""
 _token_limit = ContextVar[int | None]("token_limit", default=None)
 _rows_out_of_memory: dict[tuple[Any, int], int] = {}
 """For a function and a width, the number of rows that a device had no memory for."""
@@ -62,7 +65,8 @@ def _rows_per_call(shapes: BucketShapes, most_rows: int, width: int, rows_left: 
     is_cpu, limit = jax.default_backend() == "cpu", _token_limit.get()
     default = min(most_rows, (shapes.chunk_tokens if is_cpu else ACCELERATOR_TOKENS) // width)
     size = max(limit // width if limit else default, 1)
-    while (limit or not is_cpu) and size // _SHRINKING * jax.local_device_count() >= rows_left:
+    fewest_rows = max(math.ceil(rows_left / jax.local_device_count()), 0 if is_cpu else _FEWEST_TOKENS // width)
+    while (limit or not is_cpu) and size // _SHRINKING >= fewest_rows:
         size //= _SHRINKING
     return int(size)
 

@@ -76,28 +76,34 @@ def precise(function: Callable[..., Any]) -> Callable[..., Any]:
 def map_rows(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Compiles `function(shared, row)` to run on every row of a `split` batch, in this process alone."""
     rows = precise(jax.vmap(function, (None, 0)))
-    if jax.default_backend() == "cpu" and jax.local_device_count() == 1:  # `pmap` cannot be told to save memory
-        return _first_call_alone(partition(rows, (None, 0), 0))
-    return _first_call_alone(_over_devices(rows, (None, 0), 0, devices=jax.local_devices()))
+    return _first_call_alone(_over_devices(rows, (None, 0), 0, jax.local_devices()))
 
 
 @cache
 def compile_replicated(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Compiles a function of replicated or sharded arrays, such that every device gets the whole of its result."""
-    mapped = _over_devices(precise(lambda shared, _: function(shared)), (None, 0), None, devices=jax.local_devices())
+    mapped = _over_devices(precise(lambda shared, _: function(shared)), (None, 0), None, jax.local_devices())
     return lambda shared: mapped(shared, np.zeros(jax.local_device_count()))
 
 
 def _over_devices(
-    function: Callable[..., Any], in_axes: tuple[int | None, ...], out_axes: int | None, **options: Any
+    function: Callable[..., Any],
+    in_axes: tuple[int | None, ...],
+    out_axes: int | None,
+    devices: list[Any] | None = None,
+    donated: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
-    """Maps a function over the devices. Its last argument has a part for each device, and the others are shared.
+    """Maps a function over some devices, or by default over those of all processes.
 
-    `pmap` would give each device a whole copy of a sharded weight. With such weights, the same function is instead
-    compiled by `partition`.
+    The function's last argument has a part for each device, and the others are shared. Several devices run it through
+    `pmap`. That would give each a whole copy of a sharded weight, so with such weights `partition` compiles it instead.
+    One device needs neither, and plain `jit` accepts the `compiler_options` that `pmap` does not.
     """
-    replicated = jax.pmap(function, AXIS, in_axes=in_axes, out_axes=out_axes, **options)
-    partitioned = partition(function, in_axes, out_axes, options.get("donate_argnums", ()))
+    if len(devices or jax.devices()) == 1:
+        return jax.jit(_on_only_part(function, out_axes), donate_argnums=donated, compiler_options=compiler_options())
+
+    replicated = jax.pmap(function, AXIS, in_axes=in_axes, out_axes=out_axes, devices=devices, donate_argnums=donated)
+    partitioned = partition(function, in_axes, out_axes, donated)
 
     def call(*arguments: Any) -> Any:
         *shared, parts = arguments
@@ -110,24 +116,44 @@ def _over_devices(
     return call
 
 
-def partition(
-    function: Callable[..., Any],
-    in_axes: tuple[int | None, ...],
-    out_axes: int | None,
-    donated: int | tuple[int, ...] = (),
-) -> jax.stages.Wrapped:
-    """Maps a function with `vmap` over an axis that is sharded, so that XLA exchanges the parts of sharded weights.
+def _on_only_part(function: Callable[..., Any], out_axes: int | None) -> Callable[..., Any]:
+    """Does what `pmap` does for one device: it removes the axis of devices, and puts it back if the result has one."""
 
-    On a CPU, XLA by default gathers or widens all the weights at once, which can take twice their memory again. The
-    scheduler that is chosen here handles each weight only as it is used.
-    """
-    is_cpu = jax.default_backend() == "cpu"
+    def call(*arguments: Any) -> Any:
+        *shared, parts = arguments
+        result = function(*shared, jax.tree.map(lambda array: array[0], parts))
+        return result if out_axes is None else jax.tree.map(lambda array: array[None], result)
+
+    return call
+
+
+def partition(
+    function: Callable[..., Any], in_axes: tuple[int | None, ...], out_axes: int | None, donated: tuple[int, ...] = ()
+) -> jax.stages.Wrapped:
+    """Maps a function with `vmap` over an axis that is sharded, so that XLA exchanges the parts of sharded weights."""
     return jax.jit(
         jax.vmap(function, in_axes, out_axes, axis_name=AXIS),
         out_shardings=NamedSharding(mesh(), PartitionSpec()) if out_axes is None else _by_device(),
         donate_argnums=donated,
-        compiler_options={"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if is_cpu else None,
+        compiler_options=compiler_options(),
     )
+
+
+def compiler_options() -> dict[str, Any]:
+    """Returns the options that XLA compiles our networks with. Any that `XLA_FLAGS` sets are left to the user.
+
+    On a CPU, XLA by default gathers or widens all the weights at once, which can take twice their memory again. The
+    scheduler that is chosen here handles each weight only as it is used.
+
+    On a GPU, XLA by default compiles and times dozens of Triton kernels for each matrix product of each shape. That can
+    take longer than a whole run of a small model, so the products go to cuBLAS instead.
+    """
+    by_backend: dict[str, dict[str, Any]] = {
+        "cpu": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+        "gpu": {"xla_gpu_enable_triton_gemm": False},
+    }
+    options, flags = by_backend.get(jax.default_backend(), {}), os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if f"--{name}" not in flags}
 
 
 def _by_device() -> NamedSharding:
@@ -155,7 +181,7 @@ def map_update(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, 
 
     The buffers of `state` are donated, so that the new state can take their place.
     """
-    mapped = _over_devices(precise(function), (None, None, 0), None, donate_argnums=0)
+    mapped = _over_devices(precise(function), (None, None, 0), None, donated=(0,))
 
     def update(state: PyTree, constants: PyTree, shards: PyTree) -> PyTree:
         if jax.process_count() > 1 and is_sharded(constants):

@@ -1,7 +1,7 @@
 """Speeds up word-level models: layers that read a single word run once for each distinct word, not for each token."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ ROWS = 8192
 MIN_PAIRS = 256
 """With fewer pairs than this, building the table costs more than it saves."""
 SHAPES = BucketShapes(widths=(16, 20, 24, 28, 32, 40, 48, 64, 128, 256, 512))
+"""The widths of rows on a CPU. An accelerator takes the usual, fewer widths, since padding costs it little."""
 _CHUNK = 256
 
 
@@ -41,13 +42,17 @@ def tabulate(stages: WordStages, params: Any, encoded: Encoded) -> tuple[Any, En
     words, joined = join_sides(encoded)
     if len(words) > ROWS:
         return None
-    tables = _tables(stages.per_word, params, np.pad(words, (0, ROWS - len(words))), -(-len(words) // _CHUNK))
-    return (params, tables), Encoded(
-        {"words": joined}, encoded.truncated, SHAPES._replace(cpu_width=2 * encoded.shapes.cpu_width)
-    )
+    tables = _compile_tables(stages.per_word)(params, np.pad(words, (0, ROWS - len(words))), -(-len(words) // _CHUNK))
+    is_cpu = jax.default_backend() == "cpu"
+    shapes = SHAPES._replace(cpu_width=2 * encoded.shapes.cpu_width) if is_cpu else BucketShapes()
+    return (params, tables), Encoded({"words": joined}, encoded.truncated, shapes)
 
 
-@partial(jax.jit, static_argnums=0)
+@cache
+def _compile_tables(per_word: Callable[..., Tables]) -> Callable[..., Tables]:
+    return jax.jit(partial(_tables, per_word), compiler_options=devices.compiler_options())
+
+
 def _tables(per_word: Callable[..., Tables], params: Any, words: Int[Array, " ROWS"], chunks: int) -> Tables:
     """Runs `per_word` on the first `chunks` chunks of words. The tables stay on the device of `params`."""
     rows, by_chunk = devices.precise(jax.vmap(per_word, (None, 0))), words.reshape(-1, _CHUNK)

@@ -6,7 +6,7 @@ import pkgutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -119,7 +119,13 @@ def _in_job(work: Callable[..., object], *arguments: Any) -> None:
 
 
 def _result(study: Study, row: Row, workspace: Workspace, seed: int) -> RowResult:
-    parts = [(measure, _cached_measure(measure, study, row, workspace, seed)) for measure in row.measures]
+    @cache
+    def load_once(run_folder: Path) -> Model | Scorer:
+        """The row's measures share one model, and so its compiled programs."""
+        transforms = plugins_of(workspace.config(row.run)) if row.run else None
+        return load(run_folder, transforms=transforms, precision=study.precision)
+
+    parts = [(measure, _cached_measure(measure, study, row, workspace, seed, load_once)) for measure in row.measures]
     values = {}
     for measure, part in parts:
         for column, value in part["figures"].items():
@@ -143,13 +149,20 @@ def _column_suffix(measure: Measure, sharing: Sequence[Measure]) -> str:
 def _describe_field(value: object) -> str:
     """The value of a measure's field, for the heading of a column."""
     if isinstance(value, Selected):
-        return f"{value.run.name}'s {value.k} of {value.data}"
+        return f"{value.run.name}'s {value.k} of {value.data}" + (f" by {value.rules}" if value.rules else "")
     if isinstance(value, RuleSet):
         return ",".join(rule.name for rule in value)
     return getattr(value, "__name__", str(value))
 
 
-def _cached_measure(measure: Measure, study: Study, row: Row, workspace: Workspace, seed: int) -> RowResult:
+def _cached_measure(
+    measure: Measure,
+    study: Study,
+    row: Row,
+    workspace: Workspace,
+    seed: int,
+    load_model: Callable[[Path], Model | Scorer],
+) -> RowResult:
     sets = workspace.sets(measure, seed, workspace.data_source(study, row))
     if row.run is None:
         return _majority(measure, sets)
@@ -159,8 +172,7 @@ def _cached_measure(measure: Measure, study: Study, row: Row, workspace: Workspa
     definition = type(measure).__name__, plain(vars(measure) | {"data": None}), str(rules), digest_of(transforms)
     file = folder / f"measure-{digest(folder, definition, study.precision, sets)}.json"
     if not file.exists():
-        model = load(folder, transforms=transforms, precision=study.precision)
-        write_json(file, _measure(measure, model, sets, rules, seed, transforms))
+        write_json(file, _measure(measure, load_model(folder), sets, rules, seed, transforms))
     return read_json(file)
 
 

@@ -63,11 +63,15 @@ class Run:
 
 @dataclass(frozen=True)
 class Selected:
-    """The adversarial set of the `k` pairs of `data` on which `run` is most inconsistent."""
+    """The adversarial set of the `k` pairs of `data` on which `run` is most inconsistent.
+
+    The pairs are ranked by `rules`, such as "R2". By default those are R1 to R4, or the run's if it has other labels.
+    """
 
     run: Run
     data: str
     k: int
+    rules: str | None = None
 
 
 @dataclass(frozen=True)

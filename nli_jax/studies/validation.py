@@ -124,6 +124,7 @@ def _check_measure(measure: Measure, transforms: Transforms) -> None:
         check_names(measure.settings().edits or (), transforms)
     if isinstance(measure.data, Selected):
         SelectSettings(k=measure.data.k)
+        load_rules(measure.data.rules, transforms)
 
 
 def _read_measure_data(measure: Measure, workspace: Workspace, source: DataSource, files_read: set[object]) -> None:

@@ -67,10 +67,15 @@ class Workspace:
         if isinstance(data, str):
             return read_configured(self._data.changed({"root": source.root}), data, source.label_set)
         folder, pairs = self.finished(data.run, seed), self.pairs(data.data, seed, source)
-        file, config = folder / f"selected-{data.k}-{digest(folder, pairs)}.jsonl", self.config(data.run)
-        if not file.exists():
-            rules = None if source.label_set.is_nli else load_rules(config.rules, config.transforms).with_arity([1, 2])
-            select(folder, pairs, k=data.k, out=file, rules=rules, transforms=plugins_of(config))
+        config, rules = self.config(data.run), None
+        if data.rules:
+            rules = load_rules(data.rules, config.transforms)
+        elif not source.label_set.is_nli:
+            rules = load_rules(config.rules, config.transforms).with_arity([1, 2])
+        file = folder / f"selected-{data.k}-{digest(folder, pairs, str(rules))}.jsonl"
+        with _turn_at(file.with_suffix("")):
+            if not file.exists():
+                select(folder, pairs, k=data.k, out=file, rules=rules, transforms=plugins_of(config))
         return read_pairs(file, source.label_set.names)
 
     def settings(self, run: Run) -> dict[str, Any]:
@@ -118,7 +123,7 @@ class Workspace:
 
 
 def _turn_at(folder: Path) -> filelock.BaseFileLock:
-    """Returns a lock on a folder, so that a study waits for a run that another study is making."""
+    """Returns a lock on a path, so that a process waits for a run or a set that another is making."""
     return filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
 
 

@@ -16,7 +16,7 @@ from nli_jax.models.model import Model
 from nli_jax.text.encoding import TextPair, numbered
 from nli_jax.text.labels import agree, label_set_of
 from nli_jax.text.lazy_lists import IndexedPairs
-from nli_jax.training.batch_shapes import ROOMY, SETS, TIGHT, ShapeCache, largest, shapes_of, stack_padded
+from nli_jax.training.batch_shapes import SETS, ShapeCache, headroom_for, largest, shapes_of, stack_padded
 from nli_jax.training.long_pairs import (
     MOST_DERIVED_PARTS,
     MOST_PARTS,
@@ -131,7 +131,7 @@ def collate(
     if any(PARTS in shard.inputs for shard in shards):
         shards = [shard._replace(inputs={PARTS: np.zeros((1, 3), np.int32)} | shard.inputs) for shard in shards]
     needed = largest([shapes_of(shard.inputs, len(shard.index)) for shard in shards])
-    chosen = shapes.choose(needed, TIGHT if model.is_large and jax.default_backend() == "cpu" else ROOMY)
+    chosen = shapes.choose(needed, headroom_for(model.is_large))
     all_inputs, *by_field = zip(*shards, strict=True)
     inputs = {
         name: stack_padded([shard_inputs[name] for shard_inputs in all_inputs], chosen[name], True)

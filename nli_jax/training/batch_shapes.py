@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from nli_jax.text.encoding import PAD
@@ -16,6 +17,12 @@ TIGHT, ROOMY = 1.05, 1.15
 """How many times the needed rows a new shape has, so that the next batches fit too.
 
 The first shape is tight. Later ones are roomy wherever a compilation takes as long as hundreds of steps.
+"""
+POWER_OF_TWO = 2.0
+"""The headroom that rounds rows up to a power of two, for a small model on an accelerator.
+
+Padding costs little there, and a compilation takes as long as thousands of steps. Runs with other random seeds then
+have the same shapes too, so they share the compilation cache.
 """
 
 
@@ -30,6 +37,8 @@ class ShapeCache:
     >>> cache = ShapeCache()
     >>> [cache.choose({"sets": (64,), "ids": (rows, 96)})["ids"] for rows in (21, 19, 22, 40)]
     [(22, 96), (22, 96), (22, 96), (46, 96)]
+    >>> ShapeCache().choose({"sets": (50,), "ids": (21, 96)}, POWER_OF_TWO)
+    {'sets': (64,), 'ids': (32, 96)}
     """
 
     def __init__(self, shapes: Sequence[Mapping[str, Sequence[int]]] = ()) -> None:
@@ -37,7 +46,10 @@ class ShapeCache:
 
     def choose(self, needed: Shapes, headroom: float = ROOMY) -> Shapes:
         """Gives the smallest known shapes that hold `needed` without much padding, or else new ones."""
-        new = _with_headroom(needed, headroom if self.shapes else TIGHT)
+        if headroom == POWER_OF_TWO:
+            new = {name: (1 << (rows - 1).bit_length(), *widths) for name, (rows, *widths) in needed.items()}
+        else:
+            new = _with_headroom(needed, headroom if self.shapes else TIGHT)
         limit = headroom**2 * _size_per_set(new)
         alike = [known for known in self.shapes if known.keys() == needed.keys() and _size_per_set(known) <= limit]
         if fitting := [known for known in alike if largest([known, needed]) == known]:
@@ -45,6 +57,13 @@ class ShapeCache:
         grown = (largest([known, new]) for known in reversed(alike) if _widths(known) == _widths(new))
         self.shapes.append(next((shapes for shapes in grown if _size_per_set(shapes) <= limit), new))
         return self.shapes[-1]
+
+
+def headroom_for(is_large_model: bool) -> float:
+    """Chooses how much padding to accept on this device, in return for fewer compilations."""
+    if jax.default_backend() == "cpu":
+        return TIGHT if is_large_model else ROOMY
+    return ROOMY if is_large_model else POWER_OF_TWO
 
 
 def largest(several: Sequence[Shapes]) -> Shapes:

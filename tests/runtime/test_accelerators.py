@@ -36,15 +36,17 @@ class LoweredError(Exception):
 def lowered(work):
     """The text for cuda and tpu of the first program that `work` would map over devices."""
 
-    def pmap(function, name, in_axes, **_):
+    over_devices = devices._over_devices
+
+    def stopping(*settings, **keywords):
         def call(*arguments):
-            program = jax.jit(jax.vmap(function, in_axes, axis_name=name))
+            program = over_devices(*settings, **keywords)
             raise LoweredError(jax.export.export(program, platforms=("cuda", "tpu"))(*arguments).mlir_module())
 
         return call
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(LoweredError) as stopped:
-        patch.setattr(jax, "pmap", pmap)
+        patch.setattr(devices, "_over_devices", stopping)
         patch.setattr(jax, "default_backend", lambda: "gpu")
         patch.setattr(precision, "faster_here", lambda: ("bfloat16",))
         patch.setattr(devices, "map_rows", devices.map_rows.__wrapped__)
@@ -95,6 +97,14 @@ def test_the_optimiser_of_the_aligner_multiplies_in_full_precision():
     recipe = Recipe(epoch_sampler([0], 1, [0]), lambda *_, shapes: np.zeros((1, 1)), loss)
     params = {"params": {"matrix": np.ones((4, 4), np.float32)}}
     check(lowered(lambda: fit("aligner", recipe, params, Phase(steps=1, optimizer="muon"))), "float32")
+
+
+def test_a_gpu_does_not_tune_triton_kernels_unless_the_user_asks(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert devices.compiler_options() == {"xla_gpu_enable_triton_gemm": False}
+    assert devices.map_rows(lambda scale, row: scale * row)(2.0, np.ones((1, 3))).tolist() == [[2, 2, 2]]
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
+    assert devices.compiler_options() == {}
 
 
 def test_long_attention_holds_one_head_at_a_time_and_gives_the_same(monkeypatch):
