@@ -18,12 +18,13 @@ def get_config() -> ConfigDict:
             "lm": {"epochs": 0.0},
             "train": {"epochs": 0.0},
             # DAM is too small to follow the default weights without losing accuracy. These were chosen on SNLI dev.
-            "in_batch": {"weight": 0.1, "pool_weight": 15.0},
+            # R1 is applied to every pair, because cBiLSTM shares this recipe and does not learn R1 from edits alone.
+            "in_batch": {"weight": 0.02, "pool_weight": 75.0, "rules": "R1,R2,R3,R4"},
             "search": {"weight": 0.1},
             "regularise": {
-                "epochs": 0.5,
+                "epochs": 2.0,
                 "optimizer": "muon",
-                "learning_rate": 1e-3,
+                "learning_rate": 2e-3,
                 "batch_size": 256,
                 "weight_decay": 0.1,
             },

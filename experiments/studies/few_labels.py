@@ -35,6 +35,7 @@ WITH_RULES = {
     "regularise.learning_rate": 2e-5,
     "anchor": False,
     "in_batch.method": "penalty",
+    "in_batch.weight": 16.0,  # few triples violate a rule, so at the published λ of 1 their loss is 1% of the whole
     "in_batch.pool_weight": 0.0,
     "search.weight": 0.0,
 }

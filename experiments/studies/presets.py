@@ -148,8 +148,15 @@ _AUTHORS_RUNS = {
 }
 _AUTHORS = replace(_PAPER, recipes={"authors": _AUTHORS_RUNS, **_PAPER.recipes}, weight_keys=["in_batch.weight"])
 
-_RECURRENT_ON_CPU = {"model.size": 100, "model.dropout": 0.05, "train.learning_rate": 5e-3}
-_CPU = Preset(
+_RECURRENT_ON_GPU = {
+    "model.size": 300,
+    "model.dropout": 0.2,
+    "precision": "bfloat16",
+    "train.epochs": 5,
+    "train.batch_size": 512,
+    "train.learning_rate": 4e-3,
+}
+_GPU = Preset(
     corpora={
         "snli": {},
         "multinli": {
@@ -159,11 +166,7 @@ _CPU = Preset(
         },
     },
     tests={"snli": "snli/snli_1.0_test.jsonl.gz", "multinli": "multinli/multinli_1.0_dev_matched.jsonl.gz"},
-    models={
-        "dam": {},
-        "esim": _RECURRENT_ON_CPU | {"train.epochs": 2},
-        "cbilstm": _RECURRENT_ON_CPU | {"train.epochs": 3},
-    },
+    models={"dam": {}, "esim": _RECURRENT_ON_GPU, "cbilstm": _RECURRENT_ON_GPU},
     training=settings_of("snli_dam"),
     fine_tuning=_section("snli_dam_regularised", "regularise"),
     recipes={
@@ -174,6 +177,22 @@ _CPU = Preset(
     weights=(0.0, 0.01, 0.1, 1.0),
     set_sizes=(1000,),
     attack_seeds=200,
+)
+
+_RECURRENT_ON_CPU = {"model.size": 100, "model.dropout": 0.05, "train.learning_rate": 5e-3}
+_CPU = replace(
+    _GPU,
+    models={
+        "dam": {},
+        "esim": _RECURRENT_ON_CPU | {"train.epochs": 2},
+        "cbilstm": _RECURRENT_ON_CPU | {"train.epochs": 3},
+    },
+    # Fine-tuning takes a quarter of the steps, with the learning rate and the weights that suit that length on dev.
+    fine_tuning={**_GPU.fine_tuning, "regularise.epochs": 0.5, "regularise.learning_rate": 1e-3},
+    recipes={
+        **_GPU.recipes,
+        DEFAULT_RECIPE: {"in_batch.weight": 0.1, "in_batch.pool_weight": 15.0, "search.weight": 0.1},
+    },
 )
 
 _SYNTHETIC = Preset(
@@ -190,4 +209,4 @@ _SYNTHETIC = Preset(
     attack_seeds=20,
 )
 
-PRESETS = {"paper": _PAPER, "authors": _AUTHORS, "cpu": _CPU, "synthetic": _SYNTHETIC}
+PRESETS = {"paper": _PAPER, "authors": _AUTHORS, "gpu": _GPU, "cpu": _CPU, "synthetic": _SYNTHETIC}

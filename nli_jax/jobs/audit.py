@@ -12,8 +12,8 @@ from nli_jax.jobs.inputs import (
     ModelArgument,
     build_scorer,
     check_evidence,
-    labels_of,
     logged_rows,
+    model_labels_getter,
     naming_model_labels,
     read_audit_data,
     resumable,
@@ -61,7 +61,7 @@ def audit(model: ModelArgument, pairs: Pairs = MODEL_LABELLED, *, settings: Audi
     rules = rules_of(settings)
     gate = Gate(settings, rules)
     with out_folder(settings, [_SUMMARY, _VIOLATIONS, page.FILE], [model, pairs]) as folder:
-        with naming_model_labels(rules.label_set, labels_of(model, settings)):
+        with naming_model_labels(rules.label_set, model_labels_getter(model, settings)):
             sample = read_audit_data(pairs, settings, rules)
         scorer = build_scorer(model, settings, rules, sample.first_pair, sample.sets)
         gate.check_usable(sample, scorer.labels)

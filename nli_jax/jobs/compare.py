@@ -18,8 +18,8 @@ from nli_jax.jobs.inputs import (
     build_scorer,
     check_evidence,
     is_named,
-    labels_of,
     logged_rows,
+    model_labels_getter,
     naming_model_labels,
     read_audit_data,
     resumable,
@@ -65,7 +65,7 @@ def compare(
     named, rules = _by_name(models), rules_of(settings)
     check_evidence(settings, named.values())
     with out_folder(settings, [_SUMMARY, page.FILE], [*named.values(), pairs]) as folder:
-        with naming_model_labels(rules.label_set, labels_of(next(iter(named.values())), settings)):
+        with naming_model_labels(rules.label_set, model_labels_getter(next(iter(named.values())), settings)):
             sample = read_audit_data(pairs, settings, rules)
         scorers = {
             name: build_scorer(model, settings, rules, sample.first_pair, sample.sets) for name, model in named.items()

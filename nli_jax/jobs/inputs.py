@@ -109,7 +109,7 @@ def build_scorer(
     return join_job(scorer, [first, str(rules)])
 
 
-def labels_of(model: ModelArgument, settings: Settings) -> Callable[[TextPair], Sequence[str]]:
+def model_labels_getter(model: ModelArgument, settings: Settings) -> Callable[[TextPair], Sequence[str]]:
     """Returns a function that opens a model and gives its labels. A user's function is called on the given pair."""
     return lambda pair: as_scorer(open_model(model, settings), pair).labels
 

@@ -35,7 +35,7 @@ from nli_jax.jobs.inputs import (
     ModelArgument,
     check_contexts,
     is_named,
-    labels_of,
+    model_labels_getter,
     naming_model_labels,
     open_trainable,
     rules_of,
@@ -172,7 +172,7 @@ def repair(
     """
     keep_freed_memory()
     label_set = rules_of(settings).label_set
-    with naming_model_labels(label_set, labels_of(model, settings)):
+    with naming_model_labels(label_set, model_labels_getter(model, settings)):
         data, settings = _read(train, dev, settings, label_set)
     original, stored = open_trainable(model, settings)
     check_agreement(label_set, data.labels(), original.labels)
@@ -187,8 +187,8 @@ def repair(
         if earlier and (earlier.get("version") or not settings.overwrite):
             migrated = migrations.repair_settings(earlier, examples, stored.layers)
             earlier, settings = resuming.with_former_defaults(*migrated, settings, settings.given())
-        has_default_of_cpu = earlier and not earlier.get("steps")  # a repair keeps the length that it began with
-        if stored.layers and _is_on_accelerator() and not has_default_of_cpu:
+        began_with_cpu_length = earlier and not earlier.get("steps")  # a repair keeps the length that it began with
+        if stored.layers and _is_on_accelerator() and not began_with_cpu_length:
             settings = settings.for_accelerator(examples)
         rules = applicable(data.with_rules_of_examples(rules_of(settings), settings.transforms), original.labels)
         record = settings_record(settings, rules, original, train=train, dev=dev)

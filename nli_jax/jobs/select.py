@@ -13,7 +13,7 @@ from nli_jax.errors import InputError
 from nli_jax.jobs.inputs import (
     ModelArgument,
     build_scorer,
-    labels_of,
+    model_labels_getter,
     naming_model_labels,
     resumable,
     rules_of,
@@ -76,7 +76,7 @@ def select(model: ModelArgument, pairs: Pairs, *, settings: SelectSettings) -> S
         raise InputError(f"the set is written as JSON Lines, so `out` must end in .jsonl, and {settings.out} does not")
     rules = rules_of(settings)
     with out_file(settings, [model, pairs]) as file:
-        with naming_model_labels(rules.label_set, labels_of(model, settings)):
+        with naming_model_labels(rules.label_set, model_labels_getter(model, settings)):
             candidates = as_pairs(pairs, settings, rules.label_set)
         if not candidates:
             raise InputError("there are no pairs to select from")

@@ -24,9 +24,9 @@ SHAPES = BucketShapes(
     fixed=(STARTS,),
 )
 _SHARING_WIDTH, _SHARING_SLOTS = 192, 16
-"""Rows whose texts share prefixes are wider and hold more texts, so that several runs of such texts fit into one."""
+"""Rows whose texts share prefixes are wider and hold more texts, so that several groups of such texts fit into one."""
 _WORTH_SHARING = 0.25
-"""The least part of a text that must be shared for it to join a run. Longer runs fill their rows less tightly."""
+"""The least part of a text that must be shared for it to join a group. Larger groups fill their rows less tightly."""
 
 
 def map_packed(
@@ -70,8 +70,8 @@ def pack_sharing_prefixes(
 ) -> tuple[Encoded, Int[np.ndarray, " texts"], Int[np.ndarray, " texts"]]:
     """Packs a decoder's texts like `pack`, but keeps only one copy of the first tokens that several have in common.
 
-    Sorting brings texts that begin alike together, into runs. A run stays in one row, and each of its texts holds only
-    the tokens after those that it shares with the text before it.
+    Sorting brings texts that begin alike together, into groups. A group stays in one row, and each of its texts holds
+    only the tokens after those that it shares with the text before it.
 
     >>> rows, _, slot = pack_sharing_prefixes(Encoded({"ids": np.array([[7, 8, 9, 2], [7, 8, 9, 1]])}))
     >>> rows.batch["ids"].tolist(), rows.batch[SHARED][0, slot].tolist()
@@ -80,14 +80,14 @@ def pack_sharing_prefixes(
     order = np.lexsort(encoded.batch["ids"].T[::-1])
     ids = encoded.batch["ids"][order]
     lengths = (ids != PAD).sum(axis=1)
-    shared = _shared_in_runs(ids, lengths, shapes.widths[-1])
-    run, first_of_run, stored = np.cumsum(shared == 0) - 1, np.flatnonzero(shared == 0), lengths - shared
+    shared = _shared_in_groups(ids, lengths, shapes.widths[-1])
+    group, first_of_group, stored = np.cumsum(shared == 0) - 1, np.flatnonzero(shared == 0), lengths - shared
     widths = tuple(width for width in shapes.widths if width >= _SHARING_WIDTH)
-    run_lengths, run_sizes = np.add.reduceat(stored, first_of_run).tolist(), np.bincount(run).tolist()
-    row, slot, start = _place(run_lengths, 0, widths, _SHARING_SLOTS, run_sizes)[:, run]
+    group_lengths, group_sizes = np.add.reduceat(stored, first_of_group).tolist(), np.bincount(group).tolist()
+    row, slot, start = _place(group_lengths, 0, widths, _SHARING_SLOTS, group_sizes)[:, group]
     offsets = np.cumsum(stored) - stored
-    slot += np.arange(len(ids)) - first_of_run[run]
-    start += offsets - offsets[first_of_run[run]]
+    slot += np.arange(len(ids)) - first_of_group[group]
+    start += offsets - offsets[first_of_group[group]]
     own_tokens = np.where(np.arange(ids.shape[1]) < shared[:, None], PAD, ids)
     packed = _filled({"ids": own_tokens}, row, slot, start - shared, _SHARING_SLOTS)
     packed[STARTS][row, slot] = start
@@ -97,12 +97,12 @@ def pack_sharing_prefixes(
     return Encoded(packed, shapes=shapes._replace(widths=widths, fixed=(STARTS, SHARED))), row[unsorted], slot[unsorted]
 
 
-def _shared_in_runs(
+def _shared_in_groups(
     ids: Int[np.ndarray, "texts tokens"], lengths: Int[np.ndarray, " texts"], widest: int
 ) -> Int[np.ndarray, " texts"]:
-    """Returns how many tokens each of some sorted texts takes from the one before. It is 0 where a new run begins.
+    """Returns how many tokens each of some sorted texts takes from the one before. It is 0 where a new group begins.
 
-    A run ends when it would outgrow a row, or twice its first text. Every text keeps its last token, to be read from.
+    A group ends when it would outgrow a row, or twice its first text. Every text keeps its last token, to be read from.
     """
     in_common = np.logical_and.accumulate(ids[1:] == ids[:-1], axis=1).sum(axis=1)
     shared = np.minimum([0, *in_common], lengths - 1)
@@ -141,7 +141,7 @@ def _place(
 ) -> Int[np.ndarray, "3 texts"]:
     """Returns each text's row, slot and first position. Each row is filled greedily with the longest texts that fit.
 
-    With `sizes`, each of the `lengths` is that of a run of texts, which takes that many slots.
+    With `sizes`, each of the `lengths` is that of a group of texts, which takes that many slots.
 
     >>> _place([50, 40, 60, 30]).T.tolist()
     [[1, 0, 0], [1, 1, 50], [0, 0, 0], [0, 1, 60]]

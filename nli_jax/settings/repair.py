@@ -25,7 +25,7 @@ _CANDIDATES = 3
 _STEPS = {"transformer": (120, 420), "small": (1000, 8000)}
 """The fewest and the most steps by default. Between those, each pair is used eight times, and each claim once."""
 _MOST_STEPS_ON_ACCELERATOR = 2500
-"""A transformer's repair gains in both accuracy and consistency up to here, which on a CPU takes over an hour."""
+"""MiniLM is more accurate and more consistent after this many steps than after 420, but on a CPU they take an hour."""
 _QUERIES_PER_SEED = 40
 _MANY_WEIGHTS, _RANK = 100_000_000, 16
 """If more weights than this would be trained, low-rank adapters of this rank are trained instead."""

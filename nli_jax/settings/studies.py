@@ -14,7 +14,7 @@ class StudySettings(Settings):
     """The settings of `study`."""
 
     preset: str | None = None
-    """The data and sizes, for a study that takes them: paper, authors, cpu or synthetic."""
+    """The data and sizes, for a study that takes them: paper, authors, gpu, cpu or synthetic."""
     workdir: Path | None = None
     """The working folder. Studies that share it share their runs. The default is runs/PRESET, or runs/STUDY."""
     seeds: Annotated[tuple[NonNegativeInt, ...], WORDS, Parameter(show_default=False)] = ()

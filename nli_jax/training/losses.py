@@ -111,7 +111,7 @@ def rule_teacher(
     first = jnp.where(has_soft_label, jnp.log(batch.soft_labels), jax.nn.log_softmax(start[:, 0], where=batch.labels))
     if reference_log_probs is not None:
         first = jnp.logaddexp(start[:, 0] + np.log1p(-LABEL_SHARE), first + np.log(LABEL_SHARE))
-    trust_first = batch.soft_labels.any(axis=1) | ~batch.labels.all(axis=1) | is_nli(plan.labels)
+    trust_first = has_soft_label[:, 0] | ~batch.labels.all(axis=1) | is_nli(plan.labels)
     active = jnp.asarray(batch.rule_weight > 0)
     return jax.vmap(project, (None, 0, 0, 0))(plan, start.at[:, 0].set(first), active, jnp.asarray(trust_first))
 

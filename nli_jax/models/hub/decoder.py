@@ -28,7 +28,7 @@ class Decoder(CrossEncoder):
     A token's state depends only on earlier tokens. So the chat template's opening and the prompt's instructions have
     the same keys and values for every pair, and an encoded pair holds only the tokens after them. A scorer computes
     those keys and values once. In training they are computed once in each step, so that gradients pass through them.
-    In scoring, pairs that go on alike, such as those of one premise, also share those further tokens in a packed row.
+    In scoring, pairs whose next tokens are the same too, such as those of one premise, share them in a packed row.
     """
 
     family: Llama
