@@ -18,8 +18,8 @@ def get_config() -> ConfigDict:
             "lm": {"epochs": 0.0},
             "train": {"epochs": 0.0},
             # DAM is too small to follow the default weights without losing accuracy. These were chosen on SNLI dev.
-            # R1 is applied to every pair, because cBiLSTM shares this recipe and does not learn R1 from edits alone.
-            "in_batch": {"weight": 0.02, "pool_weight": 75.0, "rules": "R1,R2,R3,R4"},
+            # cBiLSTM shares this recipe, and needs `each_sentence` to learn R1.
+            "in_batch": {"weight": 0.02, "pool_weight": 75.0, "each_sentence": True},
             "search": {"weight": 0.1},
             "regularise": {
                 "epochs": 2.0,

@@ -63,6 +63,7 @@ def chunk_tokens(tokens: int | None) -> Iterator[None]:
 def _rows_per_call(shapes: BucketShapes, most_rows: int, width: int, rows_left: int) -> int:
     """Returns how many rows each device takes in the next call."""
     is_cpu, limit = jax.default_backend() == "cpu", _token_limit.get()
+    width = width if is_cpu else max(width, shapes.accelerator_width)
     default = min(most_rows, (shapes.chunk_tokens if is_cpu else ACCELERATOR_TOKENS) // width)
     size = max(limit // width if limit else default, 1)
     fewest_rows = max(math.ceil(rows_left / jax.local_device_count()), 0 if is_cpu else _FEWEST_TOKENS // width)

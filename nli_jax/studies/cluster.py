@@ -135,8 +135,6 @@ class Cluster:
         self._folder = folder.absolute()
         self._slurm = slurm_executor(self._folder, slurm) if slurm else None
         self._free = [cuda_device(device, os.environ.get("CUDA_VISIBLE_DEVICES")) for device in devices]
-        # By default a process reserves most of its GPU's memory, which would leave none for a second one.
-        self._environment = ["XLA_PYTHON_CLIENT_PREALLOCATE=false"] if len(set(devices)) < len(devices) else []
 
     def finish(self, tasks: Mapping[str, Task]) -> None:
         """Runs each task once those that it needs are done. An error or an interrupt cancels the others."""
@@ -167,7 +165,7 @@ class Cluster:
             except (FailedSubmissionError, UncompletedJobError) as error:
                 raise InputError(f"`slurm`: sbatch refused the job: {' '.join(str(error).split())[:600]}") from None
         # submitit's own `visible_gpus` takes only numbers, and a GPU may be named by its UUID.
-        python = shlex.join(["env", f"CUDA_VISIBLE_DEVICES={device}", *self._environment, sys.executable])
+        python = shlex.join(["env", f"CUDA_VISIBLE_DEVICES={device}", sys.executable])
         executor = submitit.LocalExecutor(self._folder, python=python)
         executor.update_parameters(timeout_min=_NO_TIMEOUT)
         return executor.submit(_Resumed(), task.work)

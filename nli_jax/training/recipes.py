@@ -239,9 +239,10 @@ def tnorm_of(config: RunSettings) -> TNorm:
 
 
 def in_batch_rules(config: RunSettings) -> RuleSet:
-    """Returns the rules for the batch's own pairs. Those of one variable are left to the adversary, if any."""
+    """Returns the rules for the batch's own pairs. By default those of one variable are left to any adversary."""
     if not config.in_batch.rules:
-        return load_rules(config.rules, config.transforms).with_arity([2] if config.search.weight else [1, 2])
+        arities = [1, 2] if config.in_batch.each_sentence or not config.search.weight else [2]
+        return load_rules(config.rules, config.transforms).with_arity(arities)
     rules = load_rules(config.in_batch.rules, config.transforms)
     if rules.label_set != (label_set := load_rules(config.rules, config.transforms).label_set):
         raise InputError(f"`in_batch.rules` are for the labels {rules.label_set}, and `rules` are for {label_set}")

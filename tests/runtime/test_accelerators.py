@@ -150,6 +150,30 @@ def test_chunks_suit_the_device_unless_a_setting_overrides_them(backend, limit, 
     assert sorted((ids.shape[1] for ids in seen), reverse=True) == sizes
 
 
+def test_an_accelerator_scores_any_number_of_rows_in_three_sizes_of_chunk(monkeypatch):
+    sizes = set()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(
+        devices, "map_rows", lambda _: lambda _, batch: sizes.add(batch["ids"].shape[1]) or batch["ids"][..., 0]
+    )
+    for count in (1, 3, 17, 65, 300, 1030):
+        ids = np.arange(20 * count, dtype=np.int32).reshape(count, 20)
+        outputs = buckets.map_chunks(None, None, Encoded({"ids": ids}), buckets.default_chunk_size())
+        assert outputs.tolist() == ids[:, 0].tolist()
+    assert sizes == {64, 256, 1024}
+
+
+def test_padding_to_powers_of_two_changes_no_step(models, monkeypatch):
+    def step():
+        return take_step(models[0], examples(1.0, PAIRS[:3]), load_rules("R1,R2,R3,R4"))
+
+    on_cpu, padded, choose = step(), [], F.ShapeCache.choose
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(F.ShapeCache, "choose", lambda *arguments: padded.append(choose(*arguments)) or padded[-1])
+    jax.tree.map(lambda ours, right: np.testing.assert_allclose(ours, right, atol=1e-5), step(), on_cpu)
+    assert padded[0]["sets"] == (4,) and all(shape[0].bit_count() == 1 for shape in padded[0].values())
+
+
 def test_the_flag_for_chunks_reaches_the_device(cli, tiny_bert, monkeypatch):
     shapes, split = [], devices.split
     monkeypatch.setattr(devices, "split", lambda batch: shapes.append(batch["ids"].shape) or split(batch))

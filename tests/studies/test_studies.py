@@ -15,6 +15,7 @@ import nli_jax
 from nli_jax.checkpoints.run_folder import RunFolder
 from nli_jax.logic.analysis import satisfying_constants
 from nli_jax.models.word.classifier import WordClassifier
+from nli_jax.scoring.local import ModelScorer
 from nli_jax.studies import runner, workspace
 from nli_jax.studies.spec import Accuracy, Row, Run, Selected, Study, Violations
 from nli_jax.text.vocabulary import Vocabulary
@@ -80,6 +81,15 @@ def test_the_authors_preset_alone_trains_on_rules_that_no_model_can_satisfy():
     paper, authors = (configured(PRESETS[name].fine_tuned("esim").settings) for name in ("paper", "authors"))
     assert satisfying_constants(in_batch_rules(paper))
     assert not satisfying_constants(in_batch_rules(authors))
+
+
+@pytest.mark.parametrize(
+    ("preset", "rules", "on_pairs"),
+    [("gpu", "default", "R1 R2 R3 R4"), ("gpu", "R2", "R2"), ("gpu", "R5", ""), ("cpu", "default", "R2 R3 R4")],
+)
+def test_an_ablation_trains_the_pairs_on_its_own_rules_alone(preset, rules, on_pairs):
+    config = configured(PRESETS[preset].fine_tuned("dam", {"rules": rules}).settings)
+    assert [rule.name for rule in in_batch_rules(config)] == on_pairs.split()
 
 
 def test_a_study_measures_with_the_reader_options_of_its_runs(tmp_path, monkeypatch):
@@ -192,6 +202,23 @@ def test_accuracy_on_a_selected_set_beside_the_majority_label(shared_run):
     assert model["figures"]["hardest"] == nli_jax.audit(nli_jax.load(selected.parent), pairs).accuracy
     commonest = max(sum(pair.label == other.label for pair in pairs) for other in pairs)
     assert majority["figures"] == {"all": 43 / 128, "hardest": commonest / 20}
+
+
+def test_a_set_is_ranked_by_its_own_rules_and_studies_side_by_side_share_it(shared_run):
+    path, run = shared_run[0], PRESETS["synthetic"].trained("dam")
+
+    def selected(rules):
+        data = Selected(run, "synthetic:test", 5, rules)
+        return workspace.Workspace(path, SMALL).pairs(data, 0, workspace.DataSource(""))
+
+    with ThreadPoolExecutor(2) as pool:
+        by_r2, again, by_r1 = pool.map(selected, ["R2", "R2", "R1"])
+    assert by_r2 == again != by_r1
+
+    pairs = [*dict.fromkeys(pair.texts for pair in nli_jax.read_pairs("synthetic:test", limit=128))]
+    model = nli_jax.load(shared_run[1])
+    forward, backward = (ModelScorer(model)([pair[::step] for pair in pairs])[:, -1] for step in (1, -1))
+    assert by_r2[0].texts == pairs[np.abs(forward - backward).argmax()]
 
 
 def test_studies_side_by_side_wait_for_the_run_that_they_share(shared_run):
