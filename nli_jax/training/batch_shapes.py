@@ -21,7 +21,7 @@ The first shape is tight. Later ones are roomy wherever a compilation takes as l
 POWER_OF_TWO = 2.0
 """The headroom that rounds rows up to a power of two, for a small model on an accelerator.
 
-Padding costs little there, and a compilation takes as long as thousands of steps. Runs with other random seeds then
+Padding costs little there, and a compilation takes as long as a thousand steps. Runs with other random seeds then
 have the same shapes too, so they share the compilation cache.
 """
 

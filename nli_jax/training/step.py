@@ -69,8 +69,9 @@ def init_state(params: Params, optimizer: optax.GradientTransformation) -> Train
 def make_train_step(loss: Loss, optimizer: optax.GradientTransformation, **constants: PyTree) -> TrainStep:
     """Compiles lines 8 to 11 of Algorithm 1: the loss, its gradient and the update.
 
-    The step runs on all devices through `jax.pmap`, and returns without waiting for them. It reuses the memory of the
-    state that it is given, so that state must not be used again: to keep it, copy its arrays with `np.array`.
+    The step runs on all devices, through `jax.pmap` if there are several, and returns without waiting for them. It
+    reuses the memory of the state that it is given, so that state must not be used again: to keep it, copy its arrays
+    with `np.array`.
 
     Args:
         loss: a function `loss(params, batch, **constants)` of one shard, which returns a scalar and a dict of metrics.
