@@ -107,7 +107,7 @@ def rule_teacher(
     For example, `partial(loss_fn, apply_fn=apply_fn, plan=plan, teacher=rule_teacher)`.
     """
     start = log_probs if reference_log_probs is None else reference_log_probs
-    has_soft_label = batch.soft_labels.any(axis=1, keepdims=True)
+    has_soft_label = jnp.any(batch.soft_labels, axis=1, keepdims=True)
     first = jnp.where(has_soft_label, jnp.log(batch.soft_labels), jax.nn.log_softmax(start[:, 0], where=batch.labels))
     if reference_log_probs is not None:
         first = jnp.logaddexp(start[:, 0] + np.log1p(-LABEL_SHARE), first + np.log(LABEL_SHARE))
