@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
             "lm": {"epochs": 0.0},
             "train": {"epochs": 0.0},
             # DAM is too small to follow the default weights without losing accuracy. These were chosen on SNLI dev.
-            # cBiLSTM shares this recipe, and needs `each_sentence` to learn R1.
+            # `each_sentence` is there for cBiLSTM, which shares this recipe and often violates R1.
             "in_batch": {"weight": 0.02, "pool_weight": 75.0, "each_sentence": True},
             "search": {"weight": 0.1},
             "regularise": {

@@ -100,7 +100,7 @@ def _over_devices(
     One device needs neither, and plain `jit` accepts the `compiler_options` that `pmap` does not.
     """
     if len(devices or jax.devices()) == 1:
-        return jax.jit(_on_only_part(function, out_axes), donate_argnums=donated, compiler_options=compiler_options())
+        return jax.jit(_for_one_device(function, out_axes), donate_argnums=donated, compiler_options=compiler_options())
 
     replicated = jax.pmap(function, AXIS, in_axes=in_axes, out_axes=out_axes, devices=devices, donate_argnums=donated)
     partitioned = partition(function, in_axes, out_axes, donated)
@@ -116,7 +116,7 @@ def _over_devices(
     return call
 
 
-def _on_only_part(function: Callable[..., Any], out_axes: int | None) -> Callable[..., Any]:
+def _for_one_device(function: Callable[..., Any], out_axes: int | None) -> Callable[..., Any]:
     """Does what `pmap` does for one device: it removes the axis of devices, and puts it back if the result has one."""
 
     def call(*arguments: Any) -> Any:
@@ -145,7 +145,7 @@ def compiler_options() -> dict[str, Any]:
     On a CPU, XLA by default gathers or widens all the weights at once, which can take twice their memory again. The
     scheduler that is chosen here handles each weight only as it is used.
 
-    On a GPU, XLA by default compiles and times dozens of Triton kernels for each matrix product of each shape. That can
+    On a GPU, XLA by default compiles and times many Triton kernels for each matrix product of each shape. That can
     take longer than a whole run of a small model, so the products go to cuBLAS instead.
     """
     by_backend: dict[str, dict[str, Any]] = {

@@ -155,7 +155,7 @@ class InBatchConfig(Settings):
     edits or if `each_sentence` is set."""
     each_sentence: bool = False
     """Apply the run's rules of one variable, such as R1, to every sentence of the batch, and not only to some edits. It
-    costs two more forward passes for a pair. A model without attention needs it to learn R1."""
+    costs two more forward passes for a pair. It is meant for a model that often violates R1, such as cBiLSTM."""
     pool_weight: NonNegativeFloat = POOL_WEIGHT
     """The weight, relative to `weight`, of rules of three variables such as transitivity. They are applied to every
     ordered triple from a premise and its hypotheses, which are put into the same batch. 0 turns this off."""
